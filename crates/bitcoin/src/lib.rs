@@ -1,0 +1,1 @@
+//! Builds, signs, broadcasts and observes Bitcoin transactions for sendonce.

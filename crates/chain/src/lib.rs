@@ -1,0 +1,1 @@
+//! What sendonce asks of a chain, and the JSON-RPC providers that answer.

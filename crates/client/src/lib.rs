@@ -1,0 +1,1 @@
+//! The wire types of sendonce and a client that recovers safely.

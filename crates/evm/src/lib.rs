@@ -1,0 +1,1 @@
+//! Builds, signs, broadcasts and observes EVM transactions for sendonce.

@@ -1,0 +1,1 @@
+//! The append-only journal of sendonce, on SQLite or PostgreSQL.

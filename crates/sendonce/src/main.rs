@@ -1,0 +1,3 @@
+//! Sends blockchain transactions at most once, and never guesses their status.
+
+fn main() {}

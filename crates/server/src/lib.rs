@@ -1,0 +1,1 @@
+//! The sendonce service: lanes, HTTP, MCP, console and webhooks.

@@ -1,0 +1,1 @@
+//! Real nodes, databases and server processes for the tests.
