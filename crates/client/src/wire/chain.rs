@@ -1,0 +1,58 @@
+//! The chains that a server sends on.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::null_as_default;
+
+/// A chain that the server sends on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Chain {
+    /// The chain's name in the configuration, which also works as `network`.
+    pub id: String,
+    /// The EVM chain's id. Null for Bitcoin.
+    pub chain_id: Option<u64>,
+    /// The name to show.
+    pub name: String,
+    /// The symbol of the chain's coin.
+    pub symbol: String,
+    /// `evm` or `bitcoin`.
+    pub chain_type: String,
+    /// The block explorer.
+    pub explorer_url: Option<String>,
+    /// What goes between `explorerUrl` and an address.
+    pub explorer_address_path: Option<String>,
+    /// The explorer's API.
+    pub explorer_api_url: Option<String>,
+    /// The family of the explorer's API.
+    pub explorer_api_type: Option<String>,
+    /// Whether the chain's coin is worthless.
+    #[serde(deserialize_with = "null_as_default")]
+    pub is_testnet: bool,
+    /// Whether the chain takes work.
+    #[serde(deserialize_with = "null_as_default")]
+    pub is_enabled: bool,
+    /// Whether the chain has a private endpoint to send through.
+    #[serde(deserialize_with = "null_as_default")]
+    pub use_private_mempool_rpc: bool,
+    /// Always empty: sendonce sends no bundles.
+    #[serde(deserialize_with = "null_as_default")]
+    pub bundle_builders: Vec<String>,
+    /// The highest tip that is offered unasked, in gwei.
+    #[schema(value_type = Option<f64>)]
+    pub tip_limit_gwei: Option<serde_json::Number>,
+
+    /// The depth at which an outcome is reported. 1 means included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmations: Option<u64>,
+    /// The decimal places of the chain's coin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decimals: Option<u8>,
+    /// For Bitcoin: `mainnet`, `testnet4`, `signet` or `regtest`. Like `chainId`, it outlives a change of name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bitcoin_network: Option<String>,
+    /// Other names that work as `network`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+}

@@ -1,0 +1,55 @@
+//! What an operator may decide about an execution.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Literal;
+
+/// A decision, as it is named in its route and in `allowedDecisions`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    Cancel,
+    Bump,
+    Resume,
+    Resolve,
+    Retry,
+    Close,
+}
+
+impl Decision {
+    pub const ALL: [Self; 6] = [Self::Cancel, Self::Bump, Self::Resume, Self::Resolve, Self::Retry, Self::Close];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Bump => "bump",
+            Self::Resume => "resume",
+            Self::Resolve => "resolve",
+            Self::Retry => "retry",
+            Self::Close => "close",
+        }
+    }
+}
+
+/// An operator's decision about an execution. The reply is the execution; for `retry`, the new one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DecisionRequest {
+    /// Why, for the journal.
+    #[serde(default)]
+    pub note: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Resolution>,
+    /// For `bump`: the new fee cap, in gwei, or on Bitcoin in sat/vB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_fee: Option<Literal>,
+}
+
+/// For `resolve`: whether the work was done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    Executed,
+    NotExecuted,
+}

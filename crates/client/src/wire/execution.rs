@@ -1,0 +1,229 @@
+//! An execution as the status route, the write routes and the list show it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{ConditionResult, Literal, null_as_default};
+
+/// The most executions that one page of the list holds.
+pub const MAX_LIST_LIMIT: u32 = 1000;
+
+/// One piece of work and what is known of it now.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Execution {
+    /// Names this execution for good.
+    #[schema(required = true)]
+    pub execution_id: String,
+    /// `pending`, `running`, `unconfirmed`, `completed` or `failed`. `unconfirmed` is not a failure: the transaction
+    /// may still land, so never send the work again under another key.
+    #[schema(required = true)]
+    pub status: String,
+    /// Seconds to wait before asking again. 0 only for `completed` and `failed`.
+    pub poll_interval_hint: Option<u64>,
+    /// `transfer`, `contract-call` or `check-and-execute`.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// The chain's id or name.
+    pub network: Option<String>,
+    /// The transaction that is current. It changes only with a fee bump.
+    pub transaction_hash: Option<String>,
+    /// The transaction in a block explorer.
+    pub transaction_link: Option<String>,
+    /// Whether someone else paid the fee.
+    #[serde(deserialize_with = "null_as_default")]
+    pub sponsored: bool,
+    /// How often the work was run again by the server itself: 0, as sendonce never does that.
+    #[serde(deserialize_with = "null_as_default")]
+    pub retry_count: u64,
+    /// The receipt that decides the outcome, or the unreadable one. Superseded attempts are in the history.
+    #[serde(deserialize_with = "null_as_default")]
+    pub receipts: Vec<Receipt>,
+    /// The fee paid, in wei: gas used times its price.
+    pub gas_used_wei: Option<String>,
+    /// The price paid for a unit of gas, in wei.
+    pub gas_price_wei: Option<String>,
+    /// Always null.
+    pub estimated_cost_usd: Option<Literal>,
+    /// What the transaction did, such as its decoded events.
+    pub result: Option<Value>,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// When it was accepted, in RFC 3339.
+    pub created_at: Option<String>,
+    /// When it reached its outcome, in RFC 3339.
+    pub completed_at: Option<String>,
+
+    /// `decided_unsent`, `submission_prepared`, `sent_unmined`, `confirmed`, `reverted`, `abandoned`, `cancelled`,
+    /// `uncertain` or `resolved`.
+    pub state: Option<String>,
+    /// Whether the outcome is beyond the reach of a reorg.
+    #[serde(rename = "final")]
+    pub is_final: Option<bool>,
+    /// A code for why it is uncertain or was given up, such as `foreign_transaction`.
+    pub reason: Option<String>,
+    /// The reason in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason_detail: Option<String>,
+    /// What a person should do next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<String>,
+    /// What was seen on the chain, a sentence each.
+    #[serde(deserialize_with = "null_as_default")]
+    pub evidence: Vec<String>,
+    /// Why it has not moved on.
+    pub waiting_for: Option<String>,
+    /// The execution that retries this one. Its outcome is the outcome of the work.
+    pub retried_as: Option<String>,
+    /// The failed execution that this one retries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<String>,
+    /// Whether a retry has been forbidden for good.
+    #[serde(deserialize_with = "null_as_default")]
+    pub closed: bool,
+    /// The key that the work was asked for under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    /// The caller's own note.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    /// The name of the wallet that sends it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wallet: Option<String>,
+    /// The address that sends it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<ActionSummary>,
+    /// On Bitcoin, the output of the transaction that makes this payment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_index: Option<u32>,
+    /// For a wallet that sends through a relay, what "at most once" then rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guarantee: Option<String>,
+    /// Which of `cancel`, `bump`, `resume`, `resolve`, `retry` and `close` are allowed now.
+    #[serde(deserialize_with = "null_as_default")]
+    pub allowed_decisions: Vec<String>,
+
+    /// On a write's reply: `true` if the key was known, so this is the original's current state and nothing new was
+    /// done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotent_replay: Option<bool>,
+    /// On the reply to `check-and-execute`: `true`, as the condition was met.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub executed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition_result: Option<ConditionResult>,
+}
+
+/// What the chain says of one transaction.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Receipt {
+    /// The transaction's hash.
+    pub hash: String,
+    /// The EVM chain's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain_id: Option<u64>,
+    /// The chain's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
+    /// Whether the transaction was found to have succeeded in a canonical block.
+    #[serde(deserialize_with = "null_as_default")]
+    pub verified: bool,
+    /// `success`; `reverted` or `safe_inner_failure`, which are conclusive failures; or `not_found` or `timeout`,
+    /// which mean that the receipt could not be read.
+    pub receipt_status: String,
+    /// The block that holds the transaction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_number: Option<u64>,
+    /// Units of gas used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gas_used: Option<String>,
+    /// When the receipt was checked, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified_at: Option<String>,
+}
+
+/// What an execution does, in short.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ActionSummary {
+    /// The recipient of a payment, or the contract that is called.
+    pub to: String,
+    /// The amount moved, in whole coins or tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<String>,
+    /// The token moved. Absent for the chain's coin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_address: Option<String>,
+    /// The symbol of the coin or token. A token chooses its own, so it proves nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<String>,
+    /// The function that is called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+}
+
+/// One page of executions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ExecutionList {
+    /// Newest first.
+    #[schema(required = true)]
+    pub executions: Vec<Execution>,
+    /// Pass this as `cursor` for the next page. Null on the last one.
+    pub next_cursor: Option<String>,
+}
+
+/// Which executions to list. Those that match every given filter are shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// Only the execution that this key is bound to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    /// Only executions whose key begins with this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key_prefix: Option<String>,
+    /// Only executions in this state, such as `uncertain`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<String>,
+    /// Only executions of the wallet with this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wallet: Option<String>,
+    /// An execution id, idempotency key, transaction hash or address to look for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<String>,
+    /// The `nextCursor` of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+    /// The most executions to put on the page.
+    #[param(minimum = 1, maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u32>,
+}
+
+/// The journal's record of one execution. Signed bytes are never shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct History {
+    /// What was asked for, by whom, and what was seen when it was accepted.
+    pub intent: Value,
+    /// What happened, in order. Each entry has `at` (Unix milliseconds), `kind`, and the fields of its kind.
+    pub entries: Vec<Value>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_may_have_unknown_missing_and_null_fields() {
+        let json = r#"{"executionId":"a","status":"new-word","receipts":null,"sponsored":null,"extra":1}"#;
+        let expected = Execution { execution_id: "a".into(), status: "new-word".into(), ..Execution::default() };
+        assert_eq!(serde_json::from_str::<Execution>(json).unwrap(), expected);
+    }
+}

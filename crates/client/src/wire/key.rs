@@ -1,0 +1,162 @@
+//! API keys and the limits that they carry.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Literal;
+
+/// What a key may do: `read` looks and dry-runs, `write` also sends, `operator` makes every decision but sends no new
+/// work, and `admin` does everything, keys included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    Read,
+    Write,
+    Operator,
+    Admin,
+}
+
+impl Scope {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Operator => "operator",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// A key to create. One that can send states its caps, or `noCap`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct NewKey {
+    /// Who or what will hold the key.
+    pub name: String,
+    pub scope: Scope,
+    /// The organisation that the key belongs to. By default, the creator's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub org: Option<String>,
+    /// The most that the key may move in any 24 hours. A capped key may move only the assets that it has a cap for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub daily_caps: Vec<Cap>,
+    /// The most that the key may move in one transaction.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tx_caps: Vec<Cap>,
+    /// The most that the key may spend on fees in any 24 hours. The asset is `native`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fee_budgets: Vec<Cap>,
+    /// `true` lets the key move any amount of anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_cap: bool,
+    /// The contracts that the key may call, each as `ADDRESS[:FUNCTION]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow: Vec<String>,
+    /// If not empty, the only addresses that the key may pay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_recipients: Vec<String>,
+    /// `true` lets the key write without an `Idempotency-Key`. Such a write is sent again each time it is repeated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_keyless: bool,
+    /// When the key stops working, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
+    /// The most requests a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<u32>,
+}
+
+/// A limit on one asset of one chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Cap {
+    /// The chain's name or id.
+    pub chain: Literal,
+    /// `native`, or a token's address.
+    pub asset: String,
+    /// The limit, in whole coins or tokens.
+    pub amount: Literal,
+}
+
+/// A limit, and how much of it is taken.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CapUse {
+    /// The chain's name.
+    pub chain: String,
+    /// `native`, or a token's address.
+    pub asset: String,
+    /// The limit, in whole coins or tokens.
+    pub amount: String,
+    /// What was spent or reserved in the last 24 hours.
+    pub used: String,
+}
+
+/// A new key. This is the only time that its secret is shown.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CreatedKey {
+    /// Names the key in lists and when revoking it.
+    pub id: String,
+    /// The secret, to send as `Authorization: Bearer KEY`.
+    pub key: String,
+    /// Something that the creator should know, such as what the caps cannot see.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
+}
+
+impl fmt::Debug for CreatedKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("CreatedKey").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+/// The keys that the caller may manage.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KeyList {
+    #[schema(required = true)]
+    pub keys: Vec<KeyInfo>,
+}
+
+/// A key's settings and use, without its secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KeyInfo {
+    /// Names the key when revoking it.
+    pub id: String,
+    /// Who or what holds the key.
+    pub name: String,
+    /// `read`, `write`, `operator` or `admin`.
+    pub scope: String,
+    /// The organisation that the key belongs to.
+    pub org: String,
+    /// The most that the key may move in any 24 hours.
+    pub daily_caps: Vec<CapUse>,
+    /// The most that the key may move in one transaction.
+    pub tx_caps: Vec<Cap>,
+    /// The most that the key may spend on fees in any 24 hours.
+    pub fee_budgets: Vec<CapUse>,
+    /// Whether the key may move any amount of anything.
+    pub no_cap: bool,
+    /// The contracts that the key may call.
+    pub allow: Vec<String>,
+    /// If not empty, the only addresses that the key may pay.
+    pub allow_recipients: Vec<String>,
+    /// Whether the key may write without an `Idempotency-Key`.
+    pub allow_keyless: bool,
+    /// When the key stops working, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
+    /// The most requests a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<u32>,
+    /// When the key was created, in RFC 3339.
+    pub created_at: String,
+    /// When the key was revoked, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked_at: Option<String>,
+}

@@ -1,0 +1,34 @@
+//! Every request and reply of the HTTP API.
+//!
+//! Requests refuse unknown fields, so that a mistyped name cannot move the wrong money. Replies tolerate unknown and
+//! missing ones, and keep status words as text, because the client also talks to other KeeperHub-compatible servers.
+
+mod chain;
+mod decision;
+mod exact;
+mod execution;
+mod key;
+mod reply;
+mod request;
+mod wallet;
+
+pub use chain::Chain;
+pub use decision::{Decision, DecisionRequest, Resolution};
+pub use exact::{EmbeddedJson, Literal};
+pub use execution::{ActionSummary, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Receipt};
+pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, NewKey, Scope};
+pub use reply::{ConditionNotMet, ConditionResult, ReadReply, Refusal, Simulation};
+pub use request::{
+    CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,
+    SharedFields, TransferRequest,
+};
+pub use wallet::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
+
+/// KeeperHub writes an absent value as `null`, where we would write an empty list or `false`.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: serde::Deserialize<'de> + Default,
+{
+    <Option<T> as serde::Deserialize>::deserialize(deserializer).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,116 @@
+//! Wallets, and the decisions to pause and unpause them.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Literal;
+
+/// Wallets, one entry for each wallet and chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WalletList {
+    #[schema(required = true)]
+    pub wallets: Vec<Wallet>,
+}
+
+/// One wallet on one chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Wallet {
+    /// The wallet's name in the configuration.
+    pub name: String,
+    /// The chain's name in the configuration.
+    pub chain: String,
+    /// The EVM chain's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain_id: Option<u64>,
+    /// The address that sends.
+    pub address: String,
+    /// Where to send funds, if that differs from `address`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deposit_address: Option<String>,
+    /// The symbol of the chain's coin.
+    pub symbol: String,
+    /// The balance in whole coins. Absent until the chain has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balance: Option<String>,
+    /// Whether the wallet refuses new work.
+    pub paused: bool,
+    /// Why it is paused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<String>,
+    /// What a person should do next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<String>,
+    /// The uncertain execution that holds up the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked_by: Option<String>,
+    /// Executions that are accepted but not signed.
+    pub queued: u64,
+    /// Executions that are signed but have no outcome.
+    pub in_flight: u64,
+    /// Executions that need an operator.
+    pub uncertain: u64,
+    /// Whether unexplained transactions are still being read from the chain.
+    pub surveying: bool,
+    /// Transactions from this wallet that the journal does not explain. A long list is cut short.
+    pub unexplained: Vec<UnexplainedTransaction>,
+    /// How many there are in all.
+    pub unexplained_count: u64,
+    /// What could not be read while looking for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survey_gap: Option<String>,
+    /// The chain's RPC providers.
+    pub providers: Vec<ProviderHealth>,
+}
+
+/// A transaction from the wallet that the journal does not explain. Until it is dismissed, the first new request for
+/// the same action is held as `possibly_paid_before`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnexplainedTransaction {
+    /// The transaction's hash.
+    pub transaction_hash: String,
+    /// The block that holds it. Absent while it is not mined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_number: Option<u64>,
+    /// What it did, in words.
+    pub summary: String,
+}
+
+/// How one RPC provider is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProviderHealth {
+    /// A name for the provider that gives away no secret of its URL.
+    pub name: String,
+    /// Whether it answers and keeps up.
+    pub healthy: bool,
+    /// The newest block that it has shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub height: Option<u64>,
+    /// What last went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A decision to pause or unpause a wallet. The reply lists that wallet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct WalletDecision {
+    /// Why, for the journal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Only on this chain, by name or id. By default, on all of the wallet's chains.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Literal>,
+    /// Read the wallet's unexplained transactions back to this block.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since_block: Option<u64>,
+    /// Hashes of unexplained transactions that no client will ask for again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dismiss: Vec<String>,
+    /// Dismiss every unexplained transaction.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dismiss_all: bool,
+}
