@@ -1,1 +1,4 @@
 //! What sendonce asks of a chain, and the JSON-RPC providers that answer.
+
+pub mod keystore;
+pub mod rpc;

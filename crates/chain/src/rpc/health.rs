@@ -1,0 +1,208 @@
+//! What is known of one provider, and when it may be asked. No I/O.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::RpcError;
+
+/// The rest after a second failure in a row. It doubles from there; the first failure costs only a check.
+const MIN_REST: Duration = Duration::from_millis(125);
+const MAX_REST: Duration = Duration::from_secs(1);
+/// How long a reported height is compared with others, and a learnt batch limit is kept.
+const MEMORY: Duration = Duration::from_secs(60);
+const MAX_BATCH_CALLS: usize = 500;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Not asked anything yet.
+    #[default]
+    Unchecked,
+    Healthy,
+    RateLimited,
+    /// It gave no answer, or garbage, and has not passed the identity check since.
+    Down,
+    WrongChain,
+}
+
+/// A provider's state, safe to show.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    pub name: String,
+    pub standing: Standing,
+    /// Whether it is behind the chain's other providers.
+    pub lagging: bool,
+    pub height: Option<u64>,
+    /// Calls sent, each call of a batch counted.
+    pub calls: u64,
+    /// Calls that got no answer. A node's own error is an answer.
+    pub errors: u64,
+    pub last_error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// Never `RateLimited`, which passes by itself.
+    standing: Standing,
+    failures_in_a_row: u32,
+    checked_at: Option<Instant>,
+    next_check_at: Option<Instant>,
+    throttled_until: Option<Instant>,
+    overtaken_until: Option<Instant>,
+    height: Option<(u64, Instant)>,
+    batch_limit: Option<(usize, Instant)>,
+    last_error: Option<String>,
+    errors: u64,
+    calls: u64,
+    checks_in_flight: usize,
+}
+
+/// How an identity check ended.
+pub enum Check {
+    Passed,
+    WrongChain(String),
+    Failed(RpcError),
+}
+
+fn time_left(until: Option<Instant>) -> Option<Duration> {
+    until?.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
+}
+
+impl State {
+    pub fn standing(&self) -> Standing {
+        if time_left(self.throttled_until).is_some() { Standing::RateLimited } else { self.standing }
+    }
+
+    /// Whether a call may be sent now.
+    pub fn admit(&self) -> Result<(), RpcError> {
+        match time_left(self.throttled_until) {
+            Some(retry_after) => Err(RpcError::RateLimited { retry_after }),
+            None if self.standing == Standing::Healthy => Ok(()),
+            None => Err(RpcError::Unavailable(self.last_error.as_deref().unwrap_or("not checked yet").into())),
+        }
+    }
+
+    /// Whether to start an identity check now. Checks may overlap, so that one that hangs does not hide a recovery.
+    pub fn begin_check(&mut self) -> bool {
+        let due = !matches!(self.standing(), Standing::Healthy | Standing::RateLimited)
+            && time_left(self.next_check_at).is_none();
+        if due {
+            self.checks_in_flight += 1;
+            self.next_check_at = Some(Instant::now() + MAX_REST);
+        }
+        due
+    }
+
+    pub fn awaits_check(&self) -> bool {
+        self.checks_in_flight > 0 && matches!(self.standing(), Standing::Unchecked | Standing::Down)
+    }
+
+    pub fn end_check(&mut self, check: Check, sent_at: Instant) {
+        self.checks_in_flight -= 1;
+        match check {
+            Check::Passed if self.is_superseded(sent_at) => {}
+            Check::Passed => {
+                self.standing = Standing::Healthy;
+                self.checked_at = Some(Instant::now());
+                self.overtaken_until = None;
+            }
+            Check::WrongChain(why) => {
+                self.standing = Standing::WrongChain;
+                self.checked_at = Some(Instant::now());
+                self.last_error = Some(why);
+            }
+            Check::Failed(error) => {
+                if self.standing == Standing::Down {
+                    self.rest();
+                }
+                self.failed(&error, 1, sent_at);
+            }
+        }
+    }
+
+    /// Whether an identity check has been answered since.
+    fn is_superseded(&self, sent_at: Instant) -> bool {
+        self.checked_at.is_some_and(|checked_at| sent_at < checked_at)
+    }
+
+    /// Counts calls about to be sent, and returns the first of their ids.
+    pub fn count_calls(&mut self, calls: usize) -> u64 {
+        let first_id = self.calls + 1;
+        self.calls += calls as u64;
+        first_id
+    }
+
+    pub fn answered(&mut self) {
+        self.failures_in_a_row = 0;
+        self.overtaken_until = None;
+    }
+
+    /// Records that `calls` calls, sent at `sent_at`, got no answer.
+    pub fn failed(&mut self, error: &RpcError, calls: usize, sent_at: Instant) {
+        self.errors = self.errors.saturating_add(calls as u64);
+        if let RpcError::RateLimited { retry_after } = error {
+            self.throttled_until = self.throttled_until.max(Some(Instant::now() + *retry_after));
+        } else if self.is_superseded(sent_at) {
+            // Left over from an outage that has ended.
+            return;
+        } else if self.standing != Standing::WrongChain {
+            if self.standing != Standing::Down {
+                self.rest();
+            }
+            self.standing = Standing::Down;
+        }
+        if self.standing != Standing::WrongChain {
+            self.last_error = Some(error.to_string());
+        }
+    }
+
+    /// Puts off the next check, for longer each time.
+    fn rest(&mut self) {
+        let rest = match self.failures_in_a_row.checked_sub(1) {
+            Some(doublings) => MIN_REST.saturating_mul(2u32.saturating_pow(doublings)).min(MAX_REST),
+            None => Duration::ZERO,
+        };
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
+        self.next_check_at = Some(Instant::now() + rest);
+    }
+
+    /// Others answered while this one did not, so nobody waits for it until it does.
+    pub fn overtaken(&mut self, at_most: Duration) {
+        self.overtaken_until = Some(Instant::now() + at_most);
+    }
+
+    pub fn is_overtaken(&self) -> bool {
+        time_left(self.overtaken_until).is_some()
+    }
+
+    pub fn set_height(&mut self, height: u64) {
+        self.height = Some((height, Instant::now()));
+    }
+
+    pub fn recent_height(&self) -> Option<u64> {
+        self.height.filter(|(_, at)| at.elapsed() < MEMORY).map(|(height, _)| height)
+    }
+
+    pub fn batch_limit(&self) -> usize {
+        self.batch_limit.filter(|(_, at)| at.elapsed() < MEMORY).map_or(MAX_BATCH_CALLS, |(limit, _)| limit)
+    }
+
+    pub fn lower_batch_limit(&mut self, limit: usize) {
+        self.batch_limit = Some((limit.clamp(1, self.batch_limit()), Instant::now()));
+    }
+
+    pub fn health(&self, name: &str) -> Health {
+        Health {
+            name: name.into(),
+            standing: self.standing(),
+            lagging: false,
+            height: self.height.map(|(height, _)| height),
+            calls: self.calls,
+            errors: self.errors,
+            last_error: self.last_error.clone(),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! JSON-RPC to nodes that may be slow, dead, throttled, on another chain or talking nonsense.
+//!
+//! A [`Provider`] is one node, [`Providers`] is a chain's list of them, and a [`Coalescer`] lets many callers share
+//! round trips to that list. Every call ends, in bounded time and memory, in one of three ways: a result (`null` is
+//! one), the node's own error ([`RpcError::Node`]), or no answer (any other [`RpcError`]). No answer says nothing about
+//! whether the node acted on the call.
+
+mod call;
+mod coalescer;
+mod endpoint;
+mod error;
+mod heads;
+mod health;
+pub mod http;
+mod provider;
+mod providers;
+mod socket;
+mod wire;
+
+pub use call::{Call, Reply, SharedReply, decode};
+pub use coalescer::Coalescer;
+pub use error::{InvalidUrl, NodeError, RpcError};
+pub use health::{Health, Standing};
+pub use provider::{Identity, Limits, Provider, ProviderOptions};
+pub use providers::Providers;

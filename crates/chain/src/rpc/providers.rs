@@ -1,0 +1,217 @@
+//! A chain's list of providers.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{
+    Call, Health, InvalidUrl, Provider, ProviderOptions, Reply, RpcError, Standing,
+    call::{is_answer, only},
+    decode,
+    heads::Heads,
+};
+
+/// A provider further than this behind the highest is lagging.
+const MAX_LAG_BLOCKS: u64 = 2;
+const DEFAULT_GRACE: Duration = Duration::from_secs(1);
+
+/// A chain's providers. Clones share everything.
+#[derive(Clone)]
+pub struct Providers {
+    list: Arc<[Provider]>,
+    heads: Arc<OnceLock<Heads>>,
+    grace: Duration,
+}
+
+impl Providers {
+    /// Does no I/O. The providers are labelled from 1, in the order given.
+    pub fn new(urls: impl IntoIterator<Item = impl AsRef<str>>, options: &ProviderOptions) -> Result<Self, InvalidUrl> {
+        let provider = |(number, url): (usize, _)| {
+            Provider::new(number, AsRef::<str>::as_ref(&url), options.clone())
+                .map_err(|error| InvalidUrl(format!("RPC URL {number}: {error}")))
+        };
+        let list: Vec<_> = (1..).zip(urls).map(provider).collect::<Result<_, _>>()?;
+        if list.is_empty() {
+            return Err(InvalidUrl("at least one RPC URL is needed".into()));
+        }
+        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE })
+    }
+
+    /// Sets how long a slow provider is waited for when there is another.
+    #[must_use]
+    pub fn with_grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
+        self
+    }
+
+    /// Every provider, in the configured order.
+    pub fn list(&self) -> &[Provider] {
+        &self.list
+    }
+
+    pub fn health(&self) -> Vec<Health> {
+        let top = self.top_height();
+        self.list.iter().map(|provider| Health { lagging: lags(provider, top), ..provider.health() }).collect()
+    }
+
+    /// Every provider: the usable ones first, of those the prompt ones, then those that do not lag, then as
+    /// configured. Starts the checks that are due, so it needs a runtime.
+    pub fn best(&self) -> Vec<Provider> {
+        let top = self.top_height();
+        let mut ranked = self.list.to_vec();
+        ranked.sort_by_cached_key(|provider| {
+            let usable = is_usable(provider);
+            let overtaken = provider.state().is_overtaken();
+            (!usable, overtaken, lags(provider, top))
+        });
+        ranked
+    }
+
+    fn top_height(&self) -> u64 {
+        self.list.iter().filter_map(|provider| provider.state().recent_height()).max().unwrap_or(0)
+    }
+
+    /// One call, by [`Self::first_answer`]. A result that is not a `T` is garbage.
+    pub async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, RpcError> {
+        decode(&only(self.first_answer(&[call.expecting::<T>()]).await))
+    }
+
+    /// Asks the best provider. Calls that it leaves unanswered, or is slow over, go to the next, so the replies may
+    /// come from different nodes. A node's error and a `null` are answers.
+    pub async fn first_answer(&self, calls: &[Call]) -> Vec<Reply> {
+        if let [provider] = &*self.list {
+            return provider.batch(calls).await;
+        }
+        let mut replies: Vec<Reply> = vec![Err(RpcError::Unavailable(String::new())); calls.len()];
+        let mut untried = self.best().into_iter();
+        let mut asked = FuturesUnordered::new();
+        let mut latest = None;
+        while !replies.iter().all(is_answer) {
+            if let Some(provider) = untried.next() {
+                let open = calls.iter().zip(&replies).enumerate().filter(|(_, (_, reply))| !is_answer(reply));
+                let (positions, open): (Vec<_>, Vec<_>) = open.map(|(at, (call, _))| (at, call.clone())).unzip();
+                latest = Some(provider.clone());
+                // Spawned, so that a provider that hangs is found out even after another has answered.
+                asked.push(tokio::spawn(async move { positions.into_iter().zip(provider.batch(&open).await) }));
+            }
+            match timeout(self.grace, asked.next()).await {
+                Ok(Some(answers)) => {
+                    for (position, new) in answers.into_iter().flatten() {
+                        if let Some(old) = replies.get_mut(position).filter(|old| tells_more(&new, old)) {
+                            *old = new;
+                        }
+                    }
+                }
+                Ok(None) => break,
+                Err(_) => latest.take().iter().for_each(overtake),
+            }
+        }
+        replies
+    }
+
+    /// The same calls to every provider, by [`Self::all_with`].
+    pub async fn all(&self, calls: &[Call]) -> Vec<(Provider, Vec<Reply>)> {
+        self.batch_on_all(calls, false).await
+    }
+
+    /// As [`Self::all`], with [`Provider::batch_in_order`]: for broadcasts.
+    pub async fn all_in_order(&self, calls: &[Call]) -> Vec<(Provider, Vec<Reply>)> {
+        self.batch_on_all(calls, true).await
+    }
+
+    async fn batch_on_all(&self, calls: &[Call], in_order: bool) -> Vec<(Provider, Vec<Reply>)> {
+        let shared: Arc<[Call]> = calls.into();
+        let ask = |provider: Provider| {
+            let calls = shared.clone();
+            async move {
+                let replies =
+                    if in_order { provider.batch_in_order(&calls).await } else { provider.batch(&calls).await };
+                match replies.first() {
+                    Some(Err(error)) if !replies.iter().any(is_answer) => Err(error.clone()),
+                    _ => Ok(replies),
+                }
+            }
+        };
+        let fill = |error| vec![Err(error); calls.len()];
+        let results = self.all_with(ask).await;
+        results.into_iter().map(|(provider, replies)| (provider, replies.unwrap_or_else(fill))).collect()
+    }
+
+    /// Runs `ask` on every usable provider at once, or on all if none is usable. Once one has succeeded the others
+    /// get the grace period; then they count as timed out, and finish in the background. Returns an entry for every
+    /// provider, best first.
+    pub async fn all_with<T, F>(&self, ask: impl Fn(Provider) -> F) -> Vec<(Provider, Result<T, RpcError>)>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, RpcError>> + Send + 'static,
+    {
+        let ranked = self.best();
+        let none_usable = !ranked.iter().any(is_usable);
+        let mut running = FuturesUnordered::new();
+        let mut awaited = Vec::new();
+        let mut results = Vec::new();
+        for (position, provider) in ranked.iter().enumerate() {
+            let refusal = if none_usable || is_usable(provider) { None } else { provider.state().admit().err() };
+            if refusal.is_none() {
+                running.push(tokio::spawn(ask(provider.clone())).map(move |result| (position, result)));
+                if !none_usable && !provider.state().is_overtaken() {
+                    awaited.push(position);
+                }
+            }
+            results.push(Err(refusal.unwrap_or(RpcError::Timeout)));
+        }
+        let mut deadline = None;
+        loop {
+            let next = match deadline {
+                None => running.next().await,
+                Some(_) if awaited.is_empty() => running.next().now_or_never().flatten(),
+                Some(deadline) => timeout_at(deadline, running.next()).await.ok().flatten(),
+            };
+            let Some((position, joined)) = next else { break };
+            awaited.retain(|other| *other != position);
+            if let (Some(slot), Ok(result)) = (results.get_mut(position), joined) {
+                deadline = deadline.or(result.is_ok().then(|| Instant::now() + self.grace));
+                *slot = result;
+            }
+        }
+        awaited.into_iter().filter_map(|position| ranked.get(position)).for_each(overtake);
+        ranked.into_iter().zip(results).collect()
+    }
+
+    /// The height of the newest block announced by any `ws://` provider, 0 before the first. It is a hint to look at
+    /// the chain, not evidence, and also wakes on a reorg and when a subscription starts or ends. The first call
+    /// subscribes, for as long as these providers live.
+    pub fn new_heads(&self) -> watch::Receiver<u64> {
+        self.heads.get_or_init(|| Heads::follow(&self.list)).subscribe()
+    }
+
+    /// Whether [`Self::new_heads`] is being fed now. If not, poll.
+    pub fn heads_are_live(&self) -> bool {
+        self.heads.get().is_some_and(Heads::is_live)
+    }
+}
+
+fn is_usable(provider: &Provider) -> bool {
+    matches!(provider.check_if_due(), Standing::Healthy | Standing::Unchecked)
+}
+
+fn lags(provider: &Provider, top: u64) -> bool {
+    provider.state().recent_height().is_some_and(|height| top.saturating_sub(height) > MAX_LAG_BLOCKS)
+}
+
+fn overtake(provider: &Provider) {
+    provider.state().overtaken(provider.limits().timeout);
+}
+
+/// An answer beats no answer, which beats not having been asked.
+fn tells_more(new: &Reply, old: &Reply) -> bool {
+    matches!(old, Err(RpcError::Unavailable(_))) || (is_answer(new) && !is_answer(old))
+}

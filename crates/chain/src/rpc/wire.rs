@@ -1,0 +1,183 @@
+//! JSON-RPC as bytes: writing requests, and telling what a reply means. No I/O.
+
+use std::{borrow::Cow, fmt::Write, time::Duration};
+
+use reqwest::StatusCode;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::{Call, NodeError, Reply, RpcError, endpoint::Endpoint};
+
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+/// Longer error data is dropped.
+const MAX_ERROR_DATA_BYTES: usize = 64 << 10;
+/// Providers use these for throttling, but nodes use some for other things (Besu: -32005 for too much gas).
+const RATE_LIMIT_CODES: [i64; 5] = [-32005, -32007, -32016, -32029, -32090];
+const RATE_LIMIT_PHRASES: [&str; 5] = ["rate limit", "request rate", "too many req", "request limit", "request count"];
+const INVALID_REQUEST: i64 = -32600;
+
+pub enum Outcome {
+    /// One for each call, in the order asked.
+    Replies(Vec<Reply>),
+    /// The node takes fewer calls at once: at most this many, as far as can be told.
+    BatchRefused(usize),
+    Failed(RpcError),
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "even_if_null")]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<ErrorObject<'a>>,
+}
+
+#[derive(Deserialize)]
+struct ErrorObject<'a> {
+    code: i64,
+    #[serde(borrow, default)]
+    message: Cow<'a, str>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// Numbers the calls from `first_id`. A lone call is not put in a batch, which some nodes refuse altogether.
+pub fn encode(calls: &[Call], first_id: u64) -> String {
+    let (open, close) = if calls.len() == 1 { ("", "") } else { ("[", "]") };
+    let mut body = String::with_capacity(calls.iter().map(|call| call.params.len() + 96).sum());
+    for (id, Call { method, params, .. }) in (first_id..).zip(calls) {
+        let before = if id == first_id { open } else { "," };
+        let _ = write!(body, r#"{before}{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
+    }
+    body + close
+}
+
+pub fn rate_limited(retry_after: Option<Duration>) -> RpcError {
+    RpcError::RateLimited { retry_after: retry_after.unwrap_or(DEFAULT_RETRY_AFTER).min(MAX_RETRY_AFTER) }
+}
+
+/// A reply, with what is needed to read it.
+pub struct Received<'a> {
+    pub endpoint: &'a Endpoint,
+    pub calls: &'a [Call],
+    pub first_id: u64,
+    pub status: StatusCode,
+    pub retry_after: Option<Duration>,
+    pub body: &'a [u8],
+}
+
+impl Received<'_> {
+    /// The body counts for more than the status: Bitcoin Core sends its errors with 404 and 500.
+    pub fn outcome(&self) -> Outcome {
+        let entries = if self.body.trim_ascii_start().starts_with(b"[") {
+            serde_json::from_slice(self.body)
+        } else {
+            serde_json::from_slice(self.body).map(|entry: Entry| vec![entry])
+        };
+        let is_json_rpc = entries.is_ok();
+        let entries = entries.unwrap_or_default();
+        let told_to_wait = self.status == StatusCode::SERVICE_UNAVAILABLE && self.retry_after.is_some();
+        if told_to_wait || self.status == StatusCode::TOO_MANY_REQUESTS {
+            return Outcome::Failed(rate_limited(self.retry_after));
+        }
+        if let Some(limit) = self.batch_limit(&entries) {
+            return Outcome::BatchRefused(limit);
+        }
+        let about_the_whole = entries.len() == 1 && self.calls.len() > 1;
+        if !about_the_whole && !self.is_turned_away() && entries.iter().any(|entry| self.position(entry).is_some()) {
+            return Outcome::Replies(self.match_up(&entries));
+        }
+        Outcome::Failed(match entries.first().and_then(|entry| entry.error.as_ref()) {
+            Some(error) if error.is_rate_limit() => rate_limited(self.retry_after),
+            Some(error) => RpcError::Transport(format!("the request was refused: {}", error.message)),
+            None if !self.status.is_success() => RpcError::Transport(format!("HTTP {}", self.status)),
+            None if is_json_rpc => RpcError::Garbage("it does not answer what was asked".into()),
+            None => RpcError::Garbage("it is not JSON-RPC".into()),
+        })
+    }
+
+    /// Whether a gateway spoke, and not the node behind it.
+    fn is_turned_away(&self) -> bool {
+        matches!(self.status.as_u16(), 300..=399 | 401..=403 | 502..=504)
+    }
+
+    fn batch_limit(&self, entries: &[Entry]) -> Option<usize> {
+        let asked = self.calls.len();
+        if asked == 1 {
+            return None;
+        }
+        let mut errors = entries.iter().filter_map(|entry| entry.error.as_ref());
+        let first = errors.clone().next();
+        let lone = entries.len() == 1;
+        let all_refused = lone || (!self.status.is_success() && errors.clone().count() == entries.len());
+        let about_batches = |error: &ErrorObject| {
+            (lone && error.code == INVALID_REQUEST) || error.message.to_ascii_lowercase().contains("batch")
+        };
+        if all_refused && let Some(error) = first.filter(|error| about_batches(error)) {
+            let stated = error.message.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok());
+            return Some(stated.filter(|limit| (1..asked).contains(limit)).max().unwrap_or(asked / 2));
+        }
+        // geth gives the second for every call past its limit on the size of a reply.
+        (self.status == StatusCode::PAYLOAD_TOO_LARGE || errors.any(|error| error.message == "response too large"))
+            .then_some(asked / 2)
+    }
+
+    fn position(&self, entry: &Entry) -> Option<usize> {
+        let id: u64 = entry.id?.get().parse().ok()?;
+        usize::try_from(id.checked_sub(self.first_id)?).ok().filter(|position| *position < self.calls.len())
+    }
+
+    fn match_up(&self, entries: &[Entry]) -> Vec<Reply> {
+        let mut replies: Vec<Option<Reply>> = vec![None; self.calls.len()];
+        for entry in entries {
+            let Some(position) = self.position(entry) else { continue };
+            if let (Some(reply), Some(call)) = (replies.get_mut(position), self.calls.get(position)) {
+                *reply = Some(if reply.is_none() { self.reply(call, entry) } else { garbage(call, "two replies") });
+            }
+        }
+        let pairs = replies.into_iter().zip(self.calls);
+        pairs.map(|(reply, call)| reply.unwrap_or_else(|| garbage(call, "no reply"))).collect()
+    }
+
+    fn reply(&self, call: &Call, entry: &Entry) -> Reply {
+        match (entry.result, &entry.error) {
+            (Some(result), Some(_)) if result.get() != "null" => garbage(call, "both a result and an error"),
+            (_, Some(error)) if error.is_rate_limit() => Err(rate_limited(self.retry_after)),
+            (_, Some(error)) => Err(RpcError::Node(NodeError {
+                code: error.code,
+                message: self.endpoint.scrub(&error.message),
+                data: error
+                    .data
+                    .filter(|data| data.get().len() <= MAX_ERROR_DATA_BYTES)
+                    .and_then(|data| RawValue::from_string(self.endpoint.redact(data.get())).ok()),
+            })),
+            (Some(result), None) => match call.shape.map_or(Ok(()), |check| check(result)) {
+                Ok(()) => Ok(result.to_owned()),
+                Err(error) => garbage(call, &self.endpoint.scrub(&format!("a result of the wrong form ({error})"))),
+            },
+            (None, None) => garbage(call, "neither a result nor an error"),
+        }
+    }
+}
+
+fn garbage(call: &Call, what: &str) -> Reply {
+    Err(RpcError::Garbage(format!("{} got {what}", call.method)))
+}
+
+impl ErrorObject<'_> {
+    /// The text alone never decides, since a contract chooses the text of its revert.
+    fn is_rate_limit(&self) -> bool {
+        self.code == 429
+            || RATE_LIMIT_CODES.contains(&self.code) && {
+                let message = self.message.to_ascii_lowercase();
+                message == "limit exceeded" || RATE_LIMIT_PHRASES.iter().any(|phrase| message.contains(phrase))
+            }
+    }
+}
