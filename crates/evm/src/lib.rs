@@ -1,1 +1,3 @@
 //! Builds, signs, broadcasts and observes EVM transactions for sendonce.
+
+pub mod signer;
