@@ -1,1 +1,55 @@
 //! The records, the fold and a lane's decisions, with no I/O and no clock.
+//!
+//! # The life of a request
+//!
+//! 1. The service turns a request into an [`Intent`], and the journal admits it together with its key.
+//! 2. The intent's lane binds it to a [`Slot`]: something that the chain lets be spent only once.
+//! 3. Every attempt (the original, each fee bump, a cancel) spends that slot, so at most one can land.
+//! 4. The lane looks at the chain until it has positive evidence of which transaction spent the slot, in a block that
+//!    it has checked to be canonical. Only that, or an operator, ends the intent.
+//!
+//! A lane takes [`Input`]s and the time, and gives a [`Step`]: entries to commit, and effects that come out of the
+//! commit. All that it knows for sure is a [`Ledger`], a fold over those entries, so a crash loses nothing but hints.
+//!
+//! # What is assumed
+//!
+//! - A commit that the journal acknowledged is durable. If one is lost all the same, a starting lane notices that the
+//!   chain is ahead of it, and pauses.
+//! - Providers may be silent, slow, behind, on a fork or wrong in their errors. They do not forge blocks or receipts.
+//! - A final block stays.
+//! - The clock may be anything. It decides when the lane acts, never whether that is safe.
+
+pub mod amount;
+pub mod decision;
+pub mod entry;
+pub mod fees;
+pub mod intent;
+pub mod ledger;
+pub mod policy;
+pub mod port;
+pub mod rules;
+pub mod slot;
+pub mod status;
+pub mod step;
+pub mod tally;
+pub mod words;
+
+pub use amount::{Decimal, U256};
+pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+pub use intent::{Action, ExecutionId, Intent, LaneId, NATIVE, action_digest};
+pub use ledger::Ledger;
+pub use rules::Rules;
+pub use slot::Slot;
+pub use status::Status;
+pub use step::{Commit, Effect, Input, Step, Summary};
+pub use words::{Decider, Decision, Reason, State, Wait, WireStatus};
+
+/// Milliseconds: a duration, or the time since the Unix epoch.
+pub type Millis = u64;
+
+/// A slot's number in its lane. Where slots are spent in order, it is the nonce.
+pub type Position = u64;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

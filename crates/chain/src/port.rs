@@ -1,0 +1,205 @@
+//! The two traits that make a kind of chain usable: [`Chain`] for requests, and [`Account`] for a lane's effects.
+
+use std::sync::Arc;
+
+use alloy_primitives::B256;
+use async_trait::async_trait;
+use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, SharedFields, TransferRequest};
+use sendonce_core::intent::{Digest, Reading};
+use sendonce_core::policy::ContractRule;
+use sendonce_core::port::{
+    Answers, Draft, Journaled, Look, Market, Memo, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxHash, View,
+};
+use sendonce_core::rules::SlotKind;
+use sendonce_core::{Action, Millis, U256};
+use serde_json::Value;
+
+use crate::rpc::Providers;
+
+/// A chain's settings, with its defaults filled in.
+#[derive(Clone, Debug)]
+pub struct ChainInfo {
+    /// As in [`LaneId::chain`](sendonce_core::LaneId).
+    pub identity: String,
+    /// As `/api/chains` lists it. `id` is its name in the configuration.
+    pub listing: wire::Chain,
+    pub decimals: u8,
+    pub confirmations: u64,
+    /// In the units of [`Market`].
+    pub fee_cap: u64,
+    /// The decimal places between the price that people write (gwei, sat/vB) and those units.
+    pub price_decimals: u8,
+    pub block_time: Millis,
+    pub unsent_lifetime: Millis,
+    /// What a capped credential may spend on fees in a day, unless it says otherwise.
+    pub default_fee_budget: U256,
+    /// What goes before a transaction hash's hex digits.
+    pub hash_prefix: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Transfer(Box<TransferRequest>),
+    ContractCall(Box<ContractCallRequest>),
+    CheckAndExecute(Box<CheckAndExecuteRequest>),
+}
+
+impl Request {
+    pub fn shared(&self) -> SharedFields<'_> {
+        match self {
+            Self::Transfer(request) => request.shared(),
+            Self::ContractCall(request) => request.shared(),
+            Self::CheckAndExecute(request) => request.shared(),
+        }
+    }
+}
+
+/// Why a chain turns a request away. Nothing has been recorded.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Problem {
+    /// The message says what to do, and reads well after the field's name.
+    #[error("{field}: {message}")]
+    Invalid { field: String, message: String },
+    /// The call was tried and fails. `error`, `code`, `field` and `failure_kind` are set, and whatever else is known.
+    #[error("{}", .0.error.as_deref().unwrap_or_default())]
+    Fails(Box<wire::Simulation>),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Problem {
+    /// The codes of a failure that more funds would cure.
+    pub const SHORT_OF_COIN: &str = "insufficient_balance";
+    pub const SHORT_OF_TOKEN: &str = "insufficient_token_balance";
+
+    pub fn invalid(field: impl Into<String>, message: impl ToString) -> Self {
+        Self::Invalid { field: field.into(), message: message.to_string() }
+    }
+
+    pub fn is_lack_of_funds(&self) -> bool {
+        matches!(self, Self::Fails(failure) if matches!(failure.code.as_deref(), Some(Self::SHORT_OF_COIN | Self::SHORT_OF_TOKEN)))
+    }
+}
+
+/// A request that is well formed, before anything has been asked of a node.
+#[async_trait]
+pub trait Parsed: Send {
+    /// The same for two requests exactly when they ask for the same effect, under the same conditions, on this chain.
+    /// Spelling, free text, gas and tip options, and the fields that the service reads (`wallet`, `after`, `expiresAt`)
+    /// play no part. None for a read, which binds no key.
+    fn meaning(&self) -> Option<Digest>;
+
+    /// Does a read, or fills in what a write needs from the chain, such as a token's decimals.
+    async fn resolve(self: Box<Self>, from: &str) -> Result<Work, Problem>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// A view function's decoded result. With a condition that is not met there is none.
+    Read {
+        result: Option<Value>,
+        condition: Option<Reading>,
+    },
+    Write(Box<Action>),
+}
+
+/// How much of a simulation is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// All that deciding to send needs, in as few calls as can be.
+    Decide,
+    /// The return value too.
+    DryRun,
+    /// The step waits for another, so nothing is run: `units` is a generous allowance, and there are no readings.
+    Deferred,
+    /// Only `block` and `requires`.
+    Requires,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Simulated {
+    pub block: u64,
+    pub market: Market,
+    /// The sender's balance of each asset that the action needs. Empty where only its lane knows them.
+    pub balances: Vec<(String, U256)>,
+    /// A reading that is not met is reported here whether or not the call would work, and is no error.
+    pub condition: Option<Reading>,
+    pub requires: Vec<Reading>,
+    /// What it is expected to use.
+    pub estimate: u64,
+    /// The gas limit to send it with; on Bitcoin, its output's virtual bytes.
+    pub units: u64,
+    pub surcharge: u64,
+    pub returned: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Asset {
+    /// [`NATIVE`](sendonce_core::NATIVE), or the token's address in canonical spelling.
+    pub id: String,
+    pub decimals: u8,
+}
+
+#[async_trait]
+pub trait Chain: Send + Sync {
+    fn info(&self) -> &ChainInfo;
+
+    fn providers(&self) -> &Providers;
+
+    /// Asks nothing of any node, so that a known key is answered whatever state the nodes are in. `work_id` is there
+    /// when the request has a key.
+    fn parse(self: Arc<Self>, request: &Request, work_id: Option<B256>) -> Result<Box<dyn Parsed>, Problem>;
+
+    /// Concurrent calls share round trips.
+    async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem>;
+
+    /// `native` or a token's address, as an operator wrote it.
+    async fn asset(&self, text: &str) -> Result<Asset, Problem>;
+
+    /// The spelling that [`Action::to`] has, if the text is an address of this chain.
+    fn canonical_address(&self, text: &str) -> Option<String>;
+
+    /// The spelling that people are shown.
+    fn display_address(&self, canonical: &str) -> String;
+
+    /// Reads `ADDRESS[:FUNCTION]`.
+    fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem>;
+
+    fn display_hash(&self, hash: TxHash) -> String {
+        format!("{}{hash:x}", self.info().hash_prefix)
+    }
+}
+
+/// One wallet on one chain.
+pub trait Wallet: Send + Sync {
+    /// As in [`LaneId::address`](sendonce_core::LaneId). For a range of addresses, the first.
+    fn address(&self) -> String;
+
+    fn slot_kind(&self) -> SlotKind;
+
+    /// Begins one run of the lane from the memos in its journal. An account whose commit failed is thrown away with
+    /// its lane, so it may keep in memory whatever it has put in a [`View`].
+    fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String>;
+}
+
+/// Carries out a lane's effects. Each call ends in bounded time. Calls of different kinds run at once; two of one kind
+/// do not, but for `relay`.
+#[async_trait]
+pub trait Account: Send + Sync {
+    /// None if no provider gave a usable answer.
+    async fn look(&self, look: Look) -> Option<View>;
+
+    /// One result for each draft, in order.
+    async fn sign(&self, drafts: Vec<Draft>) -> Vec<Result<Signed, String>>;
+
+    /// One `Answers` for each provider that this wallet sends through.
+    async fn broadcast(&self, transactions: Vec<Journaled>) -> Vec<Answers>;
+
+    /// None if a provider's passing fault cut it short, and it should be tried again.
+    async fn survey(&self, survey: Survey) -> Option<Surveyed>;
+
+    /// Only a wallet whose slots are [`SlotKind::Relay`] is asked.
+    async fn relay(&self, _call: RelayCall) -> RelayAnswer {
+        RelayAnswer::Unknown
+    }
+}

@@ -1,0 +1,162 @@
+//! What an operator may decide, and when.
+
+use serde::{Deserialize, Serialize};
+
+use crate::intent::ExecutionId;
+use crate::ledger::{Execution, Ledger};
+use crate::port::{Finding, Purpose, TxHash, Verdict};
+use crate::slot::Slot;
+use crate::words::{Decider, Decision, State};
+
+/// A decision that the lane's single writer has to carry out. `retry` and `close` need no lane: they follow a final
+/// failure, and a constraint in the journal lets only one of them happen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub order: Order,
+    pub by: Decider,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Cancel(ExecutionId),
+    /// With no price, to twice the configured cap.
+    Bump(ExecutionId, Option<u64>),
+    Resume(ExecutionId),
+    Resolve(ExecutionId, bool),
+    Pause,
+    Unpause {
+        since_height: Option<u64>,
+        dismiss: Vec<TxHash>,
+        dismiss_all: bool,
+    },
+}
+
+/// Whether a decision changes anything, or why it is not allowed.
+pub type Ruling = Result<Needed, &'static str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needed {
+    Yes,
+    /// It has been made before, and repeating it is harmless.
+    AlreadyDone,
+}
+
+fn unless(done: bool) -> Ruling {
+    Ok(if done { Needed::AlreadyDone } else { Needed::Yes })
+}
+
+const RELAYED: &str = "it has been handed to a relay, which alone controls it";
+const SETTLED: &str = "it has already settled";
+
+impl Ledger {
+    pub fn may_cancel(&self, execution: &Execution) -> Ruling {
+        match (self.state(execution), self.slot_of(execution)) {
+            (State::Abandoned | State::Cancelled, _) => Ok(Needed::AlreadyDone),
+            (State::Confirmed | State::Reverted | State::Resolved, _) => Err(SETTLED),
+            (State::Uncertain, None) => Err("it may have been paid before, and has no slot to cancel; resolve it"),
+            (_, None) => Ok(Needed::Yes),
+            (_, Some(slot)) if slot.handoff.is_some() => Err(RELAYED),
+            (State::Uncertain, Some(slot)) if slot.is_spent() => Err("its slot is already spent; resolve it"),
+            (State::Uncertain, Some(_)) => Ok(Needed::Yes),
+            (_, Some(slot)) => unless(slot.cancel.is_some()),
+        }
+    }
+
+    pub fn may_bump(&self, execution: &Execution) -> Ruling {
+        match self.state(execution) {
+            State::Uncertain => Err("it is uncertain; resume it first"),
+            _ => self.unspent_slot(execution).map(|_| Needed::Yes),
+        }
+    }
+
+    pub fn may_resume(&self, execution: &Execution) -> Ruling {
+        match self.unspent_slot(execution)? {
+            slot if slot.doubt.is_some() => Ok(Needed::Yes),
+            slot if slot.resumed => Ok(Needed::AlreadyDone),
+            _ => Err("it is not uncertain"),
+        }
+    }
+
+    fn unspent_slot(&self, execution: &Execution) -> Result<&Slot, &'static str> {
+        match self.slot_of(execution) {
+            _ if self.executed(execution).is_some() => Err(SETTLED),
+            None => Err("it has no slot"),
+            Some(slot) if slot.handoff.is_some() => Err(RELAYED),
+            Some(slot) if slot.is_spent() => Err("its slot is already spent"),
+            Some(slot) => Ok(slot),
+        }
+    }
+
+    pub fn may_resolve(&self, execution: &Execution, executed: bool) -> Ruling {
+        match (self.state(execution), self.slot_of(execution)) {
+            (State::Resolved, _) if self.executed(execution) == Some(executed) => Ok(Needed::AlreadyDone),
+            (State::Resolved, _) => Err("it has been resolved the other way"),
+            (State::Uncertain, None) => Ok(Needed::Yes),
+            (State::Uncertain, Some(slot)) if slot.handoff.is_some() && slot.spend.is_none() => Ok(Needed::Yes),
+            (State::Uncertain, Some(slot)) if !slot.is_spent() => {
+                Err("its slot is unspent, so it can still be mined; cancel or resume it")
+            }
+            (State::Uncertain, Some(_)) if executed => Ok(Needed::Yes),
+            (State::Uncertain, Some(slot)) => proves_not_executed(execution, slot),
+            _ => Err("it is not uncertain"),
+        }
+    }
+
+    pub fn may_retry(&self, execution: &Execution) -> Ruling {
+        // A guard turns a duplicate into a revert.
+        let guarded = execution.intent.action.guard.is_some() && self.state(execution) == State::Uncertain;
+        match () {
+            () if execution.retried_as.is_some() => Ok(Needed::AlreadyDone),
+            () if execution.closed => Err("it has been closed"),
+            () if guarded => Ok(Needed::Yes),
+            () => self.failed_for_good(execution),
+        }
+    }
+
+    pub fn may_close(&self, execution: &Execution) -> Ruling {
+        match () {
+            () if execution.closed => Ok(Needed::AlreadyDone),
+            () if execution.retried_as.is_some() => Err("it has been retried"),
+            () => self.failed_for_good(execution),
+        }
+    }
+
+    fn failed_for_good(&self, execution: &Execution) -> Ruling {
+        match self.executed(execution) {
+            Some(false) if self.is_final(execution) => Ok(Needed::Yes),
+            Some(false) => Err("its failure is not final yet, so a reorg could still carry it out"),
+            _ => Err("it has not failed"),
+        }
+    }
+
+    /// The decisions that would change something now.
+    pub fn allowed(&self, execution: &Execution) -> Vec<Decision> {
+        let ruling = |decision: Decision| match decision {
+            Decision::Cancel => self.may_cancel(execution),
+            Decision::Bump => self.may_bump(execution),
+            Decision::Resume => self.may_resume(execution),
+            Decision::Resolve => self.may_resolve(execution, true),
+            Decision::Retry => self.may_retry(execution),
+            Decision::Close => self.may_close(execution),
+        };
+        Decision::ALL.iter().copied().filter(|decision| ruling(*decision) == Ok(Needed::Yes)).collect()
+    }
+}
+
+fn proves_not_executed(execution: &Execution, slot: &Slot) -> Ruling {
+    let Some(spend) = slot.spender() else {
+        return Err("the transaction that spent its slot has not been read, and may be its own");
+    };
+    let did_it = match &spend.finding {
+        Finding::Foreign { actions, .. } => actions.contains(&execution.intent.action.digest()),
+        _ if slot.purpose_of(spend.tx) == Some(Purpose::Cancel) => false,
+        Finding::Receipt(receipt) => receipt.verdict == Verdict::Success,
+        Finding::Unreadable => true,
+    };
+    match () {
+        () if did_it => Err("the transaction that spent its slot did this very action"),
+        () if !slot.is_final => Err("the block that spent its slot is not final yet"),
+        () => Ok(Needed::Yes),
+    }
+}

@@ -1,0 +1,223 @@
+//! Journal entries: everything that is ever learnt or decided after an intent is recorded.
+//!
+//! Their JSON is the stored format. A change to it needs a new format version and a migration.
+
+use alloy_primitives::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::intent::{ExecutionId, Observed};
+use crate::port::{BlockRef, Coin, Memo, Outpoint, OutsideTx, Rejection, Spend, Survey, Terms, TxHash};
+use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
+use crate::{Millis, Position, is_default};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub at: Millis,
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Execution(ExecutionId, ExecutionFact),
+    Slot(Position, SlotFact),
+    Lane(LaneFact),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum ExecutionFact {
+    /// A stale simulation or condition was repeated.
+    Checked {
+        observed: Box<Observed>,
+    },
+    Waiting {
+        wait: Wait,
+    },
+    Abandoned {
+        reason: Reason,
+        detail: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<Decider>,
+    },
+    Uncertain {
+        reason: Reason,
+        evidence: Vec<String>,
+    },
+    Resolved {
+        executed: bool,
+        by: Decider,
+    },
+    /// The guard's event shows, at confirmed depth, that the work was done.
+    GuardSeen {
+        tx: TxHash,
+        block: BlockRef,
+    },
+    GuardOrphaned,
+    GuardFinal,
+    Retried {
+        retried_as: ExecutionId,
+        by: Decider,
+    },
+    Closed {
+        by: Decider,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum SlotFact {
+    /// Freezes the slot's intents. One with none fills a gap. The first input, if any, is the pinned outpoint.
+    Bound {
+        intents: Vec<ExecutionId>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        inputs: Vec<Coin>,
+        height: u64,
+    },
+    Signed {
+        hash: TxHash,
+        bytes: Bytes,
+        terms: Terms,
+        height: u64,
+    },
+    /// `attempt` counts the slot's signed transactions from 0.
+    Acknowledged {
+        attempt: usize,
+        provider: String,
+    },
+    Refused {
+        attempt: usize,
+        provider: String,
+        rejection: Rejection,
+        message: String,
+    },
+    /// A provider shows the slot as spent, and not by what. A hint, never a verdict.
+    SeenSpent {
+        provider: String,
+        height: u64,
+    },
+    SeenFree {
+        provider: String,
+        height: u64,
+    },
+    /// This transaction spent the slot, in a block checked to be canonical.
+    Mined {
+        spend: Spend,
+    },
+    /// That block is no longer canonical.
+    Orphaned {
+        block: BlockRef,
+    },
+    Settled {
+        outcome: Outcome,
+    },
+    Final,
+    Uncertain {
+        reason: Reason,
+        evidence: Vec<String>,
+    },
+    InputLost {
+        input: Outpoint,
+    },
+    CancelWanted {
+        reason: Reason,
+        detail: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<Decider>,
+    },
+    CapRaised {
+        cap: u64,
+        by: Decider,
+    },
+    Resumed {
+        by: Decider,
+    },
+    RelayCalled {
+        key: String,
+    },
+    RelayAnswered {
+        request_id: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        hash: Option<TxHash>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        ended: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum LaneFact {
+    Paused {
+        cause: PauseCause,
+        detail: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<Decider>,
+    },
+    Unpaused {
+        by: Decider,
+    },
+    /// Someone else took the positions from `from` up to, and without, `to`.
+    Outside {
+        from: Position,
+        to: Position,
+        height: u64,
+    },
+    SurveyWanted {
+        survey: Survey,
+    },
+    /// The survey has ended. `gap` says what it could not read.
+    Surveyed {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        gap: Option<String>,
+    },
+    Unexplained {
+        transaction: OutsideTx,
+    },
+    /// One payment of that transaction has made this execution uncertain, and will make no other.
+    Matched {
+        tx: TxHash,
+        execution: ExecutionId,
+        action: crate::intent::Digest,
+    },
+    Dismissed {
+        txs: Vec<TxHash>,
+        by: Decider,
+    },
+    Memo {
+        memo: Memo,
+    },
+}
+
+impl Fact {
+    /// The stored form, without its subject.
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        match self {
+            Self::Execution(_, fact) => serde_json::to_string(fact),
+            Self::Slot(_, fact) => serde_json::to_string(fact),
+            Self::Lane(fact) => serde_json::to_string(fact),
+        }
+    }
+
+    pub fn from_json(execution: Option<ExecutionId>, slot: Option<Position>, json: &str) -> serde_json::Result<Self> {
+        Ok(match (execution, slot) {
+            (Some(id), _) => Self::Execution(id, serde_json::from_str(json)?),
+            (None, Some(position)) => Self::Slot(position, serde_json::from_str(json)?),
+            (None, None) => Self::Lane(serde_json::from_str(json)?),
+        })
+    }
+}
+
+impl Entry {
+    /// The entry as a history shows it. Whoever holds signed bytes can send them, so they are left out, and so are
+    /// a batch's other executions, which may not be the reader's to see.
+    pub fn to_public(&self) -> serde_json::Result<Value> {
+        let mut shown: serde_json::Map<String, Value> = serde_json::from_str(&self.fact.to_json()?)?;
+        shown.remove("bytes");
+        shown.remove("intents");
+        shown.insert("at".into(), self.at.into());
+        if let Fact::Slot(position, _) = self.fact {
+            shown.insert("slot".into(), position.into());
+        }
+        Ok(shown.into())
+    }
+}

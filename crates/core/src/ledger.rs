@@ -1,0 +1,240 @@
+//! The fold. Live operation, recovery, status look-ups and the audit all get their state from [`Ledger::apply`].
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+use crate::intent::{Digest, ExecutionId, Intent, Observed};
+use crate::port::{BlockRef, OutsideTx, Survey, TxHash};
+use crate::slot::{Doubt, Slot};
+use crate::words::{Decider, PauseCause, Reason, Wait};
+use crate::{Millis, Position};
+
+/// Some of one lane's executions and slots, and what is known of the lane itself.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    pub(crate) executions: BTreeMap<ExecutionId, Box<Execution>>,
+    pub(crate) slots: BTreeMap<Position, Box<Slot>>,
+    pub lane: LaneState,
+}
+
+#[derive(Clone, Debug)]
+pub struct Execution {
+    pub intent: Arc<Intent>,
+    pub position: Option<Position>,
+    /// Its place among the slot's intents.
+    pub index: usize,
+    pub checked: Option<Box<(Millis, Observed)>>,
+    pub waiting: Option<Box<Wait>>,
+    /// Only for one with no slot. Otherwise the doubt is the slot's.
+    pub doubt: Option<Box<Doubt>>,
+    pub end: Option<Box<(Millis, End)>>,
+    pub retried_as: Option<ExecutionId>,
+    pub closed: bool,
+}
+
+/// An ending that does not come from the execution's own slot.
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Abandoned { reason: Reason, detail: String },
+    Resolved { executed: bool, by: Decider },
+    Guarded { tx: TxHash, block: BlockRef, is_final: bool },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LaneState {
+    /// The lane never binds below this, but to fill a gap.
+    pub next_position: Position,
+    /// Where slots are spent in order, all below this are spent for good.
+    pub final_below: Position,
+    /// The highest block that the journal mentions.
+    pub height: Option<u64>,
+    pub pause: Option<(PauseCause, String)>,
+    pub outside: Vec<Range<Position>>,
+    /// Unexplained transactions that are yet to be read. No slot is bound before they are.
+    pub survey: Option<Survey>,
+    pub survey_gap: Option<String>,
+    /// With the actions that no request has matched yet. One that is used up or dismissed stays, with none.
+    pub unexplained: BTreeMap<TxHash, OutsideTx>,
+    /// The same actions, for look-up.
+    pub unmatched: BTreeMap<Digest, Vec<TxHash>>,
+}
+
+impl Ledger {
+    /// Folds intents, and then their entries in the journal's order.
+    pub fn replay<'a>(
+        intents: impl IntoIterator<Item = Arc<Intent>>,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Self {
+        let mut ledger = Self::default();
+        intents.into_iter().for_each(|intent| ledger.admit(intent));
+        entries.into_iter().for_each(|entry| ledger.apply(entry));
+        ledger
+    }
+
+    pub fn admit(&mut self, intent: Arc<Intent>) {
+        self.executions.entry(intent.id).or_insert_with(|| {
+            Box::new(Execution {
+                intent,
+                position: None,
+                index: 0,
+                checked: None,
+                waiting: None,
+                doubt: None,
+                end: None,
+                retried_as: None,
+                closed: false,
+            })
+        });
+    }
+
+    /// An entry about an execution that this ledger does not hold changes nothing.
+    pub fn apply(&mut self, entry: &Entry) {
+        match &entry.fact {
+            Fact::Execution(id, fact) => {
+                self.executions.get_mut(id).into_iter().for_each(|execution| execution.apply(entry.at, fact));
+            }
+            Fact::Slot(position, fact) => self.apply_to_slot(*position, entry.at, fact),
+            Fact::Lane(fact) => self.lane.apply(fact),
+        }
+    }
+
+    fn apply_to_slot(&mut self, position: Position, at: Millis, fact: &SlotFact) {
+        let after = position.saturating_add(1);
+        match fact {
+            SlotFact::Bound { intents, height, .. } => {
+                self.slots.insert(position, Box::new(Slot { position, ..Slot::default() }));
+                self.lane.next_position = self.lane.next_position.max(after);
+                self.lane.height = self.lane.height.max(Some(*height));
+                for (index, id) in intents.iter().enumerate() {
+                    if let Some(execution) = self.executions.get_mut(id) {
+                        (execution.position, execution.index, execution.waiting) = (Some(position), index, None);
+                    }
+                }
+            }
+            SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
+            SlotFact::Final => self.lane.final_below = self.lane.final_below.max(after),
+            _ => {}
+        }
+        self.slots.get_mut(&position).into_iter().for_each(|slot| slot.apply(at, fact));
+    }
+
+    pub fn execution(&self, id: ExecutionId) -> Option<&Execution> {
+        self.executions.get(&id).map(AsRef::as_ref)
+    }
+
+    pub fn executions(&self) -> impl Iterator<Item = &Execution> {
+        self.executions.values().map(AsRef::as_ref)
+    }
+
+    pub fn slot(&self, position: Position) -> Option<&Slot> {
+        self.slots.get(&position).map(AsRef::as_ref)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.values().map(AsRef::as_ref)
+    }
+
+    pub fn slot_of(&self, execution: &Execution) -> Option<&Slot> {
+        self.slot(execution.position?)
+    }
+
+    pub fn members<'a>(&'a self, slot: &'a Slot) -> impl Iterator<Item = &'a Execution> {
+        slot.intents.iter().filter_map(|id| self.execution(*id))
+    }
+
+    /// Whether any of the slot's intents still depends on what happens to it.
+    pub fn is_wanted(&self, slot: &Slot) -> bool {
+        self.members(slot).any(|execution| execution.end.is_none())
+    }
+
+    /// Whether the lane still has anything to do or watch for the slot.
+    pub fn slot_is_open(&self, slot: &Slot) -> bool {
+        let needs_no_evidence = slot.handoff.is_some() && !self.is_wanted(slot);
+        !(slot.is_final || needs_no_evidence) || self.members(slot).any(|execution| !self.is_final(execution))
+    }
+
+    pub fn is_open(&self, execution: &Execution) -> bool {
+        self.slot_of(execution).map_or_else(|| !self.is_final(execution), |slot| self.slot_is_open(slot))
+    }
+}
+
+impl Execution {
+    fn apply(&mut self, at: Millis, fact: &ExecutionFact) {
+        let mut end = |end: End| self.end = Some(Box::new((at, end)));
+        match fact {
+            ExecutionFact::Checked { observed } => self.checked = Some(Box::new((at, (**observed).clone()))),
+            ExecutionFact::Waiting { wait } => self.waiting = Some(Box::new(wait.clone())),
+            ExecutionFact::Abandoned { reason, detail, .. } => {
+                end(End::Abandoned { reason: *reason, detail: detail.clone() });
+            }
+            ExecutionFact::Uncertain { reason, evidence } => {
+                self.doubt = Some(Box::new(Doubt { reason: *reason, evidence: evidence.clone() }));
+            }
+            ExecutionFact::Resolved { executed, by } => end(End::Resolved { executed: *executed, by: by.clone() }),
+            ExecutionFact::GuardSeen { tx, block } => end(End::Guarded { tx: *tx, block: *block, is_final: false }),
+            ExecutionFact::GuardOrphaned => self.end = None,
+            ExecutionFact::GuardFinal => {
+                if let Some((_, End::Guarded { is_final, .. })) = self.end.as_deref_mut() {
+                    *is_final = true;
+                }
+            }
+            ExecutionFact::Retried { retried_as, .. } => self.retried_as = Some(*retried_as),
+            ExecutionFact::Closed { .. } => self.closed = true,
+        }
+    }
+
+    pub fn ending(&self) -> Option<&End> {
+        self.end.as_deref().map(|(_, end)| end)
+    }
+
+    /// The latest simulation, and when it was made.
+    pub fn observed(&self) -> (Millis, &Observed) {
+        self.checked.as_deref().map_or((self.intent.created_at, &self.intent.observed), |(at, seen)| (*at, seen))
+    }
+
+    pub fn is_unsent(&self) -> bool {
+        self.position.is_none() && self.end.is_none() && self.doubt.is_none()
+    }
+}
+
+impl LaneState {
+    fn apply(&mut self, fact: &LaneFact) {
+        match fact {
+            LaneFact::Paused { cause, detail, .. } => self.pause = Some((*cause, detail.clone())),
+            LaneFact::Unpaused { .. } => self.pause = None,
+            LaneFact::Outside { from, to, .. } => {
+                match self.outside.last_mut() {
+                    Some(last) if last.end == *from => last.end = *to,
+                    _ => self.outside.push(*from..*to),
+                }
+                self.next_position = self.next_position.max(*to);
+            }
+            LaneFact::SurveyWanted { survey } => self.survey = Some(survey.clone()),
+            LaneFact::Surveyed { gap } => (self.survey, self.survey_gap) = (None, gap.clone()),
+            LaneFact::Unexplained { transaction } => {
+                for action in &transaction.actions {
+                    self.unmatched.entry(*action).or_default().push(transaction.tx);
+                }
+                self.unexplained.insert(transaction.tx, transaction.clone());
+            }
+            LaneFact::Matched { tx, action, .. } => self.explain(*tx, *action),
+            LaneFact::Dismissed { txs, .. } => {
+                for tx in txs {
+                    let actions = self.unexplained.get(tx).map(|outside| outside.actions.clone()).unwrap_or_default();
+                    actions.into_iter().for_each(|action| self.explain(*tx, action));
+                }
+            }
+            LaneFact::Memo { .. } => {}
+        }
+    }
+
+    fn explain(&mut self, tx: TxHash, action: Digest) {
+        fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
+            list.iter().position(|other| other == item).map(|index| list.remove(index));
+        }
+        self.unexplained.get_mut(&tx).into_iter().for_each(|outside| remove_one(&mut outside.actions, &action));
+        self.unmatched.get_mut(&action).into_iter().for_each(|txs| remove_one(txs, &tx));
+    }
+}

@@ -1,0 +1,194 @@
+//! Credentials, and what each may send.
+
+use alloy_primitives::{B256, FixedBytes};
+use serde::{Deserialize, Serialize};
+
+use crate::Millis;
+use crate::amount::{Decimal, U256, units};
+use crate::intent::{Action, NATIVE, Permission, Route, digest};
+use crate::tally::{self, Limit, LimitRule};
+use crate::words::{Decision, words};
+
+words!(Scope {
+    Read = "read",
+    Write = "write",
+    Operator = "operator",
+    Admin = "admin",
+});
+
+impl Scope {
+    pub fn may_pay(self) -> bool {
+        matches!(self, Self::Write | Self::Admin)
+    }
+
+    pub fn may_operate(self) -> bool {
+        matches!(self, Self::Operator | Self::Admin)
+    }
+
+    pub fn may_decide(self, decision: Decision, own_work: bool) -> bool {
+        let for_writers = matches!(decision, Decision::Cancel | Decision::Retry | Decision::Close);
+        self.may_operate() || (self == Self::Write && own_work && for_writers)
+    }
+}
+
+/// It never changes once made, but for being revoked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub id: String,
+    pub name: String,
+    pub org: String,
+    pub scope: Scope,
+    pub policy: Policy,
+    pub allow_keyless: bool,
+    /// Requests a second.
+    pub rate_limit: Option<u32>,
+    pub created_at: Millis,
+    pub expires_at: Option<Millis>,
+    pub revoked_at: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Policy {
+    /// With any, only the assets that have one may move, and only the contracts in `contracts` may be called.
+    pub daily_caps: Vec<Cap>,
+    pub transaction_caps: Vec<Cap>,
+    pub fee_budgets: Vec<Cap>,
+    pub contracts: Vec<ContractRule>,
+    /// With any, only these may be paid or approved.
+    pub recipients: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cap {
+    pub chain: String,
+    pub asset: String,
+    #[serde(with = "units")]
+    pub amount: U256,
+    pub decimals: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContractRule {
+    /// As the operator wrote it.
+    pub text: String,
+    pub address: String,
+    pub selector: Option<FixedBytes<4>>,
+    /// Words of the arguments, by their index, that must have these values.
+    pub pins: Vec<(usize, B256)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denied {
+    pub rule: &'static str,
+    pub message: String,
+}
+
+impl Credential {
+    pub fn is_valid(&self, now: Millis) -> bool {
+        self.revoked_at.is_none() && self.expires_at.is_none_or(|expiry| now < expiry)
+    }
+
+    pub fn permission(&self) -> Permission {
+        let policy = serde_json::to_vec(&self.policy).unwrap_or_default();
+        Permission {
+            credential: self.id.clone(),
+            policy_version: alloy_primitives::hex::encode(&digest(&[&policy])[..4]),
+            capped: self.policy.is_capped() || !self.policy.fee_budgets.is_empty(),
+            until: self.expires_at,
+        }
+    }
+
+    /// Checks all that needs no total, and returns the limits that the journal must hold when it admits the intent.
+    pub fn admit(
+        &self,
+        chain: &str,
+        action: &Action,
+        default_fee_budget: U256,
+        now: Millis,
+    ) -> Result<Vec<Limit>, Denied> {
+        let policy = &self.policy;
+        policy.check_contract(chain, action)?;
+        policy.check_recipients(action)?;
+        let since_bucket = tally::day_ending(now);
+        let mut limits = Vec::new();
+        for (asset, amount) in action.movements() {
+            if let Some(cap) = find(&policy.transaction_caps, chain, asset).filter(|cap| amount > cap.amount) {
+                return denied("transaction_cap", format!("one transaction may move at most {cap} of {asset}"));
+            }
+            match find(&policy.daily_caps, chain, asset) {
+                Some(cap) => {
+                    let (name, rule) =
+                        (tally::spent(&self.id, chain, asset), LimitRule::DailyCap { asset: asset.into() });
+                    limits.push(Limit { name, since_bucket, max: cap.amount, rule });
+                }
+                None if policy.is_capped() => {
+                    return denied("daily_cap", format!("this key has no daily cap for {asset} on chain {chain}"));
+                }
+                None => {}
+            }
+        }
+        if let Some(max) = policy.fee_budget(chain, default_fee_budget) {
+            limits.push(Limit { name: tally::fees(&self.id, chain), since_bucket, max, rule: LimitRule::FeeBudget });
+        }
+        Ok(limits)
+    }
+}
+
+impl Policy {
+    pub fn is_capped(&self) -> bool {
+        !self.daily_caps.is_empty()
+    }
+
+    pub fn fee_budget(&self, chain: &str, default: U256) -> Option<U256> {
+        find(&self.fee_budgets, chain, NATIVE).map(|cap| cap.amount).or(self.is_capped().then_some(default))
+    }
+
+    fn check_contract(&self, chain: &str, action: &Action) -> Result<(), Denied> {
+        let restricted = self.is_capped()
+            || !(self.contracts.is_empty() && self.recipients.is_empty() && self.transaction_caps.is_empty());
+        if action.route == Route::Transfer || !restricted {
+            return Ok(());
+        }
+        // A capped token may have other ways to move it, which the cap cannot see.
+        let has_cap =
+            [&self.daily_caps, &self.transaction_caps].iter().any(|caps| find(caps, chain, &action.to).is_some());
+        let must_be_named = has_cap && action.token.is_none();
+        if self.contracts.iter().any(|rule| rule.admits(action) && (rule.selector.is_some() || !must_be_named)) {
+            return Ok(());
+        }
+        denied("allow", format!("this key's allow-list does not admit this call to {}", action.to))
+    }
+
+    fn check_recipients(&self, action: &Action) -> Result<(), Denied> {
+        let pays = action.route == Route::Transfer || action.token.is_some();
+        if pays && !self.recipients.is_empty() && !self.recipients.iter().any(|known| known == action.recipient()) {
+            return denied("allow_recipient", format!("{} is not among this key's recipients", action.recipient()));
+        }
+        Ok(())
+    }
+}
+
+impl ContractRule {
+    fn admits(&self, action: &Action) -> bool {
+        let word = |index: usize| action.data.get(4..)?.chunks_exact(32).nth(index);
+        self.address == action.to
+            && self.selector.is_none_or(|selector| action.data.starts_with(selector.as_slice()))
+            && self.pins.iter().all(|(index, value)| word(*index) == Some(value.as_slice()))
+    }
+}
+
+impl std::fmt::Display for Cap {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Decimal::from_units(self.amount, self.decimals).fmt(out)
+    }
+}
+
+fn find<'a>(caps: &'a [Cap], chain: &str, asset: &str) -> Option<&'a Cap> {
+    caps.iter().find(|cap| cap.chain == chain && cap.asset == asset)
+}
+
+fn denied<T>(rule: &'static str, message: String) -> Result<T, Denied> {
+    Err(Denied { rule, message })
+}

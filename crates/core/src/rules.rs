@@ -1,0 +1,95 @@
+//! A lane's settings, and the deadlines that follow from them and the chain's pace.
+
+use crate::Millis;
+use crate::amount::U256;
+
+pub const SECOND: Millis = 1_000;
+pub const MINUTE: Millis = 60 * SECOND;
+pub const HOUR: Millis = 60 * MINUTE;
+pub const DAY: Millis = 24 * HOUR;
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub slots: SlotKind,
+    /// The depth at which an outcome is reported; 1 is inclusion.
+    pub confirmations: u64,
+    /// The highest unit price, in the units of [`Market`](crate::port::Market).
+    pub fee_cap: u64,
+    pub max_in_flight: usize,
+    /// How long work with no `expiresAt` may stay unsent.
+    pub unsent_lifetime: Millis,
+    /// How long the oldest payment waits for others to share its transaction.
+    pub batch_interval: Millis,
+    /// Assumed until the chain has shown its own.
+    pub block_time: Millis,
+    /// Replaces the time, derived from the chain's pace, after which waiting shows as `unconfirmed`.
+    pub overdue_after: Option<Millis>,
+    /// Replaces the time, derived from the chain's pace, after which missing evidence makes an intent uncertain.
+    pub evidence_deadline: Option<Millis>,
+    pub low_balance: Option<U256>,
+}
+
+/// What makes two attempts of one intent exclude each other.
+#[derive(Clone, Debug)]
+pub enum SlotKind {
+    /// An account's nonce.
+    Sequence,
+    /// A pinned outpoint.
+    Coins(CoinSizes),
+    /// Nothing of ours: a relay's promise to honour a key for this long.
+    Relay { key_window: Millis },
+}
+
+/// Upper bounds in virtual bytes for the wallet's kind of script.
+#[derive(Clone, Copy, Debug)]
+pub struct CoinSizes {
+    pub overhead: u64,
+    pub input: u64,
+    pub change: u64,
+    pub max_transaction: u64,
+    /// The smallest change output that nodes relay, in satoshis.
+    pub dust: u64,
+}
+
+impl Rules {
+    /// A cancel has to outbid an attempt that is already at the cap.
+    pub fn cancel_cap(cap: u64) -> u64 {
+        cap.saturating_mul(2)
+    }
+
+    pub fn pace(&self, block_time: Option<Millis>) -> Pace {
+        let block = block_time.unwrap_or(self.block_time).clamp(1, HOUR);
+        let blocks = |count: u64| block.saturating_mul(count);
+        Pace {
+            block,
+            poll: (block / 5).clamp(100, 3 * SECOND),
+            stuck: blocks(Pace::STUCK_BLOCKS).max(Pace::STUCK_AT_LEAST),
+            stale: blocks(2).max(10 * SECOND),
+            overdue: self
+                .overdue_after
+                .unwrap_or(blocks(self.confirmations.saturating_mul(3).saturating_add(15)).max(MINUTE)),
+            evidence: self.evidence_deadline.unwrap_or(blocks(self.confirmations.saturating_add(10)).max(2 * MINUTE)),
+        }
+    }
+}
+
+/// Durations for one chain. They decide when to act, never whether it is safe to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pace {
+    pub block: Millis,
+    /// Between looks while something is in flight.
+    pub poll: Millis,
+    /// Unmined for this long, a transaction is bumped.
+    pub stuck: Millis,
+    /// Older than this, a simulation is repeated before signing.
+    pub stale: Millis,
+    pub overdue: Millis,
+    pub evidence: Millis,
+}
+
+impl Pace {
+    pub const STUCK_BLOCKS: u64 = 5;
+    pub const STUCK_AT_LEAST: Millis = 5 * SECOND;
+    /// Between looks when nothing is in flight. Providers charge for each call.
+    pub const IDLE: Millis = 5 * MINUTE;
+}

@@ -1,0 +1,193 @@
+//! One slot's state: a fold over its entries.
+
+use crate::entry::SlotFact;
+use crate::intent::ExecutionId;
+use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxHash};
+use crate::words::{Outcome, Reason};
+use crate::{Millis, Position};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Slot {
+    pub position: Position,
+    pub intents: Vec<ExecutionId>,
+    /// Every input that the slot has reserved. The first is the pinned outpoint.
+    pub inputs: Vec<Coin>,
+    pub lost_inputs: Vec<Outpoint>,
+    pub bound: Moment,
+    pub attempts: Vec<Attempt>,
+    /// Since when a provider has shown the slot as spent by something unknown.
+    pub seen_spent: Option<Moment>,
+    pub spend: Option<(Millis, Spend)>,
+    pub outcome: Option<(Millis, Outcome)>,
+    /// The last outcome that callers were told, which stays when a reorg takes `outcome` away.
+    pub reported: Option<Outcome>,
+    /// The attempt whose success a reorg took back, until a newer one is signed.
+    pub redrive: Option<usize>,
+    /// Whatever spent the slot is final.
+    pub is_final: bool,
+    pub doubt: Option<Box<Doubt>>,
+    pub cancel: Option<Box<(Reason, String)>>,
+    pub raised_cap: Option<u64>,
+    pub resumed: bool,
+    pub handoff: Option<Box<Handoff>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    pub at: Millis,
+    pub height: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub signed: Signed,
+    pub terms: Terms,
+    pub made: Moment,
+    pub acknowledged: bool,
+    /// The refusals already journaled, so that a repeated one is not.
+    pub refusals: Vec<(String, Rejection, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    pub reason: Reason,
+    pub evidence: Vec<String>,
+}
+
+/// What is known of work that was handed to a relay.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Handoff {
+    pub key: String,
+    pub calls: usize,
+    pub request_id: Option<String>,
+    pub hash: Option<TxHash>,
+    pub ended: bool,
+}
+
+impl Slot {
+    pub(crate) fn apply(&mut self, at: Millis, fact: &SlotFact) {
+        match fact {
+            SlotFact::Bound { intents, inputs, height } => {
+                (self.intents, self.inputs) = (intents.clone(), inputs.clone());
+                self.bound = Moment { at, height: *height };
+            }
+            SlotFact::Signed { hash, bytes, terms, height } => {
+                if terms.purpose != Purpose::Child {
+                    let added: Vec<Coin> =
+                        terms.inputs.iter().filter(|coin| !self.inputs.contains(coin)).copied().collect();
+                    self.inputs.extend(added);
+                    self.redrive = None;
+                }
+                // Most slots have one attempt, and thousands of slots are held at once.
+                self.attempts.reserve_exact(1);
+                self.attempts.push(Attempt {
+                    signed: Signed { hash: *hash, bytes: bytes.clone() },
+                    terms: terms.clone(),
+                    made: Moment { at, height: *height },
+                    acknowledged: false,
+                    refusals: Vec::new(),
+                });
+            }
+            SlotFact::Acknowledged { attempt, .. } => {
+                self.attempts.get_mut(*attempt).into_iter().for_each(|attempt| attempt.acknowledged = true);
+            }
+            SlotFact::Refused { attempt, provider, rejection, message } => {
+                if let Some(attempt) = self.attempts.get_mut(*attempt) {
+                    attempt.refusals.push((provider.clone(), *rejection, message.clone()));
+                }
+            }
+            SlotFact::SeenSpent { height, .. } => self.seen_spent = Some(Moment { at, height: *height }),
+            SlotFact::SeenFree { .. } => self.seen_spent = None,
+            SlotFact::Mined { spend } => (self.spend, self.seen_spent) = (Some((at, spend.clone())), None),
+            SlotFact::Orphaned { .. } => self.orphan(),
+            SlotFact::Settled { outcome } => {
+                (self.outcome, self.reported, self.doubt) = (Some((at, *outcome)), Some(*outcome), None);
+            }
+            SlotFact::Final => self.is_final = true,
+            SlotFact::Uncertain { reason, evidence } => {
+                self.doubt = Some(Box::new(Doubt { reason: *reason, evidence: evidence.clone() }));
+            }
+            SlotFact::InputLost { input } => self.lost_inputs.push(*input),
+            SlotFact::CancelWanted { reason, detail, by } => {
+                self.cancel = Some(Box::new((*reason, detail.clone())));
+                // Only an operator's cancel ends the stop that uncertainty puts on a slot.
+                self.doubt.take_if(|_| by.is_some());
+            }
+            SlotFact::CapRaised { cap, .. } => self.raised_cap = Some(*cap),
+            SlotFact::Resumed { .. } => (self.doubt, self.resumed) = (None, true),
+            SlotFact::RelayCalled { key } => {
+                let handoff = self.handoff.get_or_insert_default();
+                handoff.key.clone_from(key);
+                handoff.calls += 1;
+            }
+            SlotFact::RelayAnswered { request_id, hash, ended } => {
+                let handoff = self.handoff.get_or_insert_default();
+                (handoff.request_id, handoff.hash, handoff.ended) = (Some(request_id.clone()), *hash, *ended);
+            }
+        }
+    }
+
+    /// Callers act on what they were told. After a success the same bytes must land again; after a failure nothing
+    /// but a cancel may, since they may have paid another way.
+    fn orphan(&mut self) {
+        let mined = self.spend.take().and_then(|(_, spend)| self.attempt_index(spend.tx));
+        match self.outcome.take() {
+            Some((_, Outcome::Confirmed)) => (self.cancel, self.redrive) = (None, mined),
+            Some(_) if self.cancel.is_none() => {
+                let detail = "a reorg took back its failure, which callers may have acted on";
+                self.cancel = Some(Box::new((Reason::Reorged, detail.into())));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn spender(&self) -> Option<&Spend> {
+        self.spend.as_ref().map(|(_, spend)| spend)
+    }
+
+    pub fn receipt(&self) -> Option<&Receipt> {
+        match &self.spender()?.finding {
+            Finding::Receipt(receipt) => Some(receipt),
+            _ => None,
+        }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.spend.is_some() || self.seen_spent.is_some()
+    }
+
+    fn attempt_index(&self, tx: TxHash) -> Option<usize> {
+        self.attempts.iter().position(|attempt| attempt.signed.hash == tx)
+    }
+
+    /// Every transaction of ours that could spend the slot.
+    pub fn candidates(&self) -> impl Iterator<Item = (TxHash, Purpose)> {
+        let relayed = self.handoff.as_ref().and_then(|handoff| handoff.hash).map(|hash| (hash, Purpose::Pay));
+        self.rivals().map(|attempt| (attempt.signed.hash, attempt.terms.purpose)).chain(relayed)
+    }
+
+    /// The attempts that spend the slot, which leaves out children.
+    pub fn rivals(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| attempt.terms.purpose != Purpose::Child)
+    }
+
+    pub fn purpose_of(&self, tx: TxHash) -> Option<Purpose> {
+        self.candidates().find(|(hash, _)| *hash == tx).map(|(_, purpose)| purpose)
+    }
+
+    /// The attempt to offer to nodes for this purpose: the newest that they have not turned away for good.
+    pub fn current(&self, purpose: Purpose) -> Option<usize> {
+        let fitting = || (0..self.attempts.len()).rev().filter(|index| self.attempts[*index].terms.purpose == purpose);
+        self.redrive
+            .filter(|_| purpose == Purpose::Pay)
+            .or_else(|| fitting().find(|index| !self.attempts[*index].is_hopeless()))
+            .or_else(|| fitting().next())
+    }
+}
+
+impl Attempt {
+    fn is_hopeless(&self) -> bool {
+        let for_good = |rejection: &Rejection| matches!(rejection, Rejection::Permanent | Rejection::InsufficientFunds);
+        !self.acknowledged && !self.refusals.is_empty() && self.refusals.iter().all(|(_, why, _)| for_good(why))
+    }
+}

@@ -1,0 +1,197 @@
+//! What an execution's entries say about it, and what may be decided on it.
+
+use std::sync::Arc;
+
+use crate::Millis;
+use crate::amount::U256;
+use crate::intent::{ExecutionId, Intent};
+use crate::ledger::{End, Execution, Ledger};
+use crate::port::{BlockRef, Finding, Purpose, Receipt, TxHash, Verdict};
+use crate::slot::Slot;
+use crate::step::Summary;
+use crate::tally::Share;
+use crate::words::{Decision, Outcome, Reason, State, Wait, WireStatus};
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub intent: Arc<Intent>,
+    pub state: State,
+    pub wire: WireStatus,
+    pub is_final: bool,
+    pub reason: Option<Reason>,
+    /// A sentence on why it failed, or the operator's word.
+    pub detail: Option<String>,
+    pub evidence: Vec<String>,
+    pub waiting_for: Option<Wait>,
+    /// Never a cancel's, and none before a node has acknowledged it or it is overdue.
+    pub hash: Option<TxHash>,
+    /// The block of the transaction that decides the outcome, with its receipt unless a guard's event decided it.
+    pub proof: Option<(BlockRef, Option<Receipt>)>,
+    /// Its place among the outputs, where it shares a transaction.
+    pub output_index: Option<usize>,
+    /// How many times it was signed again at a higher fee.
+    pub bumps: usize,
+    pub relayed: bool,
+    pub settled_at: Option<Millis>,
+    pub retried_as: Option<ExecutionId>,
+    pub closed: bool,
+    pub allowed: Vec<Decision>,
+}
+
+impl Ledger {
+    pub fn state(&self, execution: &Execution) -> State {
+        match (execution.ending(), self.slot_of(execution)) {
+            (Some(End::Abandoned { .. }), _) => State::Abandoned,
+            (Some(End::Resolved { .. }), _) => State::Resolved,
+            (Some(End::Guarded { .. }), _) => State::Confirmed,
+            (None, None) if execution.doubt.is_some() => State::Uncertain,
+            (None, None) => State::DecidedUnsent,
+            (None, Some(slot)) if slot.doubt.is_some() => State::Uncertain,
+            (None, Some(slot)) => match slot.outcome {
+                Some((_, Outcome::Confirmed)) => State::Confirmed,
+                Some((_, Outcome::Reverted)) => State::Reverted,
+                Some((_, Outcome::Cancelled)) => State::Cancelled,
+                None if has_left(slot) => State::SentUnmined,
+                None => State::SubmissionPrepared,
+            },
+        }
+    }
+
+    /// Whether the work was done, once that is settled.
+    pub fn executed(&self, execution: &Execution) -> Option<bool> {
+        match (self.state(execution), execution.ending()) {
+            (_, Some(End::Resolved { executed, .. })) => Some(*executed),
+            (State::Confirmed, _) => Some(true),
+            (State::Reverted | State::Abandoned | State::Cancelled, _) => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn is_final(&self, execution: &Execution) -> bool {
+        match execution.ending() {
+            Some(End::Guarded { is_final, .. }) => *is_final,
+            Some(_) => true,
+            None => self.slot_of(execution).is_some_and(|slot| slot.is_final && slot.doubt.is_none()),
+        }
+    }
+
+    pub fn share(&self, execution: &Execution) -> Share {
+        let slot = self.slot_of(execution);
+        let failed_for_good = self.executed(execution) == Some(false) && self.is_final(execution);
+        let paid = slot.and_then(|slot| Some(slot.receipt()?.fee / U256::from(slot.intents.len().max(1))));
+        let nothing_sent = slot.is_none() && failed_for_good;
+        Share {
+            holding: execution.end.is_none()
+                && execution.doubt.is_none()
+                && slot.is_none_or(|slot| slot.spend.is_none()),
+            spending: !failed_for_good,
+            fee: paid.unwrap_or(if nothing_sent { U256::ZERO } else { execution.intent.observed.fee }),
+        }
+    }
+
+    pub fn status(&self, execution: &Execution, lane: &Summary, now: Millis) -> Status {
+        let (state, executed) = (self.state(execution), self.executed(execution));
+        let slot = self.slot_of(execution);
+        let overdue = slot.is_some_and(|slot| now.saturating_sub(waiting_since(slot, lane)) >= lane.overdue_after);
+        let wire = match (executed, state) {
+            (Some(true), _) => WireStatus::Completed,
+            (Some(false), _) => WireStatus::Failed,
+            (None, State::DecidedUnsent) => WireStatus::Pending,
+            (None, _) if overdue || state == State::Uncertain => WireStatus::Unconfirmed,
+            (None, _) => WireStatus::Running,
+        };
+        let doubt = slot.map_or(&execution.doubt, |slot| &slot.doubt).as_deref().filter(|_| state == State::Uncertain);
+        let (reason, detail) = doubt.map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
+        let (hash, proof) = match (execution.ending(), slot) {
+            (Some(End::Guarded { tx, block, .. }), _) => (Some(*tx), Some((*block, None))),
+            (None, Some(slot)) if state != State::Cancelled => {
+                let decided = slot.spender().zip(slot.receipt()).filter(|_| executed.is_some());
+                let proof = decided.map(|(spend, receipt)| (spend.block, Some(receipt.clone())));
+                (shown_hash(slot, wire == WireStatus::Unconfirmed), proof)
+            }
+            _ => (None, None),
+        };
+        let paying = slot.map_or(0, |slot| slot.candidates().filter(|(_, purpose)| *purpose == Purpose::Pay).count());
+        let settled_at = execution.end.as_deref().map(|(at, _)| *at).or(slot.and_then(|slot| Some(slot.outcome?.0)));
+        Status {
+            intent: execution.intent.clone(),
+            state,
+            wire,
+            is_final: self.is_final(execution),
+            reason,
+            detail,
+            evidence: doubt.map(|doubt| doubt.evidence.clone()).unwrap_or_default(),
+            waiting_for: executed.is_none().then(|| waiting_for(execution, slot, state, lane)),
+            hash,
+            proof,
+            output_index: slot.filter(|slot| hash.is_some() && !slot.inputs.is_empty()).map(|_| execution.index),
+            bumps: paying.saturating_sub(1),
+            relayed: slot.is_some_and(|slot| slot.handoff.is_some()),
+            settled_at: settled_at.filter(|_| executed.is_some()),
+            retried_as: execution.retried_as,
+            closed: execution.closed,
+            allowed: self.allowed(execution),
+        }
+    }
+}
+
+fn has_left(slot: &Slot) -> bool {
+    slot.spend.is_some()
+        || slot.attempts.iter().any(|attempt| attempt.acknowledged)
+        || slot.handoff.as_ref().is_some_and(|handoff| handoff.request_id.is_some())
+}
+
+/// A transaction behind others that are being mined is in a queue, and not late.
+fn waiting_since(slot: &Slot, lane: &Summary) -> Millis {
+    match (&slot.spend, slot.seen_spent) {
+        (Some((at, _)), _) => *at,
+        (None, Some(seen)) => seen.at,
+        (None, None) => slot.bound.at.max(lane.progress_at),
+    }
+}
+
+fn shown_hash(slot: &Slot, overdue: bool) -> Option<TxHash> {
+    let mined = slot.spender().map(|spend| spend.tx).filter(|tx| slot.purpose_of(*tx) == Some(Purpose::Pay));
+    let paying = || slot.rivals().rev().filter(|attempt| attempt.terms.purpose == Purpose::Pay);
+    let offered = paying().find(|attempt| attempt.acknowledged).or_else(|| paying().next().filter(|_| overdue));
+    mined.or(offered.map(|attempt| attempt.signed.hash)).or(slot.handoff.as_ref().and_then(|handoff| handoff.hash))
+}
+
+fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, Option<String>) {
+    let because = |reason: Reason, detail: &str| (Some(reason), Some(detail.to_owned()));
+    match (execution.ending(), slot) {
+        (Some(End::Abandoned { reason, detail }), _) => because(*reason, detail),
+        (Some(End::Resolved { executed, by }), _) => {
+            let word = if *executed { "executed" } else { "not executed" };
+            (None, Some(format!("{} resolved it as {word}: {}", by.name, by.note)))
+        }
+        (None, Some(slot)) => match (slot.outcome, slot.receipt().map(|receipt| &receipt.verdict), &slot.cancel) {
+            (Some((_, Outcome::Confirmed)), ..) => (None, None),
+            (Some((_, Outcome::Reverted)), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
+            (Some((_, Outcome::Reverted)), Some(Verdict::SafeInnerFailure(why)), _) => {
+                because(Reason::SafeInnerFailure, why)
+            }
+            (_, _, Some(cancel)) => because(cancel.0, &cancel.1),
+            _ if slot.reported.is_some() => because(Reason::Reorged, "a reorg took back the reported outcome"),
+            _ => (None, None),
+        },
+        _ => (None, None),
+    }
+}
+
+fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &Summary) -> Wait {
+    if state == State::Uncertain {
+        return Wait::Operator { execution: execution.intent.id };
+    }
+    let Some(slot) = slot else {
+        return lane.hold.clone().or(execution.waiting.as_deref().cloned()).unwrap_or(Wait::Turn);
+    };
+    match slot.spender().map(|spend| &spend.finding) {
+        _ if lane.stall == Some(Wait::Provider) => Wait::Provider,
+        Some(Finding::Unreadable) => Wait::Receipt,
+        Some(_) => Wait::Confirmations,
+        None if slot.seen_spent.is_some() => Wait::Evidence,
+        None if slot.handoff.is_some() => Wait::Relay,
+        None => lane.stall.clone().unwrap_or(if slot.cancel.is_some() { Wait::Cancellation } else { Wait::Inclusion }),
+    }
+}

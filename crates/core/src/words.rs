@@ -1,0 +1,207 @@
+//! The states, reasons and decisions that users see.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::intent::ExecutionId;
+
+/// Declares an enum whose stored form and wire form are the same fixed words.
+macro_rules! words {
+    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            pub fn parse(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.as_str() == word)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str(self.as_str())
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+words!(State {
+    DecidedUnsent = "decided_unsent",
+    SubmissionPrepared = "submission_prepared",
+    SentUnmined = "sent_unmined",
+    Confirmed = "confirmed",
+    Reverted = "reverted",
+    Abandoned = "abandoned",
+    Cancelled = "cancelled",
+    Uncertain = "uncertain",
+    Resolved = "resolved",
+});
+
+words!(
+    /// KeeperHub's coarser vocabulary.
+    WireStatus {
+        Pending = "pending",
+        Running = "running",
+        Unconfirmed = "unconfirmed",
+        Completed = "completed",
+        Failed = "failed",
+    }
+);
+
+words!(
+    /// What one of our own transactions did to its slot, at confirmed depth.
+    Outcome {
+        Confirmed = "confirmed",
+        Reverted = "reverted",
+        Cancelled = "cancelled",
+    }
+);
+
+words!(Decision {
+    Cancel = "cancel",
+    Bump = "bump",
+    Resume = "resume",
+    Resolve = "resolve",
+    Retry = "retry",
+    Close = "close",
+});
+
+words!(PauseCause {
+    Operator = "operator",
+    JournalBehindChain = "journal_behind_chain",
+});
+
+words!(
+    /// Why an execution failed, is being cancelled or is uncertain.
+    Reason {
+        Requested = "cancel_requested",
+        Expired = "expired",
+        PermissionLost = "permission_lost",
+        SimulationReverted = "simulation_reverted",
+        ConditionNotMet = "condition_not_met",
+        DependencyFailed = "dependency_failed",
+        FeeBudget = "fee_budget",
+        RefusedByNodes = "refused_by_nodes",
+        RelayRefused = "relay_refused",
+        Reorged = "reorged",
+        Reverted = "reverted",
+        SafeInnerFailure = "safe_inner_failure",
+        ForeignTransaction = "foreign_transaction",
+        SlotSpentByUnknown = "slot_spent_by_unknown",
+        InputLost = "input_lost",
+        ProvidersDisagree = "providers_disagree",
+        RelayOutcomeUnknown = "relay_outcome_unknown",
+        EffectNotObserved = "effect_not_observed",
+        JournalBehindChain = "journal_behind_chain",
+        PossiblyPaidBefore = "possibly_paid_before",
+    }
+);
+
+impl Reason {
+    /// What to do about an execution that is uncertain for this reason.
+    pub fn next_step(self) -> Option<&'static str> {
+        Some(match self {
+            Self::ForeignTransaction => {
+                "Look at the other transaction. If it did this work, resolve as executed. If not, resolve as \
+                 not_executed once its block is final, then retry. If the slot is unspent, resume or cancel."
+            }
+            Self::SlotSpentByUnknown => {
+                "Add a provider that keeps history, and this settles by itself. If you find that the work was done, \
+                 resolve as executed. Do not pay again."
+            }
+            Self::InputLost => "A reorg removed a coin that this spends. Resume or cancel once you know why.",
+            Self::ProvidersDisagree => {
+                "Find the provider that is on the wrong fork, and repair or remove it. This then settles by itself, \
+                 or can be resumed."
+            }
+            Self::RelayOutcomeUnknown => {
+                "Ask the relay, or look on the chain, whether it was sent. Then resolve as executed or not_executed."
+            }
+            Self::EffectNotObserved => {
+                "The transaction was mined without the expected effect. Check the balances, then resolve as executed, \
+                 or as not_executed once its block is final."
+            }
+            Self::JournalBehindChain | Self::PossiblyPaidBefore => {
+                "Compare this with the wallet's unexplained transactions. If one of them paid it, resolve as executed. \
+                 If none did, resolve as not_executed and retry."
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// Who made a decision, and why.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decider {
+    pub credential: String,
+    pub name: String,
+    pub note: String,
+}
+
+/// Why something has not moved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "for", rename_all = "snake_case")]
+pub enum Wait {
+    Turn,
+    Provider,
+    Unpause,
+    Survey,
+    Operator { execution: ExecutionId },
+    Dependency { execution: ExecutionId },
+    Funds { asset: String },
+    Coins,
+    Batch,
+    FeeCap,
+    PoolRoom,
+    Signer { error: String },
+    Node { message: String },
+    Gap { position: u64 },
+    ChainBehindJournal,
+    Relay,
+    Inclusion,
+    Cancellation,
+    Evidence,
+    Receipt,
+    Confirmations,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Turn => write!(out, "its turn in the wallet's queue"),
+            Self::Provider => write!(out, "a provider of this chain to answer"),
+            Self::Unpause => write!(out, "the paused wallet to be unpaused"),
+            Self::Survey => write!(out, "the wallet's unexplained transactions to be mined and read"),
+            Self::Operator { execution } => write!(out, "an operator's decision on uncertain execution {execution}"),
+            Self::Dependency { execution } => write!(out, "execution {execution} to be confirmed"),
+            Self::Funds { asset } => write!(out, "funds: the wallet's {asset} balance does not cover it with its fee"),
+            Self::Coins => write!(out, "coins: those that the wallet holds are in use or not yet confirmed"),
+            Self::Batch => write!(out, "the batch interval to end"),
+            Self::FeeCap => write!(out, "fees to fall under the fee cap"),
+            Self::PoolRoom => write!(out, "room in the nodes' pools, as earlier transactions are mined"),
+            Self::Signer { error } => write!(out, "the signer: {error}"),
+            Self::Node { message } => write!(out, "a node to accept it: {message}"),
+            Self::Gap { position } => write!(out, "nonce {position}, which an outside transaction took, to be mined"),
+            Self::ChainBehindJournal => write!(out, "the node to catch up: it lacks transactions that were final"),
+            Self::Relay => write!(out, "the relay to send it"),
+            Self::Inclusion => write!(out, "inclusion in a block"),
+            Self::Cancellation => write!(out, "its cancel, or the original, to be mined"),
+            Self::Evidence => write!(out, "evidence of which transaction spent its slot"),
+            Self::Receipt => write!(out, "a readable receipt"),
+            Self::Confirmations => write!(out, "confirmations"),
+        }
+    }
+}
