@@ -1,1 +1,3 @@
 //! Real nodes, databases and server processes for the tests.
+
+pub mod signers;

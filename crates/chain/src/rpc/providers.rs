@@ -134,8 +134,10 @@ impl Providers {
             async move {
                 let replies =
                     if in_order { provider.batch_in_order(&calls).await } else { provider.batch(&calls).await };
-                match replies.first() {
-                    Some(Err(error)) if !replies.iter().any(is_answer) => Err(error.clone()),
+                // "Not asked" may stand for all the calls only if it is true of all.
+                let errors = replies.iter().filter_map(|reply| reply.as_ref().err());
+                match errors.min_by_key(|error| matches!(error, RpcError::Unavailable(_))) {
+                    Some(error) if !replies.iter().any(is_answer) => Err(error.clone()),
                     _ => Ok(replies),
                 }
             }

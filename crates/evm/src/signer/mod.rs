@@ -2,6 +2,8 @@
 
 mod kms;
 mod local;
+#[cfg(test)]
+mod tests;
 mod web3signer;
 
 use std::{fmt, sync::Arc, time::Duration};

@@ -1,0 +1,200 @@
+//! What a provider makes of each kind of reply.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    Json,
+    body::{Body, Bytes},
+    http::StatusCode,
+    response::{IntoResponse, Redirect, Response},
+};
+use sendonce_chain::rpc::{Call, Limits, Provider, ProviderOptions, RpcError, Standing, decode};
+use serde_json::{Value, json};
+
+use crate::node::*;
+
+#[tokio::test]
+async fn replies_come_in_the_order_asked_over_both_transports() {
+    for scheme in ["http", "ws"] {
+        let node = Node::start().await;
+        let provider = Provider::new(1, &node.url(scheme), ProviderOptions::default()).unwrap();
+        assert_echoed(&provider.batch(&echoes(2600)).await, 2600);
+        assert!(provider.batch(&[]).await.is_empty());
+        assert_eq!(provider.call::<u64>(echo(7)).await.unwrap(), 7);
+        assert_eq!(node.requests().len(), 7);
+        assert!(node.requests()[6].is_object(), "a lone call is not batched");
+        assert_eq!((provider.health().calls, provider.health().errors), (2601, 0));
+    }
+}
+
+#[tokio::test]
+async fn null_is_a_result_but_a_missing_doubled_or_empty_reply_is_not() {
+    let node = Node::scripted(|request| {
+        let mut both = error(&request[5], -32000, "no");
+        both["result"] = 1.into();
+        let replies = [
+            result(&request[0], Value::Null),
+            result(&request[2], 1),
+            result(&request[2], 2),
+            json!({ "id": request[3]["id"] }),
+            result(&request[4], 4),
+            both,
+            json!({ "id": u64::MAX, "result": 1 }),
+        ];
+        Json(replies).into_response()
+    })
+    .await;
+    let provider = node.provider();
+    let replies = provider.batch(&echoes(6)).await;
+    assert_eq!(decode::<Option<u64>>(&replies[0]).unwrap(), None);
+    assert_eq!(decode::<u64>(&replies[4]).unwrap(), 4);
+    for position in [1, 2, 3, 5] {
+        assert!(matches!(replies[position], Err(RpcError::Garbage(_))), "{position}: {:?}", replies[position]);
+    }
+    assert_eq!((provider.health().standing, provider.health().errors), (Standing::Down, 4));
+}
+
+#[tokio::test]
+async fn bitcoins_error_with_status_500_is_an_answer() {
+    let node = Node::scripted(|call| {
+        let reply =
+            json!({ "result": null, "error": { "code": -26, "message": "dust", "data": "0x01" }, "id": call["id"] });
+        (StatusCode::INTERNAL_SERVER_ERROR, Json(reply)).into_response()
+    })
+    .await;
+    let provider = node.provider();
+    let error = provider.call::<u64>(echo(1)).await.unwrap_err();
+    let error = error.node().unwrap();
+    assert_eq!((error.code, &*error.message, error.data.as_ref().unwrap().get()), (-26, "dust", "\"0x01\""));
+    assert_eq!(provider.health().standing, Standing::Healthy);
+}
+
+#[tokio::test]
+async fn nonsense_is_no_answer_and_marks_the_provider() {
+    let scripts: [fn(&Value) -> Response; 9] = [
+        |_| "<html>".into_response(),
+        |_| "".into_response(),
+        |_| "[]".into_response(),
+        |_| r#"{"id":1,"result":"#.into_response(),
+        |_| "[".repeat(100_000).into_response(),
+        |_| Json(result(&json!({ "id": 99 }), 1)).into_response(),
+        |_| Json(error(&Value::Null, -32603, "internal error")).into_response(),
+        |call| Json(result(call, "not a number")).into_response(),
+        |call| (StatusCode::BAD_GATEWAY, Json(error(call, -32000, "no backend"))).into_response(),
+    ];
+    for (number, script) in scripts.into_iter().enumerate() {
+        let provider = Node::scripted(script).await.provider();
+        assert!(provider.call::<u64>(echo(1)).await.unwrap_err().is_no_answer(), "script {number}");
+        assert_eq!(provider.health().standing, Standing::Down, "script {number}");
+    }
+}
+
+#[tokio::test]
+async fn endless_and_oversized_replies_are_cut_off() {
+    let endless: fn(&Value) -> Response = |_| {
+        let spaces = Ok::<_, Infallible>(Bytes::from_static(&[b' '; 4096]));
+        Body::from_stream(futures_util::stream::repeat(spaces)).into_response()
+    };
+    for (scheme, script) in [("http", endless), ("ws", |call| Json(result(call, "x".repeat(70_000))).into_response())] {
+        let node = Node::scripted(script).await;
+        let limits = Limits { max_reply_bytes: 65_536, ..Limits::default() };
+        let provider = Provider::new(1, &node.url(scheme), ProviderOptions { limits, ..Default::default() }).unwrap();
+        let error = provider.call::<String>(echo(1)).await.unwrap_err();
+        assert_eq!(error.to_string(), "unusable reply: it is over 65536 bytes long");
+        assert_eq!(provider.health().standing, Standing::Down);
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_followed() {
+    let target = Node::start().await;
+    let url = target.url("http");
+    let node = Node::scripted(move |_| Redirect::temporary(&url).into_response()).await;
+    assert!(node.provider().call::<u64>(echo(1)).await.unwrap_err().is_no_answer());
+    assert!(target.requests().is_empty());
+}
+
+#[tokio::test]
+async fn each_refusal_of_a_batch_teaches_its_limit() {
+    fn refusal(status: u16, body: impl serde::Serialize) -> Response {
+        (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
+    }
+    type Refusal = fn(&Value) -> Response;
+    let nodes: [(&str, usize, Refusal); 7] = [
+        ("geth", 20, |calls| refusal(200, [error(&calls[0], -32600, "batch too large")])),
+        ("Besu", 20, |_| refusal(200, error(&Value::Null, -32005, "Number of requests exceeds max batch size"))),
+        ("Base", 10, |_| refusal(200, error(&Value::Null, -32014, "maximum 10 calls in 1 batch"))),
+        ("dRPC", 3, |calls| {
+            refusal(500, each(calls, |call| error(call, 31, "Batch of more than 3 requests are not allowed")).0)
+        }),
+        ("a proxy", 10, |_| status(413)),
+        ("no batches", 1, |_| refusal(400, error(&Value::Null, -32600, "invalid request"))),
+        ("geth's reply size", 20, |calls| {
+            let reply = |call: &Value| {
+                if *call == calls[0] { result(call, 0) } else { error(call, -32003, "response too large") }
+            };
+            each(calls, reply).into_response()
+        }),
+    ];
+    for (name, limit, refuse) in nodes {
+        let node =
+            Node::scripted(move |calls| if calls_in(calls).len() > limit { refuse(calls) } else { honest(calls) });
+        let node = node.await;
+        let provider = node.provider();
+        assert_echoed(&provider.batch(&echoes(50)).await, 50);
+        let learning = node.requests().len();
+        assert_echoed(&provider.batch(&echoes(50)).await, 50);
+        let largest = node.requests()[learning..].iter().map(|calls| calls_in(calls).len()).max().unwrap();
+        assert!(limit / 2 < largest && largest <= limit, "{name}: {largest}");
+        assert_eq!(provider.health().errors, 0, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn large_calls_are_split_by_size() {
+    let node = Node::scripted(|calls| each(calls, |call| result(call, 0)).into_response()).await;
+    let replies = node.provider().batch(&vec![Call::new("echo", ["x".repeat(400_000)]); 6]).await;
+    assert!(replies.iter().all(Result::is_ok));
+    assert_eq!(node.requests().len(), 3);
+}
+
+#[tokio::test]
+async fn a_rate_limit_rests_the_provider_for_as_long_as_it_says() {
+    let in_200_seconds = httpdate::fmt_http_date(std::time::SystemTime::now() + Duration::from_secs(200));
+    for (code, retry_after) in
+        [(429, "200".into()), (503, "200".into()), (429, in_200_seconds), (429, u64::MAX.to_string())]
+    {
+        let node =
+            Node::scripted(move |_| ([("retry-after", retry_after.clone())], status(code)).into_response()).await;
+        let provider = node.provider();
+        for _ in 0..3 {
+            let error = provider.call::<u64>(echo(1)).await.unwrap_err();
+            let RpcError::RateLimited { retry_after } = error else { panic!("{error}") };
+            assert!((100..=300).contains(&retry_after.as_secs()));
+        }
+        assert_eq!((node.requests().len(), provider.health().standing), (1, Standing::RateLimited));
+    }
+}
+
+#[tokio::test]
+async fn rate_limit_codes_are_told_from_errors_that_look_like_them() {
+    for (code, message, throttled) in [
+        (429, "compute units exceeded", true),
+        (-32005, "project ID request rate exceeded", true),
+        (-32016, "over rate limit", true),
+        (-32005, "Transaction gas limit exceeds block gas limit", false),
+        (3, "execution reverted: rate limit", false),
+        (-32000, "execution reverted: batch rate limit", false),
+    ] {
+        let node = Node::scripted(move |calls| each(calls, |call| error(call, code, message)).into_response()).await;
+        let provider = node.provider();
+        for reply in provider.batch(&echoes(2)).await {
+            let error = reply.unwrap_err();
+            assert_eq!(matches!(error, RpcError::RateLimited { .. }), throttled, "{message}");
+            assert_eq!(error.is_no_answer(), throttled, "{message}");
+        }
+        assert_eq!(node.requests().len(), 1);
+        node.script(honest);
+        eventually(async || provider.call::<u64>(echo(1)).await.is_ok()).await;
+    }
+}
