@@ -1,3 +1,101 @@
 //! Sends blockchain transactions at most once, and never guesses their status.
 
-fn main() {}
+mod commands;
+mod exit;
+mod key_store;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{decide, execute, key, wallet};
+use crate::session::{GlobalOptions, Session};
+use crate::terminal::Terminal;
+
+const AFTER_HELP: &str = "\
+Examples:
+  sendonce ex transfer --chain base --to 0xRECIPIENT --amount 0.1 --wait
+  sendonce ex list --state uncertain
+
+Environment:
+  SENDONCE_HOST, SENDONCE_API_KEY  The server and the key for it (if neither is set: KH_HOST, KH_API_KEY)
+  XDG_STATE_HOME                   Where the keys of unfinished writes are kept
+  NO_COLOR                         Turns colour off
+
+Exit codes:
+  0  Done, or accepted and not known to have failed
+  1  Failed or refused
+  2  The command line is wrong, and nothing was sent
+  3  The outcome is not known: the same command is safe to run again";
+
+#[derive(Parser)]
+#[command(name = "sendonce", version, about, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: GlobalOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send transactions, look them up and decide about them
+    #[command(visible_alias = "ex")]
+    Execute(Box<execute::Args>),
+    #[command(flatten)]
+    Decide(decide::Command),
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// List, pause and unpause wallets
+    #[command(subcommand)]
+    Wallet(wallet::Command),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(sendonce completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    let terminal = Terminal::new(&options);
+    match run(command, &options, &terminal) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal.error(&error);
+            exit::code(&error)
+        }
+    }
+}
+
+fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result<()> {
+    let session = || Session::open(options, terminal);
+    match command {
+        Command::Execute(args) => as_client(execute::run(*args, session()?)),
+        Command::Decide(command) => as_client(decide::run(command, &session()?)),
+        Command::Key(command) => as_client(key::run(command, &session()?)),
+        Command::Wallet(command) => as_client(wallet::run(command, &session()?)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sendonce", &mut script);
+            terminal.write(&script)
+        }
+    }
+}
+
+/// Client commands mostly wait, so one thread serves them and starts faster.
+fn as_client(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

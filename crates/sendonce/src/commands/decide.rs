@@ -1,0 +1,219 @@
+//! An operator's decisions, about one execution or many.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use sendonce_client::wire::{Decision, DecisionRequest, Execution, ListQuery, MAX_LIST_LIMIT, Resolution};
+use sendonce_client::{Client, Prefer};
+use serde::Serialize;
+
+use super::report;
+use crate::exit::{Exit, is_refusal};
+use crate::session::Session;
+use crate::terminal::text::{Text, count};
+
+const CONCURRENT_REQUESTS: usize = 16;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Give work up. If it is sent already, a cancel races it and the chain decides
+    #[command(after_help = "Example:\n  sendonce cancel --state decided_unsent --note 'wrong sheet' --dry-run")]
+    Cancel(Selection),
+    /// Raise the fee cap of a transaction that is not being mined
+    #[command(after_help = "Example:\n  sendonce bump ID --max-fee 800 --note 'due today'")]
+    Bump {
+        #[command(flatten)]
+        selection: Selection,
+        /// The new cap, in gwei, or on Bitcoin in sat/vB
+        #[arg(long, value_name = "FEE")]
+        max_fee: Option<String>,
+    },
+    /// Drive an uncertain execution again, on the same slot
+    Resume(Selection),
+    /// Record what you found out about an uncertain execution
+    #[command(after_help = "Example:\n  sendonce resolve ID --outcome executed --note 'seen in the explorer'")]
+    Resolve {
+        #[command(flatten)]
+        selection: Selection,
+        /// Whether the work was done
+        #[arg(long)]
+        outcome: Finding,
+    },
+    /// Do failed work again, as one new linked execution
+    #[command(after_help = "Example:\n  sendonce retry --state abandoned --note 'the wallet is funded now'")]
+    Retry(Selection),
+    /// Forbid a retry for good, before you refund or pay another way
+    Close(Selection),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Finding {
+    Executed,
+    #[value(name = "not_executed", alias = "not-executed")]
+    NotExecuted,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[arg(value_name = "ID", required_unless_present = "state", conflicts_with_all = ["state", "wallet", "key_prefix"])]
+    ids: Vec<String>,
+    /// In place of ids: every execution in this state
+    #[arg(long)]
+    state: Option<String>,
+    /// With --state: only of this wallet
+    #[arg(long, value_name = "NAME")]
+    wallet: Option<String>,
+    /// With --state: only those whose idempotency key begins with this
+    #[arg(long, value_name = "TEXT")]
+    key_prefix: Option<String>,
+    /// Why, for the journal
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Only show what would be decided
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// What became of a decision about several executions.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    dry_run: bool,
+    /// The server's replies; on a dry run, the executions that allow the decision.
+    executions: Vec<Execution>,
+    not_allowed: Vec<String>,
+    errors: Vec<Failure>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Failure {
+    execution_id: String,
+    error: String,
+    /// False if the server may have recorded the decision all the same.
+    refused: bool,
+}
+
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let (decision, selection, outcome, max_fee) = match command {
+        Command::Cancel(selection) => (Decision::Cancel, selection, None, None),
+        Command::Bump { selection, max_fee } => (Decision::Bump, selection, None, max_fee),
+        Command::Resume(selection) => (Decision::Resume, selection, None, None),
+        Command::Resolve { selection, outcome } => (Decision::Resolve, selection, Some(outcome), None),
+        Command::Retry(selection) => (Decision::Retry, selection, None, None),
+        Command::Close(selection) => (Decision::Close, selection, None, None),
+    };
+    let body = DecisionRequest {
+        note: selection.note.clone().unwrap_or_default(),
+        outcome: outcome.map(|finding| match finding {
+            Finding::Executed => Resolution::Executed,
+            Finding::NotExecuted => Resolution::NotExecuted,
+        }),
+        max_fee: max_fee.map(Into::into),
+    };
+    match selection.ids.as_slice() {
+        // The server knows best why a decision is not allowed, so a single one goes straight to it.
+        [id] if !selection.dry_run => {
+            let execution = session.client.decide(id, decision, &body).await?;
+            session.terminal.show(&execution, || report::details(&execution))
+        }
+        _ => decide_many(decision, &body, &selection, session).await,
+    }
+}
+
+async fn decide_many(
+    decision: Decision,
+    body: &DecisionRequest,
+    selection: &Selection,
+    session: &Session,
+) -> Result<()> {
+    let Session { client, terminal } = session;
+    let word = decision.as_str();
+    let is_allowed = |execution: &Execution| execution.allowed_decisions.iter().any(|allowed| allowed == word);
+    let selected = select(selection, client).await?;
+    if !selected.is_empty() {
+        let rows = selected.iter().map(|execution| {
+            let plan = if is_allowed(execution) { word.into() } else { format!("skip: {word} is not allowed") };
+            let action = execution.action.as_ref().map(report::action).unwrap_or_default();
+            [execution.execution_id.clone(), report::standing(execution).into(), action, plan]
+        });
+        terminal.preview(&Text::default().table(["execution", "state", "action", "decision"], rows))?;
+    }
+
+    let (allowed, skipped): (Vec<_>, Vec<_>) = selected.into_iter().partition(is_allowed);
+    let not_allowed = skipped.into_iter().map(|execution| execution.execution_id).collect();
+    let mut summary = Summary { dry_run: selection.dry_run, not_allowed, ..Summary::default() };
+    if selection.dry_run {
+        summary.executions = allowed;
+    } else if !allowed.is_empty() {
+        terminal.confirm(&format!("Apply {word} to {}?", count(allowed.len(), "execution")))?;
+        apply(decision, body, &allowed, &mut summary, session).await;
+    }
+    terminal.show(&summary, || summary.text(word))?;
+
+    if summary.errors.iter().any(|failure| !failure.refused) {
+        bail!(Exit::Unknown("some decisions got no answer; running the command again is safe".into()));
+    }
+    // With --state it is normal that some do not allow the decision. Naming an id is asking for it.
+    let undone = summary.errors.len() + if selection.ids.is_empty() { 0 } else { summary.not_allowed.len() };
+    if undone > 0 {
+        bail!("{word} is not allowed for {}", count(undone, "execution"));
+    }
+    Ok(())
+}
+
+/// In the order given, or oldest first.
+async fn select(selection: &Selection, client: &Client) -> Result<Vec<Execution>> {
+    if selection.ids.is_empty() {
+        let query = ListQuery {
+            state: selection.state.clone(),
+            wallet: selection.wallet.clone(),
+            idempotency_key_prefix: selection.key_prefix.clone(),
+            limit: Some(MAX_LIST_LIMIT),
+            ..ListQuery::default()
+        };
+        return Ok(client.pages(query).collect().await?.into_iter().rev().collect());
+    }
+    let mut seen = HashSet::new();
+    stream::iter(selection.ids.iter().filter(|id| seen.insert(*id)))
+        .map(async |id| client.status(id).await.with_context(|| format!("nothing was decided: {id}")))
+        .buffered(CONCURRENT_REQUESTS)
+        .try_collect()
+        .await
+}
+
+async fn apply(decision: Decision, body: &DecisionRequest, to: &[Execution], summary: &mut Summary, session: &Session) {
+    let client = session.client.clone().prefer(Prefer::RespondAsync);
+    let mut replies = stream::iter(to)
+        .map(async |execution| (execution, client.decide(&execution.execution_id, decision, body).await))
+        .buffered(CONCURRENT_REQUESTS)
+        .enumerate();
+    while let Some((index, (execution, reply))) = replies.next().await {
+        session.terminal.progress.counting(decision.as_str(), index + 1, to.len());
+        match reply {
+            Ok(reply) => summary.executions.push(reply),
+            Err(error) => summary.errors.push(Failure {
+                execution_id: execution.execution_id.clone(),
+                refused: is_refusal(&error),
+                error: error.to_string(),
+            }),
+        }
+    }
+}
+
+impl Summary {
+    fn text(&self, word: &str) -> Text {
+        let (done, skipped) = (count(self.executions.len(), "execution"), self.not_allowed.len());
+        if self.dry_run {
+            return Text::default().line(format!("Dry run: {word} would apply to {done}; {skipped} skipped."));
+        }
+        let replies = self.executions.iter().map(|execution| {
+            let retry_of = execution.retry_of.as_ref().map(|id| format!(", retry of {id}")).unwrap_or_default();
+            (execution.execution_id.as_str(), Some(format!("{}{retry_of}", report::standing(execution))))
+        });
+        let errors = self.errors.iter().map(|failure| (failure.execution_id.as_str(), Some(failure.error.clone())));
+        let text = Text::default().line(format!("Applied {word} to {done}; {skipped} skipped."));
+        text.fields(replies.chain(errors))
+    }
+}

@@ -1,0 +1,11 @@
+//! The commands, a module for each group.
+
+pub mod decide;
+pub mod execute;
+mod export;
+pub mod key;
+mod look_up;
+mod report;
+mod send;
+pub mod wallet;
+mod write_flags;

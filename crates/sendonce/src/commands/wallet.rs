@@ -1,0 +1,179 @@
+//! `wallet list`, `wallet pause` and `wallet unpause`.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use sendonce_client::wire::{Wallet, WalletDecision, WalletList};
+
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::terminal::text::Text;
+
+const SURVEY_POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each wallet's balance, queue and providers
+    #[command(visible_alias = "ls")]
+    List,
+    /// Refuse new work and sign nothing new. What is sent already goes on
+    Pause(Target),
+    /// Show what the wallet sent that the journal does not explain, and take work again
+    Unpause(Unpause),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    name: String,
+    /// Only on this chain, by name or id [default: all of the wallet's chains]
+    #[arg(long)]
+    chain: Option<String>,
+    /// Why, for the journal
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each unexplained payment holds the first new request for the same payment as uncertain, in case a client is coming
+back with a key that the journal lost. Dismiss those that no client will ask for again.
+
+Examples:
+  sendonce wallet unpause main
+  sendonce wallet unpause main --chain base --since-block 21000000 --dismiss 0xHASH --yes")]
+pub struct Unpause {
+    #[command(flatten)]
+    target: Target,
+    /// First read the wallet's transactions back to this block
+    #[arg(long, value_name = "NUMBER")]
+    since_block: Option<u64>,
+    /// An unexplained transaction that no client will ask for again (repeatable)
+    #[arg(long, value_name = "HASH")]
+    dismiss: Vec<String>,
+    /// Dismiss every unexplained transaction
+    #[arg(long, conflicts_with = "dismiss")]
+    dismiss_all: bool,
+}
+
+pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let list = match command {
+        Command::List => session.client.wallets().await?,
+        Command::Pause(target) => session.client.pause_wallet(&target.name, &target.decision()).await?,
+        Command::Unpause(flags) => unpause(flags, session).await?,
+    };
+    session.terminal.show(&list, || overview(&list.wallets))
+}
+
+async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
+    let Unpause { target, since_block, dismiss, dismiss_all } = flags;
+    let Session { client, terminal } = session;
+    if since_block.is_some() {
+        if target.wallets(session).await?.len() > 1 {
+            bail!(Exit::Usage(format!("{} serves several chains, so --since-block needs --chain", target.name)));
+        }
+        // Asked for with a pause, so that the operator sees what is found before anything is sent.
+        client.pause_wallet(&target.name, &WalletDecision { since_block, ..target.decision() }).await?;
+    }
+    let mut wallets = target.wallets(session).await?;
+    while let Some(wallet) = wallets.iter().find(|wallet| wallet.surveying) {
+        let found = wallet.unexplained_count;
+        terminal.progress.waiting(&format!("reading what {} sent on {}: {found} so far", wallet.name, wallet.chain));
+        tokio::time::sleep(SURVEY_POLL).await;
+        wallets = target.wallets(session).await?;
+    }
+
+    let dismisses = dismiss_all || !dismiss.is_empty();
+    if !dismisses && !wallets.iter().any(|wallet| wallet.paused) {
+        terminal.note(&format!("{} is not paused.", target.name));
+        return Ok(WalletList { wallets });
+    }
+    terminal.preview(&wallets.iter().fold(Text::default(), findings))?;
+    let dismissal = match (dismiss_all, dismiss.len()) {
+        (true, _) => " and dismiss all unexplained transactions".into(),
+        (false, 0) => String::new(),
+        (false, number) => format!(" and dismiss {number} of the unexplained transactions"),
+    };
+    terminal.confirm(&format!("Unpause {}{dismissal}?", target.name))?;
+    let list =
+        client.unpause_wallet(&target.name, &WalletDecision { dismiss, dismiss_all, ..target.decision() }).await?;
+    if let Some(wallet) = list.wallets.iter().find(|wallet| target.names(wallet) && wallet.paused) {
+        let reason = wallet.pause_reason.as_deref().unwrap_or("the server gave no reason");
+        bail!("{} is still paused on {}: {reason}", wallet.name, wallet.chain);
+    }
+    Ok(list)
+}
+
+impl Target {
+    fn decision(&self) -> WalletDecision {
+        WalletDecision { note: self.note.clone(), chain: self.chain.clone().map(Into::into), ..Default::default() }
+    }
+
+    fn names(&self, wallet: &Wallet) -> bool {
+        let is_its_chain = |chain: &String| {
+            wallet.chain.eq_ignore_ascii_case(chain) || wallet.chain_id.is_some_and(|id| chain.parse() == Ok(id))
+        };
+        wallet.name == self.name && self.chain.as_ref().is_none_or(is_its_chain)
+    }
+
+    async fn wallets(&self, session: &Session) -> Result<Vec<Wallet>> {
+        let mut wallets = session.client.wallets().await?.wallets;
+        wallets.retain(|wallet| self.names(wallet));
+        if wallets.is_empty() {
+            let chain = self.chain.as_ref().map(|chain| format!(" on {chain}")).unwrap_or_default();
+            bail!("there is no wallet {}{chain}: `sendonce wallet list` shows those there are", self.name);
+        }
+        Ok(wallets)
+    }
+}
+
+fn findings(text: Text, wallet: &Wallet) -> Text {
+    let standing = if wallet.paused { "paused" } else { "not paused" };
+    let reason = wallet.pause_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let mut text = text
+        .line(format!("{} on {} is {standing}{reason}", wallet.name, wallet.chain))
+        .line(format!("Transactions that the journal does not explain: {}", wallet.unexplained_count));
+    if !wallet.unexplained.is_empty() {
+        let rows = wallet.unexplained.iter().map(|transaction| {
+            let block = transaction.block_number.map_or("not mined".into(), |number| number.to_string());
+            [transaction.transaction_hash.clone(), block, transaction.summary.clone()]
+        });
+        text = text.table(["transaction", "block", "what it did"], rows);
+    }
+    let not_shown = wallet.unexplained_count.saturating_sub(wallet.unexplained.len() as u64);
+    let not_shown = (not_shown > 0).then(|| not_shown.to_string());
+    text.fields([("Not shown:", not_shown), ("Not read:", wallet.survey_gap.clone())]).line("")
+}
+
+fn overview(wallets: &[Wallet]) -> Text {
+    let rows = wallets.iter().map(|wallet| {
+        let healthy = wallet.providers.iter().filter(|provider| provider.healthy).count();
+        [
+            wallet.name.clone(),
+            wallet.chain.clone(),
+            wallet.address.clone(),
+            wallet.balance.as_ref().map_or("unknown".into(), |balance| format!("{balance} {}", wallet.symbol)),
+            if wallet.paused { "paused" } else { "active" }.into(),
+            wallet.queued.to_string(),
+            wallet.in_flight.to_string(),
+            wallet.uncertain.to_string(),
+            format!("{healthy} of {} up", wallet.providers.len()),
+        ]
+    });
+    let header = ["wallet", "chain", "address", "balance", "state", "queued", "in flight", "uncertain", "providers"];
+    wallets.iter().flat_map(remarks).fold(Text::default().table(header, rows), Text::line)
+}
+
+fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {
+    let provider_faults =
+        wallet.providers.iter().filter(|provider| !provider.healthy).map(|provider| {
+            format!("provider {}: {}", provider.name, provider.error.as_deref().unwrap_or("unhealthy"))
+        });
+    let remarks = [
+        wallet.deposit_address.as_ref().map(|address| format!("deposit to {address}")),
+        wallet.pause_reason.clone(),
+        wallet.blocked_by.as_ref().map(|id| format!("held up by the uncertain execution {id}")),
+        wallet.next_step.clone(),
+    ];
+    let remarks = remarks.into_iter().flatten().chain(provider_faults);
+    remarks.map(|remark| format!("{} on {}: {remark}", wallet.name, wallet.chain))
+}

@@ -1,0 +1,84 @@
+//! Text for people: lines, tables and lists of fields, with nothing in them that a terminal would obey.
+
+use clap::builder::styling::{AnsiColor, Style};
+
+/// Control characters, and the invisible ones that reorder or break a line.
+fn is_harmful(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape(text: &str, replacement: impl Fn(char) -> String) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut escaped, character| {
+        if is_harmful(character) {
+            escaped.push_str(&replacement(character))
+        } else {
+            escaped.push(character)
+        }
+        escaped
+    })
+}
+
+pub fn harmless(text: &str) -> String {
+    escape(text, |character| character.escape_default().to_string())
+}
+
+/// The same JSON value. A raw line break is layout; any other harmful character can only be inside a string.
+pub fn harmless_json(json: &str) -> String {
+    escape(json, |character| if character == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(character)) })
+}
+
+/// Lines of padded cells.
+#[derive(Default)]
+pub struct Text(Vec<Vec<String>>);
+
+impl Text {
+    pub fn line(mut self, line: impl AsRef<str>) -> Self {
+        self.0.push(vec![harmless(line.as_ref())]);
+        self
+    }
+
+    /// Names beside their values. A field with no value is left out.
+    pub fn fields<'a>(self, fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Self {
+        self.aligned(fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+    }
+
+    pub fn table<const N: usize>(self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        self.aligned(std::iter::once(header.map(str::to_uppercase)).chain(rows))
+    }
+
+    fn aligned<const N: usize>(mut self, rows: impl Iterator<Item = [String; N]>) -> Self {
+        /// One long cell does not push the whole column out.
+        const MAX_WIDTH: usize = 70;
+        let rows: Vec<[String; N]> = rows.map(|row| row.map(|cell| harmless(&cell))).collect();
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
+        });
+        let pad = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        self.0.extend(rows.iter().map(pad));
+        self
+    }
+
+    pub fn render(&self, color: bool) -> String {
+        let paint = |cell: &String| {
+            let style = if color { style_of(cell.trim_end()) } else { Style::new() };
+            format!("{style}{cell}{style:#}")
+        };
+        let render_line = |cells: &Vec<String>| cells.iter().map(paint).collect::<Vec<_>>().join("  ");
+        self.0.iter().map(|cells| format!("{}\n", render_line(cells).trim_end())).collect()
+    }
+}
+
+fn style_of(word: &str) -> Style {
+    match word {
+        "completed" | "confirmed" | "paid" => AnsiColor::Green.on_default(),
+        "failed" | "reverted" | "refused" => AnsiColor::Red.on_default(),
+        "unconfirmed" | "uncertain" | "paused" => AnsiColor::Yellow.on_default(),
+        _ => Style::new(),
+    }
+}
+
+/// Such as "1 row" and "2 rows".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,10 @@
+//! Runs the binary against a scripted server.
+#![cfg(test)]
+
+mod administration;
+mod decisions;
+mod key_store;
+mod output;
+mod script;
+mod waiting;
+mod writing;
