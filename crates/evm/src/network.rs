@@ -1,0 +1,213 @@
+//! One EVM chain: its settings with the defaults filled in, its providers, and what has been learnt about it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use alloy_primitives::{Address, Bytes, U64, address};
+use secrecy::{ExposeSecret, SecretString};
+use sendonce_chain::ChainInfo;
+use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, ProviderOptions, Providers, RpcError};
+use sendonce_client::wire;
+use sendonce_core::rules::HOUR;
+use sendonce_core::{Decimal, U256};
+use tokio::sync::OnceCell;
+
+use crate::node::TRANSFER_GAS;
+use crate::settings::{Defaults, EvmSettings, SettingsError};
+
+/// The OP stack's `GasPriceOracle`.
+pub const L1_FEE_ORACLE: Address = address!("420000000000000000000000000000000000000F");
+const GWEI_DECIMALS: u8 = 9;
+const COIN_DECIMALS: u8 = 18;
+
+/// How to tell which blocks are final.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finality {
+    /// The `finalized` tag, or this depth where no provider has it.
+    TagOr(u64),
+    Depth(u64),
+}
+
+pub struct Network {
+    pub info: ChainInfo,
+    pub chain_id: u64,
+    pub finality: Finality,
+    /// In wei a gas.
+    pub min_tip: u64,
+    /// None leaves it to whether the chain has a base fee.
+    pub legacy_fees: Option<bool>,
+    pub max_gas: u64,
+    pub abis: BTreeMap<Address, String>,
+    pub providers: Providers,
+    pub coalescer: Coalescer,
+    l1_fee: OnceCell<bool>,
+    pub(crate) lacks_fee_history: AtomicBool,
+}
+
+impl Network {
+    /// Does no I/O.
+    pub fn new(settings: EvmSettings) -> Result<Arc<Self>, SettingsError> {
+        let chain_id = at_least("chain_id", settings.chain_id, 1)?;
+        let defaults = Defaults::of(chain_id);
+        let confirmations = at_least("confirmations", settings.confirmations.unwrap_or(defaults.confirmations), 1)?;
+        let fee_cap = wei("max_fee_gwei", settings.max_fee_gwei.as_ref())?.unwrap_or(defaults.fee_cap);
+        if fee_cap == 0 {
+            return Err(SettingsError::new("max_fee_gwei", "must be above zero"));
+        }
+        let min_tip = wei("min_tip_gwei", settings.min_tip_gwei.as_ref())?.unwrap_or(defaults.min_tip);
+        if min_tip > fee_cap {
+            let key = if settings.min_tip_gwei.is_some() { "min_tip_gwei" } else { "max_fee_gwei" };
+            let (tip, cap) = (gwei(min_tip), gwei(fee_cap));
+            return Err(SettingsError::new(
+                key,
+                format!("the least tip, {tip} gwei, is above the fee cap, {cap} gwei"),
+            ));
+        }
+        let finality = match settings.finality_depth {
+            Some(depth) => Finality::Depth(at_least("finality_depth", depth, confirmations - 1)?),
+            None => Finality::TagOr(defaults.finality_depth.max(confirmations)),
+        };
+        let providers = providers_of(chain_id, &settings.rpc).map_err(|error| SettingsError::new("rpc", error))?;
+        let info = ChainInfo {
+            identity: chain_id.to_string(),
+            listing: listing(&settings, &defaults, confirmations)?,
+            decimals: COIN_DECIMALS,
+            confirmations,
+            fee_cap,
+            price_decimals: GWEI_DECIMALS,
+            block_time: defaults.block_time,
+            unsent_lifetime: HOUR,
+            default_fee_budget: U256::from(defaults.fee_budget),
+            hash_prefix: "0x",
+        };
+        Ok(Arc::new(Self {
+            info,
+            chain_id,
+            finality,
+            min_tip,
+            legacy_fees: settings.legacy_fees,
+            max_gas: at_least("max_gas", settings.max_gas.unwrap_or(defaults.max_gas), TRANSFER_GAS)?,
+            abis: settings.abis.into_iter().map(abi_entry).collect::<Result<_, _>>()?,
+            coalescer: Coalescer::new(providers.clone()),
+            providers,
+            l1_fee: OnceCell::new_with(settings.l1_fee.or(defaults.l1_fee)),
+            lacks_fee_history: AtomicBool::new(false),
+        }))
+    }
+
+    /// Whether there is an oracle at [`L1_FEE_ORACLE`]. Where that is not known, the first call asks a node.
+    pub async fn charges_l1_fee(&self) -> Result<bool, RpcError> {
+        if let Some(known) = self.l1_fee.get() {
+            return Ok(*known);
+        }
+        // Not `get_or_try_init`, under which callers would wait out a dead node one after another.
+        let replies = self.coalescer.ask(vec![Call::new("eth_getCode", (L1_FEE_ORACLE, "latest"))]).await;
+        let code: Bytes = crate::node::decode_at(&replies, 0)?;
+        Ok(*self.l1_fee.get_or_init(|| async { !code.is_empty() }).await)
+    }
+}
+
+/// Providers that are used only once they have shown that they serve this chain.
+pub(crate) fn providers_of(chain_id: u64, urls: &[SecretString]) -> Result<Providers, InvalidUrl> {
+    let identity = Identity::new(Call::new("eth_chainId", ()), move |result| {
+        match serde_json::from_str::<U64>(result.get()).map(|id| id.to::<u64>()) {
+            Ok(id) if id == chain_id => Ok(()),
+            Ok(id) => Err(format!("serves chain {id}, not chain {chain_id}")),
+            Err(_) => Err("does not give a chain id".into()),
+        }
+    });
+    let options = ProviderOptions { identity: Some(identity), ..ProviderOptions::default() };
+    Providers::new(urls.iter().map(ExposeSecret::expose_secret), &options)
+}
+
+fn listing(settings: &EvmSettings, defaults: &Defaults, confirmations: u64) -> Result<wire::Chain, SettingsError> {
+    let explorer = settings.explorer_url.as_deref().or(defaults.explorer).map(|url| url.trim_end_matches('/'));
+    let is_web_address = |url| reqwest::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    if !explorer.is_none_or(is_web_address) {
+        return Err(SettingsError::new("explorer_url", "must be a web address such as \"https://etherscan.io\""));
+    }
+    Ok(wire::Chain {
+        id: settings.name.clone(),
+        chain_id: Some(settings.chain_id),
+        name: defaults.title.unwrap_or(&settings.name).into(),
+        symbol: settings.symbol.as_deref().unwrap_or(defaults.symbol).into(),
+        chain_type: "evm".into(),
+        explorer_url: explorer.map(String::from),
+        explorer_address_path: explorer.map(|_| "/address/".into()),
+        is_testnet: defaults.testnet,
+        is_enabled: true,
+        confirmations: Some(confirmations),
+        decimals: Some(COIN_DECIMALS),
+        aliases: defaults.aliases.iter().filter(|alias| **alias != settings.name).map(|&alias| alias.into()).collect(),
+        ..wire::Chain::default()
+    })
+}
+
+fn abi_entry((address, abi): (String, String)) -> Result<(Address, String), SettingsError> {
+    let not_an_address =
+        |_| SettingsError::new("abis", format!("{address:?} is not an address: write 0x and 40 hex digits"));
+    Ok((address.parse().map_err(not_an_address)?, abi))
+}
+
+fn at_least(key: &'static str, value: u64, least: u64) -> Result<u64, SettingsError> {
+    if value < least { Err(SettingsError::new(key, format!("must be at least {least}"))) } else { Ok(value) }
+}
+
+fn wei(key: &'static str, gwei: Option<&Decimal>) -> Result<Option<u64>, SettingsError> {
+    let Some(gwei) = gwei else { return Ok(None) };
+    let wei = gwei.to_units(GWEI_DECIMALS).map_err(|error| SettingsError::new(key, error))?;
+    wei.try_into().map(Some).map_err(|_| SettingsError::new(key, "is too large"))
+}
+
+fn gwei(wei: u64) -> Decimal {
+    Decimal::from_units(U256::from(wei), GWEI_DECIMALS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(chain_id: u64) -> EvmSettings {
+        EvmSettings {
+            name: "main".into(),
+            chain_id,
+            rpc: vec!["http://127.0.0.1:1/secret".into()],
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn an_unknown_chain_is_treated_with_caution_and_a_development_chain_is_not() {
+        let unknown = Network::new(settings(987_654)).unwrap();
+        assert_eq!((unknown.info.confirmations, unknown.info.fee_cap), (12, 500_000_000_000));
+        assert_eq!(Network::new(settings(31_337)).unwrap().info.confirmations, 1);
+        let base = Network::new(settings(8_453)).unwrap();
+        assert!(base.info.listing.aliases.contains(&"base".into()) && !base.info.listing.is_testnet);
+    }
+
+    #[test]
+    fn a_bad_setting_is_refused_by_its_key() {
+        let decimal = |text| Decimal::parse(text).ok();
+        let cases = [
+            ("chain_id", settings(0)),
+            ("rpc", EvmSettings { rpc: vec![], ..settings(1) }),
+            ("rpc", EvmSettings { rpc: vec!["ftp://127.0.0.1/secret".into()], ..settings(1) }),
+            ("confirmations", EvmSettings { confirmations: Some(0), ..settings(1) }),
+            ("finality_depth", EvmSettings { finality_depth: Some(1), ..settings(1) }),
+            ("max_fee_gwei", EvmSettings { max_fee_gwei: decimal("0"), ..settings(1) }),
+            ("max_fee_gwei", EvmSettings { max_fee_gwei: decimal("99999999999999"), ..settings(1) }),
+            ("max_fee_gwei", EvmSettings { max_fee_gwei: decimal("20"), ..settings(137) }),
+            ("min_tip_gwei", EvmSettings { min_tip_gwei: decimal("501"), ..settings(1) }),
+            ("min_tip_gwei", EvmSettings { min_tip_gwei: decimal("0.0000000001"), ..settings(1) }),
+            ("max_gas", EvmSettings { max_gas: Some(20_999), ..settings(1) }),
+            ("explorer_url", EvmSettings { explorer_url: Some("javascript:void(0)".into()), ..settings(1) }),
+            ("abis", EvmSettings { abis: [("0x12".into(), "[]".into())].into(), ..settings(1) }),
+        ];
+        for (key, settings) in cases {
+            let error = Network::new(settings).err().unwrap();
+            assert_eq!(error.key, key, "{error}");
+            assert!(!error.message.contains("secret"));
+        }
+    }
+}

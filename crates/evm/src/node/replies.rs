@@ -1,0 +1,135 @@
+//! The few fields of a node's replies that are used. Whatever else a chain adds is skipped, so every transaction type
+//! can be read.
+
+use alloy_primitives::{Address, B256, Bytes, U64, U256};
+use sendonce_core::port::BlockRef;
+use serde::{Deserialize, Deserializer};
+
+/// Transactions that Arbitrum, Polygon and zkSync make on an account's behalf. Their `nonce` is not the account's.
+const TYPES_WITHOUT_NONCE: [u64; 7] = [0x64, 0x66, 0x68, 0x69, 0x6a, 0x7f, 0xff];
+
+fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(U64::deserialize(deserializer)?.to())
+}
+
+fn optional_quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    Ok(Option::<U64>::deserialize(deserializer)?.map(|number| number.to()))
+}
+
+/// A preconfirmation names no block, or one whose hash is zero.
+fn block_ref(height: Option<u64>, hash: Option<B256>) -> Option<BlockRef> {
+    Some(BlockRef { height: height?, hash: hash.filter(|hash| !hash.is_zero())? })
+}
+
+/// A block's header.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Head {
+    #[serde(deserialize_with = "quantity")]
+    pub number: u64,
+    pub hash: B256,
+    /// In seconds.
+    #[serde(deserialize_with = "quantity")]
+    pub timestamp: u64,
+    #[serde(default, deserialize_with = "optional_quantity")]
+    pub base_fee_per_gas: Option<u64>,
+}
+
+/// A block with its transactions, or with their hashes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Block<T = Transaction> {
+    #[serde(deserialize_with = "quantity")]
+    pub number: u64,
+    pub hash: B256,
+    pub parent_hash: B256,
+    pub transactions: Vec<T>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub transaction_hash: B256,
+    #[serde(default)]
+    pub block_hash: Option<B256>,
+    #[serde(default, deserialize_with = "optional_quantity")]
+    pub block_number: Option<u64>,
+    pub from: Address,
+    #[serde(default)]
+    pub to: Option<Address>,
+    /// 1 for success and 0 for a revert.
+    #[serde(deserialize_with = "quantity")]
+    pub status: u64,
+    #[serde(deserialize_with = "quantity")]
+    pub gas_used: u64,
+    #[serde(default)]
+    pub effective_gas_price: Option<U256>,
+    /// The OP stack's charge beside the gas.
+    #[serde(default)]
+    pub l1_fee: Option<U256>,
+    pub logs: Vec<Log>,
+}
+
+impl Receipt {
+    pub fn block(&self) -> Option<BlockRef> {
+        block_ref(self.block_number, self.block_hash)
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.status == 1
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Log {
+    pub address: Address,
+    pub topics: Vec<B256>,
+    pub data: Bytes,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    pub hash: B256,
+    #[serde(default)]
+    pub block_hash: Option<B256>,
+    #[serde(default, deserialize_with = "optional_quantity")]
+    pub block_number: Option<u64>,
+    #[serde(default, rename = "type", deserialize_with = "optional_quantity")]
+    pub kind: Option<u64>,
+    pub from: Address,
+    #[serde(default)]
+    pub nonce: Option<U256>,
+    #[serde(default)]
+    pub to: Option<Address>,
+    #[serde(default)]
+    pub value: U256,
+    #[serde(default)]
+    pub input: Bytes,
+    #[serde(default)]
+    pub authorization_list: Option<Vec<Authorization>>,
+}
+
+impl Transaction {
+    pub fn block(&self) -> Option<BlockRef> {
+        block_ref(self.block_number, self.block_hash)
+    }
+
+    /// The nonce of `account` that it spends, if `account` sent it.
+    pub fn nonce_of(&self, account: Address) -> Option<u64> {
+        let has_nonce = self.kind.is_none_or(|kind| !TYPES_WITHOUT_NONCE.contains(&kind));
+        self.nonce.filter(|_| self.from == account && has_nonce)?.try_into().ok()
+    }
+}
+
+/// An EIP-7702 authorisation. Anyone can put nonsense in one, so each field takes any number.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Authorization {
+    pub chain_id: U256,
+    pub address: Address,
+    pub nonce: U256,
+    pub y_parity: U256,
+    pub r: U256,
+    pub s: U256,
+}
