@@ -11,13 +11,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{decide, execute, key, wallet};
+use crate::commands::{decide, execute, key, pay, wallet};
 use crate::session::{GlobalOptions, Session};
 use crate::terminal::Terminal;
 
 const AFTER_HELP: &str = "\
 Examples:
   sendonce ex transfer --chain base --to 0xRECIPIENT --amount 0.1 --wait
+  sendonce pay january.csv --chain base --batch payroll-2027-01
   sendonce ex list --state uncertain
 
 Environment:
@@ -45,6 +46,8 @@ enum Command {
     /// Send transactions, look them up and decide about them
     #[command(visible_alias = "ex")]
     Execute(Box<execute::Args>),
+    /// Pay the rows of a payout sheet, each at most once
+    Pay(pay::Args),
     #[command(flatten)]
     Decide(decide::Command),
     /// Create, list and revoke API keys
@@ -74,6 +77,7 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
     let session = || Session::open(options, terminal);
     match command {
         Command::Execute(args) => as_client(execute::run(*args, session()?)),
+        Command::Pay(args) => as_client(pay::run(args, &session()?)),
         Command::Decide(command) => as_client(decide::run(command, &session()?)),
         Command::Key(command) => as_client(key::run(command, &session()?)),
         Command::Wallet(command) => as_client(wallet::run(command, &session()?)),

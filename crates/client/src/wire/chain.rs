@@ -56,3 +56,11 @@ pub struct Chain {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<String>,
 }
+
+impl Chain {
+    /// Whether `name` is this chain's id or one of its names, in any letter case.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.chain_id.is_some_and(|id| name.parse() == Ok(id))
+            || [&self.id, &self.name].into_iter().chain(&self.aliases).any(|known| known.eq_ignore_ascii_case(name))
+    }
+}

@@ -5,6 +5,7 @@ pub mod execute;
 mod export;
 pub mod key;
 mod look_up;
+pub mod pay;
 mod report;
 mod send;
 pub mod wallet;

@@ -115,7 +115,10 @@ fn explain(error: WriteError, key: Key, terminal: &Terminal) -> anyhow::Error {
             key.forget(terminal);
             anyhow!(gave_up(&error))
         }
-        WriteError::NeverLeft(error) | WriteError::OutcomeUnknown(error) => {
+        WriteError::NeverLeft(error) => {
+            Exit::Unknown(format!("{}\nThis run sent nothing. {}", gave_up(&error), key.how_to_go_on())).into()
+        }
+        WriteError::OutcomeUnknown(error) => {
             Exit::Unknown(format!("{}\n{}", gave_up(&error), key.unknown_outcome())).into()
         }
     }

@@ -5,6 +5,7 @@ mod administration;
 mod decisions;
 mod key_store;
 mod output;
+mod pay;
 mod script;
 mod waiting;
 mod writing;

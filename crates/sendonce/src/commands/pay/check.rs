@@ -1,0 +1,99 @@
+//! Tries each new row on the chain, and the totals against the wallet, before anything is sent.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use sendonce::payout::{Amount, Fault};
+use sendonce_client::Error;
+use sendonce_client::wire::Simulation;
+
+use super::payment::{Payment, Standing};
+use super::{CONCURRENT_REQUESTS, Run};
+use crate::commands::report::why_it_would_fail;
+
+pub struct Checked {
+    pub funds: Funds,
+    pub faults: Vec<Fault>,
+}
+
+/// What the dry runs showed of the wallet. Assets are named by token address, and the coin by `None`.
+#[derive(Default)]
+pub struct Funds {
+    pub from: Option<String>,
+    pub symbols: BTreeMap<Option<String>, String>,
+    pub balances: BTreeMap<Option<String>, Amount>,
+    /// For the new rows, in the coin.
+    pub fees: Amount,
+}
+
+impl Run<'_> {
+    pub async fn check(&self, payees: &[Vec<Payment>]) -> Result<Checked> {
+        let new: Vec<&Payment> = payees.iter().flatten().filter(|each| each.standing() == Standing::New).collect();
+        let (mut funds, mut faults, mut fees) = (Funds::default(), Vec::new(), Vec::new());
+        funds.symbols.insert(None, self.chain.symbol.clone());
+        let client = self.client.clone().retry_for(self.patience);
+        let mut dry_runs = stream::iter(&new)
+            .map(async |payment| (&payment.row, client.simulate(&self.request(payment)).await))
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .enumerate();
+        while let Some((index, (row, dry_run))) = dry_runs.next().await {
+            self.terminal.progress.counting("checking", index + 1, new.len());
+            match dry_run {
+                Ok(simulation) if simulation.success => {
+                    fees.extend(amount(&simulation.estimated_fee));
+                    funds.learn(&row.token, simulation);
+                }
+                Ok(simulation) => faults.push(Fault::at(row.line, why_it_would_fail(&simulation))),
+                Err(error @ Error::Http { status: 400 | 403 | 422, .. }) => {
+                    faults.push(Fault::at(row.line, error.to_string()));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        funds.fees = fees.iter().copied().sum();
+        if !funds.balances.contains_key(&None) && funds.from.is_some() {
+            funds.balances.extend(self.coin_balance(&funds).await?.map(|balance| (None, balance)));
+        }
+
+        // Bitcoin's payments share transactions, so the sum of their lone fees could refuse a sheet that is covered.
+        let is_bitcoin = self.chain.bitcoin_network.is_some();
+        let sure_fees = if is_bitcoin { fees.into_iter().max().unwrap_or_default() } else { funds.fees };
+        faults.extend(funds.shortfalls(&new, sure_fees));
+        Ok(Checked { funds, faults })
+    }
+
+    /// A dry run of a token payment does not give the balance that pays its fee.
+    async fn coin_balance(&self, funds: &Funds) -> Result<Option<Amount>> {
+        let is_sender = |address: &str| funds.from.as_ref().is_some_and(|from| from.eq_ignore_ascii_case(address));
+        let mut wallets = self.client.wallets().await?.wallets.into_iter();
+        let wallet = wallets.find(|wallet| wallet.chain == self.chain.id && is_sender(&wallet.address));
+        Ok(wallet.and_then(|wallet| amount(&wallet.balance)))
+    }
+}
+
+impl Funds {
+    fn learn(&mut self, token: &Option<String>, simulation: Simulation) {
+        self.balances.extend(amount(&simulation.balance).map(|balance| (token.clone(), balance)));
+        self.symbols.extend(simulation.symbol.map(|symbol| (token.clone(), symbol)));
+        self.from = simulation.from;
+    }
+
+    fn shortfalls(&self, new: &[&Payment], fees: Amount) -> Vec<Fault> {
+        let shortfall = |(token, balance): (&Option<String>, &Amount)| {
+            let amounts = new.iter().filter(|payment| payment.row.token == *token).map(|payment| payment.row.amount);
+            let needed: Amount = amounts.chain(token.is_none().then_some(fees)).sum();
+            let asset = token.as_ref().or(self.symbols.get(&None))?;
+            let with_fees = if token.is_none() { " with fees" } else { "" };
+            let message = format!(
+                "the balance is too low: the new rows need {needed} {asset}{with_fees}, and the wallet holds {balance}"
+            );
+            (needed > *balance).then(|| Fault::of_sheet(message))
+        };
+        self.balances.iter().filter_map(shortfall).collect()
+    }
+}
+
+fn amount(text: &Option<String>) -> Option<Amount> {
+    Amount::parse(text.as_deref()?).ok()
+}

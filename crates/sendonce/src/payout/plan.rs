@@ -1,0 +1,155 @@
+//! Matches a sheet's rows with what the server holds of their batch.
+//!
+//! A payee is a chain, a recipient and an asset. Within a batch each payee has a run of idempotency keys, numbered
+//! from 1, and each payment to it takes the next. The amount is not in the key, so a changed amount shows up as a
+//! different payment under a known key. Rows are matched by amount, so their order plays no part.
+
+use std::collections::{BTreeMap, HashMap};
+
+use sendonce_client::wire::{Chain, Execution};
+use sha2::{Digest, Sha256};
+
+use super::{Amount, Fault, Row};
+
+/// Leaves room for the rest of a key, which has at most 255 characters.
+const MAX_ESCAPED_NAME: usize = 180;
+
+/// A named set of payments on one chain. The form of its keys must never change: they are how a later run, of any
+/// version, knows what is paid.
+pub struct Batch {
+    prefix: String,
+    chain_identity: String,
+}
+
+impl Batch {
+    /// Letter case and surrounding spaces do not make a new batch, and nor does renaming the chain.
+    pub fn new(name: &str, chain: &Chain) -> Result<Self, String> {
+        let escape = |byte: u8| match byte {
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.' => char::from(byte).to_string(),
+            _ => format!("%{byte:02x}"),
+        };
+        let escaped: String = name.trim().to_lowercase().bytes().map(escape).collect();
+        if escaped.is_empty() || escaped.len() > MAX_ESCAPED_NAME {
+            return Err(format!("a batch name has 1 to {MAX_ESCAPED_NAME} letters and digits; other bytes count as 3"));
+        }
+        let chain_identity = match (&chain.bitcoin_network, chain.chain_id) {
+            (Some(network), _) => format!("bitcoin:{network}"),
+            (None, Some(id)) => format!("evm:{id}"),
+            (None, None) => return Err(format!("the server does not say which chain {} is", chain.id)),
+        };
+        Ok(Self { prefix: format!("pay:{escaped}:"), chain_identity })
+    }
+
+    /// What every key of this batch begins with, and no key of another.
+    pub fn key_prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    fn payee(&self, row: &Row) -> String {
+        let asset = row.token.as_deref().unwrap_or("native");
+        let hash = Sha256::digest(format!("{}|{}|{asset}", self.chain_identity, row.recipient));
+        format!("{}{hash:.40x}", self.prefix)
+    }
+}
+
+#[derive(Debug)]
+pub struct PlannedRow {
+    pub row: Row,
+    pub key: String,
+    /// The execution that the key is bound to, or `None` if the row is new.
+    pub execution: Option<Execution>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The rows of each payee. Its new rows must be sent one after the other, in this order, and no further once one
+    /// is not accepted: a run then takes a key only after it knows what the keys before it hold.
+    pub payees: Vec<Vec<PlannedRow>>,
+    pub faults: Vec<Fault>,
+    /// Executions of the batch that no row of this sheet stands for.
+    pub not_in_sheet: usize,
+}
+
+/// `executions` are those whose keys begin with the batch's prefix, each under its key. One that was retried is
+/// given as its last retry.
+pub fn plan(rows: Vec<Row>, batch: &Batch, executions: HashMap<String, Execution>, allow_duplicates: bool) -> Plan {
+    let mut plan = Plan::default();
+    let mut earlier: HashMap<String, BTreeMap<u32, Execution>> = HashMap::new();
+    for (key, execution) in executions {
+        match key.rsplit_once(':').and_then(|(payee, number)| Some((payee, number.parse().ok()?))) {
+            Some((payee, number)) => drop(earlier.entry(payee.to_owned()).or_default().insert(number, execution)),
+            None => plan.not_in_sheet += 1,
+        }
+    }
+    let mut payees: BTreeMap<String, Vec<Row>> = BTreeMap::new();
+    for row in rows {
+        payees.entry(batch.payee(&row)).or_default().push(row);
+    }
+    for (payee, mut rows) in payees {
+        rows.sort_by_key(|row| (row.amount, row.line));
+        if !allow_duplicates {
+            plan.faults.extend(rows.windows(2).filter_map(duplicate));
+        }
+        plan.add_payee(&payee, rows, earlier.remove(&payee).unwrap_or_default());
+    }
+    plan.not_in_sheet += earlier.values().map(BTreeMap::len).sum::<usize>();
+    plan.payees.sort_by_key(|rows| rows.iter().map(|planned| planned.row.line).min());
+    plan
+}
+
+fn duplicate(pair: &[Row]) -> Option<Fault> {
+    let [first, second] = pair else { return None };
+    let message =
+        || format!("it pays the same as line {}: remove one, or pass --allow-duplicates to pay both", first.line);
+    (first.amount == second.amount).then(|| Fault::at(second.line, message()))
+}
+
+impl Plan {
+    fn add_payee(&mut self, payee: &str, rows: Vec<Row>, earlier: BTreeMap<u32, Execution>) {
+        let taken: Vec<u32> = earlier.keys().copied().collect();
+        let mut free_numbers = (1..=u32::MAX).filter(|number| taken.binary_search(number).is_err());
+        let mut unmatched: HashMap<Option<Amount>, Vec<(u32, Execution)>> = HashMap::new();
+        for (number, execution) in earlier {
+            unmatched.entry(amount_of(&execution)).or_default().push((number, execution));
+        }
+        // Matches are taken from the end: the lowest number first, and a closed execution only when no other is left.
+        for same_amount in unmatched.values_mut() {
+            same_amount.sort_by_key(|(number, execution)| std::cmp::Reverse((execution.closed, *number)));
+        }
+        let plan_row = |row: Row| {
+            let (number, execution) = unmatched.get_mut(&Some(row.amount)).and_then(Vec::pop).unzip();
+            let number = number.or_else(|| free_numbers.next()).unwrap_or(u32::MAX);
+            PlannedRow { row, key: format!("{payee}:{number}"), execution }
+        };
+        let planned: Vec<PlannedRow> = rows.into_iter().map(plan_row).collect();
+
+        // A closed execution has failed for good, so it stands in nobody's way.
+        let left_over: Vec<&(u32, Execution)> = unmatched.values().flatten().filter(|(_, each)| !each.closed).collect();
+        self.not_in_sheet += left_over.len();
+        if let Some((_, execution)) = left_over.into_iter().min_by_key(|(number, _)| number) {
+            let new_rows = planned.iter().filter(|planned| planned.execution.is_none());
+            self.faults.extend(new_rows.map(|planned| changed_amount(&planned.row, execution)));
+        }
+        self.payees.push(planned);
+    }
+}
+
+fn amount_of(execution: &Execution) -> Option<Amount> {
+    Amount::parse(execution.action.as_ref()?.amount.as_deref()?).ok()
+}
+
+fn changed_amount(row: &Row, execution: &Execution) -> Fault {
+    let (id, status) = (&execution.execution_id, &execution.status);
+    let before = amount_of(execution).map_or("an unknown amount".into(), |amount| amount.to_string());
+    let advice = match status.as_str() {
+        "failed" => format!("To pay the new amount in its place, first run `sendonce close {id}`"),
+        _ => "Put the amount back, and pay any difference in a row of its own".into(),
+    };
+    let (recipient, amount) = (&row.recipient, row.amount);
+    Fault::at(
+        row.line,
+        format!(
+            "the amount changed to {amount}, but this batch already holds {before} for {recipient} (execution {id}, {status}). {advice}"
+        ),
+    )
+}

@@ -1,0 +1,247 @@
+//! Reads a sheet as people save it. What could be read two ways is a fault, never a guess.
+
+use std::io::Read;
+
+use sendonce_client::wire::Chain;
+
+use super::columns::{self, Columns};
+use super::numerals::{Readings, is_digits};
+use super::{Amount, DecimalMark, Fault, Row, address};
+
+pub const MAX_SHEET_BYTES: usize = 32 << 20;
+const DELIMITERS: [u8; 3] = *b",;\t";
+const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grandtotal", "sum"];
+const UNCLOSED_QUOTE: &str = "a quoted cell runs on over lines that look like payments: close or remove its quote";
+/// The most of a cell that a message repeats.
+const QUOTED_CHARS: usize = 100;
+
+/// A sheet may be paid only if it has no faults. The good rows of a faulty one serve to find more faults.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Sheet {
+    pub rows: Vec<Row>,
+    pub faults: Vec<Fault>,
+}
+
+pub(super) struct Record {
+    line: usize,
+    pub cells: Vec<String>,
+}
+
+impl Record {
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
+    fn is_total(&self) -> bool {
+        let label = self.cells.iter().find(|cell| !cell.is_empty()).map(|cell| columns::simplified(cell));
+        label.is_some_and(|label| TOTAL_LABELS.contains(&label.as_str()))
+            && !self.cells.iter().any(|cell| address::appears_in(cell))
+    }
+
+    /// A quote that is not closed where it should be takes the rows below it into one cell.
+    fn swallows_rows(&self) -> bool {
+        self.cells.iter().filter_map(|cell| cell.split_once('\n')).any(|(_, below)| address::appears_in(below))
+    }
+}
+
+/// Reads the payments on `chain` from a file's bytes. `decimal_mark` is needed only where the sheet does not show it.
+pub fn parse(bytes: &[u8], chain: &Chain, decimal_mark: Option<DecimalMark>) -> Sheet {
+    read_sheet(bytes, chain, decimal_mark).unwrap_or_else(|fault| Sheet { rows: Vec::new(), faults: vec![fault] })
+}
+
+fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> Result<Sheet, Fault> {
+    let text = decode(bytes)?;
+    let with_header = |delimiter: u8| {
+        let records = split(&text, delimiter);
+        let header = records.iter().position(|record| columns::is_header(record, chain))?;
+        Some((delimiter, records, header))
+    };
+    let (delimiter, mut above, header) = DELIMITERS.into_iter().find_map(with_header).ok_or_else(|| {
+        Fault::of_sheet(
+            "no header row names both a recipient (recipient, address or to) and an amount (amount). Add one, and \
+             save the sheet as CSV, in UTF-8 or in UTF-16 with a byte-order mark",
+        )
+    })?;
+    let mut records = above.split_off(header);
+    let header = records.remove(0);
+    let header_names = columns::names(&header);
+    records.retain(|record| !record.is_total() && columns::names(record) != header_names);
+    let columns = Columns::find(&header, &records, chain).map_err(|message| Fault::at(header.line, message))?;
+
+    let marks: Vec<DecimalMark> =
+        records.iter().filter_map(|record| Readings::of(record.cell(columns.amount)).evidence()).collect();
+    let reader = RowReader { chain, header: &header, columns, delimiter, stated_mark, marks: Marks::from(&marks) };
+
+    let mut sheet = Sheet::default();
+    for title in &above {
+        let recipient = title.cell(reader.columns.recipient);
+        if title.swallows_rows() || (address::appears_in(recipient) && !recipient.contains(' ')) {
+            sheet.faults.push(Fault::at(title.line, "this looks like a payment, but is above the header row"));
+        }
+    }
+    if header.swallows_rows() {
+        sheet.faults.push(Fault::at(header.line, UNCLOSED_QUOTE));
+    }
+    for record in &records {
+        match reader.row(record) {
+            Ok(row) => sheet.rows.push(row),
+            Err(messages) => sheet.faults.extend(messages.into_iter().map(|message| Fault::at(record.line, message))),
+        }
+    }
+    if sheet == Sheet::default() {
+        return Err(Fault::at(header.line, "there are no rows under this header"));
+    }
+    Ok(sheet)
+}
+
+fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    if bytes.len() > MAX_SHEET_BYTES {
+        return Err(Fault::of_sheet(format!("the sheet is larger than {} MiB: split it", MAX_SHEET_BYTES >> 20)));
+    }
+    let mut utf8 = Vec::new();
+    let decoded = encoding_rs_io::DecodeReaderBytes::new(bytes).read_to_end(&mut utf8);
+    decoded.map_err(|error| Fault::of_sheet(format!("the sheet is not text: {error}")))?;
+    // Addresses and amounts are ASCII, so bytes of another encoding in a name do no harm.
+    Ok(String::from_utf8_lossy(&utf8).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The records that are not empty, with their cells trimmed.
+fn split(text: &str, delimiter: u8) -> Vec<Record> {
+    let is_padding = |character: char| character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}');
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    // Text in memory, read with no fixed number of cells, gives no errors.
+    let records = reader.records().map_while(Result::ok).map(|record| {
+        // The reader places a record where the one before it ended, which is above any blank lines.
+        let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        let blank_lines = text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count();
+        let cells = record.iter().map(|cell| cell.trim_matches(is_padding).to_owned()).collect();
+        Record { line: line + blank_lines, cells }
+    });
+    records.filter(|record| record.cells.iter().any(|cell| !cell.is_empty())).collect()
+}
+
+/// Which decimal marks the sheet's amounts prove to be in use.
+struct Marks {
+    point: bool,
+    comma: bool,
+}
+
+impl Marks {
+    fn from(evidence: &[DecimalMark]) -> Self {
+        Self { point: evidence.contains(&DecimalMark::Point), comma: evidence.contains(&DecimalMark::Comma) }
+    }
+}
+
+struct RowReader<'a> {
+    chain: &'a Chain,
+    header: &'a Record,
+    columns: Columns,
+    delimiter: u8,
+    stated_mark: Option<DecimalMark>,
+    marks: Marks,
+}
+
+impl RowReader<'_> {
+    fn row(&self, record: &Record) -> Result<Row, Vec<String>> {
+        self.check_shape(record).map_err(|message| vec![message])?;
+        let recipient = self.field("recipient", record.cell(self.columns.recipient), address::canonical);
+        let token = self.token(record);
+        let is_coin = matches!(token, Ok(None));
+        let amount = self.field("amount", record.cell(self.columns.amount), |text, _| self.amount(text, is_coin));
+        match (recipient, amount, token, self.check_chain(record)) {
+            (Ok(recipient), Ok(amount), Ok(token), Ok(())) => {
+                let reference = self.columns.reference.map(|column| record.cell(column).to_owned());
+                Ok(Row {
+                    line: record.line,
+                    recipient,
+                    amount,
+                    token,
+                    reference: reference.filter(|text| !text.is_empty()),
+                })
+            }
+            (recipient, amount, token, chain) => {
+                Err([recipient.err(), amount.err(), token.err(), chain.err()].into_iter().flatten().collect())
+            }
+        }
+    }
+
+    fn field<T>(&self, name: &str, text: &str, read: impl Fn(&str, &Chain) -> Result<T, String>) -> Result<T, String> {
+        if text.is_empty() {
+            return Err(format!("the {name} is missing"));
+        }
+        read(text, self.chain).map_err(|problem| format!("the {name} {} {problem}", quoted(text)))
+    }
+
+    fn check_shape(&self, record: &Record) -> Result<(), String> {
+        if record.swallows_rows() {
+            return Err(UNCLOSED_QUOTE.into());
+        }
+        let (amount, next) = (record.cell(self.columns.amount), record.cell(self.columns.amount + 1));
+        let has_room_to_spill =
+            record.cells.len() > self.header.cells.len() || self.header.cell(self.columns.amount + 1).is_empty();
+        let continues_a_number = !next.is_empty() && is_digits(&next.replacen('.', "", 1));
+        if self.delimiter == b',' && has_room_to_spill && continues_a_number {
+            return Err(format!(
+                "the amount may be {}, split at its comma: put it in quotes",
+                quoted(&format!("{amount},{next}"))
+            ));
+        }
+        if record.cells.iter().skip(self.header.cells.len()).any(|cell| !cell.is_empty()) {
+            return Err(
+                "the row has more cells than the header: name each column, and quote text with a separator".into()
+            );
+        }
+        Ok(())
+    }
+
+    fn amount(&self, text: &str, is_coin: bool) -> Result<Amount, String> {
+        let likely_mark = match self.marks {
+            Marks { point: true, comma: false } => Some(DecimalMark::Point),
+            Marks { point: false, comma: true } => Some(DecimalMark::Comma),
+            // Between commas, 1.125 is how programs write a fraction. "1,125" could be anything.
+            Marks { point: false, comma: false } if self.delimiter == b',' && !text.contains(',') => {
+                Some(DecimalMark::Point)
+            }
+            _ => None,
+        };
+        let amount = Readings::of(text).amount(self.stated_mark, likely_mark)?;
+        if let Some(decimals) = self.chain.decimals.filter(|_| is_coin) {
+            amount.fits(decimals).map_err(|error| error.to_string())?;
+        }
+        Ok(amount)
+    }
+
+    /// Beside a token's address, a symbol is a label. Alone it must be the coin's, as anyone can take any symbol.
+    fn token(&self, record: &Record) -> Result<Option<String>, String> {
+        let cells = self.columns.assets.iter().map(|column| record.cell(*column)).filter(|cell| !cell.is_empty());
+        let (addresses, labels): (Vec<&str>, Vec<&str>) = cells.partition(|cell| address::appears_in(cell));
+        let symbol = &self.chain.symbol;
+        let is_coin = |label: &str| label.eq_ignore_ascii_case("native") || label.eq_ignore_ascii_case(symbol);
+        match (addresses.as_slice(), labels.into_iter().find(|label| !is_coin(label))) {
+            ([], None) => Ok(None),
+            ([], Some(label)) => Err(format!(
+                "the token {} is not an address: give its address, or leave it empty for {symbol}",
+                quoted(label)
+            )),
+            _ if self.chain.bitcoin_network.is_some() => Err("Bitcoin has no tokens: leave the token empty".into()),
+            _ if self.columns.amount_is_in_coin => Err(format!("the row names a token, but the header says {symbol}")),
+            ([token], _) => self.field("token", token, address::canonical).map(Some),
+            _ => Err("the row names a token in more than one column".into()),
+        }
+    }
+
+    fn check_chain(&self, record: &Record) -> Result<(), String> {
+        let mut cells = self.columns.chains.iter().map(|column| record.cell(*column));
+        match cells.find(|cell| !cell.is_empty() && !self.chain.is_called(cell)) {
+            Some(other) => {
+                Err(format!("the row is for the chain {}, but this run pays on {}", quoted(other), self.chain.id))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
+}
