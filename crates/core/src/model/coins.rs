@@ -1,0 +1,224 @@
+//! Slots that are pinned outpoints: all waiting payments share one, and its attempts keep every earlier input.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::{Binding, Model, Scene, Standing};
+use crate::amount::U256;
+use crate::intent::{Action, NATIVE};
+use crate::ledger::Execution;
+use crate::port::{Coin, Market, Outpoint, Price, Purpose, Rejection, Terms, View};
+use crate::rules::CoinSizes;
+use crate::slot::{Attempt, Slot};
+use crate::words::Wait;
+
+/// A wallet with fewer free coins than this splits its change, so that later batches need not wait for it.
+const ENOUGH_COINS: usize = 8;
+const MAX_CHANGE_OUTPUTS: u64 = 4;
+/// Change is not split into pieces under this many times the dust limit.
+const SMALLEST_PIECE: u64 = 200;
+/// A new batch leaves this many inputs' worth of room under the size limit, for bumps to add to.
+const SPARE_INPUTS: u64 = 20;
+
+#[derive(Debug)]
+pub(super) struct Coins(pub CoinSizes);
+
+/// What a transaction pays to others.
+#[derive(Clone, Copy, Default)]
+struct Outputs {
+    value: u64,
+    size: u64,
+}
+
+impl Outputs {
+    fn with(self, execution: &Execution) -> Self {
+        Self {
+            value: self.value.saturating_add(execution.intent.action.value.saturating_to()),
+            size: self.size.saturating_add(execution.intent.observed.units),
+        }
+    }
+}
+
+fn fee_at(rate: u64, size: u64) -> u64 {
+    rate.saturating_mul(size).div_ceil(1_000)
+}
+
+fn total(coins: &[Coin]) -> u64 {
+    coins.iter().fold(0, |sum, coin| sum.saturating_add(coin.value))
+}
+
+fn is_unspent(view: &View, coin: &Coin) -> bool {
+    view.coins.iter().any(|held| held.coin == *coin)
+}
+
+/// Usable coins that no slot has reserved, largest first.
+fn free_coins(scene: &Scene) -> Vec<Coin> {
+    let bound = scene.ledger.slots().flat_map(|slot| &slot.inputs);
+    let drafted = scene.signing.iter().flat_map(|(_, terms)| &terms.inputs);
+    let reserved: BTreeSet<Outpoint> = bound.chain(drafted).map(|coin| coin.outpoint).collect();
+    let usable = scene.view.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
+    let mut free: Vec<Coin> = usable.map(|held| held.coin).collect();
+    free.sort_by_key(|coin| (Reverse(coin.value), coin.outpoint));
+    free
+}
+
+impl Coins {
+    fn size(&self, inputs: usize, outputs: Outputs, change: u64) -> u64 {
+        (self.0.overhead + inputs as u64 * self.0.input + change * self.0.change).saturating_add(outputs.size)
+    }
+
+    /// A child that spends the change of the attempt in the pool, when that cannot be replaced.
+    fn child(&self, scene: &Scene, slot: &Slot, cap: u64) -> Option<Terms> {
+        let pooled = scene.view.pooled.get(&slot.position)?;
+        let parent = slot.rivals().find(|attempt| attempt.signed.hash == *pooled)?;
+        let newest = slot.rivals().next_back()?;
+        let outbid = newest.refusals.iter().any(|(_, why, _)| *why == Rejection::ReplacementUnderpriced);
+        if !outbid || newest.acknowledged || newest.signed.hash == *pooled || parent.terms.purpose != Purpose::Pay {
+            return None;
+        }
+        let index = u32::try_from(slot.intents.len()).ok()?;
+        let input = Coin { outpoint: Outpoint { tx: *pooled, index }, value: *parent.terms.change.first()? };
+        let units = self.size(1, Outputs::default(), 1);
+        let both = units.saturating_add(parent.terms.units);
+        let rate = next_rate(scene, slot.attempts.iter(), cap);
+        let children = slot.attempts.iter().filter(|attempt| attempt.terms.purpose == Purpose::Child);
+        let to_replace = children.map(|attempt| attempt.terms.fee).max().unwrap_or(0);
+        let fee = fee_at(rate, both)
+            .saturating_sub(parent.terms.fee)
+            .max(to_replace.saturating_add(fee_at(scene.market.tip, units)));
+        let change = input.value.checked_sub(fee).filter(|change| *change >= self.0.dust)?;
+        let price = Price { max: rate, tip: None };
+        (fee.saturating_add(parent.terms.fee) <= fee_at(cap, both)).then(|| Terms {
+            purpose: Purpose::Child,
+            price,
+            units,
+            inputs: vec![input],
+            change: vec![change],
+            fee,
+        })
+    }
+}
+
+/// The market's rate, or a quarter over the highest so far.
+fn next_rate<'a>(scene: &Scene, earlier: impl Iterator<Item = &'a Attempt>, cap: u64) -> u64 {
+    let highest = earlier.map(|attempt| attempt.terms.price.max).max();
+    highest
+        .map_or(0, |rate| rate.saturating_add((rate / 4).max(scene.market.tip).max(1)))
+        .max(scene.market.base)
+        .min(cap)
+}
+
+impl Model for Coins {
+    fn capacity(&self, room: usize) -> usize {
+        if room == 0 { 0 } else { usize::MAX }
+    }
+
+    fn standing(&self, view: &View, slot: &Slot) -> Standing {
+        match slot.inputs.first() {
+            _ if slot.spend.is_some() => Standing::Spent,
+            Some(pinned) if is_unspent(view, pinned) => {
+                Standing::Free { pooled: view.pooled.contains_key(&slot.position) }
+            }
+            _ => Standing::Unknown,
+        }
+    }
+
+    fn reserve(&self, market: &Market, cap: u64, _: &Action, units: u64, _: u64) -> U256 {
+        let alone = fee_at(market.base.min(cap), self.size(1, Outputs { value: 0, size: units }, 1));
+        U256::from(alone.saturating_add(alone / 4))
+    }
+
+    fn bind(&self, scene: &Scene, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
+        let oldest = ready.iter().map(|execution| execution.intent.created_at).min().unwrap_or(scene.now);
+        if scene.now.saturating_sub(oldest) < scene.rules.batch_interval {
+            return Err(Wait::Batch);
+        }
+        let free = free_coins(scene);
+        let rate = scene.market.base.saturating_add(scene.market.base / 4);
+        let limit =
+            self.0.max_transaction.saturating_sub(SPARE_INPUTS * self.0.input + MAX_CHANGE_OUTPUTS * self.0.change);
+        let (mut intents, mut outputs, mut taken, mut held) = (Vec::new(), Outputs::default(), 0, 0);
+        for execution in ready {
+            let grown = outputs.with(execution);
+            let (mut count, mut value) = (taken, held);
+            let covers = |count: usize, value: u64| {
+                value >= grown.value.saturating_add(fee_at(rate, self.size(count, grown, 1)))
+            };
+            while let Some(coin) = free.get(count).filter(|_| !covers(count, value)) {
+                (count, value) = (count + 1, value.saturating_add(coin.value));
+            }
+            // One that the free coins cannot cover waits, and blocks nobody.
+            if covers(count, value) && self.size(count, grown, 1) <= limit {
+                intents.push(execution.intent.id);
+                (outputs, taken, held) = (grown, count, value);
+            }
+        }
+        if intents.is_empty() {
+            return Err(Wait::Coins);
+        }
+        Ok(vec![Binding { intents, inputs: free.into_iter().take(taken).collect() }])
+    }
+
+    fn terms(&self, scene: &Scene, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
+        let cap = scene.cap(slot, purpose);
+        if purpose == Purpose::Pay
+            && let Some(child) = self.child(scene, slot, cap)
+        {
+            return Ok(child);
+        }
+        // Were an input dropped, two attempts could end up sharing none, and both be mined.
+        let (mut inputs, missing): (Vec<Coin>, Vec<Coin>) =
+            slot.inputs.iter().partition(|coin| is_unspent(scene.view, coin));
+        if inputs.first() != slot.inputs.first()
+            || missing.iter().any(|coin| !slot.lost_inputs.contains(&coin.outpoint))
+        {
+            return Err(Wait::Coins);
+        }
+        let batch = scene.ledger.members(slot).fold(Outputs::default(), Outputs::with);
+        let outputs = if purpose == Purpose::Pay { batch } else { Outputs::default() };
+        let rate = next_rate(scene, slot.rivals(), cap);
+        let highest_fee =
+            |attempts: &mut dyn Iterator<Item = &Attempt>| attempts.map(|attempt| attempt.terms.fee).max();
+        let children = highest_fee(&mut slot.attempts.iter().filter(|attempt| attempt.terms.purpose == Purpose::Child));
+        // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in no pool.
+        let mut evictable =
+            slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
+        let evicted = highest_fee(&mut evictable).map(|fee| fee.saturating_add(children.unwrap_or(0)));
+        let fee_for = |size: u64| {
+            fee_at(rate, size).max(evicted.map_or(0, |fee| fee.saturating_add(fee_at(scene.market.tip.max(1), size))))
+        };
+
+        let mut spare = free_coins(scene).into_iter();
+        // A cancel has only its change to pay to, so that must be more than dust.
+        let least_change = if purpose == Purpose::Pay { 0 } else { self.0.dust };
+        let left_over = |inputs: &[Coin], pieces: u64| {
+            total(inputs).checked_sub(outputs.value.saturating_add(fee_for(self.size(inputs.len(), outputs, pieces))))
+        };
+        while left_over(&inputs, 1).is_none_or(|left| left < least_change) {
+            inputs.push(spare.next().ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?);
+        }
+        let most_pieces = if purpose == Purpose::Pay && spare.len() < ENOUGH_COINS { MAX_CHANGE_OUTPUTS } else { 1 };
+        let worth_splitting = |pieces: &u64| {
+            left_over(&inputs, *pieces).is_some_and(|left| left / pieces >= SMALLEST_PIECE * self.0.dust)
+        };
+        let pieces = (2..=most_pieces).rev().find(worth_splitting).unwrap_or(1);
+        let left = left_over(&inputs, pieces).unwrap_or(0);
+        let units = self.size(inputs.len(), outputs, pieces);
+
+        // A cancel is small, but has to outbid the whole batch, so its ceiling is the batch's.
+        let ceiling = fee_at(
+            cap,
+            units.max(self.size(inputs.len(), batch, MAX_CHANGE_OUTPUTS * u64::from(purpose == Purpose::Cancel))),
+        );
+        if fee_for(units) > ceiling {
+            return Err(Wait::FeeCap);
+        }
+        if units > self.0.max_transaction {
+            return Err(Wait::Coins);
+        }
+        let piece = |index: u64| left / pieces + if index == 0 { left % pieces } else { 0 };
+        let change: Vec<u64> = (0..pieces).map(piece).filter(|value| *value >= self.0.dust).collect();
+        let fee = total(&inputs) - outputs.value - change.iter().sum::<u64>();
+        Ok(Terms { purpose, price: Price { max: rate, tip: None }, units, inputs, change, fee })
+    }
+}
