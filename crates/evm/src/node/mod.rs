@@ -1,11 +1,13 @@
 //! What is asked of a node, and how its replies and errors are read.
 
+mod failure;
 mod market;
 mod refusal;
 mod replies;
 
 use std::ops::Deref;
 
+pub use failure::CallFailure;
 pub use market::MARKET_CALLS;
 pub use refusal::{lacks_method, send_answer};
 pub use replies::{Authorization, Block, Head, Log, Receipt, Transaction};

@@ -1,4 +1,4 @@
-//! The one place where a node's error text is given a meaning. Codes differ between nodes, so the text decides.
+//! What a node's error says of a transaction that it was sent. Codes differ between nodes, so the text decides.
 
 use alloy_primitives::B256;
 use sendonce_chain::rpc::{NodeError, Reply, RpcError, decode};
@@ -54,7 +54,7 @@ const REJECTIONS: [(Rejection, &[&str]); 7] = [
 ];
 
 /// Nodes write one phrase as `nonce too low`, `NonceTooLow` or `NONCE_TOO_LOW`.
-fn squeezed(text: &str) -> String {
+pub(super) fn squeezed(text: &str) -> String {
     text.chars().filter(|c| !matches!(c, ' ' | '_' | '-')).map(|c| c.to_ascii_lowercase()).collect()
 }
 
@@ -79,8 +79,12 @@ fn refusal(message: String) -> Answer {
     if says(&ALREADY_KNOWN) || (says(&[KNOWN_TRANSACTION]) && !says(&["unknown"])) {
         return Answer::Accepted;
     }
-    let rejection = REJECTIONS.iter().find(|(_, phrases)| says(phrases)).map(|(rejection, _)| *rejection);
-    Answer::Refused(rejection.unwrap_or(Rejection::Other), message)
+    Answer::Refused(rejection(&text), message)
+}
+
+pub(super) fn rejection(squeezed: &str) -> Rejection {
+    let found = REJECTIONS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| squeezed.contains(phrase)));
+    found.map_or(Rejection::Other, |(rejection, _)| *rejection)
 }
 
 #[cfg(test)]

@@ -1,0 +1,81 @@
+//! The gas limit to send with, and the fee that an OP-stack chain adds to it.
+
+use alloy_primitives::{B256, U256, keccak256};
+use alloy_sol_types::{SolCall, sol};
+use sendonce_chain::Problem;
+use sendonce_core::Action;
+
+use super::parse::units;
+use super::transaction::Trial;
+use crate::abi::WORD;
+use crate::network::L1_FEE_ORACLE;
+use crate::node::TRANSFER_GAS;
+
+const MILLION: u64 = 1_000_000;
+const MAX_MULTIPLIER: u64 = 10;
+/// Two storage slots that held a value at the estimate and are empty by the time it is mined cost 34,200 more.
+const STORAGE_MARGIN_GAS: u64 = 40_000;
+const DEFERRED_PAYMENT_GAS: u64 = 150_000;
+const DEFERRED_CALL_GAS: u64 = 1_000_000;
+/// A transaction's fields other than its calldata and signature.
+const ENVELOPE_BYTES: usize = 96;
+
+sol! {
+    function getL1Fee(bytes transaction);
+}
+
+/// In millionths.
+pub fn multiplier(field: &str, text: Option<&str>) -> Result<Option<u64>, Problem> {
+    let Some(text) = text else { return Ok(None) };
+    match units(field, text, 6)?.saturating_to() {
+        millionths if (MILLION..=MAX_MULTIPLIER * MILLION).contains(&millionths) => Ok(Some(millionths)),
+        _ => Err(Problem::invalid(field, format!("must be from 1 to {MAX_MULTIPLIER}"))),
+    }
+}
+
+pub fn limit(estimate: u64, millionths: Option<u64>, max_gas: u64) -> u64 {
+    let wanted = match millionths {
+        Some(millionths) => estimate.saturating_mul(millionths).div_ceil(MILLION),
+        None if estimate == TRANSFER_GAS => estimate,
+        None => estimate.saturating_add(estimate / 4).saturating_add(STORAGE_MARGIN_GAS),
+    };
+    wanted.min(max_gas)
+}
+
+/// For a step that cannot be tried yet. It is estimated before it is signed.
+pub fn allowance(action: &Action, max_gas: u64) -> u64 {
+    let is_payment = action.data.is_empty() || action.token.is_some();
+    max_gas.min(if is_payment { DEFERRED_PAYMENT_GAS } else { DEFERRED_CALL_GAS })
+}
+
+/// Limits to try where an estimate cannot be trusted: each twice the last, up to the chain's.
+pub fn ladder(first: u64, max_gas: u64) -> Vec<u64> {
+    let next = |gas: &u64| (*gas < max_gas).then(|| gas.saturating_mul(2).min(max_gas));
+    std::iter::successors(Some(first.max(TRANSFER_GAS)), next).collect()
+}
+
+/// Prices bytes that do not compress, so it is an upper bound, and the same call for all transactions of a size.
+pub fn l1_fee_trial(calldata_bytes: usize) -> Trial {
+    let words = 0..(calldata_bytes + ENVELOPE_BYTES).div_ceil(WORD);
+    let transaction: Vec<u8> = words.flat_map(|index| keccak256(B256::from(U256::from(index))).0).collect();
+    Trial::view(L1_FEE_ORACLE, getL1FeeCall { transaction: transaction.into() }.abi_encode())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_transfer_goes_without_a_margin() {
+        assert_eq!(limit(21_000, None, MILLION), 21_000);
+        assert_eq!(limit(40_000, None, MILLION), 90_000);
+        assert_eq!(limit(21_001, multiplier("field", Some("1.1")).unwrap(), MILLION), 23_102);
+        assert_eq!(limit(u64::MAX, None, MILLION), MILLION);
+    }
+
+    #[test]
+    fn the_ladder_ends_at_the_chains_limit() {
+        assert_eq!(ladder(300_000, MILLION), [300_000, 600_000, MILLION]);
+        assert_eq!(ladder(MILLION, MILLION), [MILLION]);
+    }
+}

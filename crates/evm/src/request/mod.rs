@@ -1,0 +1,104 @@
+//! From a request to an [`Action`], its simulation, and the verdict on its receipt.
+
+mod call;
+mod condition;
+mod contracts;
+mod detail;
+mod gas;
+mod parse;
+mod resolve;
+mod revert;
+mod rule;
+mod safe;
+mod simulate;
+mod token;
+mod transaction;
+mod verify;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use alloy_primitives::{Address, B256};
+use async_trait::async_trait;
+pub use revert::revert_reason;
+use sendonce_chain::rpc::Providers;
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated};
+use sendonce_core::policy::ContractRule;
+use sendonce_core::{Action, NATIVE};
+pub use verify::verify;
+
+use self::contracts::Contracts;
+use crate::abi::{self, Abi};
+use crate::{Network, SettingsError};
+
+/// One EVM chain, as requests see it.
+pub struct EvmChain {
+    network: Arc<Network>,
+    registered: BTreeMap<Address, Arc<Abi>>,
+    contracts: Contracts,
+}
+
+impl EvmChain {
+    /// Does no I/O. Fails if a registered ABI cannot be read.
+    pub fn new(network: Arc<Network>) -> Result<Arc<Self>, SettingsError> {
+        let parse = |(address, json): (&Address, &String)| match Abi::parse(json) {
+            Ok(abi) => Ok((*address, Arc::new(abi))),
+            Err(why) => Err(SettingsError::new("abis", format!("the ABI of {address}: {why}"))),
+        };
+        let registered = network.abis.iter().map(parse).collect::<Result<_, _>>()?;
+        Ok(Arc::new(Self { contracts: Contracts::new(network.coalescer.clone()), registered, network }))
+    }
+}
+
+#[async_trait]
+impl Chain for EvmChain {
+    fn info(&self) -> &ChainInfo {
+        &self.network.info
+    }
+
+    fn providers(&self) -> &Providers {
+        &self.network.providers
+    }
+
+    fn parse(self: Arc<Self>, request: &Request, work_id: Option<B256>) -> Result<Box<dyn Parsed>, Problem> {
+        Ok(Box::new(parse::parse(self, request, work_id)?))
+    }
+
+    async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
+        simulate::simulate(&self.network, address("wallet", from)?, action, depth).await
+    }
+
+    /// A token without decimals is counted in base units, and an NFT by the piece.
+    async fn asset(&self, text: &str) -> Result<Asset, Problem> {
+        if text == NATIVE {
+            return Ok(Asset { id: NATIVE.into(), decimals: self.info().decimals });
+        }
+        let token =
+            abi::address(text).map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
+        Ok(Asset { id: canonical(token), decimals: self.contracts.token("asset", token).await?.decimals.unwrap_or(0) })
+    }
+
+    fn canonical_address(&self, text: &str) -> Option<String> {
+        abi::address(text).ok().map(canonical)
+    }
+
+    fn display_address(&self, canonical: &str) -> String {
+        abi::address(canonical).map_or_else(|_| canonical.into(), |address| address.to_string())
+    }
+
+    fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem> {
+        rule::parse(self, text)
+    }
+}
+
+fn canonical(address: Address) -> String {
+    format!("{address:#x}")
+}
+
+fn address(field: &str, text: &str) -> Result<Address, Problem> {
+    abi::address(text).map_err(|why| Problem::invalid(field, why))
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Problem {
+    Problem::Unavailable(format!("the chain could not be asked: {error}"))
+}

@@ -1,0 +1,276 @@
+//! Tries an action against the head of the chain.
+//!
+//! All is asked in one round trip. Only the estimate, and the call where its return value matters, differ between a
+//! wallet's payments; the coalescer sends the rest once for everybody.
+
+use alloy_primitives::{Address, Bytes, U64, U256};
+use sendonce_chain::rpc::{Call, SharedReply};
+use sendonce_chain::{Depth, Problem, Simulated};
+use sendonce_client::wire::Simulation;
+use sendonce_core::intent::{Reading, Route, TokenMovement};
+use sendonce_core::{Action, Decimal, NATIVE};
+use serde_json::Value;
+
+use super::condition::Check;
+use super::detail::Detail;
+use super::resolve::{contract_field, function_field};
+use super::revert::{self, WOULD_REVERT, fails, refuse};
+use super::token::{TokenCall, balance_data};
+use super::transaction::{Failed, Trial, number_at, outcome, rehearsal};
+use super::{address, gas, safe, unavailable};
+use crate::Network;
+use crate::abi::{self, Sort};
+use crate::node::decode_at;
+
+pub async fn simulate(network: &Network, from: Address, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
+    let detail = Detail::of(action).map_err(Problem::Unavailable)?;
+    let trial = Trial { value: action.value, ..Trial::view(address("to", &action.to)?, action.data.clone()).by(from) };
+    let run = Run { network, from, action, detail, trial };
+    if depth == Depth::Requires { run.requires_only().await } else { run.whole(depth).await }
+}
+
+struct Run<'a> {
+    network: &'a Network,
+    from: Address,
+    action: &'a Action,
+    detail: Detail,
+    trial: Trial,
+}
+
+/// The calls of one round trip. Each one added is known by its position.
+struct Batch(Vec<Call>);
+
+impl Batch {
+    fn add(&mut self, call: Call) -> usize {
+        self.0.push(call);
+        self.0.len() - 1
+    }
+
+    fn add_checks(&mut self, checks: &[Check], from: Address) -> Vec<usize> {
+        checks.iter().map(|check| self.add(check.trial(from).call())).collect()
+    }
+}
+
+impl Run<'_> {
+    async fn requires_only(&self) -> Result<Simulated, Problem> {
+        let mut batch = Batch(vec![Call::new("eth_blockNumber", ())]);
+        let requires = batch.add_checks(&self.detail.requires, self.from);
+        let replies = self.network.coalescer.ask(batch.0).await;
+        let block = decode_at::<U64>(&replies, 0).map_err(unavailable)?.to();
+        Ok(Simulated { block, requires: self.read_requires(&replies, &requires)?, ..Simulated::default() })
+    }
+
+    async fn whole(&self, depth: Depth) -> Result<Simulated, Problem> {
+        let Self { network, from, action, ref detail, ref trial } = *self;
+        let runs = depth != Depth::Deferred;
+        let has_l1_fee = network.charges_l1_fee().await.map_err(unavailable)?;
+        let mut batch = Batch(network.market_calls().into());
+        let coin = batch.add(Call::new("eth_getBalance", (from, "latest")));
+        let token = self.spent_token().map(|_| batch.add(Trial::view(trial.to, balance_data(from)).call()));
+        let l1_fee = has_l1_fee.then(|| batch.add(gas::l1_fee_trial(action.data.len()).call()));
+        let condition =
+            detail.condition.as_ref().filter(|_| runs).map(|check| (check, batch.add(check.trial(from).call())));
+        let requires = batch.add_checks(if runs { &detail.requires } else { &[] }, from);
+        let estimate = runs.then(|| batch.add(trial.estimate()));
+        let call = (runs && (depth == Depth::DryRun || self.reports_failure())).then(|| batch.add(trial.call()));
+        let replies = network.coalescer.ask(batch.0).await;
+
+        let (block, market) = network.read_market(&replies, None).await.map_err(unavailable)?;
+        let coin: U256 = decode_at(&replies, coin).map_err(unavailable)?;
+        let token = token.map(|index| self.read_token_balance(&replies, index)).transpose()?;
+        let simulated = Simulated {
+            block,
+            market,
+            balances: token.map(|held| (action.to.clone(), held)).into_iter().chain([(NATIVE.into(), coin)]).collect(),
+            condition: condition
+                .map(|(check, index)| read_condition(check, detail, outcome(&replies, index)?))
+                .transpose()?,
+            requires: self.read_requires(&replies, &requires)?,
+            surcharge: l1_fee.map_or(Ok(0), |index| read_l1_fee(&replies, index))?,
+            ..Simulated::default()
+        };
+        let Some(estimate) = estimate else {
+            let units = gas::allowance(action, network.max_gas);
+            return Ok(Simulated { estimate: units, units, ..simulated });
+        };
+        if simulated.condition.iter().chain(&simulated.requires).any(|reading| !reading.met) {
+            return Ok(simulated);
+        }
+        if coin < action.value {
+            return Err(self.short_of_coin(coin));
+        }
+        match (self.judge(&replies, estimate, call).await, self.spent_token().zip(token)) {
+            (Ok((estimate, units, returned)), _) => Ok(Simulated { estimate, units, returned, ..simulated }),
+            (Err(Problem::Fails(failure)), Some((movement, held))) if held < movement.amount => {
+                Err(self.short_of_token(movement, held, *failure))
+            }
+            (Err(problem), _) => Err(problem),
+        }
+    }
+
+    /// The estimate, the gas limit and the return value of a call that works.
+    async fn judge(
+        &self,
+        replies: &[SharedReply],
+        estimate: usize,
+        call: Option<usize>,
+    ) -> Result<(u64, u64, Value), Problem> {
+        let refusal = |failed| revert::refusal(self.field(), &self.detail, &failed);
+        let returned: Bytes = call.map_or(Ok(Bytes::new()), |index| outcome(replies, index)?.map_err(refusal))?;
+        let estimate: u64 = outcome::<U64>(replies, estimate)?.map_err(refusal)?.to();
+        let max_gas = self.network.max_gas;
+        if estimate > max_gas {
+            let reason =
+                format!("The call needs {estimate} gas, over this chain's limit of {max_gas} for a transaction.");
+            return Err(refuse(self.field(), fails("validation", "gas_limit_exceeded", reason)));
+        }
+        if self.reports_failure() && is_false(&returned) {
+            self.excuse_false().await?;
+        }
+        let mut units = gas::limit(estimate, self.detail.gas_millionths, max_gas);
+        if safe::is_execution(&self.action.data) || self.detail.safe.is_some() {
+            units = self
+                .gas_for_safe(estimate)
+                .await?
+                .map_or(units, |enough| gas::limit(enough, self.detail.gas_millionths, max_gas));
+        }
+        Ok((estimate, units, self.decode_returned(&returned)))
+    }
+
+    /// Whether the callee may report a failure by returning false.
+    fn reports_failure(&self) -> bool {
+        self.action.token.is_some() || safe::is_execution(&self.action.data)
+    }
+
+    /// Tether Gold returns false from a transfer that worked. Only the token's own log may overrule that word.
+    async fn excuse_false(&self) -> Result<(), Problem> {
+        let Ok(Some(moved)) = TokenCall::decode(&self.action.data) else { return Err(self.safe_would_fail()) };
+        let replies = self.network.coalescer.ask(vec![self.trial.rehearse()]).await;
+        match rehearsal(&replies, 0)?.and_then(|tried| moved.logged(self.trial.to, self.from, tried.logs()?)) {
+            Some(_) => Ok(()),
+            None => Err(refuse(
+                self.field(),
+                fails("revert", WOULD_REVERT, "The token returned false, so nothing would move.".into()),
+            )),
+        }
+    }
+
+    /// A node's estimate can settle where the Safe survives and only its inner call runs out of gas. This finds an
+    /// amount with which that call succeeds too. None if the node cannot show what happens behind a module.
+    async fn gas_for_safe(&self, estimate: u64) -> Result<Option<u64>, Problem> {
+        let (to, data) = (self.trial.to, &self.action.data);
+        let is_direct = safe::is_execution(data);
+        let ladder = gas::ladder(estimate, self.network.max_gas);
+        let trials = ladder.iter().map(|gas| self.trial.with_gas(*gas));
+        let calls = trials.map(|trial| if is_direct { trial.call() } else { trial.rehearse() });
+        let replies = self.network.coalescer.ask(calls.collect()).await;
+        for (index, gas) in ladder.into_iter().enumerate() {
+            let works = if is_direct {
+                outcome::<Bytes>(&replies, index)?.is_ok_and(|returned| !is_false(&returned))
+            } else {
+                let Some(tried) = rehearsal(&replies, index)? else { return Ok(None) };
+                tried.logs().is_some_and(|logs| safe::failure(to, data, self.detail.safe, logs).is_none())
+            };
+            if works {
+                return Ok(Some(gas));
+            }
+        }
+        Err(self.safe_would_fail())
+    }
+
+    fn safe_would_fail(&self) -> Problem {
+        refuse(self.field(), fails("revert", "safe_inner_failure", "The Safe's inner call would fail.".into()))
+    }
+
+    fn decode_returned(&self, returned: &[u8]) -> Value {
+        if returned.is_empty() {
+            return Value::Null;
+        }
+        let abis = self.detail.abis();
+        let function = abis.iter().find_map(|abi| abi.by_selector(Sort::Function, &self.action.data));
+        let decoded = function.and_then(|function| abi::decode_result(&function.outputs, returned));
+        decoded.or_else(|| abi::decode_result(&[], returned)).unwrap_or_default()
+    }
+
+    /// A permission that cannot be read is not held.
+    fn read_requires(&self, replies: &[SharedReply], positions: &[usize]) -> Result<Vec<Reading>, Problem> {
+        let read = |(check, index): (&Check, &usize)| {
+            Ok(match outcome::<Bytes>(replies, *index)? {
+                Ok(returned) => check.read(&returned).unwrap_or_else(|| check.unmet("no value of its type".into())),
+                Err(_) => check.unmet("a revert".into()),
+            })
+        };
+        self.detail.requires.iter().zip(positions).map(read).collect()
+    }
+
+    fn spent_token(&self) -> Option<&TokenMovement> {
+        self.action.token.as_deref().filter(|movement| movement.from_wallet)
+    }
+
+    fn read_token_balance(&self, replies: &[SharedReply], index: usize) -> Result<U256, Problem> {
+        let balance = outcome::<Bytes>(replies, index)?.ok().and_then(|returned| number_at(&returned, 0));
+        balance.ok_or_else(|| {
+            Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf")
+        })
+    }
+
+    fn short_of_coin(&self, held: U256) -> Problem {
+        let (info, needed) = (&self.network.info, self.action.value);
+        let simulation = Simulation {
+            balance_wei: Some(held.to_string()),
+            required_wei: Some(needed.to_string()),
+            shortfall_wei: Some(needed.saturating_sub(held).to_string()),
+            native_symbol: Some(info.listing.symbol.clone()),
+            ..fails(
+                "validation",
+                Problem::SHORT_OF_COIN,
+                self.shortage(&info.listing.symbol, info.decimals, held, needed),
+            )
+        };
+        refuse(if self.action.route == Route::Transfer { "amount" } else { "value" }, simulation)
+    }
+
+    fn short_of_token(&self, movement: &TokenMovement, held: U256, failure: Simulation) -> Problem {
+        let (symbol, decimals) = (movement.symbol.as_deref().unwrap_or("of the token"), movement.decimals.unwrap_or(0));
+        let shortage = Some(self.shortage(symbol, decimals, held, movement.amount));
+        let code = Some(Problem::SHORT_OF_TOKEN.into());
+        let field = if self.action.route == Route::Transfer { "amount" } else { self.field() };
+        refuse(field, Simulation { code, error: shortage.clone(), remediation: shortage, ..failure })
+    }
+
+    fn shortage(&self, symbol: &str, decimals: u8, held: U256, needed: U256) -> String {
+        let [held, needed, missing] =
+            [held, needed, needed.saturating_sub(held)].map(|units| Decimal::from_units(units, decimals));
+        format!(
+            "Insufficient balance: {} holds {held} {symbol} and needs {needed}. Fund it with {missing} or more.",
+            self.from
+        )
+    }
+
+    /// The field to blame when the call fails.
+    fn field(&self) -> &'static str {
+        match self.action.route {
+            Route::Transfer if self.action.token.is_some() => "tokenAddress",
+            Route::Transfer => "recipientAddress",
+            _ if self.action.function.is_none() => "data",
+            route => function_field(route),
+        }
+    }
+}
+
+pub fn read_condition(check: &Check, detail: &Detail, returned: Result<Bytes, Failed>) -> Result<Reading, Problem> {
+    let returned = returned.map_err(|failed| revert::refusal("functionName", detail, &failed))?;
+    check
+        .read(&returned)
+        .ok_or_else(|| Problem::invalid("functionName", "returned no value of the type that its ABI declares"))
+}
+
+fn read_l1_fee(replies: &[SharedReply], index: usize) -> Result<u64, Problem> {
+    let returned: Bytes = decode_at(replies, index).map_err(unavailable)?;
+    number_at(&returned, 0).map(|fee| fee.saturating_to()).ok_or_else(|| unavailable("the L1 fee oracle gave no fee"))
+}
+
+/// Nothing at all is a success, as from USDT.
+fn is_false(returned: &[u8]) -> bool {
+    number_at(returned, 0).is_some_and(|word| word.is_zero())
+}
