@@ -1,1 +1,31 @@
-//! Builds, signs, broadcasts and observes Bitcoin transactions for sendonce.
+//! Bitcoin for sendonce: a descriptor wallet over Bitcoin Core's RPC, with no node wallet and no index.
+//!
+//! [`BitcoinChain`] turns requests into outputs and quotes fees. [`BitcoinWallet`] carries out a lane's effects: it
+//! finds its coins in the UTXO set once, then follows blocks, and reports what spent each of them. What it has learnt
+//! goes into the lane's journal as memos. Which coins to spend, at what fee, and what a spend means for a payment are
+//! decided by the core.
+
+mod authorship;
+mod broadcast;
+mod chain;
+mod follow;
+mod keys;
+mod look;
+mod market;
+mod memo;
+mod node;
+mod pool;
+mod report;
+mod request;
+mod resync;
+mod settings;
+mod sign;
+mod state;
+mod survey;
+mod transaction;
+mod wallet;
+
+pub use chain::BitcoinChain;
+pub use keys::{DescriptorError, generate_descriptor};
+pub use settings::{BitcoinSettings, SettingsError};
+pub use wallet::BitcoinWallet;

@@ -1,0 +1,89 @@
+//! Brings the wallet's state up to a node's head, one block at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bdk_wallet::bitcoin::BlockHash;
+use sendonce_core::port::Watched;
+use tokio::time::Instant;
+
+use crate::chain::BitcoinChain;
+use crate::keys::Keys;
+use crate::node::{Halt, Head, Node};
+use crate::resync::Resync;
+use crate::state::State;
+
+/// Further behind than this, a scan of the UTXO set is quicker than reading every block.
+pub const MAX_BLOCKS_BEHIND: u64 = 1_008;
+const MAX_BLOCKS_A_LOOK: usize = 500;
+/// A look starts no further step after this long.
+pub const LOOK_TIME: Duration = Duration::from_secs(10);
+
+pub struct Follower {
+    pub chain: Arc<BitcoinChain>,
+    pub keys: Arc<Keys>,
+    pub state: State,
+    /// Set while blocks alone cannot give the whole state.
+    pub resync: Option<Resync>,
+    /// The head of the last view.
+    pub shown_height: u64,
+    /// A resync has found a sign of an outside transaction, and no view has said so yet.
+    pub sent_outside: bool,
+}
+
+impl Follower {
+    pub async fn catch_up(&mut self, node: &Node, head: &Head, watched: &[Watched]) -> Result<(), Halt> {
+        let started = Instant::now();
+        for _ in (0..MAX_BLOCKS_A_LOOK).take_while(|_| started.elapsed() < LOOK_TIME) {
+            let tip = self.state.tip();
+            if let Some((height, hash)) = tip
+                && hash != head.hash
+                && node.hash(height).await? != Some(hash)
+            {
+                self.undo(node, head, height, hash).await?;
+                continue;
+            }
+            let (height, next) = (self.state.height(), self.state.height().saturating_add(1));
+            if tip.is_none() || next < head.oldest || head.height.saturating_sub(height) > MAX_BLOCKS_BEHIND {
+                self.resync.get_or_insert_default();
+            }
+            if self.resync.is_some() {
+                self.resync_step(node, head, watched).await?;
+            } else if height < head.height {
+                self.read(node, next).await?;
+            } else {
+                return Ok(());
+            }
+        }
+        Err(Halt::Waiting("the wallet is still reading blocks"))
+    }
+
+    /// Reads the next block or, in a resync, one further on.
+    pub async fn read(&mut self, node: &Node, height: u64) -> Result<(), Halt> {
+        let block = node.block_at(height).await?;
+        match self.state.blocks.get(&height.saturating_sub(1)) {
+            Some(parent) if *parent != block.header.prev_blockhash => return Err(Halt::Moved),
+            Some(_) => {}
+            None => self.state.blocks.clear(),
+        }
+        self.state.apply(height, &block, &self.keys);
+        Ok(())
+    }
+
+    async fn undo(&mut self, node: &Node, head: &Head, height: u64, hash: BlockHash) -> Result<(), Halt> {
+        let header = node.header(hash).await?;
+        // A head under ours is a reorg only at a node that has had our block. Any other has yet to get it.
+        if head.height < height && header.as_ref().is_none_or(|header| header.transactions == 0) {
+            return Err(Halt::Waiting("the node is behind blocks that the wallet has already read"));
+        }
+        let block = node.block(hash).await?;
+        self.state.undo(height, block.as_ref(), head.height);
+        if self.state.blocks.is_empty() {
+            // Coins that this block spent were never known, or have been forgotten.
+            self.resync.get_or_insert_default();
+            self.state.blocks.extend(height.checked_sub(1).zip(header.and_then(|header| header.parent)));
+        }
+        self.shown_height = self.shown_height.min(height.saturating_sub(1));
+        Ok(())
+    }
+}

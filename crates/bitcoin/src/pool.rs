@@ -1,0 +1,102 @@
+//! What the mempool is doing with the wallet's coins.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bdk_wallet::bitcoin::{OutPoint, Transaction, Txid};
+use sendonce_chain::rpc::RpcError;
+
+use crate::keys::Keys;
+use crate::node::{Halt, Node, Unspent};
+use crate::transaction::{inputs, is_child};
+
+/// How much of its mempool is read from a node that cannot say what spends an output.
+pub const MAX_MEMPOOL_READ: usize = 20_000;
+const TRANSACTIONS_A_READ: usize = 200;
+
+/// The transactions in a node's mempool that spend the wallet's coins.
+#[derive(Default)]
+pub struct Pool {
+    pub transactions: BTreeMap<Txid, Pooled>,
+    /// Coins that the mempool spends, by a transaction that a bounded search did not reach.
+    pub untraced: BTreeSet<OutPoint>,
+}
+
+pub struct Pooled {
+    pub inputs: Vec<OutPoint>,
+    pub is_child: bool,
+}
+
+pub struct Search {
+    pub found: Vec<Transaction>,
+    /// False if part of the mempool was left unread.
+    pub complete: bool,
+}
+
+pub async fn find_spenders(node: &Node, coins: &BTreeSet<OutPoint>) -> Result<Search, RpcError> {
+    let (mut found, mut open) = (Vec::new(), coins.clone());
+    if coins.is_empty() {
+        return Ok(Search { found, complete: true });
+    }
+    let mut txids = match node.pooled_spenders(&Vec::from_iter(coins.iter().copied())).await? {
+        Some(spenders) => Vec::from_iter(BTreeSet::from_iter(spenders)),
+        None => node.mempool().await?,
+    };
+    let all_read = txids.len() <= MAX_MEMPOOL_READ;
+    txids.truncate(MAX_MEMPOOL_READ);
+    for txids in txids.chunks(TRANSACTIONS_A_READ) {
+        for tx in node.pooled_transactions(txids).await? {
+            if inputs(&tx).filter(|input| open.remove(input)).count() > 0 {
+                found.push(tx);
+            }
+        }
+        if open.is_empty() {
+            break;
+        }
+    }
+    Ok(Search { found, complete: all_read || open.is_empty() })
+}
+
+impl Pool {
+    /// Finds what spends each of `coins`, trying the `attempts` first. Returns the coins that nothing spends.
+    pub async fn refresh(
+        &mut self,
+        node: &Node,
+        keys: &Keys,
+        coins: &[OutPoint],
+        attempts: impl Iterator<Item = Txid>,
+    ) -> Result<BTreeMap<OutPoint, Unspent>, Halt> {
+        let answers = node.unspent(coins).await?;
+        let free: BTreeMap<_, _> = coins.iter().zip(answers).filter_map(|(coin, free)| Some((*coin, free?))).collect();
+        let likely = Vec::from_iter(BTreeSet::from_iter(attempts.chain(self.transactions.keys().copied())));
+        let mut pooled = node.pooled(&likely).await?;
+        self.transactions.retain(|txid, _| pooled.contains(txid));
+        pooled.retain(|txid| !self.transactions.contains_key(txid));
+        self.add(node.pooled_transactions(&pooled).await?, keys);
+
+        let mut taken: BTreeSet<_> = coins.iter().filter(|coin| !free.contains_key(coin)).copied().collect();
+        self.untraced.retain(|coin| taken.remove(coin));
+        self.drop_traced(&mut taken);
+        let search = find_spenders(node, &taken).await?;
+        self.add(search.found, keys);
+        self.drop_traced(&mut taken);
+        if search.complete && !taken.is_empty() {
+            // Its spender has just been mined or replaced, and must not go unseen.
+            return Err(Halt::Moved);
+        }
+        self.untraced.extend(taken);
+        Ok(free)
+    }
+
+    fn add(&mut self, transactions: Vec<Transaction>, keys: &Keys) {
+        for tx in transactions {
+            let pooled = Pooled { inputs: inputs(&tx).collect(), is_child: is_child(&tx, keys) };
+            self.transactions.insert(tx.compute_txid(), pooled);
+        }
+    }
+
+    fn drop_traced(&self, coins: &mut BTreeSet<OutPoint>) {
+        for input in self.transactions.values().flat_map(|pooled| &pooled.inputs) {
+            coins.remove(input);
+        }
+    }
+}
