@@ -20,13 +20,18 @@ pub struct Command {
 #[serde(rename_all = "snake_case")]
 pub enum Order {
     Cancel(ExecutionId),
+    /// A caller's cancel of its own work, which may not take the rest of a batch with it.
+    Withdraw(ExecutionId),
     /// With no price, to twice the configured cap.
     Bump(ExecutionId, Option<u64>),
     Resume(ExecutionId),
     Resolve(ExecutionId, bool),
     Pause,
+    /// Read the wallet's unexplained transactions back to this block.
+    Survey(u64),
+    /// Look at the chain soon, for a reader on another instance.
+    Refresh,
     Unpause {
-        since_height: Option<u64>,
         dismiss: Vec<TxHash>,
         dismiss_all: bool,
     },

@@ -20,17 +20,19 @@ impl Lane {
         for (number, Command { order, by }) in std::mem::take(&mut self.commands) {
             let done = match order {
                 Order::Cancel(id) => self.cancel(id, by),
+                Order::Withdraw(id) => self.withdraw(id, by),
                 Order::Bump(id, cap) => self.raise_cap(id, cap, by),
                 Order::Resume(id) => self.resume(id, by),
                 Order::Resolve(id, executed) => self.resolve(id, executed, by),
                 Order::Pause => self.pause(by),
-                Order::Unpause { since_height, dismiss, dismiss_all } => {
-                    self.unpause(since_height, dismiss, dismiss_all, by)
-                }
+                Order::Survey(since_height) => self.survey_back_to(since_height),
+                Order::Refresh => Ok(()),
+                Order::Unpause { dismiss, dismiss_all } => self.unpause(&dismiss, dismiss_all, by),
             };
             self.report.commit.answers.push((number, done.map_err(String::from)));
             self.report.summary_due = true;
             self.queue.reconsider();
+            self.looks.refresh(self.pace);
             self.looks.by(0);
         }
     }
@@ -54,6 +56,14 @@ impl Lane {
         }
         self.give_up(id, Reason::Requested, format!("{} cancelled it: {}", by.name, by.note), Some(by));
         self.ruled(id, Ledger::may_cancel).map(drop)
+    }
+
+    fn withdraw(&mut self, id: ExecutionId, by: Decider) -> Done {
+        let bound = self.ruled(id, Ledger::may_cancel)?.is_some_and(|execution| execution.position.is_some());
+        if bound && !self.model.cancels_on_lapse() {
+            return Err("it is part of a batch, which only an operator can cancel");
+        }
+        self.cancel(id, by)
     }
 
     fn raise_cap(&mut self, id: ExecutionId, cap: Option<u64>, by: Decider) -> Done {
@@ -98,7 +108,16 @@ impl Lane {
         Ok(())
     }
 
-    fn unpause(&mut self, since_height: Option<u64>, dismiss: Vec<TxHash>, dismiss_all: bool, by: Decider) -> Done {
+    fn survey_back_to(&mut self, since_height: u64) -> Done {
+        let in_order = self.view.as_ref().ok_or("no provider has answered yet; try again")?.sequence.is_some();
+        let positions = self.ledger.lane.outside.first().map(|range| (range.start, range.end));
+        if positions.is_some() || !in_order {
+            self.want_survey(Survey { positions, since_height });
+        }
+        Ok(())
+    }
+
+    fn unpause(&mut self, dismiss: &[TxHash], dismiss_all: bool, by: Decider) -> Done {
         if self.is_paused_behind_chain() && self.compared.is_none() {
             return Err(
                 "the wallet has not yet compared its journal with the chain; try again once a provider answers",
@@ -110,11 +129,6 @@ impl Lane {
         let lane = &self.ledger.lane;
         let open = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).map(|outside| outside.tx);
         let txs: Vec<TxHash> = open.filter(|tx| dismiss_all || dismiss.contains(tx)).collect();
-        let positions = lane.outside.first().map(|range| (range.start, range.end));
-        let ordered = self.view.as_ref().is_none_or(|view| view.sequence.is_some());
-        if let Some(since_height) = since_height.filter(|_| positions.is_some() || !ordered) {
-            self.want_survey(Survey { positions, since_height });
-        }
         if !txs.is_empty() {
             self.record_lane(LaneFact::Dismissed { txs, by: by.clone() });
         }
