@@ -135,17 +135,22 @@ impl Ledger {
         }
     }
 
-    /// The decisions that would change something now.
-    pub fn allowed(&self, execution: &Execution) -> Vec<Decision> {
-        let ruling = |decision: Decision| match decision {
+    /// `executed` is for `resolve`.
+    pub fn ruling(&self, execution: &Execution, decision: Decision, executed: bool) -> Ruling {
+        match decision {
             Decision::Cancel => self.may_cancel(execution),
             Decision::Bump => self.may_bump(execution),
             Decision::Resume => self.may_resume(execution),
-            Decision::Resolve => self.may_resolve(execution, true),
+            Decision::Resolve => self.may_resolve(execution, executed),
             Decision::Retry => self.may_retry(execution),
             Decision::Close => self.may_close(execution),
-        };
-        Decision::ALL.iter().copied().filter(|decision| ruling(*decision) == Ok(Needed::Yes)).collect()
+        }
+    }
+
+    /// The decisions that would change something now.
+    pub fn allowed(&self, execution: &Execution) -> Vec<Decision> {
+        let changes = |decision: &Decision| self.ruling(execution, *decision, true) == Ok(Needed::Yes);
+        Decision::ALL.iter().copied().filter(changes).collect()
     }
 }
 

@@ -1,6 +1,5 @@
 //! What to offer for a first attempt and for a replacement.
 
-use crate::amount::U256;
 use crate::port::{Market, Price};
 
 /// Pools replace a transaction for 10% more on both fee fields. An eighth clears that after any rounding.
@@ -29,17 +28,6 @@ pub fn replacement(old: Price, wanted: Price, cap: u64) -> Option<Price> {
     let tip = wanted.tip.map(|tip| raised(old_tip, BUMP_DIVISOR).max(tip).min(max));
     let outbids = max >= raised(old.max, POOL_DIVISOR) && tip.unwrap_or(max) >= raised(old_tip, POOL_DIVISOR);
     outbids.then_some(Price { max, tip })
-}
-
-/// The most that a transaction can cost at this price.
-pub fn cost(units: u64, price: Price, surcharge: u64) -> U256 {
-    U256::from(units) * U256::from(price.max) + U256::from(surcharge)
-}
-
-/// What is set aside for a transaction: its cost, and a quarter more for bumps.
-pub fn reserve(units: u64, price: Price, surcharge: u64) -> U256 {
-    let cost = cost(units, price, surcharge);
-    cost + cost / U256::from(4)
 }
 
 #[cfg(test)]

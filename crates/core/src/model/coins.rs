@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 
 use super::{Binding, Model, Scene, Standing};
 use crate::amount::U256;
-use crate::intent::{Action, NATIVE};
+use crate::intent::NATIVE;
 use crate::ledger::Execution;
-use crate::port::{Coin, Market, Outpoint, Price, Purpose, Rejection, Terms, View};
+use crate::port::{Coin, Outpoint, Price, Purpose, Rejection, Terms, View};
 use crate::rules::CoinSizes;
 use crate::slot::{Attempt, Slot};
 use crate::words::Wait;
@@ -123,9 +123,8 @@ impl Model for Coins {
         }
     }
 
-    fn reserve(&self, market: &Market, cap: u64, _: &Action, units: u64, _: u64) -> U256 {
-        let alone = fee_at(market.base.min(cap), self.size(1, Outputs { value: 0, size: units }, 1));
-        U256::from(alone.saturating_add(alone / 4))
+    fn fee(&self, price: u64, units: u64, _: u64) -> U256 {
+        U256::from(fee_at(price, self.size(1, Outputs { value: 0, size: units }, 1)))
     }
 
     fn bind(&self, scene: &Scene, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {

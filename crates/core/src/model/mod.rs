@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::amount::U256;
+use crate::fees;
 use crate::intent::{Action, ExecutionId};
 use crate::ledger::{Execution, Ledger};
 use crate::port::{Coin, Market, Purpose, Terms, View};
@@ -64,8 +65,16 @@ pub(crate) trait Model: Send + Sync + std::fmt::Debug {
 
     fn standing(&self, view: &View, slot: &Slot) -> Standing;
 
-    /// The fee to set aside for an action.
-    fn reserve(&self, market: &Market, cap: u64, action: &Action, units: u64, surcharge: u64) -> U256;
+    /// The fee of an action that is sent alone at this price.
+    fn fee(&self, price: u64, units: u64, surcharge: u64) -> U256 {
+        U256::from(units) * U256::from(price) + U256::from(surcharge)
+    }
+
+    /// The fee to set aside for an action: the most that its first attempt can cost, and a quarter more for bumps.
+    fn reserve(&self, market: &Market, cap: u64, action: &Action, units: u64, surcharge: u64) -> U256 {
+        let fee = self.fee(fees::opening(market, action.tip, cap).max, units, surcharge);
+        fee + fee / U256::from(4)
+    }
 
     /// Gives slots to as many of these as can have one now. An error says why none can.
     fn bind(&self, _scene: &Scene, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
@@ -88,6 +97,12 @@ impl Rules {
     /// The fee to set aside for an action. Admission and the lane use this one sum, so what is admitted is affordable.
     pub fn reserve(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
         self.model().reserve(market, self.fee_cap, action, units, surcharge)
+    }
+
+    /// What an action would cost if it were mined now, for dry runs.
+    pub fn expected_fee(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
+        let going = market.base.saturating_add(if market.one_price { 0 } else { action.tip.unwrap_or(market.tip) });
+        self.model().fee(going, units, surcharge)
     }
 }
 

@@ -2,9 +2,7 @@
 
 use super::{Model, Scene, Standing};
 use crate::Millis;
-use crate::amount::U256;
-use crate::intent::Action;
-use crate::port::{Market, Purpose, Terms, View};
+use crate::port::{Purpose, Terms, View};
 use crate::slot::Slot;
 use crate::words::Wait;
 
@@ -20,10 +18,6 @@ impl Model for Relay {
 
     fn standing(&self, _: &View, slot: &Slot) -> Standing {
         if slot.spend.is_some() { Standing::Spent } else { Standing::Unknown }
-    }
-
-    fn reserve(&self, market: &Market, cap: u64, action: &Action, units: u64, surcharge: u64) -> U256 {
-        super::sequence::Sequence.reserve(market, cap, action, units, surcharge)
     }
 
     fn terms(&self, _: &Scene, _: &Slot, _: Purpose) -> Result<Terms, Wait> {

@@ -3,8 +3,8 @@
 use super::{Model, Scene, Standing};
 use crate::amount::U256;
 use crate::fees;
-use crate::intent::{Action, NATIVE};
-use crate::port::{Market, Price, Purpose, Terms, View};
+use crate::intent::NATIVE;
+use crate::port::{Price, Purpose, Terms, View};
 use crate::slot::Slot;
 use crate::words::Wait;
 
@@ -26,10 +26,6 @@ impl Model for Sequence {
             Some(sequence) => Standing::Free { pooled: slot.position < sequence.pending },
             None => Standing::Unknown,
         }
-    }
-
-    fn reserve(&self, market: &Market, cap: u64, action: &Action, units: u64, surcharge: u64) -> U256 {
-        fees::reserve(units, fees::opening(market, action.tip, cap), surcharge)
     }
 
     fn terms(&self, scene: &Scene, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
