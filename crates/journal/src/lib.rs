@@ -1,1 +1,102 @@
-//! The append-only journal of sendonce, on SQLite or PostgreSQL.
+//! The append-only journal, on SQLite or PostgreSQL.
+//!
+//! Intents and entries are only ever added. Every other table is a look-up that follows from them, or coordinates the
+//! running instances. Whatever concerns a lane is written under that lane's row lock, so its intents, entries and
+//! commands are numbered in the order that they become visible.
+//!
+//! A write that returns `Ok` is durable. One that returns an error may have happened all the same: a client repeats
+//! its key, and a lane is thrown away and recovered.
+
+mod activity;
+mod audit;
+mod backup;
+mod commands;
+mod credentials;
+mod db;
+mod error;
+mod keys;
+mod lanes;
+mod leases;
+mod list;
+mod moving;
+mod outbox;
+mod records;
+mod recovery;
+mod rows;
+mod signals;
+mod write;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::{broadcast, mpsc};
+
+pub use activity::Activity;
+pub use db::schema::FORMAT;
+pub use error::{JournalError, Result};
+pub use leases::{Lease, Mark, Placement};
+pub use list::{Filter, Page, Search};
+pub use outbox::{Claimed, Delivery};
+pub use records::Record;
+pub use recovery::{Cursor, Inbox, Recovered};
+pub use signals::Signal;
+pub use write::{Admission, Admitted, Retry};
+
+use db::{Access, Store};
+
+#[derive(Clone)]
+pub struct Journal {
+    store: Arc<Store>,
+    writes: mpsc::Sender<write::Job>,
+    look_ups: mpsc::Sender<keys::LookUp>,
+}
+
+impl Journal {
+    /// Opens `sqlite://FILE`, relative to `base_dir`, or `postgres://…`, and creates or migrates the journal there.
+    /// A PostgreSQL server that is down is no error: the journal is set up at the first contact.
+    pub async fn open(url: &str, base_dir: &Path) -> Result<Self> {
+        let journal = Self::start(Store::open(url, base_dir, Access::Serve).await?);
+        match journal.ping().await {
+            Err(error) if journal.is_shared() && error.is_unavailable() => tracing::warn!("{error}"),
+            other => other?,
+        }
+        Ok(journal)
+    }
+
+    /// Opens a journal that exists, beside any server that runs on it.
+    pub async fn open_read_only(url: &str, base_dir: &Path) -> Result<Self> {
+        let journal = Self::start(Store::open(url, base_dir, Access::Read).await?);
+        journal.ping().await?;
+        Ok(journal)
+    }
+
+    fn start(store: Store) -> Self {
+        let store = Arc::new(store);
+        Self { writes: write::spawn(&store), look_ups: keys::spawn(&store), store }
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.store.read("SELECT format FROM sendonce", &[]).await.map(drop)
+    }
+
+    /// Whether other instances may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
+    /// Hints that something has changed. They can be lost, so callers poll as well.
+    pub fn signals(&self) -> broadcast::Receiver<Signal> {
+        self.store.signals.subscribe()
+    }
+
+    /// Waits for the transactions under way, and lets go of the database. Later calls on any clone fail.
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+}
+
+impl std::fmt::Debug for Journal {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Journal").field("shared", &self.is_shared()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,205 @@
+//! One connection, and the differences between the two dialects of SQL.
+//!
+//! Statements are written once, with `?` for an argument and these words in braces:
+//!
+//! | Word | Stands for |
+//! |---|---|
+//! | `{rows}` | The rows given to [`Link::each`], as a query with the columns `column1`, `column2`, … |
+//! | `{now}` | The database's clock, in milliseconds. |
+//! | `{lock}`, `{skip_locked}` | Row locks. SQLite has one writer, and needs none. |
+
+use std::time::Duration;
+
+use sqlx::postgres::PgArguments;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{Arguments, AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+
+use super::warnings::Warnings;
+use super::{Row, Value, Values};
+use crate::{JournalError, Result};
+
+/// How long PostgreSQL may stay silent. Above its own timeouts, so that those come first and say more.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// SQLite gets rows in runs whose lengths are powers of two up to this, so that few statements are ever prepared.
+const MAX_RUN: usize = 64;
+
+const SQLITE_WORDS: [(&str, &str); 3] =
+    [("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"), ("{lock}", ""), ("{skip_locked}", "")];
+const POSTGRES_WORDS: [(&str, &str); 3] = [
+    ("{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"),
+    ("{lock}", "FOR UPDATE"),
+    ("{skip_locked}", "FOR UPDATE SKIP LOCKED"),
+];
+
+enum Wire {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection, Warnings),
+}
+
+pub struct Link {
+    wire: Wire,
+    /// A statement failed or was abandoned.
+    broken: bool,
+    in_transaction: bool,
+    timeout: Duration,
+}
+
+impl Link {
+    pub fn sqlite(connection: SqliteConnection) -> Self {
+        Self::new(Wire::Sqlite(connection))
+    }
+
+    pub fn postgres(connection: PgConnection) -> Self {
+        Self::new(Wire::Postgres(connection, Warnings::default()))
+    }
+
+    fn new(wire: Wire) -> Self {
+        Self { wire, broken: false, in_transaction: false, timeout: ANSWER_TIMEOUT }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.wire, Wire::Postgres(..))
+    }
+
+    /// Any other is dropped, which rolls back what it had begun.
+    pub fn is_reusable(&self) -> bool {
+        !self.broken && !self.in_transaction
+    }
+
+    pub async fn begin(&mut self, statement: &str) -> Result<()> {
+        self.in_transaction = true;
+        self.script(statement).await
+    }
+
+    /// Lifts the time limits until the end of this transaction, for work that reads the whole journal.
+    pub async fn be_patient(&mut self) -> Result<()> {
+        self.timeout = Duration::MAX;
+        if self.is_postgres() {
+            self.script("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0").await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        match &self.wire {
+            Wire::Sqlite(_) => self.script("COMMIT").await?,
+            Wire::Postgres(_, warnings) => warnings.clone().refuse(self.script("COMMIT")).await?,
+        }
+        (self.in_transaction, self.timeout) = (false, ANSWER_TIMEOUT);
+        Ok(())
+    }
+
+    /// Runs statements that take no arguments, as they are written.
+    pub async fn script(&mut self, sql: &str) -> Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+        self.broken = true;
+        match &mut self.wire {
+            Wire::Sqlite(connection) => script.execute(connection).await.map(drop)?,
+            Wire::Postgres(connection, _) => within(self.timeout, script.execute(connection)).await.map(drop)?,
+        }
+        self.broken = false;
+        Ok(())
+    }
+
+    pub async fn run(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
+        if self.is_postgres() {
+            self.on_postgres(sql, bind(values.iter().cloned())?).await
+        } else {
+            self.on_sqlite(sql, bind(values.iter().cloned())?).await
+        }
+    }
+
+    /// Runs a statement whose only arguments are `{rows}`. With no rows it is not run.
+    pub async fn each(&mut self, sql: &str, rows: impl IntoIterator<Item = Values>) -> Result<Vec<Row>> {
+        let rows: Vec<Values> = rows.into_iter().collect();
+        let Some(width) = rows.first().map(Vec::len) else { return Ok(Vec::new()) };
+        let marks = vec!["?"; width].join(",");
+        if self.is_postgres() {
+            let names: Vec<String> = (1..=width).map(|index| format!("column{index}")).collect();
+            let source = format!("SELECT * FROM unnest({marks}) AS given({})", names.join(","));
+            return self.on_postgres(&sql.replace("{rows}", &source), bind_columns(rows)?).await;
+        }
+        let (mut rows, mut found, row) = (rows.into_iter(), Vec::new(), format!("({marks})"));
+        while let Some(power) = rows.len().min(MAX_RUN).checked_ilog2() {
+            let source = format!("VALUES {}", vec![row.as_str(); 1 << power].join(","));
+            let arguments = bind(rows.by_ref().take(1 << power).flatten())?;
+            found.extend(self.on_sqlite(&sql.replace("{rows}", &source), arguments).await?);
+        }
+        Ok(found)
+    }
+
+    async fn on_sqlite(&mut self, sql: &str, arguments: SqliteArguments) -> Result<Vec<Row>> {
+        let Wire::Sqlite(connection) = &mut self.wire else { return Err(JournalError::closed()) };
+        self.broken = true;
+        let rows = sqlx::query_with(AssertSqlSafe(spell(sql, SQLITE_WORDS)), arguments).fetch_all(connection).await?;
+        self.broken = false;
+        Ok(rows.into_iter().map(Row::Sqlite).collect())
+    }
+
+    async fn on_postgres(&mut self, sql: &str, arguments: PgArguments) -> Result<Vec<Row>> {
+        let Wire::Postgres(connection, _) = &mut self.wire else { return Err(JournalError::closed()) };
+        let number = |(index, part): (usize, &str)| if index == 0 { part.into() } else { format!("${index}{part}") };
+        let sql: String = spell(sql, POSTGRES_WORDS).split('?').enumerate().map(number).collect();
+        self.broken = true;
+        let rows = within(self.timeout, sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(connection)).await?;
+        self.broken = false;
+        Ok(rows.into_iter().map(Row::Postgres).collect())
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self.wire {
+            Wire::Sqlite(connection) => Ok(connection.close().await?),
+            Wire::Postgres(connection, _) => within(self.timeout, connection.close()).await,
+        }
+    }
+}
+
+pub async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(limit, work).await.map_err(|_| JournalError::timed_out())??)
+}
+
+fn spell(sql: &str, words: [(&str, &str); 3]) -> String {
+    let replace = |sql: String, (word, meaning)| if sql.contains(word) { sql.replace(word, meaning) } else { sql };
+    words.into_iter().fold(sql.to_owned(), replace)
+}
+
+fn bind<A: Arguments>(values: impl Iterator<Item = Value>) -> Result<A>
+where
+    Option<i64>: sqlx::Type<A::Database> + for<'a> sqlx::Encode<'a, A::Database>,
+    Option<String>: sqlx::Type<A::Database> + for<'a> sqlx::Encode<'a, A::Database>,
+    Option<Vec<u8>>: sqlx::Type<A::Database> + for<'a> sqlx::Encode<'a, A::Database>,
+{
+    let mut arguments = A::default();
+    for value in values {
+        let added = match value {
+            Value::Int(value) => arguments.add(value),
+            Value::Text(value) => arguments.add(value),
+            Value::Blob(value) => arguments.add(value),
+        };
+        added.map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
+}
+
+/// One array for each column, so that a statement has the same shape for any number of rows.
+fn bind_columns(rows: Vec<Values>) -> Result<PgArguments> {
+    let mut rows: Vec<_> = rows.into_iter().map(Vec::into_iter).collect();
+    let mut arguments = PgArguments::default();
+    while rows.first().is_some_and(|row| row.len() > 0) {
+        let (mut ints, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+        for value in rows.iter_mut().filter_map(Iterator::next) {
+            match value {
+                Value::Int(value) => ints.push(value),
+                Value::Text(value) => texts.push(value),
+                Value::Blob(value) => blobs.push(value),
+            }
+        }
+        let added = match () {
+            () if !ints.is_empty() => arguments.add(ints),
+            () if !texts.is_empty() => arguments.add(texts),
+            () => arguments.add(blobs),
+        };
+        added.map_err(sqlx::Error::Encode)?;
+    }
+    Ok(arguments)
+}

@@ -1,0 +1,66 @@
+//! Look-up by idempotency key. Every request makes one, so those that come together share a query.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sendonce_core::ExecutionId;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::db::{Row, Store, Values, values};
+use crate::{Journal, Result, rows, write};
+
+const MAX_BATCH: usize = 512;
+
+pub const OWNERS: &str =
+    "SELECT org, key, id FROM ({rows}) AS r CROSS JOIN intents WHERE org = column1 AND key = column2";
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Key {
+    org: i64,
+    key: Vec<u8>,
+}
+
+impl Key {
+    pub fn new(org: &str, key: &str) -> Self {
+        Self { org: rows::tag(&[org]), key: key.into() }
+    }
+
+    pub fn values(&self) -> Values {
+        values![self.org, self.key.as_slice()]
+    }
+}
+
+/// Reads the answer to [`OWNERS`].
+pub fn owners(rows: &[Row]) -> Result<HashMap<Key, ExecutionId>> {
+    rows.iter().map(|row| Ok((Key { org: row.int(0)?, key: row.get(1)? }, row.id(2)?))).collect()
+}
+
+pub struct LookUp {
+    key: Key,
+    reply: oneshot::Sender<Result<Option<ExecutionId>>>,
+}
+
+impl Journal {
+    pub async fn find_key(&self, org: &str, key: &str) -> Result<Option<ExecutionId>> {
+        write::ask(&self.look_ups, |reply| LookUp { key: Key::new(org, key), reply }).await
+    }
+}
+
+pub fn spawn(store: &Arc<Store>) -> mpsc::Sender<LookUp> {
+    let (sender, mut queue) = mpsc::channel::<LookUp>(MAX_BATCH);
+    let store = Arc::downgrade(store);
+    tokio::spawn(async move {
+        let mut asked = Vec::new();
+        while queue.recv_many(&mut asked, MAX_BATCH).await > 0
+            && let Some(store) = store.upgrade()
+        {
+            let keys: Vec<Values> = asked.iter().map(|look_up| look_up.key.values()).collect();
+            let found = store.read_each(OWNERS, &keys).await.and_then(|rows| owners(&rows));
+            drop(store);
+            for LookUp { key, reply } in asked.drain(..) {
+                let _ = reply.send(found.as_ref().map(|owners| owners.get(&key).copied()).map_err(Clone::clone));
+            }
+        }
+    });
+    sender
+}

@@ -1,0 +1,152 @@
+//! Who writes each lane.
+//!
+//! A lease lasts as long as its holder's heartbeat, so renewing takes no lane's lock. The clock decides only when a
+//! lease may be taken over: the epoch is what stops a stale writer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sendonce_core::LaneId;
+use uuid::Uuid;
+
+use crate::db::{only, values};
+use crate::rows::{self, LaneKey};
+use crate::{Journal, Result, Signal, lanes};
+
+/// How long an instance counts as live between announcing itself and its first heartbeat.
+const FIRST_HEARTBEAT: Duration = Duration::from_secs(5);
+/// An instance that has been silent for this long is forgotten.
+const FORGOTTEN_AFTER: Duration = Duration::from_hours(7 * 24);
+
+const HEARTBEAT: &str = "INSERT INTO instances (holder, expires) VALUES (?, {now} + ?)
+    ON CONFLICT (holder) DO UPDATE SET expires = excluded.expires";
+
+#[derive(Debug)]
+pub struct Lease {
+    pub(crate) lane: LaneId,
+    pub(crate) key: LaneKey,
+    pub(crate) holder: String,
+    pub(crate) epoch: u64,
+    pub(crate) mark: Mark,
+    pub(crate) in_doubt: bool,
+}
+
+/// How far a writer has seen its commits acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// Names the lease. A database that went back in time gives out the same epoch again, but not the same token.
+    pub(crate) token: i64,
+    pub(crate) commits: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub lane: LaneId,
+    /// If its lease has not expired.
+    pub holder: Option<String>,
+    /// The live instances that can run it, sorted.
+    pub candidates: Vec<String>,
+}
+
+impl Lease {
+    pub fn lane(&self) -> &LaneId {
+        &self.lane
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.mark
+    }
+}
+
+/// Short enough to add to any time.
+pub fn millis(duration: Duration) -> i64 {
+    u32::try_from(duration.as_millis()).unwrap_or(u32::MAX).into()
+}
+
+impl Journal {
+    /// None while another live instance holds the lane. A holder may take its own lane again, which fences its old
+    /// lease. New keys are refused until the new lease commits a summary that says `compared`.
+    pub async fn acquire(&self, lane: &LaneId, holder: &str, ttl: Duration) -> Result<Option<Lease>> {
+        let mut link = self.store.begin().await?;
+        let key = lanes::lock(&mut link, lane).await?;
+        let rival = "SELECT 1 FROM lanes AS l JOIN instances AS i ON i.holder = l.holder
+            WHERE l.id = ? AND l.holder <> ? AND i.expires > {now}";
+        if self.is_shared() && !link.run(rival, &values![key, holder]).await?.is_empty() {
+            return link.commit().await.map(|()| None);
+        }
+        let token = Uuid::new_v4().as_u64_pair().1.cast_signed();
+        let end_last =
+            "INSERT INTO tenures (token, commits) SELECT token, commits FROM lanes WHERE id = ? AND token <> 0";
+        link.run(end_last, &values![key]).await?;
+        let take = "UPDATE lanes SET holder = ?, token = ?, epoch = epoch + 1, compared = 0 WHERE id = ?
+            RETURNING epoch, commits";
+        let taken = link.run(take, &values![holder, token, key]).await?;
+        let (epoch, mark) = (only(&taken)?.unsigned(0)?, Mark { token, commits: only(&taken)?.unsigned(1)? });
+        link.run(HEARTBEAT, &values![holder, millis(ttl)]).await?;
+        self.store.commit(link, &[Signal::Leases]).await?;
+        Ok(Some(Lease { lane: lane.clone(), key, holder: holder.into(), epoch, mark, in_doubt: false }))
+    }
+
+    /// The instance's heartbeat. Gives the lanes that it holds; a lease whose lane and epoch are not among them is lost.
+    pub async fn renew(&self, holder: &str, ttl: Duration) -> Result<Vec<(LaneId, u64)>> {
+        // Nothing expires while the lock on a file is held, so an idle server does not write.
+        if self.is_shared() {
+            self.store.write(HEARTBEAT, &values![holder, millis(ttl)], &[]).await?;
+        }
+        let held = "SELECT chain, address, epoch FROM lanes WHERE holder = ? ORDER BY id";
+        let held = self.store.read(held, &values![holder]).await?;
+        held.iter().map(|row| Ok((rows::lane_id(row)?, row.unsigned(2)?))).collect()
+    }
+
+    /// Does nothing if the lane has been acquired since.
+    pub async fn release(&self, lease: &Lease) -> Result<()> {
+        let sql = "UPDATE lanes SET holder = NULL WHERE id = ? AND token = ?";
+        self.store.write(sql, &values![lease.key, lease.mark.token], &[Signal::Leases]).await.map(drop)
+    }
+
+    /// Says which lanes this instance can sign for.
+    pub async fn announce(&self, holder: &str, lanes: &[LaneId]) -> Result<()> {
+        let mut link = self.store.begin().await?;
+        link.run("DELETE FROM instances WHERE expires < {now} - ?", &values![millis(FORGOTTEN_AFTER)]).await?;
+        let sql = "INSERT INTO instances (holder, expires, lanes) VALUES (?, {now} + ?, ?)
+            ON CONFLICT (holder) DO UPDATE SET lanes = excluded.lanes";
+        link.run(sql, &values![holder, millis(FIRST_HEARTBEAT), serde_json::to_string(lanes)?]).await?;
+        self.store.commit(link, &[Signal::Leases]).await
+    }
+
+    /// Every lane that the journal or a live instance knows, sorted.
+    pub async fn placement(&self) -> Result<Vec<Placement>> {
+        let sql = "WITH live AS (SELECT holder, lanes FROM instances WHERE expires > {now} OR ? = 0)
+            SELECT chain, address, live.holder, NULL FROM lanes AS l LEFT JOIN live ON live.holder = l.holder
+            UNION ALL SELECT NULL, NULL, holder, lanes FROM live";
+        let mut lanes: BTreeMap<LaneId, (Option<String>, Vec<String>)> = BTreeMap::new();
+        for row in self.store.read(sql, &values![self.is_shared()]).await? {
+            if row.get::<Option<&str>>(3)?.is_none() {
+                lanes.entry(rows::lane_id(&row)?).or_default().0 = row.get(2)?;
+                continue;
+            }
+            for lane in row.json::<Vec<LaneId>>(3)? {
+                lanes.entry(lane).or_default().1.push(row.get(2)?);
+            }
+        }
+        let place = |(lane, (holder, mut candidates)): (LaneId, (Option<String>, Vec<String>))| {
+            candidates.sort();
+            Placement { lane, holder, candidates }
+        };
+        Ok(lanes.into_iter().map(place).collect())
+    }
+
+    /// Releases all of an instance's lanes, and forgets it.
+    pub async fn leave(&self, holder: &str) -> Result<()> {
+        let mut link = self.store.begin().await?;
+        let release =
+            "UPDATE lanes SET holder = NULL WHERE id IN (SELECT id FROM lanes WHERE holder = ? ORDER BY id {lock})";
+        link.run(release, &values![holder]).await?;
+        link.run("DELETE FROM instances WHERE holder = ?", &values![holder]).await?;
+        self.store.commit(link, &[Signal::Leases]).await
+    }
+}

@@ -1,0 +1,147 @@
+//! What a lane reads: its unfinished work when it starts, and from then on whatever arrives for it.
+
+use std::sync::Arc;
+
+use sendonce_core::decision::Command;
+use sendonce_core::port::Memo;
+use sendonce_core::{Entry, Fact, Intent, LaneFact};
+
+use crate::db::{Link, values};
+use crate::rows::{self, ENTRY, LaneKey, Placed};
+use crate::{Journal, JournalError, Lease, Mark, Result};
+
+const LOST_COMMITS: &str = "the database has lost commits that it had acknowledged";
+/// Open executions are read this many at a time, which bounds the raw rows in memory.
+const PAGE: u64 = 1000;
+
+/// How much of its inbox a lane has been given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    intent: i64,
+    command: u64,
+}
+
+#[derive(Debug)]
+pub struct Recovered {
+    /// The open ones, in the order of their admission.
+    pub intents: Vec<Arc<Intent>>,
+    /// In order: the lane's own but for memos, and those of open executions, open slots and the highest closed slot.
+    pub entries: Vec<Entry>,
+    /// From the last whole one on.
+    pub memos: Vec<Memo>,
+    pub cursor: Cursor,
+    /// Why the journal may be behind the chain. It is given at each recovery until the lane commits a pause for
+    /// `journal_behind_chain`, or a summary that says `compared`.
+    pub suspect: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Inbox {
+    pub intents: Vec<Arc<Intent>>,
+    pub commands: Vec<(u64, Command)>,
+    pub cursor: Cursor,
+}
+
+impl Journal {
+    /// `last` is the mark of this instance's previous lease on the lane, if it had one.
+    pub async fn recover(&self, lease: &Lease, last: Option<Mark>) -> Result<Recovered> {
+        if let Some(last) = last {
+            self.suspect_if_behind(lease, last).await?;
+        }
+        let mut link = self.store.snapshot().await?;
+        let held = "SELECT suspect FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL";
+        let held = link.run(held, &values![lease.key, lease.mark.token, lease.epoch]).await?;
+        let suspect = held.first().ok_or(JournalError::Fenced)?.get(0)?;
+        let (intents, cursor) = open_intents(&mut link, lease.key).await?;
+        let mut placed = open_entries(&mut link, lease.key).await?;
+        placed.extend(memos(&mut link, lease.key).await?);
+        link.commit().await?;
+        let (mut entries, mut memos) = (Vec::new(), Vec::new());
+        for entry in rows::in_order(placed) {
+            match entry.fact {
+                Fact::Lane(LaneFact::Memo { memo }) => memos.push(memo),
+                _ => entries.push(entry),
+            }
+        }
+        Ok(Recovered { intents, entries, memos, cursor, suspect })
+    }
+
+    /// The lane's own count proves nothing, as another instance may have raised it since the loss.
+    async fn suspect_if_behind(&self, lease: &Lease, last: Mark) -> Result<()> {
+        let reached = "SELECT commits FROM tenures WHERE token = ?
+            UNION ALL SELECT commits FROM lanes WHERE id = ? AND token = ?";
+        let reached = self.store.read(reached, &values![last.token, lease.key, last.token]).await?;
+        if reached.first().map(|row| row.unsigned(0)).transpose()? < Some(last.commits) {
+            let sql = "UPDATE lanes SET suspect = ? WHERE id = ? AND token = ? AND epoch = ?";
+            self.store.write(sql, &values![LOST_COMMITS, lease.key, lease.mark.token, lease.epoch], &[]).await?;
+        }
+        Ok(())
+    }
+
+    /// What was admitted or submitted since the cursor, in order. Fails once the lease is lost.
+    pub async fn inbox(&self, lease: &Lease, cursor: Cursor) -> Result<Inbox> {
+        // An intent stays open at least until its lane has seen it.
+        let sql = "SELECT 0, id, NULL FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL
+            UNION ALL SELECT 1, x.seq, (SELECT body FROM intents WHERE seq = x.seq) FROM executions AS x
+                WHERE x.lane = ? AND x.open = 1 AND x.seq > ?
+            UNION ALL SELECT 2, seq, body FROM commands WHERE lane = ? AND answered = 0 AND seq > ?
+            ORDER BY 1, 2";
+        let key = lease.key;
+        let values = values![key, lease.mark.token, lease.epoch, key, cursor.intent, key, cursor.command];
+        let (mut inbox, mut held) = (Inbox { intents: Vec::new(), commands: Vec::new(), cursor }, false);
+        for row in self.store.read(sql, &values).await? {
+            match row.int(0)? {
+                0 => held = true,
+                1 => {
+                    inbox.cursor.intent = row.int(1)?;
+                    inbox.intents.push(rows::intent(&row, 2)?);
+                }
+                _ => {
+                    inbox.cursor.command = row.unsigned(1)?;
+                    inbox.commands.push((inbox.cursor.command, row.json(2)?));
+                }
+            }
+        }
+        if held { Ok(inbox) } else { Err(JournalError::Fenced) }
+    }
+}
+
+async fn open_intents(link: &mut Link, lane: LaneKey) -> Result<(Vec<Arc<Intent>>, Cursor)> {
+    let sql = "SELECT x.seq, (SELECT body FROM intents WHERE seq = x.seq) FROM executions AS x
+        WHERE x.lane = ? AND x.open = 1 AND x.seq > ? ORDER BY x.seq LIMIT ?";
+    let (mut intents, mut cursor) = (Vec::new(), Cursor::default());
+    loop {
+        let page = link.run(sql, &values![lane, cursor.intent, PAGE]).await?;
+        let Some(last) = page.last() else { return Ok((intents, cursor)) };
+        cursor.intent = last.int(0)?;
+        for row in &page {
+            intents.push(rows::intent(row, 1)?);
+        }
+    }
+}
+
+async fn open_entries(link: &mut Link, lane: LaneKey) -> Result<Vec<Placed>> {
+    let others = format!(
+        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND e.kind > 1 AND e.kind = 2
+        UNION ALL SELECT {ENTRY} FROM executions AS x CROSS JOIN intents AS i CROSS JOIN entries AS e
+            WHERE x.lane = ? AND x.open = 1 AND i.seq = x.seq AND e.execution = i.id"
+    );
+    let mut placed: Vec<Placed> =
+        link.run(&others, &values![lane, lane]).await?.iter().map(rows::entry).collect::<Result<_>>()?;
+    let slots = "SELECT slot FROM slots WHERE lane = ? AND open = 1
+        UNION ALL SELECT slot FROM (SELECT slot FROM slots WHERE lane = ? AND open = 0 ORDER BY slot DESC LIMIT 1) AS s";
+    let slots = link.run(slots, &values![lane, lane]).await?;
+    for page in slots.chunks(PAGE as usize) {
+        let page = page.iter().map(|row| Ok(values![lane, row.int(0)?])).collect::<Result<_>>()?;
+        placed.extend(crate::audit::slot_entries(link, page).await?);
+    }
+    Ok(placed)
+}
+
+async fn memos(link: &mut Link, lane: LaneKey) -> Result<Vec<Placed>> {
+    let sql = format!(
+        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND e.kind > 1 AND e.kind IN (3, 4) AND e.number >= coalesce(
+            (SELECT number FROM entries WHERE lane = ? AND kind > 1 AND kind = 4 ORDER BY number DESC LIMIT 1), 0)"
+    );
+    link.run(&sql, &values![lane, lane]).await?.iter().map(rows::entry).collect()
+}
