@@ -50,6 +50,8 @@ pub struct LaneState {
     pub final_below: Position,
     /// The highest block that the journal mentions.
     pub height: Option<u64>,
+    /// The highest of them that it knows to be final.
+    pub final_height: Option<u64>,
     pub pause: Option<(PauseCause, String)>,
     pub outside: Vec<Range<Position>>,
     /// Unexplained transactions that are yet to be read. No slot is bound before they are.
@@ -114,7 +116,11 @@ impl Ledger {
                 }
             }
             SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
-            SlotFact::Final => self.lane.final_below = self.lane.final_below.max(after),
+            SlotFact::Final => {
+                let height = self.slot(position).and_then(Slot::spender).map(|spend| spend.block.height);
+                self.lane.final_height = self.lane.final_height.max(height);
+                self.lane.final_below = self.lane.final_below.max(after);
+            }
             _ => {}
         }
         self.slots.get_mut(&position).into_iter().for_each(|slot| slot.apply(at, fact));

@@ -54,6 +54,12 @@ impl Queue {
         self.admitted += 1;
     }
 
+    fn clear(&mut self) {
+        self.waiting.clear();
+        self.put_off.clear();
+        self.hold = None;
+    }
+
     pub fn reconsider(&mut self) {
         (self.considered, self.budget) = (0, None);
     }
@@ -89,6 +95,9 @@ impl Lane {
         self.check_requires();
         if self.queue.waiting.range(self.queue.considered..).next().is_none() {
             return;
+        }
+        if !self.queue.has_work(&self.ledger) {
+            return self.queue.clear();
         }
         let hold = match self.gate() {
             Ok(true) => self.bind_ready().err(),

@@ -34,6 +34,8 @@ pub(super) struct Looks {
     /// Something could be concluded from another look at once.
     pub again: bool,
     out: bool,
+    /// A look has ended since the last step.
+    just_ended: bool,
     due_at: Millis,
     fresh_until: Option<Millis>,
     busy: bool,
@@ -79,6 +81,11 @@ impl Looks {
 
 impl Lane {
     pub(super) fn look(&mut self) {
+        // An idle wallet may be used by someone else at any moment, so new work waits for a new look. The step that
+        // follows a look still has its view, or whatever asked for that look would ask again.
+        if std::mem::take(&mut self.looks.just_ended) && !self.has_unmined_work() {
+            self.looks.fresh_until = None;
+        }
         // A time further off than any interval means that the clock was set back.
         let due = self.now >= self.looks.due_at || self.looks.due_at - self.now > Pace::IDLE;
         if self.looks.out || !due {
@@ -155,9 +162,7 @@ impl Lane {
             self.take_in(view);
         }
         let (busy, interval) = (self.is_busy(), self.interval());
-        // An idle wallet may be used by someone else at any moment, so new work waits for a new look.
-        self.looks.fresh_until = self.looks.fresh_until.filter(|_| self.has_unmined_work());
-        self.looks.busy = busy;
+        (self.looks.busy, self.looks.just_ended) = (busy, true);
         self.looks.by(self.now.saturating_add(interval));
         if std::mem::take(&mut self.looks.again) {
             self.looks.by(0);
@@ -175,6 +180,7 @@ impl Lane {
         let moved = (head, finalized) != (self.looks.head, self.looks.finalized);
         self.looks.again |= moved && self.could_conclude(&view, head, finalized);
         (self.looks.head, self.looks.finalized) = (head, finalized);
+        self.note_sent_outside(&view);
         if !self.model.suffices(&view) {
             self.looks.failed = self.looks.busy;
             return;

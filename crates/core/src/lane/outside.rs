@@ -4,7 +4,7 @@ use super::Lane;
 use crate::Position;
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
-use crate::port::{Finding, OutsideTx, Survey, Surveyed};
+use crate::port::{Finding, OutsideTx, Survey, Surveyed, View};
 use crate::rules::DAY;
 use crate::step::Effect;
 use crate::words::{PauseCause, Reason};
@@ -19,8 +19,7 @@ impl Lane {
     pub(super) fn compare(&mut self) {
         let Some(view) = self.view.as_deref() else { return };
         let (lane, head) = (&self.ledger.lane, view.head());
-        let suspicious = self.compared.is_none() || self.is_paused_behind_chain();
-        let far_back = head.saturating_sub(LOOK_BACK / self.pace.block);
+        let suspicious = self.suspects_journal();
         let beyond =
             view.sequence.map(|sequence| (lane.next_position, sequence.next.max(sequence.pending), sequence.next));
         // A provider that has not reached the journal's own blocks cannot show what came after them.
@@ -29,7 +28,7 @@ impl Lane {
         if let Some((from, to, next)) = beyond.filter(|(from, to, _)| to > from) {
             // Soon after the start, the first provider to answer may have been behind.
             let early = self.compared.is_some_and(|compared| self.since(compared.at) < self.pace.evidence);
-            let since_height = lane.height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN));
+            let since_height = self.survey_start(head);
             self.record_lane(LaneFact::Outside { from, to, height: head });
             if suspicious || (early && next >= to) {
                 self.want_survey(Survey { positions: Some((from, to)), since_height });
@@ -40,14 +39,29 @@ impl Lane {
                     "the wallet has sent {count} transaction(s) that the journal does not hold"
                 ));
             }
-        } else if view.sent_outside && suspicious {
-            let since_height = lane.height.map_or(far_back, |height| height.saturating_add(1));
-            self.want_survey(Survey { positions: None, since_height });
-            self.pause_behind_chain("the wallet has sent transactions that the journal does not hold".into());
         }
         if caught_up && self.compared.is_none() {
             self.compared = Some(self.moment());
         }
+    }
+
+    /// An adapter says this once, so it counts even in a view that lacks what sending needs.
+    pub(super) fn note_sent_outside(&mut self, view: &View) {
+        if view.sent_outside && self.suspects_journal() {
+            self.want_survey(Survey { positions: None, since_height: self.survey_start(view.head()) });
+            self.pause_behind_chain("the wallet has sent transactions that the journal does not hold".into());
+        }
+    }
+
+    fn suspects_journal(&self) -> bool {
+        self.compared.is_none() || self.is_paused_behind_chain()
+    }
+
+    /// The lowest block that a transaction made after the journal's last entry can be in.
+    fn survey_start(&self, head: u64) -> u64 {
+        let (lane, far_back) = (&self.ledger.lane, head.saturating_sub(LOOK_BACK / self.pace.block));
+        let unsealed = lane.final_height.map_or(0, |height| height.saturating_add(1));
+        lane.height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN).max(unsealed))
     }
 
     pub(super) fn is_paused_behind_chain(&self) -> bool {
