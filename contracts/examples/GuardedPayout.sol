@@ -28,7 +28,9 @@ contract GuardedPayout is SendOnceGuard {
         if (!paid) revert PaymentRefused(recipient);
     }
 
-    /// @inheritdoc SendOnceGuard
+    /// @notice Admits the one account that was named at deployment.
+    /// @param sender The caller.
+    /// @return Whether the caller is allowed.
     function _isAuthorizedSender(address sender) internal view override returns (bool) {
         return sender == PAYER;
     }
