@@ -1,0 +1,5 @@
+//! The EVM adapter against real nodes.
+
+#![cfg(test)]
+
+mod requests;
