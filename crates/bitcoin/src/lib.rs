@@ -22,6 +22,8 @@ mod settings;
 mod sign;
 mod state;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod wallet;
 

@@ -26,7 +26,7 @@ pub struct Looker {
     pub descriptor: Digest,
 }
 
-fn attempts(slot: &Watched) -> impl DoubleEndedIterator<Item = Txid> {
+fn attempts(slot: &Watched) -> impl Iterator<Item = Txid> {
     slot.attempts.iter().map(|(hash, _)| txid(*hash))
 }
 
@@ -58,17 +58,16 @@ impl Looker {
             pooled.filter(|(position, _)| look.watched.iter().any(|slot| slot.position == *position)).collect();
         view.coins = state.wallet_coins(&free, confirmations);
         view.balances.insert(NATIVE.into(), view.coins.iter().map(|held| U256::from(held.coin.value)).sum());
-        if !look.finality_only {
-            view.market = chain.quotes.current(&chain.providers, &chain.config).await.ok().map(|(_, market)| market);
-        }
+        view.market = Some(chain.quotes.current(&chain.providers, &chain.config).await?.1);
         let heights = look.heights.iter().copied().chain(view.spends.iter().map(|(_, spend)| spend.block.height));
         view.sights = self.sights(&nodes, heights.collect()).await?;
 
         let reserved = look.watched.iter().flat_map(|slot| &slot.inputs).map(|input| native_outpoint(*input)).collect();
         view.sent_outside = self.take_outside(&reserved);
         // The lane may have reserved any coin of the last view since it made this look, so only older news is dropped.
-        let horizon = self.follower.shown_height.saturating_sub(chain.config.finality_depth + SPARE_BLOCKS);
-        self.follower.state.forget_below(horizon, &reserved);
+        let kept_blocks = chain.config.finality_depth + SPARE_BLOCKS;
+        self.follower.state.forget_below(self.follower.shown_height.saturating_sub(kept_blocks), &reserved);
+        self.follower.state.keep_newest_blocks(kept_blocks);
         self.follower.shown_height = self.follower.state.height();
         if let Some((memo, recorded)) = shared.recorded().advance(&self.follower.state, self.descriptor) {
             *shared.recorded.lock() = Arc::new(recorded);
@@ -82,8 +81,10 @@ impl Looker {
         known.extend(shared.signed.lock().drain(..));
         for slot in watched {
             let Some(pinned) = slot.inputs.first() else { continue };
-            let attempt = Known { anchor: native_outpoint(*pinned), slot: Some(slot.position) };
-            known.extend(attempts(slot).map(|txid| (txid, attempt)));
+            let attempt = Known { anchor: native_outpoint(*pinned), slot: Some(slot.position), cost: None };
+            for txid in attempts(slot) {
+                known.entry(txid).or_insert(attempt).slot = attempt.slot;
+            }
         }
     }
 
@@ -100,7 +101,7 @@ impl Looker {
         let found = std::mem::take(&mut self.follower.sent_outside) || untraced || !outside.is_empty();
 
         self.untraced.clone_from(&self.pool.untraced);
-        state.known.extend(outside.into_iter().map(|(txid, anchor)| (txid, Known { anchor, slot: None })));
+        state.known.extend(outside.into_iter().map(|(txid, anchor)| (txid, Known { anchor, slot: None, cost: None })));
         for (txid, spender) in &mut state.spenders {
             // The journal has the payments of its own transactions, and a memo need not repeat a thousand of them.
             if state.known.get(txid).is_some_and(|known| known.slot.is_some()) {

@@ -8,7 +8,7 @@ use sendonce_core::U256;
 use sendonce_core::port::{BlockRef, Coin, Finding, Loss, Receipt, Spend, Verdict, WalletCoin, Watched};
 
 use crate::node::Unspent;
-use crate::state::{Origin, State};
+use crate::state::{Cost, Origin, State};
 use crate::transaction::{Payments, native_outpoint, shown, shown_outpoint};
 
 impl State {
@@ -34,7 +34,7 @@ impl State {
         let txid = pinned.ended_by?;
         let spender = self.spenders.get(&txid)?;
         let finding = if self.slot_of(&txid) == Some(slot.position) {
-            spender.cost.map_or(Finding::Unreadable, |(units, fee)| {
+            spender.cost.map_or(Finding::Unreadable, |Cost { vbytes: units, fee }| {
                 let price = fee.saturating_mul(1_000) / units.max(1);
                 Finding::Receipt(Receipt {
                     verdict: Verdict::Success,

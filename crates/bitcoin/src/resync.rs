@@ -122,7 +122,8 @@ impl Follower {
             for input in slot.map(|input| native_outpoint(*input)).filter(|input| !snapshot.unspent.contains(input)) {
                 self.state.coins.entry(input).and_modify(|held| held.ended_by = held.ended_by.or(Some(txid)));
             }
-            let spender = Spender { height, block, anchor: None, cost: None, payments: Payments::default() };
+            let cost = self.state.known.get(&txid).and_then(|known| known.cost);
+            let spender = Spender { height, block, anchor: None, cost, payments: Payments::default() };
             self.state.spenders.insert(txid, spender);
         } else {
             self.sent_outside |= match node.mined_transaction(txid, block).await? {

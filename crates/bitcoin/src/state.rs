@@ -60,9 +60,21 @@ pub struct Spender {
     pub block: BlockHash,
     /// The first coin of ours that it spent, unless it is a child of ours, which needs no explaining.
     pub anchor: Option<OutPoint>,
-    /// Its virtual size and its fee, where every input is known.
-    pub cost: Option<(u64, u64)>,
+    /// Known if every input was the wallet's.
+    pub cost: Option<Cost>,
     pub payments: Payments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub vbytes: u64,
+    pub fee: u64,
+}
+
+impl Cost {
+    pub fn of(tx: &Transaction, fee: u64) -> Self {
+        Self { vbytes: tx.weight().to_vbytes_ceil(), fee }
+    }
 }
 
 /// A transaction that needs no reporting as an outside one.
@@ -72,6 +84,8 @@ pub struct Known {
     pub anchor: OutPoint,
     /// The slot that it is an attempt of. None for an outside transaction that has been reported.
     pub slot: Option<Position>,
+    /// As it was signed, for a receipt if its block is pruned before it is read.
+    pub cost: Option<Cost>,
 }
 
 impl Held {
@@ -127,7 +141,7 @@ impl State {
                     height,
                     block: hash,
                     anchor: spent.first().copied().filter(|_| !is_child(tx, keys)),
-                    cost: self.fee(tx).map(|fee| (tx.weight().to_vbytes_ceil(), fee)),
+                    cost: self.fee(tx).map(|fee| Cost::of(tx, fee)),
                     payments: if spent.is_empty() { Payments::default() } else { Payments::of(tx, keys) },
                 };
                 self.spenders.insert(txid, spender);
@@ -174,9 +188,12 @@ impl State {
         }
     }
 
+    pub fn keep_newest_blocks(&mut self, count: u64) {
+        self.blocks = self.blocks.split_off(&self.height().saturating_sub(count));
+    }
+
     /// Drops all that ended below `height`, but for the coins in `kept`.
     pub fn forget_below(&mut self, height: u64, kept: &BTreeSet<OutPoint>) {
-        self.blocks = self.blocks.split_off(&height.min(self.height()));
         self.coins.retain(|outpoint, held| {
             let ended_at = match (held.ended_by, &held.origin) {
                 (Some(txid), _) => self.spenders.get(&txid).map(|spender| spender.height),

@@ -20,7 +20,7 @@ use crate::memo::Recorded;
 use crate::node::{Halt, Node};
 use crate::resync::Resync;
 use crate::sign::{ChangeRing, sign};
-use crate::state::Known;
+use crate::state::{Cost, Known};
 use crate::survey::Surveyor;
 use crate::transaction::{native_outpoint, received, shown};
 
@@ -125,12 +125,12 @@ impl BitcoinAccount {
         let change = draft.terms.change.iter().map(|_| self.change_script(&recorded)).collect::<Option<_>>();
         let change = change.ok_or("a change address cannot be derived")?;
         let slot = (draft.terms.purpose != Purpose::Child).then_some(draft.position);
-        let keys = self.keys.clone();
+        let (keys, fee) = (self.keys.clone(), draft.terms.fee);
         let signing = tokio::task::spawn_blocking(move || sign(&keys, &draft, spent, change));
         let tx = signing.await.map_err(|_| "signing was cut short")??;
         let txid = tx.compute_txid();
         if let (Some(_), Some(&anchor)) = (slot, inputs.first()) {
-            self.shared.signed.lock().push((txid, Known { anchor, slot }));
+            self.shared.signed.lock().push((txid, Known { anchor, slot, cost: Some(Cost::of(&tx, fee)) }));
         }
         Ok(Signed { hash: shown(txid), bytes: serialize(&tx).into() })
     }

@@ -1,0 +1,113 @@
+//! Blocks that are taken back.
+
+use sendonce_core::port::Loss;
+
+use super::*;
+use crate::transaction::shown;
+
+#[tokio::test]
+async fn a_payment_is_unspent_when_the_head_drops_and_found_again_in_its_new_block() {
+    let (mut rig, [coin]) = Rig::funded().await;
+    let signed = rig.pay(&[coin], 0, FEE).await;
+    let blocks = rig.node.mine(3).await;
+    assert_eq!(only_spend(&rig.look().await).block.hash, shown(blocks[0]));
+
+    // The lane stops watching a slot once it has the receipt.
+    let slots = std::mem::take(&mut rig.watched);
+    rig.restart();
+    rig.node.invalidate_block(blocks[0]).await;
+    let view = rig.look().await;
+    assert_eq!((coins(&view), view.sights[0].head, view.sent_outside), (vec![coin], rig.node.height().await, false));
+    rig.watched = slots;
+    let view = rig.look().await;
+    assert!(view.spends.is_empty() && view.losses.is_empty() && view.pooled[&0] == signed.hash);
+
+    rig.node.mine_empty().await;
+    let again = rig.node.mine(1).await[0];
+    let view = rig.look().await;
+    assert_receipt(&view, &signed, FEE);
+    assert_eq!((only_spend(&view).block.hash, coins(&view)), (shown(again), vec![change_of(&signed)]));
+}
+
+#[tokio::test]
+async fn an_earlier_attempt_can_win_on_a_longer_chain() {
+    let (mut rig, [coin]) = Rig::funded().await;
+    let original = rig.pay(&[coin], 0, FEE).await;
+    rig.pay(&[coin], 0, 2 * FEE).await;
+    let block = rig.node.mine(1).await[0];
+    rig.look().await;
+    rig.node.invalidate_block(block).await;
+    rig.node.rpc("generateblock", json!(["raw(51)", [alloy_primitives::hex::encode(&original.bytes)]])).await;
+    rig.node.mine(2).await;
+    let view = rig.look().await;
+    assert_receipt(&view, &original, FEE);
+    assert_eq!((coins(&view), view.sent_outside, rig.payments_to(0).await), (vec![change_of(&original)], false, 1));
+}
+
+#[tokio::test]
+async fn an_input_that_a_reorg_removed_is_lost_until_it_returns() {
+    let (mut rig, [pinned, extra]) = Rig::funded().await;
+    rig.sign(rig.draft(Purpose::Pay, &[pinned, extra], &[bitcoin_recipient(0)], FEE).await).await;
+    rig.node.invalidate_block(rig.block_of(&extra).await).await;
+    for _ in 0..2 {
+        let view = rig.look().await;
+        assert_eq!((coins(&view), view.losses, view.sent_outside), (vec![pinned], vec![], false));
+        rig.node.mine_empty().await;
+    }
+    rig.restart();
+    assert_eq!(rig.look().await.losses, [Loss { position: 0, input: extra.outpoint, spent_by: None }]);
+    rig.node.mine(1).await;
+    let view = rig.look().await;
+    assert_eq!((view.coins.len(), view.losses), (2, vec![]));
+}
+
+fn assert_void(view: &View) {
+    assert!(
+        matches!(&only_spend(view).finding, Finding::Foreign { actions, to_self: false, .. } if actions.is_empty())
+    );
+    assert!(view.coins.is_empty() && !view.sent_outside);
+}
+
+#[tokio::test]
+async fn a_pinned_deposit_that_was_double_spent_counts_as_spent() {
+    let (mut payer, [source]) = Rig::funded().await;
+    let mut rig = Rig::new(&payer.node, &one_key("wpkh"));
+    let to = [rig.wallet.address().parse::<Address<_>>().unwrap().assume_checked()];
+    rig.look().await;
+    payer.send(payer.draft(Purpose::Pay, &[source], &to, FEE).await).await;
+    let blocks = rig.node.mine(2).await;
+    let pinned = usable(&rig.look().await);
+    rig.sign(rig.draft(Purpose::Cancel, &pinned, &[], FEE).await).await;
+
+    rig.node.invalidate_block(blocks[0]).await;
+    assert!(rig.look().await.spends.is_empty());
+    rig.restart();
+    let rival = payer.pay(&[source], 0, 2 * FEE).await;
+    rig.node.mine(1).await;
+    let view = rig.look().await;
+    assert_void(&view);
+    assert_eq!(only_spend(&view).tx, rival.hash);
+}
+
+#[tokio::test]
+async fn a_pinned_coinbase_that_was_orphaned_counts_as_spent() {
+    let mut rig = Rig::new(&node().await, &one_key("wpkh"));
+    let block = rig.node.mine_to(&format!("raw({})", rig.script(0).to_hex_string()), 1).await[0];
+    let pinned = coins(&rig.look().await);
+    rig.sign(rig.draft(Purpose::Cancel, &pinned, &[], FEE).await).await;
+    rig.node.invalidate_block(block).await;
+    let rival = rig.node.mine(2).await[0];
+    let view = rig.look().await;
+    assert_void(&view);
+    assert_eq!(only_spend(&view).block.hash, shown(rival));
+}
+
+#[tokio::test]
+async fn a_reorg_under_the_first_scan_brings_back_a_coin_that_was_never_seen() {
+    let (mut earlier, [coin]) = Rig::funded().await;
+    earlier.pay(&[coin], 0, FEE).await;
+    let block = earlier.node.mine(2).await[0];
+    let mut rig = earlier.twin().await;
+    rig.node.invalidate_block(block).await;
+    assert_eq!(coins(&rig.look().await), [coin]);
+}
