@@ -60,10 +60,11 @@ async fn the_watched_range_grows_past_each_address_that_is_paid() {
     }
     assert_eq!(rig.look().await.coins.len(), 2);
     rig.deposit(1_790).await;
-    rig.look().await;
-    rig.restart();
-    let far = rig.deposit(2_200).await;
+    rig.deposit(2_200).await;
     assert_eq!(rig.look().await.coins.len(), 4);
+    rig.restart();
+    let far = rig.deposit(2_690).await;
+    assert_eq!(rig.look().await.coins.len(), 5);
     rig.pay(&[far], 0, FEE).await;
 }
 
