@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
@@ -43,6 +43,7 @@ pub struct Network {
     pub coalescer: Coalescer,
     l1_fee: OnceCell<bool>,
     pub(crate) lacks_fee_history: AtomicBool,
+    has_finalized_tag: AtomicBool,
 }
 
 impl Network {
@@ -93,7 +94,13 @@ impl Network {
             providers,
             l1_fee: OnceCell::new_with(settings.l1_fee.or(defaults.l1_fee)),
             lacks_fee_history: AtomicBool::new(false),
+            has_finalized_tag: AtomicBool::new(false),
         }))
+    }
+
+    /// Whether any provider has ever shown a `finalized` block.
+    pub(crate) fn has_finalized_tag(&self, shown_now: bool) -> bool {
+        self.has_finalized_tag.fetch_or(shown_now, Relaxed) || shown_now
     }
 
     /// Whether there is an oracle at [`L1_FEE_ORACLE`]. Where that is not known, the first call asks a node.

@@ -28,6 +28,7 @@ pub struct Head {
     #[serde(deserialize_with = "quantity")]
     pub number: u64,
     pub hash: B256,
+    pub parent_hash: B256,
     /// In seconds.
     #[serde(deserialize_with = "quantity")]
     pub timestamp: u64,
@@ -35,15 +36,15 @@ pub struct Head {
     pub base_fee_per_gas: Option<u64>,
 }
 
-/// A block with its transactions, or with their hashes.
+/// A block with its transactions.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Block<T = Transaction> {
+pub struct Block {
     #[serde(deserialize_with = "quantity")]
     pub number: u64,
     pub hash: B256,
     pub parent_hash: B256,
-    pub transactions: Vec<T>,
+    pub transactions: Vec<Transaction>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -26,6 +26,11 @@ use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, S
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
+pub(crate) use {
+    detail::Detail,
+    token::{Logged, TokenCall, balance_data},
+    verify::WorkDone,
+};
 
 use self::contracts::Contracts;
 use crate::abi::{self, Abi};
