@@ -1,0 +1,194 @@
+//! One provider of the chain: its faults, its counts, and what it makes of a request.
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+
+use alloy_primitives::B256;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::{
+    BatchLimit, Error, Faults,
+    chain::Chain,
+    error::Result,
+    rpc::{Rpc, SEND},
+};
+
+/// The chain, as the handle, the miner and the endpoints share it.
+pub(crate) struct Node {
+    pub chain: Mutex<Chain>,
+    pub head: watch::Sender<B256>,
+}
+
+impl Node {
+    /// Every change goes through here, so that instant mining and subscriptions notice it.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Chain) -> T) -> T {
+        let mut chain = self.chain.lock();
+        let result = change(&mut chain);
+        chain.mine_if_instant();
+        let hash = chain.head().hash;
+        self.head.send_if_modified(|head| std::mem::replace(head, hash) != hash);
+        result
+    }
+}
+
+/// One provider of the chain. It serves until the [`Sandbox`](crate::Sandbox) is dropped.
+#[derive(Clone)]
+pub struct Endpoint {
+    address: SocketAddr,
+    pub(crate) node: Arc<Node>,
+    /// Locked before the chain, never after it.
+    provider: Arc<Mutex<Provider>>,
+}
+
+struct Provider {
+    faults: Faults,
+    rng: fastrand::Rng,
+    counts: Counts,
+    frozen: Option<Chain>,
+}
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub calls: BTreeMap<String, u64>,
+    pub sends: BTreeMap<B256, u64>,
+}
+
+pub(crate) enum Reply {
+    Text(String),
+    RateLimited { retry_after_secs: u64 },
+    Endless,
+    Broken,
+}
+
+impl Endpoint {
+    pub(crate) fn new(address: SocketAddr, node: Arc<Node>) -> Self {
+        let (faults, rng) = (Faults::default(), fastrand::Rng::with_seed(0));
+        let provider = Provider { faults, rng, counts: Counts::default(), frozen: None };
+        Self { address, node, provider: Arc::new(Mutex::new(provider)) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn ws_url(&self) -> String {
+        format!("ws://{}", self.address)
+    }
+
+    /// Reads or changes the faults: `endpoint.faults(|f| f.down = true)`.
+    pub fn faults<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> T {
+        let mut provider = self.provider.lock();
+        let old_seed = provider.faults.seed;
+        let result = change(&mut provider.faults);
+        if provider.faults.seed != old_seed {
+            provider.rng = fastrand::Rng::with_seed(provider.faults.seed);
+        }
+        result
+    }
+
+    /// Cuts this endpoint off: it keeps today's chain through later blocks and reorgs, and its sends reach no miner.
+    pub fn freeze(&self) {
+        let copy = self.node.chain.lock().clone();
+        self.provider.lock().frozen = Some(copy);
+    }
+
+    /// Ends every fault, and a freeze.
+    pub fn heal(&self) {
+        self.faults(|faults| *faults = Faults::default());
+        self.provider.lock().frozen = None;
+    }
+
+    /// How often each method was served. The calls of a batch count one by one.
+    pub fn calls(&self) -> BTreeMap<String, u64> {
+        self.provider.lock().counts.calls.clone()
+    }
+
+    /// How often each transaction was sent here, whatever the answer.
+    pub fn sends(&self) -> BTreeMap<B256, u64> {
+        self.provider.lock().counts.sends.clone()
+    }
+
+    pub(crate) fn with_rpc<T>(&self, work: impl FnOnce(&mut Rpc) -> T) -> T {
+        let Provider { faults, rng, counts, frozen } = &mut *self.provider.lock();
+        match frozen {
+            Some(chain) => work(&mut Rpc { chain, faults, rng, counts }),
+            None => self.node.change(|chain| work(&mut Rpc { chain, faults, rng, counts })),
+        }
+    }
+
+    pub(crate) async fn answer(&self, body: &[u8]) -> Reply {
+        let delay = self.faults(|faults| faults.delay);
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        let request = serde_json::from_slice::<Value>(body).ok();
+        let has_send = request.as_ref().is_some_and(|request| match request {
+            Value::Array(calls) => calls.iter().any(|call| call["method"] == SEND),
+            call => call["method"] == SEND,
+        });
+        let reply = self.with_rpc(|rpc| reply(rpc, request.as_ref(), has_send));
+        while has_send && self.faults(|faults| faults.hold_send_reply) {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        reply
+    }
+}
+
+fn reply(rpc: &mut Rpc, request: Option<&Value>, has_send: bool) -> Reply {
+    if rpc.faults.down {
+        return Reply::Broken;
+    }
+    if rpc.faults.rate_limit.strikes(rpc.rng) {
+        return Reply::RateLimited { retry_after_secs: rpc.faults.retry_after_secs };
+    }
+    let json = match request {
+        None => envelope(&Value::Null, Err(Error::new(-32700, "parse error"))),
+        Some(Value::Array(calls)) => serve_batch(rpc, calls),
+        Some(call) => serve(rpc, call),
+    };
+    let (faults, mut text) = (&mut *rpc.faults, json.to_string());
+    if has_send && faults.drop_send_reply.strikes(rpc.rng) {
+        return Reply::Broken;
+    } else if faults.endless.strikes(rpc.rng) {
+        return Reply::Endless;
+    } else if faults.garbage.strikes(rpc.rng) {
+        text = "<html><body>Bad gateway</body></html>".into();
+    } else if faults.truncated.strikes(rpc.rng) {
+        text.truncate(text.floor_char_boundary(text.len() / 2));
+    }
+    Reply::Text(text)
+}
+
+fn serve_batch(rpc: &mut Rpc, calls: &[Value]) -> Value {
+    let Some(first) = calls.first() else { return envelope(&Value::Null, Err(Error::new(-32600, "empty batch"))) };
+    match rpc.faults.batch_limit {
+        Some(BatchLimit::Geth(limit)) if calls.len() > limit => {
+            json!([envelope(&first["id"], Err(Error::new(-32600, "batch too large")))])
+        }
+        Some(BatchLimit::Base(limit)) if calls.len() > limit => {
+            envelope(&Value::Null, Err(Error::new(-32014, format!("maximum {limit} calls in 1 batch"))))
+        }
+        _ => {
+            let mut replies: Vec<_> = calls.iter().map(|call| serve(rpc, call)).collect();
+            if rpc.faults.shuffle_batches {
+                rpc.rng.shuffle(&mut replies);
+            }
+            replies.into()
+        }
+    }
+}
+
+fn serve(rpc: &mut Rpc, call: &Value) -> Value {
+    let method = call["method"].as_str().ok_or_else(|| Error::new(-32600, "invalid request"));
+    envelope(&call["id"], method.and_then(|method| rpc.call(method, &call["params"])))
+}
+
+pub(crate) fn envelope(id: &Value, result: Result<Value>) -> Value {
+    let mut json = json!({"jsonrpc": "2.0", "id": id});
+    match result {
+        Ok(result) => json["result"] = result,
+        Err(error) => json["error"] = json!(error),
+    }
+    json
+}

@@ -1,0 +1,244 @@
+//! The handle that starts the chain and steers it.
+
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+
+use alloy_primitives::{Address, B256, Bytes, U256};
+use alloy_sol_types::SolCall;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::{Notify, oneshot, watch},
+};
+
+use crate::{
+    Endpoint, Error, Faults, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of,
+    call::Call,
+    chain::{Chain, Edit},
+    contracts::{self, OWNER_KEY, balanceOfCall, setReturnsFalseCall},
+    endpoint::Node,
+    error::Result,
+    pool::Pool,
+    server,
+};
+
+/// A running chain. Its reads are the truth, whatever an endpoint's faults; dropping it stops the chain.
+pub struct Sandbox {
+    node: Arc<Node>,
+    endpoint: Endpoint,
+    runtime: Handle,
+    mining_changed: Arc<Notify>,
+    _stop_on_drop: oneshot::Sender<()>,
+}
+
+impl Sandbox {
+    pub fn start(options: Options) -> io::Result<Self> {
+        let port = options.port;
+        let chain = Chain::new(options).map_err(io::Error::other)?;
+        let node = Arc::new(Node { head: watch::Sender::new(chain.head().hash), chain: Mutex::new(chain) });
+        let (stop, stopped) = oneshot::channel();
+        let owned = Builder::new_current_thread().enable_all().build()?;
+        let runtime = owned.handle().clone();
+        std::thread::Builder::new().name("sandbox".into()).spawn(move || owned.block_on(stopped))?;
+        let mining_changed = Arc::new(Notify::new());
+        runtime.spawn(mine_at_intervals(node.clone(), mining_changed.clone()));
+        let endpoint = server::listen(&runtime, node.clone(), port)?;
+        Ok(Self { node, endpoint, runtime, mining_changed, _stop_on_drop: stop })
+    }
+
+    /// The first endpoint. `url`, `ws_url`, `faults`, `heal`, `calls` and `sends` are short for its methods.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Another provider of the same chain and pool, on a port of its own.
+    pub fn add_endpoint(&self) -> io::Result<Endpoint> {
+        server::listen(&self.runtime, self.node.clone(), 0)
+    }
+
+    pub fn url(&self) -> String {
+        self.endpoint.url()
+    }
+
+    pub fn ws_url(&self) -> String {
+        self.endpoint.ws_url()
+    }
+
+    pub fn faults<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> T {
+        self.endpoint.faults(change)
+    }
+
+    pub fn heal(&self) {
+        self.endpoint.heal();
+    }
+
+    pub fn calls(&self) -> BTreeMap<String, u64> {
+        self.endpoint.calls()
+    }
+
+    pub fn sends(&self) -> BTreeMap<B256, u64> {
+        self.endpoint.sends()
+    }
+
+    pub fn chain_id(&self) -> u64 {
+        self.node.chain.lock().options.chain_id
+    }
+
+    pub fn block_number(&self) -> u64 {
+        self.node.chain.lock().height()
+    }
+
+    pub fn balance(&self, of: Address) -> U256 {
+        self.node.chain.lock().account(of).balance
+    }
+
+    /// The number of nonces that the account has spent in mined blocks.
+    pub fn nonce(&self, of: Address) -> u64 {
+        self.node.chain.lock().account(of).nonce
+    }
+
+    /// A balance of any ERC-20, such as [`TOKEN`], in its smallest units.
+    pub fn token_balance(&self, token: Address, holder: Address) -> Result<U256> {
+        let output = self.call(token, balanceOfCall { holder }.abi_encode())?;
+        balanceOfCall::abi_decode_returns(&output).map_err(Error::node)
+    }
+
+    pub fn call(&self, to: Address, data: impl Into<Bytes>) -> Result<Bytes> {
+        let chain = self.node.chain.lock();
+        Call::new(to, data.into()).output(&chain, &chain.head().header)
+    }
+
+    /// The receipt of a transaction in the canonical chain.
+    pub fn receipt(&self, hash: B256) -> Option<Receipt> {
+        self.node.chain.lock().mined.get(&hash).map(|(block, index)| block.txs[*index].1.clone())
+    }
+
+    /// The hashes in the pool, by sender and then nonce.
+    pub fn pooled(&self) -> Vec<B256> {
+        self.node.chain.lock().pool.iter().map(|tx| tx.hash).collect()
+    }
+
+    /// Adds to a balance. Like the other direct changes it mines no block, and no reorg undoes it.
+    pub fn fund(&self, to: Address, wei: u128) {
+        self.edit([Edit::Fund(to, U256::from(wei))]);
+    }
+
+    pub fn set_balance(&self, of: Address, wei: u128) {
+        self.edit([Edit::Balance(of, U256::from(wei))]);
+    }
+
+    /// Adds to a balance of [`TOKEN`], in its smallest units.
+    pub fn mint(&self, to: Address, units: u128) {
+        self.edit(contracts::mint(to, U256::from(units)));
+    }
+
+    /// Moves a nonce with no transaction to show for it, as an EIP-7702 authorization does.
+    pub fn set_nonce(&self, of: Address, nonce: u64) {
+        self.edit([Edit::Nonce(of, nonce)]);
+    }
+
+    pub fn set_code(&self, of: Address, runtime_code: impl Into<Bytes>) {
+        self.edit([Edit::Code(of, runtime_code.into())]);
+    }
+
+    /// Changes the settings: `sandbox.configure(|o| o.finality_depth = 2)`.
+    pub fn configure(&self, change: impl FnOnce(&mut Options)) {
+        self.node.change(|chain| {
+            let mut options = chain.options.clone();
+            change(&mut options);
+            if options.mining != chain.options.mining {
+                self.mining_changed.notify_one();
+            }
+            chain.set_options(options);
+        });
+    }
+
+    pub fn set_mining(&self, mining: Mining) {
+        self.configure(|options| options.mining = mining);
+    }
+
+    /// Sets the base fee from the next block on.
+    pub fn set_base_fee(&self, wei: u128) {
+        self.configure(|options| options.base_fee = wei.try_into().unwrap_or(u64::MAX));
+    }
+
+    pub fn mine(&self, blocks: u64) {
+        self.node.change(|chain| (0..blocks).for_each(|_| chain.mine()));
+    }
+
+    /// While on, blocks pass but take nothing from the pool.
+    pub fn hold(&self, on: bool) {
+        self.node.change(|chain| chain.holding = on);
+    }
+
+    /// Moves the clock of later blocks forward.
+    pub fn advance_time(&self, by: Duration) {
+        self.node.change(|chain| chain.seconds_ahead = chain.seconds_ahead.saturating_add(by.as_secs()));
+    }
+
+    /// Drops one transaction from the pool, and says whether it was there. Later nonces stay, behind a gap.
+    pub fn evict(&self, hash: B256) -> bool {
+        self.node.change(|chain| {
+            let tx = chain.pool.get(&hash).cloned();
+            tx.map(|tx| chain.pool.remove(tx.sender, tx.nonce())).is_some()
+        })
+    }
+
+    pub fn evict_all(&self) {
+        self.node.change(|chain| chain.pool = Pool::default());
+    }
+
+    /// Replaces the newest `depth` blocks with as many empty ones, even past `finalized`.
+    pub fn reorg(&self, depth: u64, orphans: Orphans) -> Result<()> {
+        self.node.change(|chain| chain.reorg(depth, orphans))
+    }
+
+    /// Signs a transaction, by default on the first nonce that is not pooled, and sends it nowhere.
+    pub fn sign(&self, key: B256, tx: OutsideTx) -> Result<Bytes> {
+        let chain = self.node.chain.lock();
+        tx.sign(key, chain.pending_nonce(address_of(key)?), &chain)
+    }
+
+    /// Signs a transaction and offers it to the pool, past every endpoint's faults and counts.
+    pub fn send(&self, key: B256, tx: OutsideTx) -> Result<B256> {
+        self.send_raw(&self.sign(key, tx)?)
+    }
+
+    pub fn send_raw(&self, raw: &[u8]) -> Result<B256> {
+        self.node.change(|chain| chain.submit(raw))
+    }
+
+    /// Mines a transaction now, in a block of its own, even during a hold. It takes the account's next unspent
+    /// nonce, and so displaces what the pool holds for that nonce.
+    pub fn transact(&self, key: B256, tx: OutsideTx) -> Result<Receipt> {
+        self.node.change(|chain| chain.mine_alone(&tx.sign(key, chain.account(address_of(key)?).nonce, chain)?))
+    }
+
+    /// Runs creation code, with its constructor's arguments appended, in a block of its own.
+    pub fn deploy(&self, creation_code: impl Into<Bytes>) -> Result<Address> {
+        let receipt = self.transact(OWNER_KEY, OutsideTx { data: creation_code.into(), ..OutsideTx::default() })?;
+        receipt.contract_address.filter(|_| receipt.success).ok_or_else(|| Error::node("the constructor failed"))
+    }
+
+    /// While on, transfers of [`TOKEN`] return false and move nothing. Mines a block of its own.
+    pub fn set_token_returns_false(&self, on: bool) -> Result<()> {
+        self.transact(OWNER_KEY, OutsideTx::call(TOKEN, setReturnsFalseCall { on }.abi_encode())).map(drop)
+    }
+
+    fn edit(&self, edits: impl IntoIterator<Item = Edit>) {
+        self.node.change(|chain| chain.edit(edits));
+    }
+}
+
+async fn mine_at_intervals(node: Arc<Node>, mining_changed: Arc<Notify>) {
+    loop {
+        let mining = node.chain.lock().options.mining;
+        let Mining::Interval(interval) = mining else {
+            mining_changed.notified().await;
+            continue;
+        };
+        if tokio::time::timeout(interval, mining_changed.notified()).await.is_err() {
+            // The mode may have changed since the timer fired.
+            node.change(|chain| (chain.options.mining == mining).then(|| chain.mine()));
+        }
+    }
+}
