@@ -39,6 +39,15 @@ pub struct BitcoinWallet {
 }
 
 impl BitcoinWallet {
+    /// Bounds for any wallet, for an instance that takes requests without holding the descriptor.
+    pub const LARGEST_SIZES: CoinSizes = CoinSizes {
+        overhead: OVERHEAD_VBYTES,
+        input: WPKH_INPUT_VBYTES,
+        change: 43,
+        max_transaction: MAX_STANDARD_VBYTES,
+        dust: 330,
+    };
+
     /// Does no I/O.
     pub fn new(chain: Arc<BitcoinChain>, descriptor: SecretString) -> Result<Self, DescriptorError> {
         let keys = Arc::new(Keys::parse(&descriptor, chain.config.network)?);

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{decide, execute, key, pay, wallet};
+use crate::commands::{decide, execute, key, pay, serve, wallet};
 use crate::session::{GlobalOptions, Session};
 use crate::terminal::Terminal;
 
@@ -56,6 +56,8 @@ enum Command {
     /// List, pause and unpause wallets
     #[command(subcommand)]
     Wallet(wallet::Command),
+    /// Run the service
+    Serve(serve::Args),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(sendonce completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -81,6 +83,7 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
         Command::Decide(command) => as_client(decide::run(command, &session()?)),
         Command::Key(command) => as_client(key::run(command, &session()?)),
         Command::Wallet(command) => as_client(wallet::run(command, &session()?)),
+        Command::Serve(args) => as_server(serve::run(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "sendonce", &mut script);
@@ -92,6 +95,10 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
 /// Client commands mostly wait, so one thread serves them and starts faster.
 fn as_client(command: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+fn as_server(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(command)
 }
 
 #[cfg(test)]

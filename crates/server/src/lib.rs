@@ -1,1 +1,16 @@
-//! The sendonce service: lanes, HTTP, MCP, console and webhooks.
+//! The sendonce service. It runs lanes, and puts HTTP, MCP, the console and webhooks over one service layer.
+
+mod catalog;
+pub mod clock;
+pub mod config;
+mod http;
+mod lanes;
+mod refusal;
+mod server;
+mod service;
+mod webhooks;
+
+pub use config::{Config, ConfigError};
+pub use refusal::Refusal;
+pub use server::{Server, StartError};
+pub use service::create_first_key;

@@ -25,8 +25,8 @@ use crate::node::decode_at;
 pub async fn simulate(network: &Network, from: Address, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
     let detail = Detail::of(action).map_err(Problem::Unavailable)?;
     let trial = Trial { value: action.value, ..Trial::view(address("to", &action.to)?, action.data.clone()).by(from) };
-    let run = Run { network, from, action, detail, trial };
-    if depth == Depth::Requires { run.requires_only().await } else { run.whole(depth).await }
+    let run = Run { network, from, action, detail, trial, depth };
+    if depth == Depth::Requires { run.requires_only().await } else { run.whole().await }
 }
 
 struct Run<'a> {
@@ -35,6 +35,7 @@ struct Run<'a> {
     action: &'a Action,
     detail: Detail,
     trial: Trial,
+    depth: Depth,
 }
 
 /// The calls of one round trip. Each one added is known by its position.
@@ -60,8 +61,8 @@ impl Run<'_> {
         Ok(Simulated { block, requires: self.read_requires(&replies, &requires)?, ..Simulated::default() })
     }
 
-    async fn whole(&self, depth: Depth) -> Result<Simulated, Problem> {
-        let Self { network, from, action, ref detail, ref trial } = *self;
+    async fn whole(&self) -> Result<Simulated, Problem> {
+        let Self { network, from, action, ref detail, ref trial, depth } = *self;
         let runs = depth != Depth::Deferred;
         let has_l1_fee = network.charges_l1_fee().await.map_err(unavailable)?;
         let mut batch = Batch(network.market_calls().into());
@@ -144,7 +145,7 @@ impl Run<'_> {
 
     /// Tether Gold returns false from a transfer that worked. Only the token's own log may overrule that word.
     async fn excuse_false(&self) -> Result<(), Problem> {
-        let Ok(Some(moved)) = TokenCall::decode(&self.action.data) else { return Err(self.safe_would_fail()) };
+        let Ok(Some(moved)) = TokenCall::decode(&self.action.data) else { return self.safe_would_fail() };
         let replies = self.network.coalescer.ask(vec![self.trial.rehearse()]).await;
         match rehearsal(&replies, 0)?.and_then(|tried| moved.logged(self.trial.to, self.from, tried.logs()?)) {
             Some(_) => Ok(()),
@@ -175,11 +176,13 @@ impl Run<'_> {
                 return Ok(Some(gas));
             }
         }
-        Err(self.safe_would_fail())
+        self.safe_would_fail().map(|()| None)
     }
 
-    fn safe_would_fail(&self) -> Problem {
-        refuse(self.field(), fails("revert", "safe_inner_failure", "The Safe's inner call would fail.".into()))
+    /// The Safe's own transaction is valid and uses up its nonce, which its owners may mean. So only a dry run fails.
+    fn safe_would_fail(&self) -> Result<(), Problem> {
+        let failure = fails("revert", "safe_inner_failure", "The Safe's inner call would fail.".into());
+        if self.depth == Depth::DryRun { Err(refuse(self.field(), failure)) } else { Ok(()) }
     }
 
     fn decode_returned(&self, returned: &[u8]) -> Value {

@@ -8,5 +8,6 @@ mod look_up;
 pub mod pay;
 mod report;
 mod send;
+pub mod serve;
 pub mod wallet;
 mod write_flags;

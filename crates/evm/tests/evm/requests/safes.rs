@@ -5,8 +5,13 @@ use sendonce_testkit::Safe;
 
 use super::*;
 
+async fn dry_run_shows_inner_failure(bench: &Bench, body: &Value) -> bool {
+    let tried = bench.simulate(&bench.action(body).await, Depth::DryRun).await;
+    matches!(tried, Err(Problem::Fails(failure)) if failure.code.as_deref() == Some("safe_inner_failure"))
+}
+
 #[tokio::test]
-async fn a_safes_inner_failure_is_refused_before_and_a_failure_after() {
+async fn a_safes_inner_failure_fails_a_dry_run_and_is_a_failure_once_mined() {
     let bench = Bench::start().await;
     let (safe, counter) = (Safe::deploy(&bench.node, bench.wallet).await, bench.node.deploy("Counter", &[]).await);
     let arguments = safe.exec_args(counter.address, U256::ZERO, &counter.calldata("increment", &[]), 100_000);
@@ -14,7 +19,7 @@ async fn a_safes_inner_failure_is_refused_before_and_a_failure_after() {
     bench.execute(&body).await;
     let accepted = bench.accept(&body).await;
     bench.node.send(&counter, "setReverts", &[&true]).await;
-    assert_eq!(bench.failure(&body).await.code.unwrap(), "safe_inner_failure");
+    assert!(dry_run_shows_inner_failure(&bench, &body).await);
     assert!(matches!(bench.mine(&accepted).await.0, Verdict::SafeInnerFailure(_)));
     assert_eq!(bench.node.call_number(&counter, "count", &[]).await, U256::ONE);
 }
@@ -51,7 +56,7 @@ async fn a_failure_behind_a_module_is_believed_only_from_a_named_safe() {
     let named = with(&unnamed, json!({ "safe": safe.contract.address }));
     let accepted = (bench.accept(&named).await, bench.accept(&unnamed).await);
     bench.node.send(&counter, "setReverts", &[&true]).await;
-    assert_eq!(bench.failure(&named).await.code.unwrap(), "safe_inner_failure");
+    assert!(dry_run_shows_inner_failure(&bench, &named).await);
     assert!(matches!(bench.mine(&accepted.0).await.0, Verdict::SafeInnerFailure(_)));
     assert!(matches!(bench.mine(&accepted.1).await.0, Verdict::EffectNotObserved(_)));
 }

@@ -1,0 +1,58 @@
+//! `serve`, and what the other commands that run a server share with it.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use sendonce_server::{Config, Server};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The configuration file
+    #[arg(long, short, value_name = "FILE", env = "SENDONCE_CONFIG", default_value = "sendonce.toml")]
+    pub config: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  SENDONCE_KEYSTORE_PASSWORD=… sendonce serve --config /etc/sendonce/sendonce.toml")]
+pub struct Args {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// The least that is logged: error, warn, info or debug (which adds each payment)
+    #[arg(long, value_name = "LEVEL", env = "SENDONCE_LOG", default_value = "info")]
+    log: LevelFilter,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    log_to_stderr(args.log);
+    let stop = stop_signal()?;
+    Server::start(Config::load(&args.file.config)?).await?.run(stop).await;
+    Ok(())
+}
+
+/// Text on a terminal, JSON lines elsewhere. Libraries stay silent, since they would log URLs with keys in them.
+pub fn log_to_stderr(level: LevelFilter) {
+    let ours = tracing_subscriber::registry().with(Targets::new().with_target("sendonce", level));
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    if std::io::stderr().is_terminal() {
+        ours.with(format).init();
+    } else {
+        ours.with(format.json().flatten_event(true)).init();
+    }
+}
+
+/// Ends on SIGTERM or Ctrl-C. Both are caught from this call on.
+pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

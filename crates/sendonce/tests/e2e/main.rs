@@ -1,0 +1,11 @@
+//! The real binary against real nodes. Every payment is judged by the chain's balances.
+//!
+//! `SENDONCE_TEST_DATABASE=postgres` runs the same tests on PostgreSQL.
+
+// A helper that cannot do its job fails the test that called it.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod crashes;
+mod idempotency;
+mod payments;
+mod rig;

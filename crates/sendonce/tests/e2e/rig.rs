@@ -1,0 +1,72 @@
+//! A server that pays from a fresh wallet on anvil, through a proxy that can be made to misbehave.
+
+use std::ops::Range;
+
+use sendonce_testkit::{Address, Anvil, Contract, Node, Proxy, Server, ServerBuilder, U256, Wallet, ether, recipient};
+use serde_json::{Value, json};
+
+pub const TRANSFER: &str = "/api/execute/transfer";
+/// What [`Rig::pay`] pays.
+pub const AMOUNT: &str = "0.001";
+
+pub fn server() -> ServerBuilder {
+    Server::builder(env!("CARGO_BIN_EXE_sendonce"))
+}
+
+pub struct Rig {
+    pub server: Server,
+    pub proxy: Proxy,
+    pub node: Anvil,
+    pub wallet: Wallet,
+}
+
+impl Rig {
+    /// anvil mines each transaction as it comes.
+    pub async fn start() -> Self {
+        Self::with(&[], "").await
+    }
+
+    /// With anvil's arguments, and TOML to merge into the smallest configuration.
+    pub async fn with(anvil_args: &[&str], config: &str) -> Self {
+        let node = Anvil::with_args(anvil_args).await;
+        let (wallet, proxy) = (node.funded_wallet().await, Proxy::start(node.url()).await);
+        Self { server: server().evm(proxy.url(), &wallet).config(config).start().await, proxy, node, wallet }
+    }
+
+    /// Has recipient `index` paid under a key of its own, and gives the id without waiting for the outcome.
+    pub async fn pay(&self, index: usize) -> String {
+        self.server.pay_until_accepted(&key(index), recipient(index), AMOUNT).await
+    }
+
+    /// A token of six decimals, of which the wallet holds 1,000.
+    pub async fn token(&self) -> Contract {
+        let token = self.node.deploy("Token", &[&6]).await;
+        self.node.send(&token, "mint", &[&self.wallet.address, &1_000_000_000u64]).await;
+        token
+    }
+
+    pub async fn assert_paid_once(&self, recipients: Range<usize>) {
+        assert_balances(&self.node, recipients, ether(AMOUNT)).await;
+    }
+}
+
+pub fn key(index: usize) -> String {
+    format!("payment-{index}")
+}
+
+pub fn token_transfer(token: &Contract, to: Address, amount: &str) -> Value {
+    json!({ "network": "local", "recipientAddress": to, "amount": amount, "tokenAddress": token.address })
+}
+
+/// `body`, with some fields added or replaced.
+pub fn with(body: &Value, fields: Value) -> Value {
+    let mut body = body.clone();
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    body
+}
+
+pub async fn assert_balances(node: &Node, recipients: Range<usize>, each: U256) {
+    let addresses: Vec<Address> = recipients.clone().map(recipient).collect();
+    let wrong: Vec<_> = recipients.zip(node.balances(&addresses).await).filter(|(_, held)| *held != each).collect();
+    assert!(wrong.is_empty(), "each should hold {each}, but by index: {wrong:?}");
+}

@@ -1,0 +1,110 @@
+//! The chains and lanes that this instance knows, and how a request names them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use sendonce_chain::{Chain, Wallet};
+use sendonce_core::{LaneId, Rules};
+
+use crate::lanes::Bells;
+use crate::refusal::Refusal;
+
+pub const DEFAULT_ORG: &str = "default";
+
+pub(crate) struct LaneSetup {
+    pub id: LaneId,
+    pub wallet: String,
+    pub org: String,
+    pub chain: Arc<dyn Chain>,
+    /// None where only other instances can run the lane.
+    pub signer: Option<Arc<dyn Wallet>>,
+    pub rules: Rules,
+    pub bells: Bells,
+}
+
+impl LaneSetup {
+    pub fn new(
+        id: LaneId,
+        wallet: String,
+        org: String,
+        chain: Arc<dyn Chain>,
+        signer: Option<Arc<dyn Wallet>>,
+        rules: Rules,
+    ) -> Self {
+        Self { id, wallet, org, chain, signer, rules, bells: Bells::default() }
+    }
+
+    pub fn chain_name(&self) -> &str {
+        &self.chain.info().listing.id
+    }
+}
+
+pub(crate) struct Catalog {
+    chains: Vec<Arc<dyn Chain>>,
+    lanes: Vec<Arc<LaneSetup>>,
+    by_id: HashMap<LaneId, Arc<LaneSetup>>,
+}
+
+impl Catalog {
+    pub fn new(chains: Vec<Arc<dyn Chain>>, lanes: Vec<LaneSetup>) -> Self {
+        let lanes: Vec<_> = lanes.into_iter().map(Arc::new).collect();
+        Self { chains, by_id: lanes.iter().map(|lane| (lane.id.clone(), lane.clone())).collect(), lanes }
+    }
+
+    pub fn chains(&self) -> &[Arc<dyn Chain>] {
+        &self.chains
+    }
+
+    pub fn lanes(&self) -> &[Arc<LaneSetup>] {
+        &self.lanes
+    }
+
+    pub fn lane(&self, id: &LaneId) -> Option<&Arc<LaneSetup>> {
+        self.by_id.get(id)
+    }
+
+    /// By [`LaneId::chain`].
+    pub fn chain(&self, identity: &str) -> Option<&Arc<dyn Chain>> {
+        self.chains.iter().find(|chain| chain.info().identity == identity)
+    }
+
+    /// By chain id, configured name or well-known name, in that order.
+    pub fn chain_named(&self, field: &str, name: Option<&str>) -> Result<&Arc<dyn Chain>, Refusal> {
+        let name = name.unwrap_or_default().trim();
+        let find = |matches: &dyn Fn(&sendonce_client::wire::Chain) -> bool| {
+            self.chains.iter().find(|chain| matches(&chain.info().listing))
+        };
+        find(&|chain| chain.chain_id.is_some_and(|id| name.parse() == Ok(id)))
+            .or_else(|| find(&|chain| chain.id.eq_ignore_ascii_case(name)))
+            .or_else(|| find(&|chain| chain.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))))
+            .ok_or_else(|| {
+                let known: Vec<&str> = self.chains.iter().map(|chain| chain.info().listing.id.as_str()).collect();
+                Refusal::invalid(
+                    field,
+                    format!("must name one of this server's chains, by id or as {}", known.join(", ")),
+                )
+            })
+    }
+
+    /// The organisation's lane on the chain. With several, the request has to choose.
+    pub fn lane_for(&self, org: &str, chain: &dyn Chain, wallet: Option<&str>) -> Result<&Arc<LaneSetup>, Refusal> {
+        let serving = || self.lanes.iter().filter(|lane| lane.org == org && lane.id.chain == chain.info().identity);
+        let mut chosen = serving().filter(|lane| wallet.is_none_or(|name| lane.wallet == name));
+        match (chosen.next(), chosen.next()) {
+            (Some(lane), None) => Ok(lane),
+            _ => {
+                let names: Vec<&str> = serving().map(|lane| lane.wallet.as_str()).collect();
+                let chain = &chain.info().listing.id;
+                Err(Refusal::invalid(
+                    "wallet",
+                    match names.is_empty() {
+                        true => format!("this organisation has no wallet on {chain}"),
+                        false => {
+                            format!("must name one of this organisation's wallets on {chain}: {}", names.join(", "))
+                        }
+                    },
+                ))
+            }
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The wall clock, and times as the API writes them.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use sendonce_core::Millis;
+
+use crate::refusal::Refusal;
+
+/// The end of the year 9999, past which RFC 3339 has no spelling.
+const LAST_WRITABLE: Millis = 253_402_300_799_999;
+
+pub fn now() -> Millis {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    elapsed.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+pub fn show(time: Millis) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(LAST_WRITABLE))).to_string()
+}
+
+/// Reads an RFC 3339 time that lies ahead.
+pub(crate) fn parse_future(field: &str, text: &str) -> Result<Millis, Refusal> {
+    let time: jiff::Timestamp =
+        text.parse().map_err(|_| Refusal::invalid(field, "must be an RFC 3339 time such as 2030-01-31T12:00:00Z"))?;
+    Millis::try_from(time.as_millisecond())
+        .ok()
+        .filter(|time| *time > now())
+        .ok_or_else(|| Refusal::invalid(field, "is in the past"))
+}

@@ -1,0 +1,77 @@
+//! The routes for chains, wallets, keys and health.
+
+use axum::Json;
+use axum::http::StatusCode;
+use sendonce_client::wire::{Chain, CreatedKey, KeyInfo, KeyList, NewKey, WalletDecision, WalletList};
+
+use super::Shared;
+use super::extract::{Body, Named};
+use super::openapi::Refusals;
+use crate::refusal::Refusal;
+use crate::service::Caller;
+
+type Reply<T> = Result<Json<T>, Refusal>;
+
+/// List the chains that this server sends on.
+#[utoipa::path(get, path = "/api/chains", tag = "chains", security(()), responses((status = 200, description = "The chains.", body = Vec<Chain>)))]
+pub async fn chains(service: Shared) -> Json<Vec<Chain>> {
+    Json(service.chains())
+}
+
+/// List the organisation's wallets.
+#[utoipa::path(get, path = "/api/wallets", tag = "wallets", responses((status = 200, description = "The wallets.", body = WalletList), Refusals))]
+pub async fn wallets(service: Shared, caller: Caller) -> Reply<WalletList> {
+    service.wallets(&caller).await.map(Json)
+}
+
+/// Pause a wallet: it takes no new work and binds no new slot.
+#[utoipa::path(post, path = "/api/wallets/{name}/pause", tag = "wallets", request_body = WalletDecision, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
+pub async fn pause(
+    service: Shared,
+    caller: Caller,
+    Named(name): Named<String>,
+    Body(body): Body<WalletDecision>,
+) -> Reply<WalletList> {
+    service.set_paused(&caller, &name, true, &body).await.map(Json)
+}
+
+/// Unpause a wallet.
+#[utoipa::path(post, path = "/api/wallets/{name}/unpause", tag = "wallets", request_body = WalletDecision, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
+pub async fn unpause(
+    service: Shared,
+    caller: Caller,
+    Named(name): Named<String>,
+    Body(body): Body<WalletDecision>,
+) -> Reply<WalletList> {
+    service.set_paused(&caller, &name, false, &body).await.map(Json)
+}
+
+/// List keys, with their use of each cap.
+#[utoipa::path(get, path = "/api/keys", tag = "keys", responses((status = 200, description = "The keys.", body = KeyList), Refusals))]
+pub async fn keys(service: Shared, caller: Caller) -> Reply<KeyList> {
+    service.keys(&caller).await.map(Json)
+}
+
+/// Create a key.
+#[utoipa::path(post, path = "/api/keys", tag = "keys", request_body = NewKey, responses((status = 200, description = "The key, with its secret.", body = CreatedKey), Refusals))]
+pub async fn create_key(service: Shared, caller: Caller, Body(body): Body<NewKey>) -> Reply<CreatedKey> {
+    service.create_key(&caller, body).await.map(Json)
+}
+
+/// Revoke a key. Its unsent work is abandoned, and its unmined work cancelled.
+#[utoipa::path(post, path = "/api/keys/{id}/revoke", tag = "keys", params(("id" = String, Path)), responses((status = 200, description = "The key.", body = KeyInfo), Refusals))]
+pub async fn revoke_key(service: Shared, caller: Caller, Named(id): Named<String>) -> Reply<KeyInfo> {
+    service.revoke_key(&caller, &id).await.map(Json)
+}
+
+/// Whether the process is alive.
+#[utoipa::path(get, path = "/healthz", tag = "health", security(()), responses((status = 200, description = "It is.", body = String)))]
+pub async fn healthz() -> &'static str {
+    "ok"
+}
+
+/// Whether this instance can reach its journal, and is not stopping.
+#[utoipa::path(get, path = "/readyz", tag = "health", security(()), responses((status = 200, description = "It can.", body = String), Refusals))]
+pub async fn readyz(service: Shared) -> Result<(StatusCode, &'static str), Refusal> {
+    service.readiness().await.map(|()| (StatusCode::OK, "ok"))
+}

@@ -1,0 +1,106 @@
+//! The routes under `/api/execute`.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use sendonce_chain::Request;
+use sendonce_client::wire::{
+    self, CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, Execution, ExecutionList, History, ListQuery,
+    TransferRequest,
+};
+use sendonce_core::Decision;
+
+use super::Shared;
+use super::extract::{Body, Named, Query, WriteHeaders};
+use super::openapi::{Refusals, WriteParameters, WriteReplies};
+use crate::refusal::Refusal;
+use crate::service::{Caller, Sent};
+
+async fn write(service: Shared, caller: Caller, headers: WriteHeaders, request: Request) -> Result<Response, Refusal> {
+    Ok(match service.send(&caller, &request, headers.key.as_deref(), headers.wait).await? {
+        Sent::Accepted(execution) => with_hint(StatusCode::ACCEPTED, &execution),
+        unsent => Json(unsent).into_response(),
+    })
+}
+
+fn with_hint(status: StatusCode, execution: &Execution) -> Response {
+    let hint =
+        execution.poll_interval_hint.map(|seconds| [("x-poll-interval-hint", axum::http::HeaderValue::from(seconds))]);
+    (status, hint, Json(execution)).into_response()
+}
+
+/// Pay coin or a token.
+#[utoipa::path(post, path = "/api/execute/transfer", tag = "execute", request_body = TransferRequest, params(WriteParameters), responses(WriteReplies))]
+pub async fn transfer(
+    service: Shared,
+    caller: Caller,
+    headers: WriteHeaders,
+    Body(body): Body<Box<TransferRequest>>,
+) -> Result<Response, Refusal> {
+    write(service, caller, headers, Request::Transfer(body)).await
+}
+
+/// Call a contract.
+#[utoipa::path(post, path = "/api/execute/contract-call", tag = "execute", request_body = ContractCallRequest, params(WriteParameters), responses(WriteReplies))]
+pub async fn contract_call(
+    service: Shared,
+    caller: Caller,
+    headers: WriteHeaders,
+    Body(body): Body<Box<ContractCallRequest>>,
+) -> Result<Response, Refusal> {
+    write(service, caller, headers, Request::ContractCall(body)).await
+}
+
+/// Call a contract if a value read from the chain meets a condition.
+#[utoipa::path(post, path = "/api/execute/check-and-execute", tag = "execute", request_body = CheckAndExecuteRequest, params(WriteParameters), responses(WriteReplies))]
+pub async fn check_and_execute(
+    service: Shared,
+    caller: Caller,
+    headers: WriteHeaders,
+    Body(body): Body<Box<CheckAndExecuteRequest>>,
+) -> Result<Response, Refusal> {
+    write(service, caller, headers, Request::CheckAndExecute(body)).await
+}
+
+/// Read an execution's status.
+#[utoipa::path(get, path = "/api/execute/{id}/status", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The execution.", body = Execution), Refusals))]
+pub async fn status(service: Shared, caller: Caller, Named(id): Named<String>) -> Result<Response, Refusal> {
+    Ok(with_hint(StatusCode::OK, &service.status(&caller, &id).await?))
+}
+
+/// Read an execution's intent and journal entries.
+#[utoipa::path(get, path = "/api/execute/{id}/history", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The history.", body = History), Refusals))]
+pub async fn history(service: Shared, caller: Caller, Named(id): Named<String>) -> Result<Json<History>, Refusal> {
+    service.history(&caller, &id).await.map(Json)
+}
+
+/// List executions, newest first.
+#[utoipa::path(get, path = "/api/execute", tag = "execute", params(ListQuery), responses((status = 200, description = "One page.", body = ExecutionList), Refusals))]
+pub async fn list(
+    service: Shared,
+    caller: Caller,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<ExecutionList>, Refusal> {
+    service.list(&caller, query).await.map(Json)
+}
+
+/// Make a decision on an execution. Each is safe to repeat.
+#[utoipa::path(
+    post, path = "/api/execute/{id}/{decision}", tag = "decide", request_body = DecisionRequest,
+    params(("id" = String, Path), ("decision" = inline(wire::Decision), Path)),
+    responses(
+        (status = 200, description = "The execution, as it stands after the decision.", body = Execution),
+        (status = 202, description = "For `retry`: the new execution.", body = Execution),
+        Refusals,
+    ),
+)]
+pub async fn decide(
+    service: Shared,
+    caller: Caller,
+    Named((id, decision)): Named<(String, Decision)>,
+    headers: WriteHeaders,
+    Body(body): Body<DecisionRequest>,
+) -> Result<Response, Refusal> {
+    let execution = service.decide(&caller, &id, decision, &body, headers.wait).await?;
+    Ok(with_hint(if decision == Decision::Retry { StatusCode::ACCEPTED } else { StatusCode::OK }, &execution))
+}

@@ -1,0 +1,61 @@
+//! The HTTP API: routes, and the translation of requests and refusals.
+
+mod administer;
+mod execute;
+pub(crate) mod extract;
+mod listen;
+mod openapi;
+
+use std::sync::Arc;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+
+pub(crate) use self::listen::{bind, serve};
+use crate::refusal::Refusal;
+use crate::service::Service;
+
+pub(crate) type Shared = axum::extract::State<Arc<Service>>;
+
+pub(crate) fn router(service: Arc<Service>) -> Router {
+    Router::new()
+        .route("/api/execute", get(execute::list))
+        .route("/api/execute/transfer", post(execute::transfer))
+        .route("/api/execute/contract-call", post(execute::contract_call))
+        .route("/api/execute/check-and-execute", post(execute::check_and_execute))
+        .route("/api/execute/{id}/status", get(execute::status))
+        .route("/api/execute/{id}/history", get(execute::history))
+        .route("/api/execute/{id}/{decision}", post(execute::decide))
+        .route("/api/chains", get(administer::chains))
+        .route("/api/wallets", get(administer::wallets))
+        .route("/api/wallets/{name}/pause", post(administer::pause))
+        .route("/api/wallets/{name}/unpause", post(administer::unpause))
+        .route("/api/keys", get(administer::keys).post(administer::create_key))
+        .route("/api/keys/{id}/revoke", post(administer::revoke_key))
+        .route("/healthz", get(administer::healthz))
+        .route("/readyz", get(administer::readyz))
+        .route("/openapi.json", get(openapi::document))
+        .fallback(async || Refusal::not_found("Route"))
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method not allowed")
+        })
+        .with_state(service)
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = match self.simulation {
+            Some(simulation) => (self.status, Json(simulation)).into_response(),
+            None => (self.status, Json(self.body)).into_response(),
+        };
+        let headers = response.headers_mut();
+        headers.extend(self.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
+        headers.extend(
+            (self.status == StatusCode::UNAUTHORIZED)
+                .then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+        );
+        response
+    }
+}

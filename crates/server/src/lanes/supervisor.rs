@@ -1,0 +1,202 @@
+//! Takes and keeps leases, and starts a lane afresh whenever its run ends in an error.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sendonce_core::LaneId;
+use sendonce_journal::{JournalError, Mark, Signal};
+use tokio::sync::Notify;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::driver::Run;
+use super::placement::lanes_of;
+use crate::catalog::LaneSetup;
+use crate::service::Service;
+
+/// How often leases are renewed within their length.
+const RENEWALS: u32 = 5;
+
+struct Running {
+    epoch: u64,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+struct Supervisor {
+    service: Arc<Service>,
+    instance: String,
+    lease: Duration,
+    running: HashMap<LaneId, Running>,
+    marks: HashMap<LaneId, Arc<Mutex<Option<Mark>>>>,
+}
+
+/// Rung when leases may have changed hands.
+#[derive(Default)]
+pub(crate) struct Leases {
+    changed: Notify,
+    /// The database was out of reach, and may have come back without commits that a running lane relies on.
+    reconnected: AtomicBool,
+}
+
+/// Takes this instance's first lanes, and returns the work of keeping them until `stop`.
+pub(crate) async fn supervise(
+    service: Arc<Service>,
+    lease: Duration,
+    stop: CancellationToken,
+) -> impl Future<Output = ()> {
+    let instance = uuid::Uuid::new_v4().simple().to_string();
+    let mut supervisor = Supervisor { service, instance, lease, running: HashMap::new(), marks: HashMap::new() };
+    let mut healthy = supervisor.round_and_log(true).await;
+    async move {
+        let service = supervisor.service.clone();
+        loop {
+            tokio::select! {
+                () = stop.cancelled() => break,
+                () = service.leases.changed.notified() => {}
+                () = tokio::time::sleep(lease / RENEWALS) => {}
+            }
+            healthy = supervisor.round_and_log(healthy).await;
+        }
+        supervisor.leave().await;
+    }
+}
+
+impl Supervisor {
+    async fn round_and_log(&mut self, was_healthy: bool) -> bool {
+        let result = self.round().await;
+        match &result {
+            Err(error) if was_healthy => tracing::error!(%error, "the journal cannot be reached, so nothing is sent"),
+            Ok(()) if !was_healthy => tracing::info!("the journal is back"),
+            _ => {}
+        }
+        self.service.leases.reconnected.fetch_or(result.is_err(), Ordering::Relaxed);
+        result.is_ok()
+    }
+
+    async fn round(&mut self) -> Result<(), JournalError> {
+        let service = self.service.clone();
+        let journal = &service.journal;
+        let signable = service.catalog.lanes().iter().filter(|lane| lane.signer.is_some());
+        let mut mine: Vec<LaneId> = signable.map(|lane| lane.id.clone()).collect();
+        if journal.is_shared() {
+            let reconnected = service.leases.reconnected.swap(false, Ordering::Relaxed);
+            if reconnected || self.marks.is_empty() {
+                self.running.values().for_each(|running| running.task.abort());
+                journal.announce(&self.instance, &mine).await?;
+                for lane in &mine {
+                    self.marks.entry(lane.clone()).or_default();
+                }
+            }
+            let held = journal.renew(&self.instance, self.lease).await?;
+            for (lane, running) in &self.running {
+                if !held.contains(&(lane.clone(), running.epoch)) {
+                    running.task.abort();
+                }
+            }
+            mine = lanes_of(&self.instance, journal.placement().await?);
+            service.keyring.refresh(journal).await?;
+        }
+        self.running.retain(|_, running| !running.task.is_finished());
+        self.running.iter().filter(|(lane, _)| !mine.contains(lane)).for_each(|(_, running)| running.stop.cancel());
+        for setup in mine.iter().filter_map(|lane| service.catalog.lane(lane)) {
+            if !self.running.contains_key(&setup.id) {
+                self.start(setup.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, setup: Arc<LaneSetup>) -> Result<(), JournalError> {
+        let (service, id) = (self.service.clone(), setup.id.clone());
+        let Some(signer) = setup.signer.clone() else { return Ok(()) };
+        let Some(mut lease) = service.journal.acquire(&id, &self.instance, self.lease).await? else { return Ok(()) };
+        let (epoch, stop, mark) =
+            (lease.epoch(), CancellationToken::new(), self.marks.entry(id.clone()).or_default().clone());
+        let stopped = stop.clone();
+        let task = tokio::spawn(async move {
+            let (wallet, chain) = (setup.wallet.as_str(), setup.chain_name());
+            tracing::info!(
+                wallet,
+                chain,
+                address = setup.chain.display_address(&setup.id.address),
+                epoch,
+                "lane started"
+            );
+            let _here = RunsHere::new(&setup);
+            let run = Run { service: &service, setup: &setup, lease: &mut lease, mark: &mark };
+            match run.drive(signer.as_ref(), &stopped).await {
+                Ok(()) => drop(service.journal.release(&lease).await),
+                Err(error) => {
+                    tracing::error!(wallet, chain, %error, "lane stopped, and will start again from the journal")
+                }
+            }
+        });
+        self.running.insert(id, Running { epoch, stop, task });
+        Ok(())
+    }
+
+    async fn leave(self) {
+        let journal = &self.service.journal;
+        // First, so that the lanes released below are not placed here again. Failing that, the leases run out.
+        drop(journal.announce(&self.instance, &[]).await);
+        self.running.values().for_each(|running| running.stop.cancel());
+        futures_util::future::join_all(self.running.into_values().map(|running| running.task)).await;
+        drop(journal.leave(&self.instance).await);
+    }
+}
+
+struct RunsHere<'a>(&'a AtomicBool);
+
+impl<'a> RunsHere<'a> {
+    fn new(setup: &'a LaneSetup) -> Self {
+        setup.bells.runs_here.store(true, Ordering::Relaxed);
+        Self(&setup.bells.runs_here)
+    }
+}
+
+impl Drop for RunsHere<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Passes the journal's signals to whoever waits for them.
+pub(crate) async fn forward_signals(service: Arc<Service>, mut signals: Receiver<Signal>) {
+    let wake_all = || {
+        for lane in service.catalog.lanes() {
+            lane.bells.inbox.notify_one();
+            lane.bells.committed_elsewhere.notify_waiters();
+        }
+        service.leases.changed.notify_one();
+        service.webhooks.wake();
+    };
+    loop {
+        match signals.recv().await {
+            Ok(Signal::Inbox(lane)) => {
+                service.catalog.lane(&lane).into_iter().for_each(|lane| lane.bells.inbox.notify_one())
+            }
+            Ok(Signal::Committed(lane)) => {
+                service
+                    .catalog
+                    .lane(&lane)
+                    .into_iter()
+                    .for_each(|lane| lane.bells.committed_elsewhere.notify_waiters());
+            }
+            // A round also reads the credentials.
+            Ok(Signal::Leases | Signal::Credentials) => service.leases.changed.notify_one(),
+            Ok(Signal::Deliveries) => service.webhooks.wake(),
+            Ok(Signal::Missed) => {
+                service.leases.reconnected.store(true, Ordering::Relaxed);
+                wake_all();
+            }
+            Err(RecvError::Lagged(_)) => wake_all(),
+            Err(RecvError::Closed) => return,
+        }
+    }
+}

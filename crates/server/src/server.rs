@@ -1,0 +1,90 @@
+//! Starts the parts in order, and stops them in reverse.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use sendonce_journal::{Journal, JournalError};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Config, ConfigError};
+use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
+use crate::webhooks::Webhooks;
+use crate::{http, lanes};
+
+/// A lane whose instance is gone moves after this long.
+const DEFAULT_LEASE: Duration = Duration::from_secs(6);
+const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("{0}")]
+    AdminKey(String),
+}
+
+pub struct Server {
+    service: Arc<Service>,
+    listener: TcpListener,
+    address: SocketAddr,
+    lease: Duration,
+}
+
+impl Config {
+    pub async fn open_journal(&self) -> Result<Journal, StartError> {
+        Ok(Journal::open(self.database()?.expose_secret(), self.folder()).await?)
+    }
+}
+
+impl Server {
+    /// Checks the configuration, opens the journal and takes the address. No node needs to be up.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let lease = config.file.lease.map_or(DEFAULT_LEASE, |lease| lease.0);
+        if lease < SHORTEST_LEASE {
+            return Err(config.error(&["lease"], "must be at least 1s").into());
+        }
+        let (catalog, webhooks) = (config.catalog(true)?, Webhooks::new(&config)?);
+        let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
+        let journal = config.open_journal().await?;
+        let cannot_listen = |error| StartError::Listen(config.file.listen, error);
+        let listener = http::bind(config.file.listen).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        Ok(Self { service: Arc::new(Service::new(journal, catalog, keyring, webhooks)), listener, address, lease })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` ends. Then it answers the requests in progress, sends what it can, and gives up its lanes.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let Self { service, listener, address, lease } = self;
+        let mut background = JoinSet::new();
+        background.spawn(lanes::forward_signals(service.clone(), service.journal.signals()));
+        for endpoint in service.webhooks.endpoints() {
+            background.spawn(endpoint.clone().deliver_for_ever(service.clone()));
+        }
+        // Before any request is taken: acquiring a lane shuts its gate until it has compared journal and chain.
+        let stop_lanes = CancellationToken::new();
+        let lanes = tokio::spawn(lanes::supervise(service.clone(), lease, stop_lanes.clone()).await);
+        let requests = tokio::spawn(http::serve(listener, http::router(service.clone()), service.stopping.clone()));
+        tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+
+        stop.await;
+        tracing::info!("stopping");
+        service.stopping.cancel();
+        drop(requests.await);
+        stop_lanes.cancel();
+        drop(lanes.await);
+        background.shutdown().await;
+        service.journal.close().await;
+    }
+}

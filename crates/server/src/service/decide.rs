@@ -1,0 +1,188 @@
+//! Operators' decisions on executions.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sendonce_client::wire::{DecisionRequest, Execution, Resolution};
+use sendonce_core::decision::{Command, Needed, Order};
+use sendonce_core::policy::Scope;
+use sendonce_core::{Decider, Decimal, Decision, ExecutionId, LaneId, Status, WireStatus};
+use sendonce_journal::Record;
+use tokio::time::{Instant, sleep};
+
+use super::admit::{Admission, Proposal};
+use super::look_up::execution_id;
+use super::{Caller, Service};
+use crate::catalog::LaneSetup;
+use crate::clock::now;
+use crate::refusal::Refusal;
+
+/// Longer than a lane takes to move to another instance.
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+
+fn ruling(record: &Record, decision: Decision, executed: bool) -> Result<Needed, Refusal> {
+    let ledger = record.ledger();
+    let execution = ledger.execution(record.intent.id).ok_or_else(|| Refusal::not_found("Execution"))?;
+    ledger.ruling(execution, decision, executed).map_err(|why| Refusal::not_allowed(decision, why))
+}
+
+impl Service {
+    /// Answers with the execution as it then stands. For `retry` that is the new one, which is waited for.
+    pub async fn decide(
+        &self,
+        caller: &Caller,
+        id: &str,
+        decision: Decision,
+        request: &DecisionRequest,
+        wait: Duration,
+    ) -> Result<Execution, Refusal> {
+        let id = execution_id(id)?;
+        let record = self.record(caller, id).await?;
+        let own_work = record.intent.permission.credential == caller.id;
+        caller.require(caller.scope.may_decide(decision, own_work), &format!("{decision} this execution"))?;
+        let by = caller.deciding(&request.note)?;
+        let executed = match (decision, request.outcome) {
+            (Decision::Resolve, None) => return Err(Refusal::invalid("outcome", "must be executed or not_executed")),
+            (Decision::Resolve, outcome) => outcome == Some(Resolution::Executed),
+            (_, None) => false,
+            (_, Some(_)) => return Err(Refusal::invalid("outcome", "is only for resolve")),
+        };
+        let cap = request
+            .max_fee
+            .as_ref()
+            .map(|text| self.price(&record.intent.lane, decision, text.as_str()))
+            .transpose()?;
+        let needed = ruling(&record, decision, executed)? == Needed::Yes;
+        let order = match decision {
+            Decision::Retry => return self.retry(caller, record.status(now()), by, wait).await,
+            Decision::Close if needed => {
+                self.journal
+                    .close_execution(id, by, now())
+                    .await?
+                    .map_err(|_| Refusal::not_allowed(decision, "it has been retried"))?;
+                return self.current(caller, id).await;
+            }
+            Decision::Close => None,
+            Decision::Cancel if caller.scope.may_operate() => Some(Order::Cancel(id)),
+            Decision::Cancel => Some(Order::Withdraw(id)),
+            Decision::Bump => Some(Order::Bump(id, cap)),
+            Decision::Resume => Some(Order::Resume(id)),
+            Decision::Resolve => Some(Order::Resolve(id, executed)),
+        };
+        if let Some(order) = order.filter(|_| needed)
+            && let Err(why) = self.command(&record.intent.lane, Command { order, by }).await?
+            // The same decision by someone else may have got there first.
+            && ruling(&self.record(caller, id).await?, decision, executed)? == Needed::Yes
+        {
+            return Err(Refusal::not_allowed(decision, &why));
+        }
+        self.current(caller, id).await
+    }
+
+    async fn current(&self, caller: &Caller, id: ExecutionId) -> Result<Execution, Refusal> {
+        Ok(self.present(&self.record(caller, id).await?.status(now())))
+    }
+
+    fn price(&self, lane: &LaneId, decision: Decision, text: &str) -> Result<u64, Refusal> {
+        if decision != Decision::Bump {
+            return Err(Refusal::invalid("maxFee", "is only for bump"));
+        }
+        let decimals = self.configured(lane, decision)?.chain.info().price_decimals;
+        let units = Decimal::parse(text)
+            .and_then(|price| price.to_units(decimals))
+            .map_err(|error| Refusal::invalid("maxFee", error))?;
+        units.try_into().map_err(|_| Refusal::invalid("maxFee", "is too large"))
+    }
+
+    fn configured(&self, lane: &LaneId, decision: Decision) -> Result<&LaneSetup, Refusal> {
+        let lane = self.catalog.lane(lane).map(AsRef::as_ref);
+        lane.ok_or_else(|| Refusal::not_allowed(decision, "its wallet is not in this server's configuration"))
+    }
+
+    async fn retry(
+        &self,
+        caller: &Caller,
+        original: Status,
+        by: Decider,
+        wait: Duration,
+    ) -> Result<Execution, Refusal> {
+        let id = match original.retried_as {
+            Some(id) => id,
+            None => match self.admit(self.second_try(caller, original, by).await?).await? {
+                Admission::New(status, waiter) => {
+                    return Ok(*self.write_reply(&*self.outcome(*status, waiter, wait).await));
+                }
+                Admission::Taken(id) => id,
+                Admission::ConditionNotMet(reading) => {
+                    return Err(Refusal::not_allowed(Decision::Retry, &reading.to_string()));
+                }
+            },
+        };
+        let waiter = self.waiters.watch(id);
+        let status = self.outcome(self.record(caller, id).await?.status(now()), waiter, wait).await;
+        Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
+    }
+
+    async fn second_try(&self, caller: &Caller, original: Status, by: Decider) -> Result<Proposal<'_>, Refusal> {
+        let intent = original.intent.clone();
+        let lane = self.configured(&intent.lane, Decision::Retry)?;
+        if lane.org != caller.org {
+            return Err(Refusal::not_allowed(Decision::Retry, "its wallet now belongs to another organisation"));
+        }
+        // An operator makes no payments of their own, so a retry counts against whoever asked for the work.
+        self.keyring.refresh(&self.journal).await?;
+        let asker = self.keyring.by_id(&intent.permission.credential).filter(|asker| asker.is_valid(now()));
+        let credential = asker.or_else(|| (caller.scope == Scope::Admin).then(|| caller.clone())).ok_or_else(|| {
+            Refusal::forbidden("credential", "Refused by rule credential: the key that asked for this work no longer holds, so only an admin may retry it")
+        })?;
+        let dependency = match intent.after {
+            Some(id) => self.latest(caller, id).await?,
+            None => None,
+        };
+        if dependency.as_ref().is_some_and(|status| status.wire == WireStatus::Failed) {
+            return Err(Refusal::not_allowed(
+                Decision::Retry,
+                "the execution that it comes after has failed; retry that first",
+            ));
+        }
+        Ok(Proposal {
+            lane,
+            credential,
+            key: None,
+            fingerprint: intent.fingerprint,
+            action: intent.action.clone(),
+            expires_at: None,
+            reference: intent.reference.clone(),
+            after: dependency.as_ref().map(|status| status.intent.id),
+            deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
+            retry: Some((original, by)),
+        })
+    }
+
+    /// Hands a command to the lane, on whichever instance it runs, and waits for its answer.
+    pub(super) async fn command(&self, lane: &LaneId, command: Command) -> Result<Result<(), String>, Refusal> {
+        let number = self.journal.submit(lane, &command).await?;
+        let (deadline, mut pause) = (Instant::now() + ANSWER_WITHIN, Duration::from_millis(2));
+        while Instant::now() < deadline && !self.stopping.is_cancelled() {
+            sleep(pause).await;
+            if let Some(answer) = self.journal.answer(number).await? {
+                return Ok(answer);
+            }
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+        self.journal.withdraw(number).await?;
+        Err(Refusal::unavailable(
+            "wallet_not_running",
+            "No instance answered for this wallet. The decision is safe to repeat",
+        ))
+    }
+
+    /// Asks a lane to look at its chain. On another instance that costs a commit, so it is done only `at_a_cost`.
+    pub(super) async fn refresh_anywhere(&self, lane: &LaneSetup, at_a_cost: bool) {
+        if lane.bells.runs_here.load(Ordering::Relaxed) {
+            lane.bells.refresh.notify_one();
+        } else if at_a_cost {
+            drop(self.journal.submit(&lane.id, &Command { order: Order::Refresh, by: Decider::default() }).await);
+        }
+    }
+}

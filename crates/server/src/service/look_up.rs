@@ -1,0 +1,87 @@
+//! Reads: a status, a history, the list and the chains.
+
+use sendonce_client::wire::{self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT};
+use sendonce_core::{ExecutionId, State, Status};
+use sendonce_journal::{Filter, Record, Search};
+
+use super::send::MAX_KEY_CHARS;
+use super::{Caller, Service, plain_name};
+use crate::clock::now;
+use crate::refusal::Refusal;
+
+const DEFAULT_LIST_LIMIT: u32 = 100;
+
+pub(super) fn execution_id(text: &str) -> Result<ExecutionId, Refusal> {
+    text.parse().map_err(|_| Refusal::not_found("Execution"))
+}
+
+impl Service {
+    pub(crate) async fn record(&self, caller: &Caller, id: ExecutionId) -> Result<Record, Refusal> {
+        self.journal.record(&caller.org, id).await?.ok_or_else(|| Refusal::not_found("Execution"))
+    }
+
+    /// The execution, or the newest of its retries.
+    pub(super) async fn latest(&self, caller: &Caller, mut id: ExecutionId) -> Result<Option<Status>, Refusal> {
+        loop {
+            let status = self.journal.record(&caller.org, id).await?.map(|record| record.status(now()));
+            match status.as_ref().and_then(|status| status.retried_as) {
+                Some(retry) => id = retry,
+                None => return Ok(status),
+            }
+        }
+    }
+
+    pub async fn status(&self, caller: &Caller, id: &str) -> Result<Execution, Refusal> {
+        let status = self.record(caller, execution_id(id)?).await?.status(now());
+        if let Some(lane) = self.catalog.lane(&status.intent.lane).filter(|_| !status.is_final) {
+            lane.bells.refresh.notify_one();
+        }
+        Ok(self.present(&status))
+    }
+
+    pub async fn history(&self, caller: &Caller, id: &str) -> Result<History, Refusal> {
+        let record = self.record(caller, execution_id(id)?).await?;
+        let entries: Result<_, _> = record.entries.iter().map(|entry| entry.to_public()).collect();
+        let history =
+            entries.and_then(|entries| Ok(History { intent: serde_json::to_value(&record.intent)?, entries }));
+        history.map_err(|error| {
+            Refusal::unavailable("journal_unavailable", format!("The history cannot be shown: {error}"))
+        })
+    }
+
+    pub async fn list(&self, caller: &Caller, query: ListQuery) -> Result<ExecutionList, Refusal> {
+        let limit = query.limit.unwrap_or(DEFAULT_LIST_LIMIT);
+        if !(1..=MAX_LIST_LIMIT).contains(&limit) {
+            return Err(Refusal::invalid("limit", format!("must be from 1 to {MAX_LIST_LIMIT}")));
+        }
+        // An empty parameter is one that was left out.
+        let text = |field: &str, text: Option<String>| {
+            text.filter(|text| !text.is_empty()).map(|text| plain_name(field, &text, MAX_KEY_CHARS)).transpose()
+        };
+        let state = text("state", query.state)?.map(|word| {
+            let known: Vec<&str> = State::ALL.iter().map(|state| state.as_str()).collect();
+            State::parse(&word).ok_or_else(|| Refusal::invalid("state", format!("must be one of {}", known.join(", "))))
+        });
+        let filter = Filter {
+            key: text("idempotencyKey", query.idempotency_key)?,
+            key_prefix: text("idempotencyKeyPrefix", query.idempotency_key_prefix)?,
+            state: state.transpose()?,
+            wallet: text("wallet", query.wallet)?,
+            search: text("search", query.search)?.map(|text| self.search(text.trim())),
+            cursor: text("cursor", query.cursor)?,
+            limit: limit as usize,
+        };
+        let page = self.journal.list(&caller.org, &filter).await?;
+        let executions = page.records.iter().map(|record| self.present(&record.status(now()))).collect();
+        Ok(ExecutionList { executions, next_cursor: page.next_cursor })
+    }
+
+    fn search(&self, text: &str) -> Search {
+        let address = self.catalog.chains().iter().find_map(|chain| chain.canonical_address(text));
+        Search { id: text.parse().ok(), key: text.into(), hash: text.parse().ok(), address }
+    }
+
+    pub fn chains(&self) -> Vec<wire::Chain> {
+        self.catalog.chains().iter().map(|chain| chain.info().listing.clone()).collect()
+    }
+}

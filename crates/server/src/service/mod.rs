@@ -1,0 +1,71 @@
+//! The one service layer. HTTP, MCP and the console only translate to and from it.
+
+mod admit;
+mod decide;
+mod keyring;
+mod keys;
+mod look_up;
+mod present;
+mod send;
+mod waiters;
+mod wallets;
+
+use sendonce_journal::Journal;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::admit::observed;
+pub use self::keyring::Caller;
+pub(crate) use self::keyring::{ADMIN_KEY_VARIABLE, Keyring};
+pub use self::keys::create_first_key;
+pub use self::send::{DEFAULT_WAIT, MAX_WAIT, Sent};
+pub(crate) use self::wallets::wallet_next_step;
+use crate::catalog::Catalog;
+use crate::lanes::Leases;
+use crate::refusal::Refusal;
+use crate::webhooks::Webhooks;
+
+/// The longest note, reference or name, in bytes.
+pub const MAX_TEXT_BYTES: usize = 2_000;
+
+pub struct Service {
+    pub(crate) journal: Journal,
+    pub(crate) catalog: Catalog,
+    pub(crate) keyring: Keyring,
+    pub(crate) webhooks: Webhooks,
+    pub(crate) waiters: waiters::Waiters,
+    pub(crate) leases: Leases,
+    /// Cancelled when the server begins to stop.
+    pub(crate) stopping: CancellationToken,
+}
+
+impl Service {
+    pub(crate) fn new(journal: Journal, catalog: Catalog, keyring: Keyring, webhooks: Webhooks) -> Self {
+        let (waiters, leases, stopping) = Default::default();
+        Self { journal, catalog, keyring, webhooks, waiters, leases, stopping }
+    }
+
+    /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.
+    pub async fn readiness(&self) -> Result<(), Refusal> {
+        if self.stopping.is_cancelled() {
+            return Err(Refusal::unavailable("stopping", "The server is stopping"));
+        }
+        Ok(self.journal.ping().await?)
+    }
+}
+
+fn bounded_text(field: &str, text: &str) -> Result<String, Refusal> {
+    match text.len() <= MAX_TEXT_BYTES {
+        true => Ok(text.into()),
+        false => Err(Refusal::invalid(field, format!("is longer than the limit of {MAX_TEXT_BYTES} bytes"))),
+    }
+}
+
+/// For text that names something, and is stored or looked up as it is.
+fn plain_name(field: &str, text: &str, max_chars: usize) -> Result<String, Refusal> {
+    match (1..=max_chars).contains(&text.chars().count()) && !text.contains(char::is_control) {
+        true => Ok(text.into()),
+        false => {
+            Err(Refusal::invalid(field, format!("must have 1 to {max_chars} characters, and no control characters")))
+        }
+    }
+}

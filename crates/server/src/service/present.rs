@@ -1,0 +1,136 @@
+//! A status as the wire shows it.
+
+use sendonce_client::wire::{ActionSummary, ConditionResult, Execution, Receipt};
+use sendonce_core::intent::{Reading, Route};
+use sendonce_core::port::Verdict;
+use sendonce_core::rules::SlotKind;
+use sendonce_core::{Decimal, Reason, Status, Wait, WireStatus};
+
+use super::Service;
+use crate::clock;
+
+const POLL_INTERVAL_SECONDS: u64 = 2;
+const RELAY_GUARANTEE: &str = "A relay signs and sends this, so that it happens at most once rests on that provider \
+    and not on a nonce of ours. The receipt is verified on our own providers.";
+
+pub(super) fn condition_result(reading: &Reading) -> ConditionResult {
+    let Reading { observed, operator, target, met, .. } = reading.clone();
+    ConditionResult { met, observed_value: observed, target_value: target, operator }
+}
+
+impl Service {
+    /// An execution stays readable when its chain has left the configuration.
+    pub(crate) fn present(&self, status: &Status) -> Execution {
+        let (intent, action) = (&status.intent, &status.intent.action);
+        let chain = self.catalog.chain(&intent.lane.chain);
+        let listing = chain.map(|chain| &chain.info().listing);
+        let address = |address: &str| chain.map_or(address.into(), |chain| chain.display_address(address));
+        let hash = status.hash.map(|hash| chain.map_or(hash.to_string(), |chain| chain.display_hash(hash)));
+        let link = listing.and_then(|listing| listing.explorer_url.as_deref()).zip(hash.as_deref());
+        let settled = matches!(status.wire, WireStatus::Completed | WireStatus::Failed);
+        let receipt = status.proof.as_ref().and_then(|(_, receipt)| receipt.as_ref());
+        let relayed =
+            self.catalog.lane(&intent.lane).is_some_and(|lane| matches!(lane.rules.slots, SlotKind::Relay { .. }));
+        let amount =
+            |units, decimals: Option<u8>| decimals.map(|decimals| Decimal::from_units(units, decimals).to_string());
+        let summary =
+            ActionSummary { to: address(action.recipient()), function: action.function.clone(), ..Default::default() };
+        let summary = match &action.token {
+            Some(token) => ActionSummary {
+                amount: amount(token.amount, token.decimals),
+                token_address: Some(address(&action.to)),
+                symbol: token.symbol.clone(),
+                ..summary
+            },
+            None if action.value.is_zero() => summary,
+            None => ActionSummary {
+                amount: amount(action.value, chain.map(|chain| chain.info().decimals)),
+                symbol: listing.map(|listing| listing.symbol.clone()),
+                ..summary
+            },
+        };
+        let receipts = receipt_status(status).zip(hash.clone()).map(|(word, hash)| Receipt {
+            hash,
+            chain_id: intent.lane.chain.parse().ok(),
+            network: listing.map(|listing| listing.id.clone()),
+            verified: word == "success",
+            receipt_status: word.into(),
+            block_number: status.proof.as_ref().map(|(block, _)| block.height),
+            gas_used: receipt.map(|receipt| receipt.units.to_string()),
+            verified_at: Some(clock::show(status.settled_at.unwrap_or_else(clock::now))),
+        });
+        Execution {
+            execution_id: intent.id.to_string(),
+            status: status.wire.to_string(),
+            poll_interval_hint: Some(if settled { 0 } else { POLL_INTERVAL_SECONDS }),
+            kind: Some(
+                match action.route {
+                    Route::Transfer => "transfer",
+                    Route::ContractCall => "contract-call",
+                    Route::CheckAndExecute => "check-and-execute",
+                }
+                .into(),
+            ),
+            network: Some(
+                listing
+                    .filter(|listing| listing.chain_id.is_none())
+                    .map_or(&intent.lane.chain, |listing| &listing.id)
+                    .clone(),
+            ),
+            transaction_link: link.map(|(explorer, hash)| format!("{}/tx/{hash}", explorer.trim_end_matches('/'))),
+            transaction_hash: hash,
+            receipts: receipts.into_iter().collect(),
+            gas_used_wei: receipt.map(|receipt| receipt.fee.to_string()),
+            gas_price_wei: receipt.map(|receipt| receipt.price.to_string()),
+            result: receipt.and_then(|receipt| receipt.result.as_deref().cloned()),
+            error: (status.wire == WireStatus::Failed)
+                .then(|| status.detail.clone().unwrap_or_else(|| status.state.to_string())),
+            created_at: Some(clock::show(intent.created_at)),
+            completed_at: status.settled_at.map(clock::show),
+            state: Some(status.state.to_string()),
+            is_final: Some(status.is_final),
+            reason: status.reason.map(|reason| reason.to_string()),
+            reason_detail: status.detail.clone(),
+            next_step: status.reason.and_then(Reason::next_step).map(Into::into),
+            evidence: status.evidence.clone(),
+            waiting_for: status.waiting_for.as_ref().map(Wait::to_string),
+            retried_as: status.retried_as.map(|id| id.to_string()),
+            retry_of: intent.retry_of.map(|id| id.to_string()),
+            closed: status.closed,
+            idempotency_key: intent.key.clone(),
+            reference: intent.reference.clone(),
+            wallet: Some(intent.wallet.clone()),
+            from: Some(address(&intent.lane.address)),
+            action: Some(summary),
+            output_index: status.output_index.and_then(|index| index.try_into().ok()),
+            guarantee: (relayed || status.relayed).then(|| RELAY_GUARANTEE.into()),
+            allowed_decisions: status.allowed.iter().map(ToString::to_string).collect(),
+            ..Default::default()
+        }
+    }
+
+    pub(super) fn write_reply(&self, status: &Status) -> Box<Execution> {
+        let condition = status.intent.observed.condition.as_deref();
+        let (executed, condition_result) = (condition.map(|_| true), condition.map(condition_result));
+        Box::new(Execution { executed, condition_result, ..self.present(status) })
+    }
+}
+
+/// The receipt that decides the outcome, or the one that cannot be read.
+fn receipt_status(status: &Status) -> Option<&'static str> {
+    match &status.proof {
+        Some((_, receipt)) => Some(match receipt.as_ref().map(|receipt| &receipt.verdict) {
+            Some(Verdict::Reverted(_)) => "reverted",
+            Some(Verdict::SafeInnerFailure(_)) => "safe_inner_failure",
+            Some(Verdict::EffectNotObserved(_)) => return None,
+            Some(Verdict::Success) | None => "success",
+        }),
+        // These have a receipt that was read, and no word of KeeperHub's says what is wrong with it.
+        None if status.reason == Some(Reason::EffectNotObserved) || status.waiting_for == Some(Wait::Confirmations) => {
+            None
+        }
+        None if status.wire != WireStatus::Unconfirmed => None,
+        None if status.waiting_for == Some(Wait::Provider) => Some("timeout"),
+        None => Some("not_found"),
+    }
+}

@@ -1,0 +1,263 @@
+//! The path of a request: a known key answers from the journal; anything else is read, tried or admitted.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use sendonce_chain::{Depth, Parsed, Request, Work};
+use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
+use sendonce_core::intent::{Digest, Reading, digest, work_id};
+use sendonce_core::{Decimal, ExecutionId, NATIVE, U256, WireStatus};
+use serde_json::Value;
+
+use super::admit::{Admission, Proposal};
+use super::present::condition_result;
+use super::{Caller, Service, bounded_text, plain_name};
+use crate::catalog::LaneSetup;
+use crate::clock::{self, now};
+use crate::refusal::Refusal;
+
+/// How long a write waits for its outcome, unless the caller prefers otherwise. KeeperHub's clients give up at 30 s.
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(25);
+pub const MAX_WAIT: Duration = Duration::from_secs(300);
+pub(super) const MAX_KEY_CHARS: usize = 255;
+
+#[derive(Debug, serde::Serialize)]
+#[serde(untagged)]
+pub enum Sent {
+    /// 202. All the others are 200, and bind no key.
+    Accepted(Box<Execution>),
+    Read(ReadReply),
+    NotExecuted(ConditionNotMet),
+    Simulated(Box<Simulation>),
+}
+
+/// A write, as far as it can be known without asking a node.
+struct Keyed<'a> {
+    key: Option<String>,
+    fingerprint: Digest,
+    after: Option<ExecutionId>,
+    shared: SharedFields<'a>,
+}
+
+impl Service {
+    pub async fn send(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        key: Option<&str>,
+        wait: Duration,
+    ) -> Result<Sent, Refusal> {
+        let dry_run = request.shared().simulate;
+        self.route(caller, request, key, wait).await.map_err(|mut refusal| {
+            refusal.simulation = refusal.simulation.filter(|_| dry_run).map(|mut simulation| {
+                (simulation.status, simulation.error) = ("simulated".into(), Some(refusal.body.error.clone()));
+                simulation.code.get_or_insert_with(|| refusal.body.code.clone());
+                simulation
+            });
+            refusal
+        })
+    }
+
+    async fn route(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        key: Option<&str>,
+        wait: Duration,
+    ) -> Result<Sent, Refusal> {
+        let shared = request.shared();
+        let key = key
+            .filter(|key| !key.is_empty())
+            .map(|key| plain_name("Idempotency-Key", key, MAX_KEY_CHARS))
+            .transpose()?;
+        let chain = self.catalog.chain_named(shared.chain_field, shared.chain)?;
+        let work = key
+            .as_deref()
+            .or(shared.simulate.then_some(""))
+            .filter(|_| shared.guard)
+            .map(|key| work_id(&caller.org, key));
+        let parsed = chain.clone().parse(request, work)?;
+        let after = shared.after.map(|id| id.parse().map_err(|_| unknown_dependency())).transpose()?;
+        let lane = || self.catalog.lane_for(&caller.org, chain.as_ref(), shared.wallet);
+
+        let Some(meaning) = parsed.meaning() else {
+            // A read needs no wallet, but sees what the wallet would.
+            let from =
+                lane().map_or_else(|_| alloy_primitives::Address::ZERO.to_string(), |lane| lane.id.address.clone());
+            return match parsed.resolve(&from).await? {
+                Work::Read { result, condition } => Ok(unsent(result, condition, shared.simulate)),
+                Work::Write(_) => Err(Refusal::invalid("functionName", "is not a view function")),
+            };
+        };
+        let fingerprint = digest(&[
+            chain.info().identity.as_bytes(),
+            meaning.as_slice(),
+            after.unwrap_or_else(ExecutionId::nil).as_bytes(),
+        ]);
+        let keyed = Keyed { key, fingerprint, after, shared };
+        if shared.simulate {
+            return Box::pin(self.dry_run(self.propose(caller, lane()?, parsed, &keyed).await?)).await;
+        }
+
+        caller.require(caller.scope.may_pay(), "send transactions")?;
+        if keyed.key.is_none() && !caller.allow_keyless {
+            let error = "An Idempotency-Key is required: name the work, such as an invoice number, and repeat that key on every retry";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "idempotency_key_required", error).at("Idempotency-Key"));
+        }
+        if let Some(id) = self.bound_to(caller, &keyed).await? {
+            return Box::pin(self.replay(caller, id, &keyed, wait)).await;
+        }
+        // Boxed, so that a request that waits for its outcome does not keep this state.
+        let admission =
+            Box::pin(async { self.admit(self.propose(caller, lane()?, parsed, &keyed).await?).await }).await;
+        let unbound = match admission {
+            Ok(Admission::New(status, waiter)) => {
+                return Ok(Sent::Accepted(self.write_reply(&*self.outcome(*status, waiter, wait).await)));
+            }
+            Ok(Admission::Taken(id)) => return Box::pin(self.replay(caller, id, &keyed, wait)).await,
+            Ok(Admission::ConditionNotMet(reading)) => Ok(unsent(None, Some(reading), false)),
+            Err(refusal) => Err(refusal),
+        };
+        // A duplicate that was accepted meanwhile may be the very reason for this answer, which would then be false.
+        match self.bound_to(caller, &keyed).await? {
+            Some(id) => Box::pin(self.replay(caller, id, &keyed, wait)).await,
+            None => unbound,
+        }
+    }
+
+    async fn bound_to(&self, caller: &Caller, keyed: &Keyed<'_>) -> Result<Option<ExecutionId>, Refusal> {
+        let Some(key) = &keyed.key else { return Ok(None) };
+        Ok(self.journal.find_key(&caller.org, key).await?)
+    }
+
+    async fn replay(
+        &self,
+        caller: &Caller,
+        id: ExecutionId,
+        keyed: &Keyed<'_>,
+        wait: Duration,
+    ) -> Result<Sent, Refusal> {
+        let waiter = self.waiters.watch(id);
+        let status = self.record(caller, id).await?.status(now());
+        if status.intent.fingerprint != keyed.fingerprint
+            || keyed.shared.wallet.is_some_and(|wallet| wallet != status.intent.wallet)
+        {
+            let error = "This Idempotency-Key is bound to different work. If you meant the original, read its status; do not change the key to get past this";
+            let mut refusal = Refusal::new(StatusCode::CONFLICT, "idempotency_conflict", error);
+            (refusal.body.original_execution_id, refusal.body.retryable) = (Some(id.to_string()), Some(false));
+            return Err(refusal);
+        }
+        let mut reply = self.write_reply(&*self.outcome(status, waiter, wait).await);
+        reply.idempotent_replay = Some(true);
+        Ok(Sent::Accepted(reply))
+    }
+
+    async fn propose<'a>(
+        &self,
+        caller: &Caller,
+        lane: &'a LaneSetup,
+        parsed: Box<dyn Parsed>,
+        keyed: &Keyed<'_>,
+    ) -> Result<Proposal<'a>, Refusal> {
+        let shared = &keyed.shared;
+        let texts =
+            [("reference", shared.reference), ("memo", shared.memo), ("note", shared.note), ("reason", shared.reason)];
+        let reference = texts.into_iter().find_map(|(field, text)| Some(bounded_text(field, text?))).transpose()?;
+        let expires_at = shared.expires_at.map(|text| clock::parse_future("expiresAt", text)).transpose()?;
+        let dependency = match keyed.after {
+            Some(id) => Some(self.latest(caller, id).await?.ok_or_else(unknown_dependency)?),
+            None => None,
+        };
+        let Work::Write(action) = parsed.resolve(&lane.id.address).await? else {
+            return Err(Refusal::invalid("functionName", "is a view function"));
+        };
+        Ok(Proposal {
+            lane,
+            credential: caller.clone(),
+            key: keyed.key.clone(),
+            fingerprint: keyed.fingerprint,
+            action: *action,
+            expires_at,
+            reference,
+            after: dependency.as_ref().map(|status| status.intent.id),
+            deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
+            retry: None,
+        })
+    }
+
+    async fn dry_run(&self, proposal: Proposal<'_>) -> Result<Sent, Refusal> {
+        let (lane, action) = (proposal.lane, &proposal.action);
+        let (chain, info) = (&lane.chain, lane.chain.info());
+        let known = Simulation {
+            from: Some(chain.display_address(&lane.id.address)),
+            to: Some(chain.display_address(&action.to)),
+            value: Some(action.value.to_string()),
+            ..Default::default()
+        };
+        let assessed = async {
+            if proposal.deferred {
+                return Err(Refusal::invalid("after", "has not been confirmed yet, so this step cannot be simulated"));
+            }
+            let assessed = self.assess(&proposal, Depth::DryRun).await?;
+            if assessed.unmet_condition().is_none() {
+                self.check_limits(&proposal, &assessed).await?;
+            }
+            Ok(assessed)
+        };
+        let assessed = assessed.await.map_err(|mut refusal| {
+            if let Some(failure) = &mut refusal.simulation {
+                (failure.from, failure.to, failure.value) = (known.from.clone(), known.to.clone(), known.value.clone());
+                failure.executed = action.conditional.then_some(false);
+            }
+            refusal
+        })?;
+        if let Some(reading) = assessed.unmet_condition() {
+            return Ok(unsent(None, Some(reading.clone()), true));
+        }
+        let simulated = assessed.simulated;
+        let (asset, decimals, symbol) = match &action.token {
+            Some(token) => (action.to.as_str(), token.decimals, token.symbol.clone()),
+            None => (NATIVE, Some(info.decimals), Some(info.listing.symbol.clone())),
+        };
+        let balance = simulated.balances.iter().find(|(held, _)| held == asset).map(|(_, balance)| *balance);
+        let fee: U256 = lane.rules.expected_fee(&simulated.market, action, simulated.estimate, simulated.surcharge);
+        Ok(Sent::Simulated(Box::new(Simulation {
+            success: true,
+            status: "simulated".into(),
+            gas_estimate: Some(simulated.estimate.to_string()),
+            simulated_return_value: simulated.returned,
+            would_revert: Some(false),
+            executed: simulated.condition.as_ref().map(|_| true),
+            condition_result: simulated.condition.as_ref().map(condition_result),
+            estimated_fee: Some(Decimal::from_units(fee, info.decimals).to_string()),
+            balance: balance
+                .zip(decimals)
+                .map(|(balance, decimals)| Decimal::from_units(balance, decimals).to_string()),
+            decimals,
+            symbol,
+            ..known
+        })))
+    }
+}
+
+fn unknown_dependency() -> Refusal {
+    Refusal::invalid("after", "must be the id of one of this organisation's executions")
+}
+
+/// The reply where nothing is to be sent: a read, or a condition that is not met.
+fn unsent(result: Option<Value>, condition: Option<Reading>, dry_run: bool) -> Sent {
+    let Some(reading) = condition else { return Sent::Read(ReadReply { result: result.unwrap_or_default() }) };
+    let (executed, condition_result) = (reading.met, condition_result(&reading));
+    if !dry_run {
+        return Sent::NotExecuted(ConditionNotMet { executed, condition_result, result });
+    }
+    let (status, executed, condition_result) = ("simulated".into(), Some(executed), Some(condition_result));
+    Sent::Simulated(Box::new(wire::Simulation {
+        success: true,
+        status,
+        executed,
+        condition_result,
+        result,
+        ..Default::default()
+    }))
+}

@@ -1,0 +1,133 @@
+//! Shows, pauses and unpauses wallets.
+
+use sendonce_chain::rpc::Standing;
+use sendonce_client::wire::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
+use sendonce_core::decision::{Command, Order};
+use sendonce_core::step::Event;
+use sendonce_core::{Decimal, Summary, Wait};
+
+use super::{Caller, Service};
+use crate::catalog::LaneSetup;
+use crate::refusal::Refusal;
+
+pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
+    match event {
+        Event::Paused => format!(
+            "Run `sendonce wallet unpause {wallet}`. It shows what the journal does not explain before it asks."
+        ),
+        Event::Blocked => "Resume or cancel the uncertain execution that holds the wallet up.".into(),
+        _ => "Fund the wallet. Work that waits for funds then goes on by itself.".into(),
+    }
+}
+
+impl Service {
+    pub async fn wallets(&self, caller: &Caller) -> Result<WalletList, Refusal> {
+        self.describe(self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| lane.org == caller.org).collect())
+            .await
+    }
+
+    pub async fn set_paused(
+        &self,
+        caller: &Caller,
+        name: &str,
+        paused: bool,
+        request: &WalletDecision,
+    ) -> Result<WalletList, Refusal> {
+        let deed = if paused { "pause" } else { "unpause" };
+        caller.require(caller.scope.may_operate(), &format!("{deed} a wallet"))?;
+        let by = caller.deciding(request.note.as_deref().unwrap_or_default())?;
+        let chain =
+            request.chain.as_ref().map(|chain| self.catalog.chain_named("chain", Some(chain.as_str()))).transpose()?;
+        let named = |lane: &&LaneSetup| {
+            lane.org == caller.org
+                && lane.wallet == name
+                && chain.is_none_or(|chain| chain.info().identity == lane.id.chain)
+        };
+        let lanes: Vec<&LaneSetup> = self.catalog.lanes().iter().map(AsRef::as_ref).filter(named).collect();
+        if lanes.is_empty() {
+            return Err(Refusal::not_found("Wallet"));
+        }
+        if request.since_block.is_some() && lanes.len() > 1 {
+            return Err(Refusal::invalid("chain", "is needed with sinceBlock, since this wallet serves several"));
+        }
+        if paused && (request.dismiss_all || !request.dismiss.is_empty()) {
+            return Err(Refusal::invalid("dismiss", "is only for unpause"));
+        }
+        let hash = |(index, text): (usize, &String)| {
+            text.parse().map_err(|_| Refusal::invalid(&format!("dismiss[{index}]"), "is not a transaction hash"))
+        };
+        let dismiss = request.dismiss.iter().enumerate().map(hash).collect::<Result<_, _>>()?;
+        let order = if paused { Order::Pause } else { Order::Unpause { dismiss, dismiss_all: request.dismiss_all } };
+        let obey = async |lane: &LaneSetup| {
+            for order in request.since_block.map(Order::Survey).into_iter().chain([order.clone()]) {
+                let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
+                answer.map_err(|why| Refusal::not_allowed(format!("{deed} {name} on {}", lane.chain_name()), &why))?;
+            }
+            Ok::<(), Refusal>(())
+        };
+        // All at once, so that a dead chain does not keep the wallet running on the others.
+        let mut orders = Vec::new();
+        lanes.iter().for_each(|lane| orders.push(obey(lane)));
+        futures_util::future::join_all(orders).await.into_iter().collect::<Result<(), _>>()?;
+        self.describe(lanes).await
+    }
+
+    async fn describe(&self, lanes: Vec<&LaneSetup>) -> Result<WalletList, Refusal> {
+        let mut wallets = Vec::new();
+        for lane in lanes {
+            lane.bells.refresh.notify_one();
+            wallets.push(describe(lane, self.journal.summary(&lane.id).await?.unwrap_or_default()));
+        }
+        Ok(WalletList { wallets })
+    }
+}
+
+fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
+    let (chain, info) = (&lane.chain, lane.chain.info());
+    let blocked_by = match summary.stall {
+        Some(Wait::Operator { execution }) => Some(execution.to_string()),
+        _ => None,
+    };
+    let trouble = [
+        (summary.pause.is_some(), Event::Paused),
+        (blocked_by.is_some(), Event::Blocked),
+        (summary.low_balance, Event::LowBalance),
+    ];
+    let next_step = trouble.into_iter().find(|(has, _)| *has).map(|(_, event)| wallet_next_step(event, &lane.wallet));
+    let providers = chain.providers().health().into_iter().map(|health| ProviderHealth {
+        healthy: matches!(health.standing, Standing::Healthy | Standing::Unchecked) && !health.lagging,
+        error: health
+            .last_error
+            .filter(|_| health.standing != Standing::Healthy)
+            .or(health.lagging.then(|| "it is behind the other providers".into())),
+        name: health.name,
+        height: health.height,
+    });
+    let unexplained = summary.unexplained.into_iter().map(|outside| UnexplainedTransaction {
+        transaction_hash: chain.display_hash(outside.tx),
+        block_number: outside.height,
+        summary: outside.summary,
+    });
+    let address = chain.display_address(&lane.id.address);
+    Wallet {
+        name: lane.wallet.clone(),
+        chain: lane.chain_name().into(),
+        chain_id: info.listing.chain_id,
+        deposit_address: info.listing.bitcoin_network.as_ref().map(|_| address.clone()),
+        address,
+        symbol: info.listing.symbol.clone(),
+        balance: summary.balance.map(|units| Decimal::from_units(units, info.decimals).to_string()),
+        paused: summary.pause.is_some(),
+        pause_reason: summary.pause.map(|(cause, detail)| format!("{cause}: {detail}")),
+        next_step: next_step.or(summary.stall.map(|wait| format!("It waits for {wait}."))),
+        blocked_by,
+        queued: summary.unsent as u64,
+        in_flight: summary.in_flight as u64,
+        uncertain: summary.uncertain as u64,
+        surveying: summary.surveying,
+        unexplained: unexplained.collect(),
+        unexplained_count: summary.unexplained_count as u64,
+        survey_gap: summary.survey_gap,
+        providers: providers.collect(),
+    }
+}
