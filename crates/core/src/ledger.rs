@@ -155,10 +155,15 @@ impl Ledger {
         self.members(slot).any(|execution| execution.end.is_none())
     }
 
+    /// Whether any of them does, or would again after a reorg.
+    pub fn may_be_wanted(&self, slot: &Slot) -> bool {
+        self.members(slot).any(|execution| !self.is_final(execution))
+    }
+
     /// Whether the lane still has anything to do or watch for the slot.
     pub fn slot_is_open(&self, slot: &Slot) -> bool {
         let needs_no_evidence = slot.handoff.is_some() && !self.is_wanted(slot);
-        !(slot.is_final || needs_no_evidence) || self.members(slot).any(|execution| !self.is_final(execution))
+        !(slot.is_final || needs_no_evidence) || self.may_be_wanted(slot)
     }
 
     pub fn is_open(&self, execution: &Execution) -> bool {

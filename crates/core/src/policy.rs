@@ -192,3 +192,6 @@ fn find<'a>(caps: &'a [Cap], chain: &str, asset: &str) -> Option<&'a Cap> {
 fn denied<T>(rule: &'static str, message: String) -> Result<T, Denied> {
     Err(Denied { rule, message })
 }
+
+#[cfg(test)]
+mod tests;

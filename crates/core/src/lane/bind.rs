@@ -64,12 +64,13 @@ impl Queue {
         (self.considered, self.budget) = (0, None);
     }
 
-    fn unsent<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = &'a Execution> {
+    fn unsent<'a>(&'a self, ledger: &'a Ledger) -> impl DoubleEndedIterator<Item = &'a Execution> {
         self.waiting.values().filter_map(|id| ledger.execution(*id)).filter(|execution| execution.is_unsent())
     }
 
     pub fn has_work(&self, ledger: &Ledger) -> bool {
-        self.unsent(ledger).next().is_some()
+        // Those that have left are mostly at the front.
+        self.unsent(ledger).next_back().is_some()
     }
 
     pub fn tokens(&self, ledger: &Ledger) -> Vec<String> {
@@ -129,10 +130,12 @@ impl Lane {
     }
 
     pub(super) fn is_ahead_of_chain(&self) -> bool {
-        self.view
-            .as_ref()
-            .and_then(|view| view.sequence)
-            .is_some_and(|sequence| sequence.next < self.ledger.lane.final_below)
+        let lane = &self.ledger.lane;
+        self.view.as_ref().is_some_and(|view| match view.sequence {
+            Some(sequence) => sequence.next < lane.final_below,
+            // It would show the coins of closed slots as free.
+            None => Some(view.head()) < lane.final_height,
+        })
     }
 
     fn bind_ready(&mut self) -> Result<(), Wait> {
@@ -240,7 +243,14 @@ impl Lane {
         let Some(scene) = self.scene() else { return Ok(()) };
         let executions: Vec<&Execution> = ready.iter().filter_map(|(id, _)| self.ledger.execution(*id)).collect();
         let height = scene.view.head();
-        let bindings = self.model.bind(&scene, &executions).inspect_err(|_| self.queue.considered = 0)?;
+        let oldest = executions.iter().map(|execution| execution.intent.created_at).min().unwrap_or(self.now);
+        let batch_due = oldest.saturating_add(self.rules.batch_interval);
+        let bindings = self.model.bind(&scene, &executions).inspect_err(|wait| {
+            self.queue.considered = 0;
+            if *wait == Wait::Batch {
+                self.looks.by(batch_due);
+            }
+        })?;
         for binding in bindings {
             let position = self.ledger.lane.next_position;
             self.record_slot(position, SlotFact::Bound { intents: binding.intents, inputs: binding.inputs, height });

@@ -132,7 +132,7 @@ impl Lane {
         let unsettled = slot.outcome.is_none() || slot.doubt.is_some();
         let outcome = match &spend.finding {
             _ if slot.purpose_of(spend.tx) == Some(Purpose::Cancel) => Ok(Outcome::Cancelled),
-            Finding::Unreadable if self.ledger.is_wanted(slot) => return,
+            Finding::Unreadable if self.ledger.may_be_wanted(slot) => return,
             Finding::Unreadable => Err(None),
             Finding::Receipt(receipt) => match &receipt.verdict {
                 Verdict::Success => Ok(Outcome::Confirmed),
@@ -184,13 +184,18 @@ impl Lane {
     fn lost(&mut self, loss: &Loss) {
         let Loss { position, input, spent_by } = *loss;
         let Some(slot) = self.ledger.slot(position) else { return };
+        let is_known = slot.lost_inputs.contains(&input);
+        // Nothing can be sent without the pinned outpoint, so while that is gone a resume or a cancel cannot go ahead.
+        let is_stranded = slot.doubt.is_none() && slot.inputs.first().is_some_and(|pinned| pinned.outpoint == input);
         if slot.spend.is_some()
-            || slot.lost_inputs.contains(&input)
+            || (is_known && !is_stranded)
             || spent_by.is_some_and(|tx| slot.purpose_of(tx).is_some())
         {
             return;
         }
-        self.record_slot(position, SlotFact::InputLost { input });
+        if !is_known {
+            self.record_slot(position, SlotFact::InputLost { input });
+        }
         let coin = format!("{:x}:{}", input.tx, input.index);
         let (reason, evidence) = match spent_by {
             Some(tx) => {
@@ -204,10 +209,12 @@ impl Lane {
     /// Follows slots that look spent while no spender has been found. That only ever leads to `uncertain`.
     pub(super) fn note_standings(&mut self) {
         let Some(sight) = self.view.as_ref().and_then(|view| view.sights.first()) else { return };
-        let (provider, height, finalized, now) = (sight.provider.clone(), sight.head, sight.finalized, self.now);
+        let (provider, height, now) = (sight.provider.clone(), sight.head, self.now);
         for position in self.positions(|slot| slot.spend.is_none() && !slot.is_final) {
             let Some(slot) = self.ledger.slot(position) else { continue };
-            let (seen, wanted) = (slot.seen_spent, self.ledger.is_wanted(slot));
+            // With its spender unknown, only a later slot that is final shows that no reorg can free this one.
+            let is_over = position < self.ledger.lane.final_below && !self.ledger.may_be_wanted(slot);
+            let seen = slot.seen_spent;
             match self.standing(slot) {
                 // A provider that is behind the one that showed it spent says nothing new.
                 Standing::Free { .. } if seen.is_none_or(|seen| height >= seen.height) => {
@@ -226,9 +233,7 @@ impl Lane {
                         None if self.since(since) >= BRIEF_LAG => {
                             self.record_slot(position, SlotFact::SeenSpent { provider: provider.clone(), height });
                         }
-                        Some(seen) if !wanted && finalized >= Some(seen.height) => {
-                            self.record_slot(position, SlotFact::Final)
-                        }
+                        Some(_) if is_over => self.record_slot(position, SlotFact::Final),
                         Some(seen) if !disputed && self.since(since) >= self.pace.evidence => {
                             let evidence = format!(
                                 "{provider} shows the slot as spent by block {}, but no provider shows by what.",

@@ -40,6 +40,7 @@ pub(super) struct Looks {
     fresh_until: Option<Millis>,
     busy: bool,
     wants_all: bool,
+    finality_only: bool,
     head: u64,
     finalized: Option<u64>,
 }
@@ -71,8 +72,9 @@ impl Looks {
     /// Whether the last view may be sent on. If not, asks for a new one.
     pub fn require_fresh(&mut self, now: Millis, pace: Pace) -> bool {
         let fresh = self.fresh_until.is_some_and(|until| now <= until);
-        let on_its_way = self.out && self.busy;
+        let on_its_way = self.out && !self.finality_only;
         if !fresh && !on_its_way {
+            self.wants_all = true;
             self.by(if self.failed { self.began_at.saturating_add(pace.poll) } else { 0 });
         }
         fresh
@@ -113,7 +115,7 @@ impl Lane {
         let fresh = looks.fresh_until.is_some_and(|until| self.now <= until);
         looks.fresh_until = fresh.then(|| self.now.saturating_add(SLOW_LOOK));
         (looks.out, looks.busy, looks.began_at, looks.due_at) = (true, busy, self.now, Millis::MAX);
-        (looks.wants_all, looks.check_all) = (false, false);
+        (looks.wants_all, looks.check_all, looks.finality_only) = (false, false, only_finality);
         self.effects.push(Effect::Look(look));
     }
 
@@ -176,13 +178,15 @@ impl Lane {
         }
         let head = view.sights.iter().map(|sight| sight.head).max().unwrap_or(0);
         let finalized = view.sights.iter().filter_map(|sight| sight.finalized).max();
+        // Before this view adds to the blocks that the journal mentions.
+        self.note_sent_outside(&view);
         self.weigh(&mut view);
         let moved = (head, finalized) != (self.looks.head, self.looks.finalized);
         self.looks.again |= moved && self.could_conclude(&view, head, finalized);
         (self.looks.head, self.looks.finalized) = (head, finalized);
-        self.note_sent_outside(&view);
+
         if !self.model.suffices(&view) {
-            self.looks.failed = self.looks.busy;
+            self.looks.failed = !self.looks.finality_only;
             return;
         }
         self.flight.note_pool(self.view.as_deref(), &view, self.now);
@@ -218,7 +222,7 @@ impl Lane {
     /// Whether something is expected to happen within a few blocks.
     fn is_busy(&self) -> bool {
         let undecided = |slot: &Slot| {
-            slot.outcome.is_none() && slot.doubt.is_none() && (slot.spend.is_none() || self.ledger.is_wanted(slot))
+            slot.outcome.is_none() && slot.doubt.is_none() && (!slot.is_spent() || self.ledger.is_wanted(slot))
         };
         self.compared.is_none()
             || self.ledger.lane.survey.is_some()

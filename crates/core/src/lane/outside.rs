@@ -48,7 +48,9 @@ impl Lane {
     /// An adapter says this once, so it counts even in a view that lacks what sending needs.
     pub(super) fn note_sent_outside(&mut self, view: &View) {
         if view.sent_outside && self.suspects_journal() {
-            self.want_survey(Survey { positions: None, since_height: self.survey_start(view.head()) });
+            // With no positions to go by, our own closed slots would be taken for someone else's.
+            let unsealed = self.ledger.lane.final_height.map_or(0, |height| height.saturating_add(1));
+            self.want_survey(Survey { positions: None, since_height: self.survey_start(view.head()).max(unsealed) });
             self.pause_behind_chain("the wallet has sent transactions that the journal does not hold".into());
         }
     }
@@ -59,9 +61,8 @@ impl Lane {
 
     /// The lowest block that a transaction made after the journal's last entry can be in.
     fn survey_start(&self, head: u64) -> u64 {
-        let (lane, far_back) = (&self.ledger.lane, head.saturating_sub(LOOK_BACK / self.pace.block));
-        let unsealed = lane.final_height.map_or(0, |height| height.saturating_add(1));
-        lane.height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN).max(unsealed))
+        let far_back = head.saturating_sub(LOOK_BACK / self.pace.block);
+        self.ledger.lane.height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN))
     }
 
     pub(super) fn is_paused_behind_chain(&self) -> bool {
@@ -85,14 +86,14 @@ impl Lane {
         self.record_lane(LaneFact::SurveyWanted { survey });
     }
 
-    /// A survey can run once all that it is to read has been mined.
+    /// A survey can run once all that it is to read has been mined. A no-op of ours among them has to be final, or a
+    /// reorg could still put the vanished transaction, which nobody has read, in its place.
     pub(super) fn runnable_survey(&self) -> Option<&Survey> {
         let next = self.view.as_ref()?.sequence.map(|sequence| sequence.next);
-        self.ledger
-            .lane
-            .survey
-            .as_ref()
-            .filter(|survey| survey.positions.zip(next).is_none_or(|((_, to), next)| next >= to))
+        let is_sealed = |((from, to), next): ((Position, Position), Position)| {
+            next >= to && self.ledger.slots.range(from..to).all(|(_, slot)| slot.is_final || !slot.intents.is_empty())
+        };
+        self.ledger.lane.survey.as_ref().filter(|survey| survey.positions.zip(next).is_none_or(is_sealed))
     }
 
     pub(super) fn survey(&mut self) {

@@ -221,3 +221,6 @@ impl Model for Coins {
         Ok(Terms { purpose, price: Price { max: rate, tip: None }, units, inputs, change, fee })
     }
 }
+
+#[cfg(test)]
+mod tests;
