@@ -1,0 +1,274 @@
+//! The truth: every transaction and block there has ever been, and which of them are canonical.
+
+use std::rc::Rc;
+
+use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxHash};
+use sendonce_core::{Action, Intent, Millis, U256};
+
+use crate::dice::{Dice, Fault};
+
+pub const BLOCK_TIME: Millis = 4_000;
+/// A block this far under the head is final.
+pub const FINALITY: u64 = 4;
+
+pub type TxId = usize;
+pub type BlockId = usize;
+/// One piece of work: an idempotency key, with all its retries.
+pub type Work = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Account,
+    Coins,
+    Relay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    Lane,
+    /// Someone else who holds the wallet's key.
+    Outsider,
+    Relay,
+    /// Pays into a wallet of coins, or takes that back.
+    Depositor,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tx {
+    pub sender: Sender,
+    pub nonce: u64,
+    pub terms: Terms,
+    pub works: Vec<Work>,
+    /// Someone other than its signer has held it, so it may turn up at any time.
+    pub left: bool,
+    /// It went missing with a journal.
+    pub lost: bool,
+    /// It is lost and no node showed it, which no design can cover. It is never mined.
+    pub excluded: bool,
+}
+
+impl Tx {
+    pub fn new(sender: Sender, nonce: u64, terms: Terms, works: Vec<Work>) -> Self {
+        Self { sender, nonce, terms, works, left: false, lost: false, excluded: false }
+    }
+
+    pub fn spends(&self, outpoint: Outpoint) -> bool {
+        self.terms.inputs.iter().any(|coin| coin.outpoint == outpoint)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Done,
+    Reverted,
+    NoEffect,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mined {
+    pub tx: TxId,
+    pub block: BlockId,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub parent: BlockId,
+    pub height: u64,
+    /// The transactions of this block and of all before it.
+    pub mined: Rc<Vec<Mined>>,
+    /// The greatest depth that it has had while canonical.
+    pub deepest: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Chain {
+    pub kind: Kind,
+    pub txs: Vec<Tx>,
+    pub blocks: Vec<Block>,
+    pub head: BlockId,
+    pub pool: Vec<TxId>,
+    /// Work whose contract refuses a second call.
+    pub guarded: Vec<Work>,
+    /// Work whose transactions no node will ever take.
+    pub unsendable: Vec<Work>,
+}
+
+/// Hashes are numbers, so that a trace can be read.
+pub fn hash_of(number: usize) -> TxHash {
+    TxHash::left_padding_from(&(number as u64).to_be_bytes())
+}
+
+pub fn number_of(hash: TxHash) -> usize {
+    U256::from_be_bytes(hash.0).saturating_to()
+}
+
+pub fn action_of(work: Work) -> Action {
+    Action { to: "payee".into(), value: U256::from(20_000 + work), ..Action::default() }
+}
+
+pub fn work_of(intent: &Intent) -> Work {
+    intent.action.value.saturating_to::<usize>() - 20_000
+}
+
+impl Chain {
+    pub fn new(kind: Kind) -> Self {
+        let genesis = Block { parent: 0, height: 0, mined: Rc::default(), deepest: 1 };
+        let (txs, pool, guarded, unsendable) = Default::default();
+        Self { kind, txs, blocks: vec![genesis], head: 0, pool, guarded, unsendable }
+    }
+
+    pub fn add(&mut self, tx: Tx) -> TxId {
+        self.txs.push(tx);
+        self.txs.len() - 1
+    }
+
+    pub fn height(&self) -> u64 {
+        self.blocks[self.head].height
+    }
+
+    pub fn reference(&self, block: BlockId) -> BlockRef {
+        BlockRef { height: self.blocks[block].height, hash: hash_of(block) }
+    }
+
+    pub fn ancestor(&self, mut tip: BlockId, height: u64) -> Option<BlockId> {
+        while self.blocks[tip].height > height {
+            tip = self.blocks[tip].parent;
+        }
+        (self.blocks[tip].height == height).then_some(tip)
+    }
+
+    pub fn final_block(&self) -> BlockId {
+        self.ancestor(self.head, self.height().saturating_sub(FINALITY)).unwrap_or(0)
+    }
+
+    pub fn mined(&self, tip: BlockId) -> &[Mined] {
+        &self.blocks[tip].mined
+    }
+
+    pub fn find(&self, tip: BlockId, wanted: impl Fn(&Tx) -> bool) -> Option<Mined> {
+        self.mined(tip).iter().find(|mined| wanted(&self.txs[mined.tx])).copied()
+    }
+
+    pub fn inclusion(&self, tip: BlockId, tx: TxId) -> Option<Mined> {
+        self.mined(tip).iter().find(|mined| mined.tx == tx).copied()
+    }
+
+    pub fn payments(&self, tip: BlockId, work: Work) -> impl Iterator<Item = &Mined> {
+        self.mined(tip).iter().filter(move |mined| mined.fate == Fate::Done && self.txs[mined.tx].works.contains(&work))
+    }
+
+    pub fn is_paid(&self, work: Work) -> bool {
+        self.payments(self.head, work).next().is_some()
+    }
+
+    /// Whether the work has been done, or a transaction that is out there could still do it.
+    pub fn could_be_paid(&self, work: Work) -> bool {
+        let sealed = self.final_block();
+        let is_live = |(id, tx): (TxId, &Tx)| {
+            tx.left && !tx.excluded && tx.works.contains(&work) && self.ruled_out(sealed, id).is_none()
+        };
+        self.is_paid(work) || self.txs.iter().enumerate().any(is_live)
+    }
+
+    pub fn conflict(&self, one: &Tx, other: &Tx) -> bool {
+        match self.kind {
+            Kind::Account => one.nonce == other.nonce,
+            Kind::Coins => one.terms.inputs.iter().any(|coin| other.spends(coin.outpoint)),
+            Kind::Relay => false,
+        }
+    }
+
+    /// The mined transaction that keeps this one out of any later block: itself, a rival, or a rival of an ancestor.
+    pub fn ruled_out(&self, tip: BlockId, id: TxId) -> Option<Mined> {
+        let tx = self.txs.get(id)?;
+        self.inclusion(tip, id)
+            .or_else(|| self.find(tip, |other| self.conflict(tx, other)))
+            .or_else(|| tx.terms.inputs.iter().find_map(|coin| self.spender(tip, coin.outpoint)))
+    }
+
+    /// The transaction that spent this coin, or that keeps it from ever existing.
+    pub fn spender(&self, tip: BlockId, outpoint: Outpoint) -> Option<Mined> {
+        let parent = number_of(outpoint.tx);
+        self.find(tip, |tx| tx.spends(outpoint)).or_else(|| self.ruled_out(tip, parent).filter(|by| by.tx != parent))
+    }
+
+    /// What a transaction pays to the wallet.
+    pub fn outputs(&self, id: TxId) -> impl Iterator<Item = Coin> {
+        let tx = &self.txs[id];
+        let coin =
+            move |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: hash_of(id), index }, value: *value };
+        tx.terms.change.iter().zip(tx.works.len() as u32..).map(coin)
+    }
+
+    pub fn unspent(&self, tip: BlockId) -> impl Iterator<Item = (Coin, BlockId)> {
+        let made = self.mined(tip).iter().flat_map(|mined| self.outputs(mined.tx).map(|coin| (coin, mined.block)));
+        made.filter(move |(coin, _)| self.find(tip, |tx| tx.spends(coin.outpoint)).is_none())
+    }
+
+    pub fn next_nonce(&self, tip: BlockId) -> u64 {
+        self.mined(tip).len() as u64
+    }
+
+    pub fn mine(&mut self, dice: &mut Dice) {
+        let (parent, block) = (self.head, self.blocks.len());
+        let (height, mined) = (self.height() + 1, self.blocks[parent].mined.clone());
+        self.blocks.push(Block { parent, height, mined, deepest: 0 });
+        self.head = block;
+        while let Some(tx) = self.pool.iter().copied().find(|tx| self.is_mineable(*tx, dice)) {
+            let fate = self.run(tx, dice);
+            Rc::make_mut(&mut self.blocks[block].mined).push(Mined { tx, block, fate });
+            self.prune_pool();
+        }
+        let mut ancestor = block;
+        for depth in 1..=FINALITY {
+            self.blocks[ancestor].deepest = self.blocks[ancestor].deepest.max(depth);
+            ancestor = self.blocks[ancestor].parent;
+        }
+        dice.say(|| {
+            let own = self.mined(block).iter().filter(|mined| mined.block == block);
+            let own: Vec<String> = own.map(|mined| format!("#{} {:?}", mined.tx, mined.fate)).collect();
+            format!("block #{block} at height {height}: {own:?}, pool {:?}", self.pool)
+        });
+    }
+
+    fn run(&self, id: TxId, dice: &mut Dice) -> Fate {
+        match self.txs[id].works.first().filter(|_| self.kind != Kind::Coins) {
+            Some(work) if self.guarded.contains(work) && self.is_paid(*work) => Fate::Reverted,
+            Some(_) if dice.strikes(Fault::Revert, 3) => Fate::Reverted,
+            Some(_) if dice.strikes(Fault::EffectMissing, 4) => Fate::NoEffect,
+            _ => Fate::Done,
+        }
+    }
+
+    /// Replaces the newest blocks. What they held may come back, or a rival of it may, or neither.
+    pub fn reorg(&mut self, depth: u64, dice: &mut Dice) {
+        let (old, height) = (self.head, self.height());
+        self.head = self.ancestor(old, height - depth).unwrap_or(0);
+        let orphans: Vec<TxId> = self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
+        for id in orphans {
+            match self.txs[id].sender {
+                Sender::Depositor if dice.strikes(Fault::DepositDoubleSpent, 2) => {
+                    let terms = Terms { change: Vec::new(), ..self.txs[id].terms.clone() };
+                    let rival = self.add(Tx::new(Sender::Depositor, 0, terms, Vec::new()));
+                    self.force(rival);
+                }
+                Sender::Depositor | Sender::Relay => self.force(id),
+                _ if dice.one_in(2) => {
+                    let rivals = (0..self.txs.len()).filter(|other| self.txs[*other].left);
+                    let rivals = rivals.filter(|other| self.conflict(&self.txs[id], &self.txs[*other]));
+                    dice.pick(rivals).into_iter().for_each(|rival| self.force(rival));
+                }
+                _ => {}
+            }
+        }
+        let mut waiting = std::mem::take(&mut self.pool);
+        while self.height() < height {
+            if dice.one_in(3) {
+                self.pool.append(&mut waiting);
+            }
+            self.mine(dice);
+        }
+        self.pool.append(&mut waiting);
+    }
+}

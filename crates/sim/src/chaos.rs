@@ -1,0 +1,153 @@
+//! Faults that come of themselves, and not in answer to anything that the lane does.
+
+use sendonce_core::port::{Purpose, Terms};
+use sendonce_core::{Input, Millis};
+
+use crate::chain::{BLOCK_TIME, FINALITY, Kind, Sender, Tx, hash_of};
+use crate::check::Checked;
+use crate::dice::Fault;
+use crate::journal::Journal;
+use crate::pool::plain_terms;
+use crate::world::{Event, World};
+
+impl World {
+    pub fn chaos(&mut self) -> Checked {
+        use Fault::*;
+        let own: &[Fault] = match self.chain.kind {
+            Kind::Account => &[SignerDown, PoolLimit, GapsRefused, PoolHidden, BalanceDrained, SpendersHidden],
+            Kind::Coins => &[SignerDown, Pinning],
+            Kind::Relay => &[RelaySlow],
+        };
+        for fault in [Outage, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own) {
+            if !self.dice.holds(*fault) && self.dice.strikes(*fault, 6) {
+                let duration = self.spell();
+                self.dice.prolong(*fault, duration);
+            }
+        }
+        self.upset_chain();
+        self.upset_process();
+        if self.chain.kind != Kind::Relay {
+            self.upset_pool();
+            self.lose_journal();
+            for fault in [OutsideUnrelated, OutsideSpeedUp, OutsideCancel] {
+                if self.dice.tempts(fault, 6) {
+                    self.send_outside(fault);
+                }
+            }
+        }
+        if self.dice.strikes(Revocation, 10) {
+            let credential = self.dice.below(self.works.len() as u64).to_string();
+            self.revoked.push(credential.clone());
+            self.tell(Input::Revoked(credential));
+        }
+        if self.dice.strikes(KeyRepeated, 4) {
+            let work = self.dice.below(self.works.len() as u64) as usize;
+            self.request(work);
+        }
+        if self.dice.strikes(Meddling, 2) {
+            self.meddle();
+        }
+        if self.dice.one_in(3) {
+            self.attend();
+        }
+        self.follow_up()
+    }
+
+    fn spell(&mut self) -> Millis {
+        self.dice.below(12 * BLOCK_TIME)
+    }
+
+    fn upset_chain(&mut self) {
+        let forks = self.dice.strikes(Fault::Fork, 5);
+        if forks || self.dice.strikes(Fault::ProviderStuck, 5) {
+            let (index, until) = (self.dice.below(self.providers.len() as u64) as usize, self.dice.now + self.spell());
+            self.providers[index] = Some((self.chain.head, until));
+        }
+        if forks || self.dice.strikes(Fault::Reorg, 3) {
+            let depth = 1 + self.dice.below(FINALITY);
+            self.chain.reorg(depth, &mut self.dice);
+        }
+        if self.chain.kind == Kind::Coins && self.dice.one_in(5) {
+            self.chain.deposit(20_500);
+        }
+    }
+
+    fn upset_pool(&mut self) {
+        let chain = &mut self.chain;
+        if !chain.pool.is_empty() && self.dice.strikes(Fault::Eviction, 2) {
+            chain.pool.retain(|id| chain.txs[*id].sender == Sender::Depositor || self.dice.one_in(3));
+            chain.prune_pool();
+        }
+        if self.dice.tempts(Fault::LateDuplicate, 2)
+            && let Some(id) = self.dice.pick((0..chain.txs.len()).filter(|id| chain.txs[*id].left))
+        {
+            self.dice.count(Fault::LateDuplicate);
+            chain.force(id);
+        }
+    }
+
+    fn upset_process(&mut self) {
+        let (epoch, now) = (self.journal.epoch, self.dice.now);
+        let Some(holder) = self.instances.iter().position(|instance| instance.epoch == epoch) else { return };
+        if self.dice.strikes(Fault::ClockJump, 6) {
+            self.instances[holder].skew = self.skew();
+        } else if self.dice.strikes(Fault::Takeover, 6) {
+            let (stall, skew) = (self.dice.below(3 * BLOCK_TIME), self.skew());
+            self.instances[holder].stalled_until = now + stall;
+            self.schedule(stall + 2 * BLOCK_TIME, Event::Stop(epoch));
+            self.start(skew);
+        } else if self.dice.strikes(Fault::Crash, 4) {
+            self.crash(epoch);
+        }
+    }
+
+    fn lose_journal(&mut self) {
+        let remains = match &self.backup {
+            _ if self.dice.strikes(Fault::JournalDeleted, 20) => Journal::default(),
+            // A backup says that it is one. A failover that loses commits does not.
+            Some(backup) if self.dice.strikes(Fault::Rollback, 4) => {
+                Journal { is_copy: self.dice.one_in(2), ..(**backup).clone() }
+            }
+            None if self.dice.tempts(Fault::Rollback, 2) => {
+                self.dice.say(|| "the journal is copied".into());
+                return self.backup = Some(Box::new(self.journal.clone()));
+            }
+            _ => return,
+        };
+        (self.journal, self.backup, self.comparing) = (remains, None, true);
+        for (id, tx) in self.chain.txs.iter_mut().enumerate() {
+            tx.lost = !tx.works.is_empty() && !self.journal.holds(hash_of(id));
+        }
+        self.instances.clear();
+        self.crash(self.journal.epoch);
+        for work in 0..self.works.len() {
+            let delay = self.dice.below(3 * BLOCK_TIME);
+            self.schedule(delay, Event::Request(work));
+        }
+    }
+
+    fn send_outside(&mut self, fault: Fault) {
+        let (chain, dice) = (&self.chain, &mut self.dice);
+        let tx = if fault == Fault::OutsideUnrelated {
+            let coin = dice.pick(chain.unspent(chain.head)).map(|(coin, _)| coin);
+            let nonce = if dice.one_in(2) { chain.next_nonce(chain.head) } else { chain.pending_nonce(chain.head) };
+            let terms = Terms { inputs: Vec::from_iter(coin), fee: 2_000, ..plain_terms(Purpose::Pay, 5_000) };
+            (coin.is_some() || chain.kind == Kind::Account).then(|| Tx::new(Sender::Outsider, nonce, terms, Vec::new()))
+        } else {
+            let ours = chain.pool.iter().map(|id| &chain.txs[*id]).filter(|tx| tx.sender == Sender::Lane);
+            dice.pick(ours).map(|ours| {
+                let cancel = Terms { purpose: Purpose::Cancel, change: Vec::new(), ..ours.terms.clone() };
+                match fault {
+                    Fault::OutsideSpeedUp => Tx { sender: Sender::Outsider, ..ours.clone() },
+                    _ => Tx::new(Sender::Outsider, ours.nonce, cancel, Vec::new()),
+                }
+            })
+        };
+        if let Some(tx) = tx {
+            self.dice.count(fault);
+            let id = self.chain.add(tx);
+            self.chain.force(id);
+            self.dice.say(|| format!("  #{id} {:?}", self.chain.txs[id]));
+        }
+    }
+}

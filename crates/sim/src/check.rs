@@ -1,0 +1,211 @@
+//! The invariants, judged from outside the lane: by the model chain and by what is in the journal.
+
+use sendonce_core::ledger::{End, Execution};
+use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall};
+use sendonce_core::tally::Tallies;
+use sendonce_core::{Commit, Effect, Fact, Ledger, Position, Rules, Slot, SlotFact, State};
+
+use crate::chain::{Fate, Kind, number_of, work_of};
+use crate::pool::FEE_CAP;
+use crate::world::{SIZES, World};
+
+#[derive(Clone, Debug)]
+pub struct Broken {
+    pub invariant: &'static str,
+    pub detail: String,
+}
+
+impl std::fmt::Display for Broken {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "breaks \"{}\": {}", self.invariant, self.detail)
+    }
+}
+
+pub type Checked = Result<(), Broken>;
+
+macro_rules! require {
+    ($holds:expr, $invariant:expr, $($detail:tt)*) => {
+        let holds: bool = $holds;
+        if !holds {
+            return Err($crate::check::Broken { invariant: $invariant, detail: format!($($detail)*) });
+        }
+    };
+}
+pub(crate) use require;
+
+impl World {
+    pub fn check_chain(&self) -> Checked {
+        for work in 0..self.works.len() {
+            let payments = self.chain.payments(self.chain.head, work).count();
+            require!(payments <= 1, "at most once", "work {work} was done {payments} times");
+        }
+        Ok(())
+    }
+
+    /// What a commit is about to record.
+    pub fn check_commit(&self, commit: &Commit, epoch: u64) -> Checked {
+        require!(epoch == self.journal.epoch, "a stale writer changes nothing", "epoch {epoch} wrote");
+        for entry in &commit.entries {
+            let Fact::Slot(position, SlotFact::Bound { intents, .. }) = &entry.fact else { continue };
+            for row in intents.iter().filter_map(|id| self.journal.row(*id)) {
+                let lapsed = row.intent.expires_at.is_some_and(|at| at <= entry.at);
+                let unsent = row.state == State::DecidedUnsent;
+                require!(unsent && !lapsed, "only live, unsent work is bound", "slot {position}: {:?}", row.state);
+            }
+        }
+        Ok(())
+    }
+
+    /// What the journal shows after a commit.
+    pub fn check_journal(&mut self) -> Checked {
+        let ledger = &self.journal.ledger;
+        let mut changed = false;
+        for index in 0..self.journal.rows.len() {
+            let row = &self.journal.rows[index];
+            let Some(execution) = ledger.execution(row.intent.id) else { continue };
+            let (id, state) = (row.intent.id, ledger.state(execution));
+            let folded = (state, ledger.is_open(execution));
+            require!((row.state, row.open) == folded, "rows equal the fold", "{id} folds to {folded:?}");
+            self.reached.states[state as usize] = 1;
+            if state == State::Uncertain {
+                let status = ledger.status(execution, &self.journal.summary, self.dice.now);
+                let reason = status.reason.filter(|reason| reason.next_step().is_some() && !status.evidence.is_empty());
+                require!(reason.is_some(), "uncertain has a reason and evidence", "{id}");
+                reason.into_iter().for_each(|reason| self.reached.reasons[reason as usize] = 1);
+            }
+            let shown = (ledger.executed(execution), ledger.is_final(execution));
+            if shown != row.shown {
+                require!(!row.shown.1, "a final outcome stays", "{id} became {state}");
+                self.check_outcome(execution)?;
+                let row = &mut self.journal.rows[index];
+                (row.shown, row.told, changed) = (shown, shown.0.or(row.told), true);
+            }
+        }
+        if changed { self.check_tallies() } else { Ok(()) }
+    }
+
+    fn check_outcome(&self, execution: &Execution) -> Checked {
+        const TRUE: &str = "a reported outcome is true";
+        let (chain, ledger) = (&self.chain, &self.journal.ledger);
+        let (id, work, state) = (execution.intent.id, work_of(&execution.intent), ledger.state(execution));
+        let is_final = ledger.is_final(execution);
+        let Some(executed) = ledger.executed(execution) else {
+            require!(!is_final, TRUE, "{id} is final with no outcome");
+            return Ok(());
+        };
+        // A guard's duplicate fails although the work was done, and so may an original whose retry was lost.
+        let done_otherwise = chain.guarded.contains(&work) || (execution.end.is_none() && self.has_lost_journal());
+        if is_final && !executed && !done_otherwise {
+            require!(!chain.could_be_paid(work), TRUE, "{id} is {state} for good, but is or can yet be done");
+        }
+        let proof = match execution.ending() {
+            Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
+            Some(_) => return Ok(()),
+            None => ledger.slot_of(execution).and_then(Slot::spender).map(|spend| (spend.tx, spend.block)),
+        };
+        let mined = proof.and_then(|(tx, block)| {
+            chain.inclusion(number_of(block.hash), number_of(tx)).filter(|mined| chain.reference(mined.block) == block)
+        });
+        let is_true = mined.is_some_and(|mined| {
+            let pays = chain.txs[mined.tx].works.contains(&work);
+            let sealed = chain.inclusion(chain.final_block(), mined.tx).is_some_and(|at| at.block == mined.block);
+            let fits = match state {
+                State::Confirmed => pays && mined.fate == Fate::Done,
+                State::Reverted => pays && mined.fate == Fate::Reverted,
+                _ => !pays,
+            };
+            fits && chain.blocks[mined.block].deepest >= self.rules.confirmations && (sealed || !is_final)
+        });
+        require!(is_true, TRUE, "{id} is {state} (final: {is_final}) on {mined:?}");
+        Ok(())
+    }
+
+    pub fn check_tallies(&self) -> Checked {
+        let (ledger, mut fresh) = (&self.journal.ledger, Tallies::new());
+        ledger.executions().for_each(|execution| ledger.share(execution).add_to(&execution.intent, &mut fresh));
+        let kept = &self.journal.tallies;
+        let same = kept.iter().filter(|(_, sum)| !sum.is_zero()).eq(fresh.iter().filter(|(_, sum)| !sum.is_zero()));
+        require!(same, "tallies equal the fold", "{kept:?} against {fresh:?}");
+        Ok(())
+    }
+
+    /// However often it has restarted, a lane holds what the whole journal folds to.
+    pub fn check_memory(&self, held: &Ledger) -> Checked {
+        let whole = &self.journal.ledger;
+        let open = whole.slots().filter(|slot| !self.journal.closed_slots.contains(&slot.position));
+        let same = held.slots().eq(open) && held.lane.next_position == whole.lane.next_position;
+        require!(same, "a lane's memory equals the fold", "{:?}", held.slots().collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// `coins` are those that the lane was last shown as unspent. A stale lane cannot know what has been decided since.
+    pub fn check_effect(&self, effect: &Effect, coins: &[Coin], is_stale: bool) -> Checked {
+        match effect {
+            Effect::Sign(_) if is_stale => Ok(()),
+            Effect::Sign(drafts) => drafts.iter().try_for_each(|draft| self.check_draft(draft, coins)),
+            Effect::Broadcast(sent) => sent.iter().try_for_each(|sent| self.check_broadcast(sent, is_stale)),
+            Effect::Relay(call) if call.request_id.is_none() => self.check_handoff(call),
+            _ => Ok(()),
+        }
+    }
+
+    fn durable_slot(&self, position: Position) -> Result<&Slot, Broken> {
+        let missing = || Broken { invariant: "written before sent", detail: format!("slot {position}") };
+        self.journal.ledger.slot(position).ok_or_else(missing)
+    }
+
+    fn check_permitted(&self, slot: &Slot, purpose: Purpose) -> Checked {
+        let (position, cancels) = (slot.position, purpose == Purpose::Cancel);
+        for row in slot.intents.iter().filter_map(|id| self.journal.row(*id)) {
+            require!(row.state != State::Uncertain, "uncertain stops automation", "{purpose} for slot {position}");
+            require!(cancels || row.told != Some(false), "only a cancel follows a failure", "slot {position}");
+        }
+        require!(cancels || slot.cancel.is_none(), "only a cancel follows a cancel", "slot {position}");
+        Ok(())
+    }
+
+    fn check_draft(&self, draft: &Draft, coins: &[Coin]) -> Checked {
+        let (slot, terms, position) = (self.durable_slot(draft.position)?, &draft.terms, draft.position);
+        self.check_permitted(slot, terms.purpose)?;
+        let intents = draft.intents.iter().map(|intent| &intent.id);
+        require!(intents.eq(&slot.intents), "a slot's intents are frozen", "slot {position}");
+        let cap = slot.raised_cap.unwrap_or(FEE_CAP);
+        let cap = if terms.purpose == Purpose::Cancel { Rules::cancel_cap(cap) } else { cap };
+        require!(terms.price.max <= cap, "fees stay under the cap", "{terms:?}");
+        if self.chain.kind != Kind::Coins || terms.purpose == Purpose::Child {
+            return Ok(());
+        }
+        // A cancel has to outbid the whole batch, and change too small to keep goes to the fee.
+        let batch = if terms.purpose == Purpose::Cancel { (slot.intents.len() as u64 + 3) * SIZES.change } else { 0 };
+        let ceiling = cap * (terms.units + batch) / 1_000 + SIZES.dust;
+        require!(terms.fee <= ceiling, "fees stay under the cap", "{terms:?}");
+        let paid = draft.intents.iter().filter(|_| terms.purpose == Purpose::Pay);
+        let paid: u64 = paid.map(|intent| intent.action.value.saturating_to::<u64>()).sum();
+        let held: u64 = terms.inputs.iter().map(|coin| coin.value).sum();
+        require!(held == paid + terms.fee + terms.change.iter().sum::<u64>(), "coins add up", "{terms:?}");
+        require!(terms.inputs.first() == slot.inputs.first(), "any two attempts conflict", "{terms:?}");
+        let dropped = slot.inputs.iter().find(|coin| coins.contains(coin) && !terms.inputs.contains(coin));
+        require!(dropped.is_none(), "attempts keep all unspent inputs", "slot {position} dropped {dropped:?}");
+        Ok(())
+    }
+
+    fn check_broadcast(&self, sent: &Journaled, is_stale: bool) -> Checked {
+        let (slot, id) = (self.durable_slot(sent.position())?, number_of(sent.signed().hash));
+        let (tx, is_durable) = (&self.chain.txs[id], slot.attempts.iter().any(|known| known.signed == *sent.signed()));
+        require!(is_durable, "written before sent", "transaction #{id}");
+        let conflicts =
+            slot.rivals().all(|rival| self.chain.conflict(tx, &self.chain.txs[number_of(rival.signed.hash)]));
+        require!(conflicts || tx.terms.purpose == Purpose::Child, "any two attempts conflict", "transaction #{id}");
+        if is_stale { Ok(()) } else { self.check_permitted(slot, tx.terms.purpose) }
+    }
+
+    fn check_handoff(&self, call: &RelayCall) -> Checked {
+        let slot = self.durable_slot(call.position)?;
+        let handoff = slot.handoff.as_ref().filter(|handoff| handoff.key == call.key);
+        require!(handoff.is_some(), "written before sent", "the key of slot {}", call.position);
+        let is_first = handoff.is_some_and(|handoff| handoff.calls == 1);
+        let in_window = self.dice.now.saturating_sub(slot.bound.at) < self.relay.key_window;
+        require!(is_first || in_window, "a relay is called again only inside its window", "slot {}", call.position);
+        self.check_permitted(slot, Purpose::Pay)
+    }
+}

@@ -1,0 +1,194 @@
+//! One run of the production lane, from its lease to its crash, and the network that carries its effects.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use sendonce_core::port::{Checked as Simulation, Coin, Draft, Purpose, RelayAnswer, Signed};
+use sendonce_core::{Commit, Effect, Fact, Input, Lane, Millis, SlotFact};
+
+use crate::chain::{BLOCK_TIME, Kind, Sender, Tx, hash_of, number_of, work_of};
+use crate::check::{Checked, require};
+use crate::dice::Fault;
+use crate::trace;
+use crate::world::{Event, World};
+
+/// More steps than this between two blocks is spinning.
+const MAX_STEPS_A_BLOCK: u32 = 150;
+/// A relay's window is a matter of time, so there clocks and delays stay inside the lane's margin for them.
+const RELAY_SLACK: Millis = BLOCK_TIME / 4;
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub epoch: u64,
+    pub lane: Box<Lane>,
+    /// How far its clock is ahead.
+    pub skew: Millis,
+    pub stalled_until: Millis,
+    pub step_at: Option<Millis>,
+    pub steps: u32,
+    coins: Vec<Coin>,
+}
+
+impl World {
+    pub fn skew(&mut self) -> Millis {
+        self.dice.below(if self.chain.kind == Kind::Relay { RELAY_SLACK } else { 20 * BLOCK_TIME })
+    }
+
+    /// Takes the lease, whoever holds it.
+    pub fn start(&mut self, skew: Millis) {
+        self.last_epoch += 1;
+        let (epoch, now) = (self.last_epoch, self.dice.now);
+        (self.journal.epoch, self.journal.summary.compared) = (epoch, false);
+        self.dice.say(|| format!("instance {epoch} starts, its clock {skew} ms ahead"));
+        let (intents, entries) = self.journal.recover();
+        let suspect = self.journal.is_copy.then(|| "it runs on a backup".to_owned());
+        let mut lane = Box::new(Lane::recover(self.rules.clone(), intents, &entries, suspect, now + skew));
+        lane.handle(Input::Subscribed(self.subscribed), now + skew);
+        self.revoked.iter().for_each(|credential| lane.handle(Input::Revoked(credential.clone()), now + skew));
+        let coins = Vec::new();
+        self.instances.push(Instance { epoch, lane, skew, stalled_until: 0, step_at: Some(now), steps: 0, coins });
+    }
+
+    pub fn crash(&mut self, epoch: u64) {
+        self.dice.say(|| format!("instance {epoch} is gone"));
+        self.instances.retain(|instance| instance.epoch != epoch);
+        if epoch == self.journal.epoch {
+            let down = if self.dice.one_in(4) { self.dice.below(4 * BLOCK_TIME) } else { 0 };
+            self.schedule(down, Event::Restart);
+        }
+    }
+
+    pub fn deliver(&mut self, epoch: u64, input: Input) {
+        let now = self.dice.now;
+        let Some(instance) = self.instances.iter_mut().find(|instance| instance.epoch == epoch) else { return };
+        if now < instance.stalled_until {
+            let stall = instance.stalled_until - now;
+            return self.schedule(stall, Event::Deliver(epoch, input));
+        }
+        self.dice.say(|| format!("{epoch} <- {}", trace::input(&input)));
+        if let Input::Looked(Some(view)) = &input
+            && view.market.is_some()
+        {
+            instance.coins = view.coins.iter().map(|held| held.coin).collect();
+        }
+        instance.lane.handle(input, now + instance.skew);
+        // A step that comes a little later takes in several inputs at once.
+        instance.step_at = instance.step_at.into_iter().chain([now + self.dice.below(self.jitter)]).min();
+    }
+
+    pub fn step(&mut self, index: usize) -> Checked {
+        let mut instance = self.instances.remove(index);
+        let (epoch, now) = (instance.epoch, self.dice.now);
+        instance.steps += 1;
+        self.reached.steps += 1;
+        require!(instance.steps <= MAX_STEPS_A_BLOCK, "the lane never spins", "instance {epoch}");
+        let (mut verdict, mut recorded) = (Ok(()), false);
+        let committed = pin!(instance.lane.step(now + instance.skew).commit(|commit| {
+            recorded = !commit.entries.is_empty();
+            let written = self.commit(commit, epoch).map_err(|broken| verdict = Err(broken));
+            std::future::ready(written.and_then(|acknowledged| acknowledged.then_some(()).ok_or(())))
+        }))
+        .poll(&mut Context::from_waker(Waker::noop()));
+        verdict?;
+        let Poll::Ready(Ok(effects)) = committed else {
+            self.crash(epoch);
+            return Ok(());
+        };
+        for effect in &effects {
+            self.dice.say(|| format!("{epoch} -> {}", trace::effect(effect)));
+            self.check_effect(effect, &instance.coins, epoch != self.journal.epoch)?;
+        }
+        if recorded {
+            self.check_memory(instance.lane.ledger())?;
+            if self.dice.strikes(Fault::CrashAfterCommit, 8) {
+                self.crash(epoch);
+                return Ok(());
+            }
+        }
+        effects.into_iter().for_each(|effect| self.dispatch(epoch, effect));
+        let wake_at = instance.lane.wake_at().map(|at| at.saturating_sub(instance.skew));
+        instance.step_at = wake_at.map(|at| if at <= now { now } else { at.next_multiple_of(self.timer_grain) });
+        self.instances.insert(index, instance);
+        Ok(())
+    }
+
+    /// Whether the journal acknowledged it.
+    fn commit(&mut self, commit: Commit, epoch: u64) -> Result<bool, crate::Broken> {
+        let recorded = !commit.entries.is_empty();
+        if self.journal.is_fenced(epoch) || (recorded && self.dice.strikes(Fault::CommitFails, 8)) {
+            return Ok(false);
+        }
+        self.check_commit(&commit, epoch)?;
+        for entry in &commit.entries {
+            self.dice.say(|| format!("{epoch} writes {}", trace::fact(&entry.fact)));
+            self.reached.note(&entry.fact);
+            if let Fact::Slot(_, SlotFact::Signed { hash, .. }) = &entry.fact {
+                self.chain.txs[number_of(*hash)].lost = false;
+            }
+        }
+        commit.answers.iter().for_each(|(_, answer)| self.dice.say(|| format!("{epoch} answers {answer:?}")));
+        self.journal.write(commit)?;
+        self.comparing &= !self.journal.summary.compared;
+        if recorded {
+            self.check_journal()?;
+        }
+        Ok(!(recorded && self.dice.strikes(Fault::CommitFailsFalsely, 8)))
+    }
+
+    pub fn latency(&mut self) -> Millis {
+        let longest = if self.chain.kind == Kind::Relay { RELAY_SLACK } else { 2 * BLOCK_TIME };
+        let bound = if self.dice.strikes(Fault::Delay, 8) { longest } else { self.jitter };
+        self.dice.below(bound)
+    }
+
+    /// An effect that has left goes on, even if its instance crashes.
+    fn dispatch(&mut self, epoch: u64, effect: Effect) {
+        let stalls = matches!(effect, Effect::Sign(_)) && self.dice.strikes(Fault::SignerStalls, 3);
+        let delay = if stalls { self.dice.below(6 * BLOCK_TIME) } else { self.latency() };
+        let event = match self.dice.strikes(Fault::LostRequest, 6) {
+            true => Event::Deliver(epoch, silence(&effect)),
+            false => Event::Serve(epoch, effect),
+        };
+        self.schedule(delay, event);
+    }
+
+    pub fn serve(&mut self, effect: &Effect) -> Input {
+        match effect {
+            Effect::Look(look) => Input::Looked(self.look(look)),
+            Effect::Check(checks) => Input::Checked(checks.iter().map(|check| self.simulate(check)).collect()),
+            Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
+            Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
+            Effect::Broadcast(transactions) => Input::Broadcast(self.broadcast(transactions)),
+            Effect::Survey(survey) => Input::Surveyed(self.survey(survey)),
+            Effect::Relay(call) => {
+                Input::Relayed(call.position, self.relay.call(call, &mut self.chain, &mut self.dice))
+            }
+        }
+    }
+
+    fn sign(&mut self, draft: &Draft) -> Signed {
+        let paid = draft.intents.iter().filter(|_| draft.terms.purpose == Purpose::Pay);
+        let tx =
+            Tx::new(Sender::Lane, draft.position, draft.terms.clone(), paid.map(|intent| work_of(intent)).collect());
+        let is_same = |old: &Tx| {
+            !old.excluded
+                && (old.sender, old.nonce, &old.terms, &old.works) == (tx.sender, tx.nonce, &tx.terms, &tx.works)
+        };
+        let earlier =
+            self.chain.txs.iter().position(is_same).filter(|_| !self.dice.strikes(Fault::SignatureDiffers, 1));
+        let id = earlier.unwrap_or_else(|| self.chain.add(tx));
+        Signed { hash: hash_of(id), bytes: id.to_be_bytes().into() }
+    }
+}
+
+/// What a lane is told of an effect that timed out.
+pub fn silence(effect: &Effect) -> Input {
+    match effect {
+        Effect::Look(_) => Input::Looked(None),
+        Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
+        Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
+        Effect::Broadcast(_) => Input::Broadcast(Vec::new()),
+        Effect::Survey(_) => Input::Surveyed(None),
+        Effect::Relay(call) => Input::Relayed(call.position, RelayAnswer::Unknown),
+    }
+}

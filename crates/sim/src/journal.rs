@@ -1,0 +1,122 @@
+//! A journal in memory, with the constraints of the real one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sendonce_core::port::{Memo, TxHash};
+use sendonce_core::tally::{Share, Tallies};
+use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
+use sendonce_core::{LaneFact, State, Summary};
+
+use crate::check::{Checked, require};
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub intent: Arc<Intent>,
+    pub state: State,
+    pub open: bool,
+    /// What callers can see now: whether it was executed, and whether that is final.
+    pub shown: (Option<bool>, bool),
+    /// The last outcome that they were told, which a reorg does not make them forget.
+    pub told: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    /// In the order of admission.
+    pub rows: Vec<Row>,
+    pub entries: Vec<Entry>,
+    /// The fold of everything, which unlike a lane's never forgets or restarts.
+    pub ledger: Ledger,
+    pub closed_slots: BTreeSet<Position>,
+    pub tallies: Tallies,
+    pub summary: Summary,
+    pub epoch: u64,
+    /// It is a copy made by `backup`, on which no lane has committed yet.
+    pub is_copy: bool,
+}
+
+impl Journal {
+    pub fn row(&self, id: ExecutionId) -> Option<&Row> {
+        self.rows.iter().find(|row| row.intent.id == id)
+    }
+
+    pub fn holds(&self, hash: TxHash) -> bool {
+        self.ledger.slots().flat_map(|slot| &slot.attempts).any(|attempt| attempt.signed.hash == hash)
+    }
+
+    pub fn memos(&self) -> impl Iterator<Item = &Memo> {
+        self.entries.iter().filter_map(|entry| match &entry.fact {
+            Fact::Lane(LaneFact::Memo { memo }) => Some(memo),
+            _ => None,
+        })
+    }
+
+    pub fn accepts_work(&self) -> bool {
+        self.summary.compared && self.summary.pause.is_none()
+    }
+
+    /// Refuses a key that is already bound.
+    pub fn admit(&mut self, intent: &Arc<Intent>) -> bool {
+        let is_new = intent.key.is_none() || self.rows.iter().all(|row| row.intent.key != intent.key);
+        if is_new {
+            Share::opening(intent).add_to(intent, &mut self.tallies);
+            self.ledger.admit(intent.clone());
+            let (intent, state) = (intent.clone(), State::DecidedUnsent);
+            self.rows.push(Row { intent, state, open: true, shown: (None, false), told: None });
+        }
+        is_new
+    }
+
+    pub fn is_fenced(&self, epoch: u64) -> bool {
+        epoch != self.epoch
+    }
+
+    pub fn write(&mut self, commit: Commit) -> Checked {
+        commit.entries.into_iter().try_for_each(|entry| self.append(entry))?;
+        for changed in commit.executions {
+            for row in self.rows.iter_mut().filter(|row| row.intent.id == changed.id) {
+                (row.state, row.open) = (changed.state, changed.open);
+            }
+        }
+        self.closed_slots.extend(commit.closed_slots);
+        commit.tallies.into_iter().for_each(|(key, change)| *self.tallies.entry(key).or_default() += change);
+        commit.summary.into_iter().for_each(|summary| self.summary = summary);
+        self.is_copy = false;
+        Ok(())
+    }
+
+    /// The real journal would refuse what breaks a constraint. A lane that even tries is wrong.
+    pub fn append(&mut self, entry: Entry) -> Checked {
+        let ledger = &self.ledger;
+        let allowed = match &entry.fact {
+            Fact::Slot(position, SlotFact::Bound { intents, inputs, .. }) => {
+                let is_unbound = |id| ledger.execution(id).is_some_and(|execution| execution.position.is_none());
+                let shares_pin = !inputs.is_empty() && ledger.slots().any(|slot| slot.inputs.first() == inputs.first());
+                ledger.slot(*position).is_none() && !shares_pin && intents.iter().copied().all(is_unbound)
+            }
+            Fact::Execution(id, ExecutionFact::Retried { .. } | ExecutionFact::Closed { .. }) => {
+                ledger.execution(*id).is_some_and(|execution| execution.retried_as.is_none() && !execution.closed)
+            }
+            _ => true,
+        };
+        require!(allowed, "the journal's constraints hold", "{:?}", entry.fact);
+        self.ledger.apply(&entry);
+        self.entries.push(entry);
+        Ok(())
+    }
+
+    /// What a starting lane is given: the open intents, and the entries of those, of the lane, of the open slots and
+    /// of the highest closed one.
+    pub fn recover(&self) -> (Vec<Arc<Intent>>, Vec<Entry>) {
+        let is_loaded = |entry: &&Entry| match &entry.fact {
+            Fact::Execution(id, _) => self.row(*id).is_some_and(|row| row.open),
+            Fact::Slot(position, _) => {
+                !self.closed_slots.contains(position) || self.closed_slots.last() == Some(position)
+            }
+            Fact::Lane(_) => true,
+        };
+        let open = self.rows.iter().filter(|row| row.open).map(|row| row.intent.clone());
+        (open.collect(), self.entries.iter().filter(is_loaded).cloned().collect())
+    }
+}

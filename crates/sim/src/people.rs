@@ -1,0 +1,217 @@
+//! Clients, who ask for work and repeat their keys, and operators, who decide.
+
+use std::sync::Arc;
+
+use sendonce_core::decision::{Command, Needed, Order};
+use sendonce_core::intent::{Observed, Permission, Reading, TokenMovement};
+use sendonce_core::ledger::Execution;
+use sendonce_core::port::{Check, Checked as Simulation, Coin, Finding, Terms};
+use sendonce_core::{
+    Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Slot, State, U256,
+};
+
+use crate::chain::{BLOCK_TIME, Kind, Tx, Work, action_of, hash_of, number_of, work_of};
+use crate::check::Checked;
+use crate::dice::Fault;
+use crate::pool::{FEE_CAP, GAS};
+use crate::world::{Event, SIZES, World};
+
+/// A piece of work is retried until it has this many executions.
+const MAX_EXECUTIONS: usize = 3;
+
+/// What a client asks for, beside the payment.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    conditional: bool,
+    requires: bool,
+    after: Option<Work>,
+}
+
+impl World {
+    pub fn plan(&mut self) {
+        let (work, dice, has_contracts) = (self.works.len(), &mut self.dice, self.chain.kind != Kind::Coins);
+        self.chain.guarded.extend((has_contracts && dice.one_in(5)).then_some(work));
+        if self.chain.kind != Kind::Relay && dice.strikes(Fault::RefusedForGood, 4) {
+            self.chain.unsendable.push(work);
+        }
+        let (conditional, requires) = (has_contracts && dice.one_in(6), has_contracts && dice.one_in(6));
+        self.works.push(Plan { conditional, requires, after: work.checked_sub(1).filter(|_| dice.one_in(6)) });
+    }
+
+    /// A client that is turned away comes back with the same key.
+    pub fn request(&mut self, work: Work) {
+        if self.journal.accepts_work() {
+            let intent = self.intent(work, None);
+            self.admit(intent);
+        } else {
+            self.schedule(BLOCK_TIME, Event::Request(work));
+        }
+    }
+
+    fn admit(&mut self, intent: Arc<Intent>) {
+        if self.journal.admit(&intent) {
+            self.dice.say(|| format!("work {} is admitted as {}", work_of(&intent), intent.id));
+            self.reached.states[State::DecidedUnsent as usize] = 1;
+            self.tell(Input::Admitted(intent));
+        }
+    }
+
+    fn intent(&mut self, work: Work, retry_of: Option<ExecutionId>) -> Arc<Intent> {
+        let (plan, now, mut action) = (&self.works[work], self.dice.now, action_of(work));
+        (action.conditional, action.requires) = (plan.conditional, plan.requires);
+        action.guard = self.chain.guarded.contains(&work).then(|| hash_of(work));
+        if work == 2 && self.chain.kind == Kind::Account {
+            let (recipient, amount) = ("holder".into(), U256::from(5));
+            let movement = TokenMovement { recipient, amount, from_wallet: true, decimals: None, symbol: None };
+            action.token = Some(Box::new(movement));
+        }
+        let before = self.journal.rows.iter().rfind(|row| Some(work_of(&row.intent)) == plan.after);
+        let after = before.map(|row| row.intent.id);
+        let units = if self.chain.kind == Kind::Coins { SIZES.change } else { GAS };
+        let fee = self.rules.reserve(&self.chain.market(&self.dice), &action, units, 0);
+        let block = self.chain.height();
+        self.last_id += 1;
+        Arc::new(Intent {
+            id: ExecutionId::from_u128(self.last_id),
+            org: String::new(),
+            key: retry_of.is_none().then(|| work.to_string()),
+            fingerprint: Default::default(),
+            wallet: String::new(),
+            lane: LaneId { chain: String::new(), address: String::new() },
+            action,
+            permission: Permission { credential: work.to_string(), capped: work == 1, ..Permission::default() },
+            observed: Observed { block, units, fee, deferred: after.is_some(), ..Observed::default() },
+            created_at: now,
+            expires_at: self.dice.strikes(Fault::Expiry, 2).then(|| now + self.dice.below(5 * BLOCK_TIME)),
+            reference: None,
+            after,
+            retry_of,
+        })
+    }
+
+    pub fn simulate(&mut self, check: &Check) -> Simulation {
+        let (intent, dice, ledger) = (&check.intent, &mut self.dice, &self.journal.ledger);
+        let text = String::new;
+        let unmet = || Reading { function: text(), observed: text(), operator: text(), target: text(), met: false };
+        let before = intent.after.and_then(|id| ledger.execution(id)).filter(|_| !check.requires_only);
+        match before.map(|before| ledger.executed(before)) {
+            _ if dice.holds(Fault::Outage) => Simulation::NotYet,
+            Some(None) => Simulation::DependencyOpen,
+            Some(Some(false)) => Simulation::DependencyFailed,
+            _ if intent.action.requires && dice.strikes(Fault::RequirementLost, 2) => {
+                Simulation::PermissionLost(unmet())
+            }
+            _ if intent.action.conditional && dice.strikes(Fault::ConditionFlips, 2) => {
+                Simulation::ConditionNotMet(unmet())
+            }
+            _ if dice.strikes(Fault::SimulationReverts, 4) => Simulation::Reverts("it reverts".into()),
+            _ => {
+                let growth = if self.chain.kind != Kind::Coins && dice.strikes(Fault::GasGrows, 3) { 3 } else { 1 };
+                let (block, units) = (self.chain.height(), intent.observed.units * growth);
+                Simulation::Passed(Observed { block, units, deferred: false, ..intent.observed.clone() })
+            }
+        }
+    }
+
+    fn order(&mut self, order: Order) {
+        self.tell(Input::Command(0, Command { order, by: Decider::default() }));
+    }
+
+    /// Any decision on any execution. It is for the lane to refuse those that are not safe.
+    pub fn meddle(&mut self) {
+        let Some(execution) = self.dice.pick(self.journal.ledger.executions()) else { return };
+        let id = execution.intent.id;
+        let is_provable = execution.position.is_some() && self.chain.kind != Kind::Relay && !self.has_lost_journal();
+        let order = match self.dice.below(8) {
+            0 => Order::Pause,
+            1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * FEE_CAP)),
+            2 => Order::Resume(id),
+            3 | 4 if is_provable => Order::Resolve(id, false),
+            5 => Order::Withdraw(id),
+            _ => Order::Cancel(id),
+        };
+        self.order(order);
+    }
+
+    /// Unpauses, and decides on what is uncertain as the chain's truth allows.
+    pub fn attend(&mut self) {
+        if self.journal.summary.pause.is_some() {
+            let unexplained = self.journal.ledger.lane.unexplained.values();
+            let dismiss = unexplained.filter(|outside| outside.actions.is_empty()).map(|outside| outside.tx).collect();
+            if self.dice.one_in(4) {
+                self.order(Order::Survey(0));
+            }
+            self.order(Order::Unpause { dismiss, dismiss_all: false });
+        }
+        let ledger = &self.journal.ledger;
+        let uncertain = ledger.executions().filter(|execution| ledger.state(execution) == State::Uncertain);
+        let Some(execution) = self.dice.pick(uncertain) else { return };
+        let (id, work) = (execution.intent.id, work_of(&execution.intent));
+        if ledger.may_resume(execution).is_ok() {
+            let pinned = ledger.slot_of(execution).and_then(|slot| slot.inputs.first()).copied();
+            pinned.into_iter().for_each(|pinned| self.settle_origin(pinned));
+            let order = if self.dice.one_in(2) { Order::Resume(id) } else { Order::Cancel(id) };
+            self.order(order);
+        } else if self.chain.is_paid(work) || self.was_sent_outside_in_vain(execution) {
+            self.order(Order::Resolve(id, true));
+        } else if !self.chain.could_be_paid(work) && !self.is_with_relay(work) {
+            self.order(Order::Resolve(id, false));
+        } else if self.dice.one_in(8) {
+            // No operator can wait for ever on a lost transaction that is not mined.
+            let chain = self.chain.clone();
+            self.exclude_lost(|tx, _| chain.inclusion(chain.head, tx).is_none());
+        }
+    }
+
+    /// A coin that a reorg removed may come back at any time, until what made it is mined again or spent elsewhere.
+    fn settle_origin(&mut self, coin: Coin) {
+        let (chain, parent) = (&self.chain, number_of(coin.outpoint.tx));
+        let Some(tx) = chain.txs.get(parent).filter(|_| chain.ruled_out(chain.head, parent).is_none()).cloned() else {
+            return;
+        };
+        tx.terms.inputs.iter().for_each(|input| self.settle_origin(*input));
+        if !self.journal.holds(coin.outpoint.tx) {
+            let rival = Tx::new(tx.sender, 0, Terms { change: Vec::new(), fee: 2_000, ..tx.terms }, Vec::new());
+            let id = if tx.excluded { self.chain.add(rival) } else { parent };
+            self.chain.force(id);
+        }
+    }
+
+    /// Only our own receipts are verified, so an outside speed-up that ran without effect counts as having done it.
+    fn was_sent_outside_in_vain(&self, execution: &Execution) -> bool {
+        let spend = self.journal.ledger.slot_of(execution).filter(|slot| slot.is_final).and_then(Slot::spender);
+        let digest = execution.intent.action.digest();
+        spend.is_some_and(
+            |spend| matches!(&spend.finding, Finding::Foreign { actions, .. } if actions.contains(&digest)),
+        )
+    }
+
+    fn is_with_relay(&self, work: Work) -> bool {
+        let is_call =
+            |event: &Event| matches!(event, Event::Serve(_, Effect::Relay(call)) if call.request_id.is_none());
+        self.relay.has_queued(work) || self.events.iter().any(|(_, event)| is_call(event))
+    }
+
+    /// Retries or closes whatever the rulings allow, without a look at the chain.
+    pub fn follow_up(&mut self) -> Checked {
+        let ledger = &self.journal.ledger;
+        let Some(execution) = self.dice.pick(ledger.executions()) else { return Ok(()) };
+        let (id, work, by) = (execution.intent.id, work_of(&execution.intent), Decider::default());
+        let same_work = |other: &&Execution| work_of(&other.intent) == work;
+        let may_grow = self.journal.accepts_work() && ledger.executions().filter(same_work).count() < MAX_EXECUTIONS;
+        let fact = if self.dice.one_in(4) && ledger.may_close(execution) == Ok(Needed::Yes) {
+            ExecutionFact::Closed { by }
+        } else if may_grow && ledger.may_retry(execution) == Ok(Needed::Yes) {
+            let intent = self.intent(work, Some(id));
+            let retried_as = intent.id;
+            self.admit(intent);
+            ExecutionFact::Retried { retried_as, by }
+        } else {
+            return Ok(());
+        };
+        let fact = Fact::Execution(id, fact);
+        self.dice.say(|| crate::trace::fact(&fact));
+        self.reached.note(&fact);
+        self.journal.append(Entry { at: self.dice.now, fact })
+    }
+}

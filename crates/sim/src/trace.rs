@@ -1,0 +1,74 @@
+//! Short lines for a trace. Transactions, blocks and executions are named by small numbers.
+
+use sendonce_core::port::{Draft, View};
+use sendonce_core::{Effect, Fact, Input, SlotFact};
+
+use crate::chain::number_of;
+
+pub fn fact(fact: &Fact) -> String {
+    match fact {
+        Fact::Slot(position, SlotFact::Signed { hash, terms, .. }) => {
+            format!("slot {position} Signed {hash} {terms:?}")
+        }
+        Fact::Slot(position, fact) => format!("slot {position} {fact:?}"),
+        Fact::Execution(id, fact) => format!("{id} {fact:?}"),
+        Fact::Lane(fact) => format!("{fact:?}"),
+    }
+}
+
+pub fn effect(effect: &Effect) -> String {
+    let draft = |draft: &Draft| format!("slot {} {} at {}", draft.position, draft.terms.purpose, draft.terms.price.max);
+    match effect {
+        Effect::Look(look) => {
+            format!(
+                "look at slots {} heights {:?}",
+                list(&look.watched, |slot| slot.position.to_string()),
+                look.heights
+            )
+        }
+        Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
+        Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
+        Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),
+        Effect::Survey(survey) => format!("{survey:?}"),
+        Effect::Relay(call) => format!("relay slot {} as request {:?}", call.position, call.request_id),
+    }
+}
+
+pub fn input(input: &Input) -> String {
+    match input {
+        Input::Admitted(intent) => format!("admitted {}", intent.id),
+        Input::Command(_, command) => format!("{:?}", command.order),
+        Input::Looked(Some(seen)) => view(seen),
+        Input::Signed(results) => {
+            let hashes: Vec<_> = results.iter().map(|result| result.as_ref().map(|signed| signed.hash)).collect();
+            format!("signed {hashes:?}")
+        }
+        other => format!("{other:?}"),
+    }
+}
+
+fn view(view: &View) -> String {
+    let heads = list(&view.sights, |sight| format!("{} at {} {:?}", sight.provider, sight.head, sight.hashes));
+    let spends = list(&view.spends, |(position, spend)| format!("{position} by {} in {}", spend.tx, spend.block.hash));
+    let wallet = match view.sequence {
+        Some(sequence) => format!("nonce {}, pending {}", sequence.next, sequence.pending),
+        None => list(&view.coins, |held| format!("#{}:{}", number_of(held.coin.outpoint.tx), held.coin.outpoint.index)),
+    };
+    format!("view {heads}, {wallet}, fee {:?}, spends {spends}", view.market.map(|market| market.base))
+}
+
+fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {
+    format!("[{}]", items.iter().map(show).collect::<Vec<_>>().join(", "))
+}
+
+/// Cuts the leading zeros from hashes and ids.
+pub fn shorten(line: &str) -> String {
+    let mut short = line.replace("00000000-0000-0000-0000-0000000000", "e");
+    while let Some(start) = short.find("0x0000") {
+        let Some(number) = short.get(start + 2..start + 66).and_then(|hex| u64::from_str_radix(hex, 16).ok()) else {
+            break;
+        };
+        short.replace_range(start..start + 66, &format!("#{number}"));
+    }
+    short
+}

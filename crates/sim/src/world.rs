@@ -1,0 +1,258 @@
+//! One run: a storm of faults, then calm, in which everything has to finish.
+
+use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, SlotKind};
+use sendonce_core::{Effect, Input, Millis, Rules};
+
+use crate::chain::{BLOCK_TIME, BlockId, Chain, FINALITY, Kind, Work};
+use crate::check::{Checked, require};
+use crate::counts::Counts;
+use crate::dice::{Dice, Fault};
+use crate::instance::{Instance, silence};
+use crate::journal::Journal;
+use crate::people::Plan;
+use crate::pool::FEE_CAP;
+use crate::relay::Relay;
+
+pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
+/// How many blocks of calm the lane is given to finish.
+const CALM_BLOCKS: u64 = 200;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Block,
+    Chaos,
+    Restart,
+    /// A stale instance learns that its lease is gone.
+    Stop(u64),
+    Request(Work),
+    Serve(u64, Effect),
+    Deliver(u64, Input),
+}
+
+#[derive(Clone, Debug)]
+pub struct World {
+    pub dice: Dice,
+    pub rules: Rules,
+    pub chain: Chain,
+    pub relay: Relay,
+    /// For each provider, the block that it is stuck at, and until when.
+    pub providers: Vec<Option<(BlockId, Millis)>>,
+    pub journal: Journal,
+    pub backup: Option<Box<Journal>>,
+    /// A journal has been lost, and no lane has yet compared what is left with the chain.
+    pub comparing: bool,
+    pub instances: Vec<Instance>,
+    pub last_epoch: u64,
+    pub last_id: u128,
+    pub works: Vec<Plan>,
+    pub revoked: Vec<String>,
+    pub subscribed: bool,
+    /// Timers fire on multiples of this. A coarse one is late, and spares looks that would show nothing new.
+    pub timer_grain: Millis,
+    /// The bound of ordinary latencies.
+    pub jitter: Millis,
+    pub events: Vec<(Millis, Event)>,
+    pub reached: Counts,
+}
+
+impl World {
+    /// A chain with some history, and a lane that has just started.
+    pub fn new(kind: Kind, mut dice: Dice) -> Self {
+        let key_window = dice.below(2) * 6 * BLOCK_TIME;
+        let rules = Rules {
+            slots: match kind {
+                Kind::Account => SlotKind::Sequence,
+                Kind::Coins => SlotKind::Coins(SIZES),
+                Kind::Relay => SlotKind::Relay { key_window },
+            },
+            confirmations: 1 + dice.below(3),
+            fee_cap: FEE_CAP,
+            max_in_flight: if dice.one_in(4) { 1 } else { 100 },
+            unsent_lifetime: if dice.one_in(4) { 8 * BLOCK_TIME } else { HOUR },
+            batch_interval: dice.below(2) * BLOCK_TIME,
+            block_time: BLOCK_TIME,
+            overdue_after: Some(4 * BLOCK_TIME),
+            evidence_deadline: Some(3 * BLOCK_TIME),
+            low_balance: None,
+        };
+        let mut chain = Chain::new(kind);
+        for _ in (0..=dice.below(3)).filter(|_| kind == Kind::Coins) {
+            chain.deposit(if dice.one_in(3) { 400_000 } else { 10_200 + 10_100 * dice.below(3) });
+        }
+        (0..=FINALITY).for_each(|_| chain.mine(&mut dice));
+        let providers = vec![None; if kind == Kind::Coins { 1 } else { 1 + dice.below(3) as usize }];
+        let (subscribed, timer_grain) = (dice.one_in(8), if dice.one_in(16) { 1 } else { BLOCK_TIME });
+        dice.say(|| format!("{rules:?}, {} provider(s)", providers.len()));
+        Self {
+            dice,
+            rules,
+            chain,
+            relay: Relay::new(key_window),
+            providers,
+            journal: Journal::default(),
+            backup: None,
+            comparing: false,
+            instances: Vec::new(),
+            last_epoch: 0,
+            last_id: 0,
+            works: Vec::new(),
+            revoked: Vec::new(),
+            subscribed,
+            timer_grain,
+            jitter: 20,
+            events: Vec::new(),
+            reached: Counts::default(),
+        }
+    }
+
+    pub fn schedule(&mut self, delay: Millis, event: Event) {
+        self.events.push((self.dice.now + delay, event));
+    }
+
+    pub fn storm(&mut self) -> Checked {
+        let length = (4 + self.dice.below(32)) * BLOCK_TIME;
+        // Bumps, children and cancels need a transaction that stays unmined, which chance alone seldom gives.
+        if self.chain.kind == Kind::Coins && self.dice.strikes(Fault::Pinning, 1) {
+            self.dice.prolong(Fault::Pinning, length);
+            self.dice.prolong(Fault::Congestion, length);
+        } else if self.dice.strikes(Fault::Congestion, 1) {
+            self.dice.prolong(Fault::Congestion, length * 3 / 4);
+        }
+        self.start(0);
+        let most_works = if self.dice.one_in(16) { 10 } else { 4 };
+        for work in 0..=self.dice.below(most_works) as usize {
+            self.plan();
+            let delay = self.dice.below(length / 2);
+            self.schedule(delay, Event::Request(work));
+        }
+        self.schedule(BLOCK_TIME / 2, Event::Block);
+        self.schedule(0, Event::Chaos);
+        self.run_for(length)
+    }
+
+    pub fn calm(&mut self) -> Checked {
+        self.dice.say(|| "faults stop".into());
+        self.dice.stop_faults();
+        self.providers.fill(None);
+        self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
+        let needs_operator = self.needs_operator();
+        for block in 0..CALM_BLOCKS {
+            if self.is_finished() {
+                return self.check_tallies();
+            }
+            if self.chain.kind == Kind::Coins && block % 16 == 0 {
+                self.chain.deposit(400_000);
+            }
+            if needs_operator {
+                self.attend();
+            }
+            self.run_for(BLOCK_TIME)?;
+        }
+        let invariant = if needs_operator { "it finishes" } else { "it finishes without an operator" };
+        let open: Vec<_> = self.journal.rows.iter().filter(|row| row.open).map(|row| row.state).collect();
+        require!(self.is_finished(), invariant, "open: {open:?}; {:?}", self.journal.summary);
+        Ok(())
+    }
+
+    pub fn idle(&mut self) -> Checked {
+        self.events.retain(|(_, event)| !matches!(event, Event::Block));
+        self.instances.iter_mut().for_each(|instance| instance.steps = 0);
+        self.run_for(6 * MINUTE)?;
+        let steps: u32 = self.instances.iter().map(|instance| instance.steps).sum();
+        require!(steps <= 12, "an idle lane looks rarely", "{steps} steps in six minutes");
+        Ok(())
+    }
+
+    fn is_finished(&self) -> bool {
+        let journal = &self.journal;
+        journal.accepts_work()
+            && journal.ledger.lane.survey.is_none()
+            && journal.rows.iter().all(|row| !row.open)
+            && journal.ledger.slots().count() == journal.closed_slots.len()
+            && self.instances.len() == 1
+            && self.events.iter().all(|(_, event)| matches!(event, Event::Block))
+    }
+
+    /// Whether anything has happened that may leave the evidence short of an automatic step.
+    fn needs_operator(&self) -> bool {
+        use Fault::*;
+        let struck = |faults: &[Fault]| self.dice.any_struck(faults);
+        let relayed = self.chain.kind == Kind::Relay;
+        let no_answer = [Crash, CrashAfterCommit, CommitFailsFalsely, CommitFails, Takeover, LostRequest, LostReply];
+        self.has_lost_journal()
+            || struck(&[OutsideUnrelated, OutsideSpeedUp, OutsideCancel, EffectMissing, RelayGivesUp, Meddling])
+            || (relayed && struck(&no_answer))
+            // A reorg can undo the spend that made a slot uncertain, take a coin from under it, or put a relay's
+// transaction in a block from before the call.
+            || (struck(&[Reorg, Fork])
+                && (self.chain.kind != Kind::Account || struck(&[ProviderStuck, Fork, SpendersHidden, NullReceipts, OrphanedReceipts])))
+    }
+
+    pub fn has_lost_journal(&self) -> bool {
+        self.dice.any_struck(&[Fault::Rollback, Fault::JournalDeleted])
+    }
+
+    fn run_for(&mut self, duration: Millis) -> Checked {
+        let end = self.dice.now + duration;
+        loop {
+            let event = self.events.iter().enumerate().map(|(index, (at, _))| (*at, false, index));
+            let steps = self.instances.iter().enumerate();
+            let step = steps.filter_map(|(index, it)| Some((it.step_at?.max(it.stalled_until), true, index)));
+            let Some((at, is_step, index)) = event.chain(step).min().filter(|(at, ..)| *at <= end) else {
+                self.dice.now = end;
+                return Ok(());
+            };
+            self.dice.now = self.dice.now.max(at);
+            if is_step {
+                self.step(index)?;
+            } else {
+                let (_, event) = self.events.remove(index);
+                self.happen(event)?;
+            }
+        }
+    }
+
+    pub fn happen(&mut self, event: Event) -> Checked {
+        match event {
+            Event::Block => {
+                self.schedule(BLOCK_TIME, Event::Block);
+                return self.mine();
+            }
+            Event::Chaos => {
+                let delay = self.dice.below(2 * BLOCK_TIME);
+                self.schedule(delay, Event::Chaos);
+                self.chaos()?;
+                return self.check_chain();
+            }
+            Event::Restart if self.instances.iter().any(|instance| instance.epoch == self.journal.epoch) => {}
+            Event::Restart => self.start(0),
+            Event::Stop(epoch) => self.crash(epoch),
+            Event::Request(work) => self.request(work),
+            Event::Serve(epoch, effect) => {
+                let reply = self.serve(&effect);
+                let reply = if self.dice.strikes(Fault::LostReply, 5) { silence(&effect) } else { reply };
+                let delay = self.latency();
+                self.schedule(delay, Event::Deliver(epoch, reply));
+            }
+            Event::Deliver(epoch, input) => self.deliver(epoch, input),
+        }
+        Ok(())
+    }
+
+    pub fn mine(&mut self) -> Checked {
+        self.instances.iter_mut().for_each(|instance| instance.steps = 0);
+        if !self.dice.holds(Fault::Halt) {
+            self.relay.work(&mut self.chain, &mut self.dice);
+            self.chain.mine(&mut self.dice);
+            if self.subscribed {
+                self.tell(Input::NewHead);
+            }
+        }
+        self.check_chain()
+    }
+
+    /// Hands an input to the instance that holds the lease, if it is up.
+    pub fn tell(&mut self, input: Input) {
+        self.deliver(self.journal.epoch, input);
+    }
+}
