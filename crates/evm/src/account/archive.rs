@@ -15,6 +15,11 @@ use super::observer::{HASH_BY_NONCE, Observer, TRANSACTION_BY_NONCE};
 use crate::node::{Block, Transaction};
 
 pub const BLOCKS_AT_ONCE: usize = 4;
+/// Allowed however long they take, so that a slow provider still gets somewhere.
+const CALLS_PAST_ANY_DEADLINE: usize = 16;
+
+/// The account's nonce by height. None where the state is gone.
+pub type Nonces = BTreeMap<u64, Option<Position>>;
 
 /// Why reading has to stop for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,20 +44,28 @@ pub enum Place {
 pub struct Archive<'a> {
     pub observer: &'a Observer,
     pub providers: &'a [Provider],
-    calls_left: AtomicUsize,
+    calls_made: AtomicUsize,
+    max_calls: usize,
     deadline: Instant,
-    /// The account's nonce by height. None where the state is gone.
-    nonces: BTreeMap<u64, Option<Position>>,
+    pub nonces: Nonces,
 }
 
 impl<'a> Archive<'a> {
-    pub fn new(observer: &'a Observer, providers: &'a [Provider], calls: usize, time: Duration) -> Self {
-        Self { observer, providers, calls_left: calls.into(), deadline: Instant::now() + time, nonces: BTreeMap::new() }
+    pub fn new(observer: &'a Observer, providers: &'a [Provider], max_calls: usize, time: Duration) -> Self {
+        Self {
+            observer,
+            providers,
+            calls_made: 0.into(),
+            max_calls,
+            deadline: Instant::now() + time,
+            nonces: BTreeMap::new(),
+        }
     }
 
     pub fn spend_a_call(&self) -> Result<(), Halt> {
-        let counted = self.calls_left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1));
-        if counted.is_ok() && Instant::now() < self.deadline { Ok(()) } else { Err(Halt::Budget) }
+        let made = self.calls_made.fetch_add(1, Relaxed);
+        let in_time = made < CALLS_PAST_ANY_DEADLINE || Instant::now() < self.deadline;
+        if in_time && made < self.max_calls { Ok(()) } else { Err(Halt::Budget) }
     }
 
     /// The first result that is a `T`, and who gave it.

@@ -22,8 +22,9 @@ pub const HASH_BY_NONCE: &str = "ots_getTransactionBySenderAndNonce";
 const OPTIONAL_METHODS: [&str; 3] = [BLOCK_RECEIPTS, TRANSACTION_BY_NONCE, HASH_BY_NONCE];
 /// A provider may gain a method, so it is asked again after this long.
 const LACKING_FOR: Duration = Duration::from_secs(3_600);
-/// An optional method that ran out of time or room is left alone for this long, so that other means get their turn.
-const TOO_HEAVY_FOR: Duration = Duration::from_secs(30);
+/// An optional method whose reply is too slow or too long is left alone for a while, so that other means get a turn.
+const TOO_SLOW_FOR: Duration = Duration::from_secs(60);
+const UNUSABLE_FOR: Duration = Duration::from_secs(10);
 
 /// One round trip's worth of questions, asked in the order of the fields.
 #[derive(Default)]
@@ -93,7 +94,8 @@ impl Observer {
         match &reply {
             _ if !OPTIONAL_METHODS.contains(&method) => {}
             Err(RpcError::Node(error)) if lacks_method(error) => self.shun(provider, method, LACKING_FOR),
-            Err(RpcError::Timeout | RpcError::Garbage(_)) => self.shun(provider, method, TOO_HEAVY_FOR),
+            Err(RpcError::Timeout) => self.shun(provider, method, TOO_SLOW_FOR),
+            Err(RpcError::Garbage(_)) => self.shun(provider, method, UNUSABLE_FOR),
             _ => {}
         }
         Some(reply)

@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::REORG_MARGIN_BLOCKS;
-use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Place};
+use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Nonces, Place};
 use super::observer::Observer;
 use super::receipts::{Found, MAX_RECEIPTS_A_LOOK, Open};
 use crate::node::Block;
@@ -33,6 +33,8 @@ pub struct Trails {
     slots: BTreeMap<Position, Trail>,
     /// The heights that the sweep under way has read.
     swept: Option<Range<u64>>,
+    /// What the bisection under way has read.
+    nonces: Nonces,
 }
 
 struct Trail {
@@ -104,9 +106,13 @@ pub async fn search(
         }
         trails.slots.insert(slot.position, trail);
     }
+    search.archive.nonces = std::mem::take(&mut trails.nonces);
+    let halted = search.find_blocks(trails).await.is_err();
+    let used = std::mem::replace(&mut search.archive, budget());
     // What a halt cuts short, the next look takes up.
-    let _ = search.find_blocks(trails).await;
-    search.archive = budget();
+    if halted {
+        trails.nonces = used.nonces;
+    }
     let _ = search.read_receipts(trails).await;
     search.found.into_iter().collect()
 }

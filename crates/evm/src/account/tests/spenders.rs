@@ -113,6 +113,38 @@ async fn a_foreign_spender_is_found_by_look_up_by_bisection_and_by_sweep() {
 }
 
 #[tokio::test]
+async fn a_bisection_that_outruns_one_looks_budget_goes_on_in_the_next() {
+    let bench = Bench::start().await;
+    let (slot, _) = bench.unsent(0, pay(5)).await;
+    bench.node.rpc("anvil_mine", json!([70])).await;
+    let real = bench.outside(recipient(1), 9).await;
+    // Every question about the past is put to fifteen pruned providers before the one that can answer it.
+    bench.proxy.set_rule(|call| geth(call, true));
+    let archival = Proxy::start(bench.node.url()).await;
+    archival.set_rule(|call| geth(call, false));
+    let urls = [vec![bench.proxy.url(); 15], vec![archival.url()]].concat();
+    let bench = Bench { account: account(&bench.wallet, &urls, &[]), ..bench };
+    assert_eq!(bench.spender(&slot).await.tx, real);
+}
+
+#[tokio::test]
+async fn hardhat_shows_a_payment_and_a_foreign_spender() {
+    let node = kit::Hardhat::start().await;
+    let wallet = node.funded_wallet().await;
+    let account = account(&wallet, &[node.url()], &[]);
+    let mut slots = [slot(0, pay(5), 0), slot(1, pay(6), 0)];
+    let signed = account.sign(vec![draft(&slots[0], Purpose::Pay, PRICE)]).await.remove(0).unwrap();
+    slots[0].attempts.push((signed.hash, Purpose::Pay));
+    assert_eq!(account.send(&[&signed]).await[0].answers, [Answer::Accepted]);
+    node.impersonate(wallet.address).await;
+    node.transact(json!({ "from": wallet.address, "to": wallet.address })).await;
+    let view = account.look(watching(&slots)).await.unwrap();
+    assert_eq!((view.sights[0].head, verdict(&view.spends[0].1)), (2, &Verdict::Success));
+    assert!(matches!(view.spends[1].1.finding, Finding::Foreign { to_self: true, .. }));
+    assert_eq!(node.balance(recipient(0)).await, U256::from(5));
+}
+
+#[tokio::test]
 async fn a_sweep_goes_back_below_where_the_slot_was_bound() {
     let bench = Bench::start().await;
     let cancel = bench.outside(bench.wallet.address, 0).await;
