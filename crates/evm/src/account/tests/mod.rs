@@ -2,6 +2,7 @@
 
 mod looks;
 mod relays;
+mod sandbox;
 mod sends;
 mod spenders;
 mod surveys;
