@@ -21,6 +21,8 @@ use crate::service::Service;
 
 /// How often leases are renewed within their length.
 const RENEWALS: u32 = 5;
+/// Keeps a lane that fails as soon as it starts from spinning.
+const REST_AFTER_ERROR: Duration = Duration::from_millis(250);
 
 struct Running {
     epoch: u64,
@@ -133,7 +135,8 @@ impl Supervisor {
             match run.drive(signer.as_ref(), &stopped).await {
                 Ok(()) => drop(service.journal.release(&lease).await),
                 Err(error) => {
-                    tracing::error!(wallet, chain, %error, "lane stopped, and will start again from the journal")
+                    tracing::error!(wallet, chain, %error, "lane stopped, and will start again from the journal");
+                    stopped.run_until_cancelled(tokio::time::sleep(REST_AFTER_ERROR)).await;
                 }
             }
         });
