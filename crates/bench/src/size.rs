@@ -1,0 +1,213 @@
+//! The same requests on an empty journal, and on ones that hold 200,000 and 2,000,000 settled executions.
+//!
+//! No node here could mine that many, so they are made by the real lane and journal against a chain that is only
+//! a few lines. They are on a chain of their own, and the audit therefore checks them against the journal alone.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use alloy_primitives::{B256, keccak256};
+use futures_util::future::join_all;
+use sendonce_core::intent::{Observed, Permission, digest};
+use sendonce_core::port::{
+    Answer, Answers, BlockRef, Finding, Look, Market, Receipt, Sequence, Sight, Signed, Spend, Verdict, View,
+};
+use sendonce_core::rules::{HOUR, SlotKind};
+use sendonce_core::{Action, Effect, ExecutionId, Input, Intent, Lane, LaneId, NATIVE, Rules, U256};
+use sendonce_journal::{Admission, Admitted, Journal};
+use sendonce_testkit::{ADMIN_KEY, Anvil, Method, Reply, Server, recipient};
+
+use crate::meter::{self, timed, typical};
+use crate::server;
+use crate::work::{self, TRANSFER, UNITS, audit, key, submit, until_settled};
+
+const AT_ONCE: usize = 2_000;
+const ROUNDS: usize = 51;
+/// Where the indices of the made-up payments begin.
+const OLD: usize = 10_000_000;
+
+pub async fn grow() {
+    let node = Anvil::start().await;
+    let server = server().evm(node.url(), &node.funded_wallet().await).sqlite().prepare().await;
+    let mut held = 0;
+    for (round, size) in [AT_ONCE, 200_000, 2_000_000].into_iter().enumerate() {
+        fill(&server, held, size).await;
+        held = size;
+        println!(
+            "  {size} settled executions, {} MiB",
+            std::fs::metadata(server.folder().join("journal.db")).unwrap().len() >> 20
+        );
+        measure(&server, round * ROUNDS, size).await;
+        audit(&node, 0..(round + 1) * ROUNDS).await;
+        server.terminate().await;
+    }
+}
+
+async fn measure(server: &Server, first: usize, size: usize) {
+    let (start, ()) = timed(server.restart()).await;
+    let accept = typical(ROUNDS, async |round| {
+        drop(submit(server, TRANSFER, first + round, &work::transfer("local", first + round)).await)
+    })
+    .await;
+    until_settled(server).await;
+    let old = |round: usize| OLD + round * (size / ROUNDS);
+    let found = async |query: String| {
+        server.get(&format!("/api/execute?{query}")).await.json["executions"][0]["executionId"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let mut ids = Vec::new();
+    let by_key =
+        typical(ROUNDS, async |round| ids.push(found(format!("idempotencyKey={}", key(old(round)))).await)).await;
+    let status = typical(ROUNDS, async |round| drop(server.status(&ids[round]).await)).await;
+    let search = typical(ROUNDS, async |round| drop(found(format!("search={}", recipient(old(round)))).await)).await;
+    println!(
+        "    start {start:.0?}, acceptance {accept:.1?}, status {status:.1?}, by key {by_key:.1?}, search {search:.1?}"
+    );
+
+    let cookie = sign_in(server).await;
+    let mut pages = Vec::new();
+    for path in ["/", "/executions", &format!("/executions/{}", ids[0]), "/wallets"] {
+        let open = async |_| {
+            assert_eq!(
+                Reply::to(server.request(Method::GET, path).header("Cookie", &cookie)).await.unwrap().status,
+                200,
+                "{path}"
+            )
+        };
+        pages.push(typical(ROUNDS, open).await);
+    }
+    println!(
+        "    console: attention, list, one execution, wallets {pages:.1?}; memory {} MiB",
+        meter::peak_mebibytes(server)
+    );
+
+    for command in [&["backup", "copy.db"][..], &["ex", "export", "--format", "csv"], &["audit"]] {
+        let (time, peak) = timed(peak_of(server, command)).await;
+        println!("    {}: {time:.1?}, {peak} MiB", command.join(" "));
+    }
+    std::fs::remove_file(server.folder().join("copy.db")).unwrap();
+}
+
+async fn sign_in(server: &Server) -> String {
+    let form = server
+        .request(Method::POST, "/sign-in")
+        .header("Origin", server.url())
+        .header("Content-Type", "application/x-www-form-urlencoded");
+    let reply = Reply::to(form.body(format!("key={ADMIN_KEY}"))).await.unwrap();
+    reply.header("set-cookie").expect("a session").split(';').next().unwrap().into()
+}
+
+async fn peak_of(server: &Server, args: &[&str]) -> u64 {
+    let mut child = tokio::process::Command::from(server.command(args))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut peak = 0;
+    while child.try_wait().unwrap().is_none() {
+        peak = child.id().and_then(meter::peak_of).unwrap_or(peak);
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    peak
+}
+
+async fn fill(server: &Server, from: usize, to: usize) {
+    let journal = Journal::open(server.database_url(), server.folder()).await.unwrap();
+    let id = LaneId { chain: "1".into(), address: format!("{:#x}", recipient(OLD - 1)) };
+    let mut lease = journal.acquire(&id, "bench", Duration::from_secs(3_600)).await.unwrap().unwrap();
+    let recovered = journal.recover(&lease, None).await.unwrap();
+    let rules = Rules {
+        slots: SlotKind::Sequence,
+        confirmations: 1,
+        fee_cap: u64::MAX / 4,
+        max_in_flight: AT_ONCE,
+        unsent_lifetime: HOUR,
+        batch_interval: 0,
+        block_time: 1_000,
+        overdue_after: None,
+        evidence_deadline: None,
+        low_balance: None,
+    };
+    let mut now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let (mut lane, mut sent) = (Lane::recover(rules, recovered.intents, &recovered.entries, None, now), from as u64);
+    // The first round admits nothing: it lets the lane compare journal and chain.
+    for batch in std::iter::once(0..0).chain((from..to).step_by(AT_ONCE).map(|first| first..first + AT_ONCE)) {
+        let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now))).collect();
+        let admit =
+            |intent: &Arc<Intent>| journal.admit(Admission { intent: intent.clone(), limits: Vec::new(), retry: None });
+        assert!(join_all(intents.iter().map(admit)).await.into_iter().all(|admitted| admitted == Ok(Admitted::New)));
+        intents.into_iter().for_each(|intent| lane.handle(Input::Admitted(intent), now));
+        loop {
+            let effects =
+                lane.step(now).commit(async |commit| journal.commit(&mut lease, &commit, &[]).await).await.unwrap();
+            let drained = lane.ledger().executions().next().is_none();
+            match (effects.is_empty(), drained) {
+                (true, true) => break,
+                (true, false) => now = lane.wake_at().unwrap().max(now),
+                (false, _) => effects.into_iter().for_each(|effect| lane.handle(answer(effect, &mut sent), now)),
+            }
+        }
+    }
+    journal.close().await;
+}
+
+fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
+    Intent {
+        id: ExecutionId::now_v7(),
+        org: "default".into(),
+        key: Some(key(index)),
+        fingerprint: digest(&[&index.to_be_bytes()]),
+        wallet: "old".into(),
+        lane: lane.clone(),
+        action: Action { to: format!("{:#x}", recipient(index)), value: U256::from(UNITS), ..Default::default() },
+        permission: Permission { credential: "admin".into(), policy_version: "00000000".into(), ..Default::default() },
+        observed: Observed { units: 21_000, ..Default::default() },
+        created_at: now,
+        expires_at: None,
+        reference: None,
+        after: None,
+        retry_of: None,
+    }
+}
+
+/// A chain that mines whatever it is sent at once, and for good.
+fn answer(effect: Effect, sent: &mut u64) -> Input {
+    match effect {
+        Effect::Look(look) => Input::Looked(Some(Box::new(view(&look, *sent)))),
+        Effect::Sign(drafts) => {
+            let sign =
+                |position: u64| Signed { hash: keccak256(position.to_be_bytes()), bytes: vec![0xab; 116].into() };
+            Input::Signed(drafts.iter().map(|draft| Ok(sign(draft.position))).collect())
+        }
+        Effect::Broadcast(all) => {
+            *sent = all.iter().map(|one| one.position() + 1).fold(*sent, u64::max);
+            Input::Broadcast(vec![Answers { provider: PROVIDER.into(), answers: vec![Answer::Accepted; all.len()] }])
+        }
+        other => panic!("the lane asked for {other:?}"),
+    }
+}
+
+const PROVIDER: &str = "1:127.0.0.1:8545";
+
+fn view(look: &Look, sent: u64) -> View {
+    let block = BlockRef { height: sent, hash: B256::repeat_byte(1) };
+    let receipt = Receipt { verdict: Verdict::Success, units: 21_000, price: 1, fee: U256::from(21_000), result: None };
+    let spend = |tx| Spend { tx, block, provider: PROVIDER.into(), finding: Finding::Receipt(receipt.clone()) };
+    let mined = look.watched.iter().filter(|slot| slot.position < sent);
+    View {
+        sights: vec![Sight {
+            provider: PROVIDER.into(),
+            head: sent,
+            finalized: Some(sent),
+            hashes: [(sent, block.hash)].into(),
+        }],
+        market: Some(Market { base: 1, tip: 1, one_price: false, cancel_units: 21_000 }),
+        balances: [(NATIVE.into(), U256::MAX)].into(),
+        sequence: Some(Sequence { next: sent, pending: sent }),
+        spends: mined.map(|slot| (slot.position, spend(slot.attempts[0].0))).collect(),
+        ..Default::default()
+    }
+}
