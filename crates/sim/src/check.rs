@@ -2,10 +2,12 @@
 
 use sendonce_core::ledger::{End, Execution};
 use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall};
+use sendonce_core::step::{Event, Notice};
 use sendonce_core::tally::Tallies;
 use sendonce_core::{Commit, Effect, Fact, Ledger, Position, Rules, Slot, SlotFact, State};
 
 use crate::chain::{Fate, Kind, number_of, work_of};
+use crate::journal::Row;
 use crate::pool::FEE_CAP;
 use crate::world::{SIZES, World};
 
@@ -33,6 +35,20 @@ macro_rules! require {
 }
 pub(crate) use require;
 
+fn check_announced(row: &Row, (executed, is_final): (Option<bool>, bool), notices: &[Notice]) -> Checked {
+    let (id, before) = (row.intent.id, row.shown.0);
+    for (event, is_due) in [
+        (Event::Reorged, before.is_some() && executed != before),
+        (Event::Completed, executed == Some(true) && executed != before),
+        (Event::Failed, executed == Some(false) && executed != before),
+        (Event::Final, is_final),
+    ] {
+        let is_it = |notice: &Notice| matches!(notice, Notice::Execution(sent, status) if (*sent, status.intent.id) == (event, id));
+        require!(notices.iter().any(is_it) == is_due, "each change of outcome is announced", "{event} for {id}");
+    }
+    Ok(())
+}
+
 impl World {
     pub fn check_chain(&self) -> Checked {
         for work in 0..self.works.len() {
@@ -43,12 +59,13 @@ impl World {
     }
 
     /// What a commit is about to record.
-    pub fn check_commit(&self, commit: &Commit, epoch: u64) -> Checked {
+    pub fn check_commit(&self, commit: &Commit, epoch: u64, revoked: &[String]) -> Checked {
         require!(epoch == self.journal.epoch, "a stale writer changes nothing", "epoch {epoch} wrote");
         for entry in &commit.entries {
             let Fact::Slot(position, SlotFact::Bound { intents, .. }) = &entry.fact else { continue };
             for row in intents.iter().filter_map(|id| self.journal.row(*id)) {
-                let lapsed = row.intent.expires_at.is_some_and(|at| at <= entry.at);
+                let lapsed = row.intent.expires_at.is_some_and(|at| at <= entry.at)
+                    || revoked.contains(&row.intent.permission.credential);
                 let unsent = row.state == State::DecidedUnsent;
                 require!(unsent && !lapsed, "only live, unsent work is bound", "slot {position}: {:?}", row.state);
             }
@@ -57,7 +74,7 @@ impl World {
     }
 
     /// What the journal shows after a commit.
-    pub fn check_journal(&mut self) -> Checked {
+    pub fn check_journal(&mut self, notices: &[Notice]) -> Checked {
         let ledger = &self.journal.ledger;
         let mut changed = false;
         for index in 0..self.journal.rows.len() {
@@ -66,6 +83,8 @@ impl World {
             let (id, state) = (row.intent.id, ledger.state(execution));
             let folded = (state, ledger.is_open(execution));
             require!((row.state, row.open) == folded, "rows equal the fold", "{id} folds to {folded:?}");
+            let jumped = execution.position.is_some() && execution.observed().1.deferred;
+            require!(!jumped, "only live, unsent work is bound", "{id} did not wait for the work that it comes after");
             self.reached.states[state as usize] = 1;
             if state == State::Uncertain {
                 let status = ledger.status(execution, &self.journal.summary, self.dice.now);
@@ -77,6 +96,7 @@ impl World {
             if shown != row.shown {
                 require!(!row.shown.1, "a final outcome stays", "{id} became {state}");
                 self.check_outcome(execution)?;
+                check_announced(row, shown, notices)?;
                 let row = &mut self.journal.rows[index];
                 (row.shown, row.told, changed) = (shown, shown.0.or(row.told), true);
             }

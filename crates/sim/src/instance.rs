@@ -12,8 +12,8 @@ use crate::dice::Fault;
 use crate::trace;
 use crate::world::{Event, World};
 
-/// More steps than this between two blocks is spinning.
-const MAX_STEPS_A_BLOCK: u32 = 150;
+/// More steps than this between two blocks, and this many more for each piece of work, is spinning.
+const MAX_STEPS_A_BLOCK: (usize, usize) = (100, 10);
 /// A relay's window is a matter of time, so there clocks and delays stay inside the lane's margin for them.
 const RELAY_SLACK: Millis = BLOCK_TIME / 4;
 
@@ -25,7 +25,9 @@ pub struct Instance {
     pub skew: Millis,
     pub stalled_until: Millis,
     pub step_at: Option<Millis>,
-    pub steps: u32,
+    pub steps: usize,
+    /// The credentials that it has been told are revoked.
+    revoked: Vec<String>,
     coins: Vec<Coin>,
 }
 
@@ -45,8 +47,8 @@ impl World {
         let mut lane = Box::new(Lane::recover(self.rules.clone(), intents, &entries, suspect, now + skew));
         lane.handle(Input::Subscribed(self.subscribed), now + skew);
         self.revoked.iter().for_each(|credential| lane.handle(Input::Revoked(credential.clone()), now + skew));
-        let coins = Vec::new();
-        self.instances.push(Instance { epoch, lane, skew, stalled_until: 0, step_at: Some(now), steps: 0, coins });
+        let (coins, revoked, step_at) = (Vec::new(), self.revoked.clone(), Some(now));
+        self.instances.push(Instance { epoch, lane, skew, stalled_until: 0, step_at, steps: 0, revoked, coins });
     }
 
     pub fn crash(&mut self, epoch: u64) {
@@ -66,10 +68,12 @@ impl World {
             return self.schedule(stall, Event::Deliver(epoch, input));
         }
         self.dice.say(|| format!("{epoch} <- {}", trace::input(&input)));
-        if let Input::Looked(Some(view)) = &input
-            && view.market.is_some()
-        {
-            instance.coins = view.coins.iter().map(|held| held.coin).collect();
+        match &input {
+            Input::Looked(Some(view)) if view.market.is_some() => {
+                instance.coins = view.coins.iter().map(|held| held.coin).collect()
+            }
+            Input::Revoked(credential) => instance.revoked.push(credential.clone()),
+            _ => {}
         }
         instance.lane.handle(input, now + instance.skew);
         // A step that comes a little later takes in several inputs at once.
@@ -81,11 +85,12 @@ impl World {
         let (epoch, now) = (instance.epoch, self.dice.now);
         instance.steps += 1;
         self.reached.steps += 1;
-        require!(instance.steps <= MAX_STEPS_A_BLOCK, "the lane never spins", "instance {epoch}");
+        let allowed = MAX_STEPS_A_BLOCK.0 + MAX_STEPS_A_BLOCK.1 * self.works.len();
+        require!(instance.steps <= allowed, "the lane never spins", "instance {epoch}");
         let (mut verdict, mut recorded) = (Ok(()), false);
         let committed = pin!(instance.lane.step(now + instance.skew).commit(|commit| {
             recorded = !commit.entries.is_empty();
-            let written = self.commit(commit, epoch).map_err(|broken| verdict = Err(broken));
+            let written = self.commit(commit, epoch, &instance.revoked).map_err(|broken| verdict = Err(broken));
             std::future::ready(written.and_then(|acknowledged| acknowledged.then_some(()).ok_or(())))
         }))
         .poll(&mut Context::from_waker(Waker::noop()));
@@ -113,12 +118,12 @@ impl World {
     }
 
     /// Whether the journal acknowledged it.
-    fn commit(&mut self, commit: Commit, epoch: u64) -> Result<bool, crate::Broken> {
+    fn commit(&mut self, mut commit: Commit, epoch: u64, revoked: &[String]) -> Result<bool, crate::Broken> {
         let recorded = !commit.entries.is_empty();
         if self.journal.is_fenced(epoch) || (recorded && self.dice.strikes(Fault::CommitFails, 8)) {
             return Ok(false);
         }
-        self.check_commit(&commit, epoch)?;
+        self.check_commit(&commit, epoch, revoked)?;
         for entry in &commit.entries {
             self.dice.say(|| format!("{epoch} writes {}", trace::fact(&entry.fact)));
             self.reached.note(&entry.fact);
@@ -127,10 +132,11 @@ impl World {
             }
         }
         commit.answers.iter().for_each(|(_, answer)| self.dice.say(|| format!("{epoch} answers {answer:?}")));
+        let notices = std::mem::take(&mut commit.notices);
         self.journal.write(commit)?;
         self.comparing &= !self.journal.summary.compared;
         if recorded {
-            self.check_journal()?;
+            self.check_journal(&notices)?;
         }
         Ok(!(recorded && self.dice.strikes(Fault::CommitFailsFalsely, 8)))
     }
@@ -143,6 +149,9 @@ impl World {
 
     /// An effect that has left goes on, even if its instance crashes.
     fn dispatch(&mut self, epoch: u64, effect: Effect) {
+        if let Effect::Broadcast(transactions) = &effect {
+            transactions.iter().for_each(|sent| self.chain.txs[number_of(sent.signed().hash)].left = true);
+        }
         let stalls = matches!(effect, Effect::Sign(_)) && self.dice.strikes(Fault::SignerStalls, 3);
         let delay = if stalls { self.dice.below(6 * BLOCK_TIME) } else { self.latency() };
         let event = match self.dice.strikes(Fault::LostRequest, 6) {

@@ -177,7 +177,7 @@ impl World {
         }
     }
 
-    /// Only our own receipts are verified, so an outside speed-up that ran without effect counts as having done it.
+    /// Only our own receipts are verified, so an outside speed-up that failed counts as having done it.
     fn was_sent_outside_in_vain(&self, execution: &Execution) -> bool {
         let spend = self.journal.ledger.slot_of(execution).filter(|slot| slot.is_final).and_then(Slot::spender);
         let digest = execution.intent.action.digest();

@@ -91,7 +91,6 @@ impl Chain {
     }
 
     pub fn offer(&mut self, id: TxId, dice: &Dice) -> Result<(), Rejection> {
-        self.txs[id].left = true;
         match self.kind {
             _ if self.is_unsendable(id) => Err(Rejection::Permanent),
             _ if self.pool.contains(&id) => return Ok(()),
@@ -117,7 +116,7 @@ impl Chain {
             _ if !self.is_affordable(tx, dice) => Err(Rejection::InsufficientFunds),
             Some(rival) if !outbids(self.txs[rival].terms.price) => Err(Rejection::ReplacementUnderpriced),
             Some(_) => Ok(()),
-            None if dice.holds(Fault::PoolLimit) && !self.pool.is_empty() => Err(Rejection::PoolFull),
+            None if dice.holds(Fault::PoolLimit) && self.pool.len() > self.txs.len() / 16 => Err(Rejection::PoolFull),
             None if dice.holds(Fault::GapsRefused) && tx.nonce > self.pending_nonce(self.head) => Err(Rejection::Gap),
             None => Ok(()),
         }

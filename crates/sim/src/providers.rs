@@ -142,12 +142,7 @@ impl World {
         let finding = match mined.fate {
             _ if chain.kind == Kind::Account && dice.holds(Fault::SpendersHidden) => return None,
             _ if !is_ours(&mined) => Finding::Foreign {
-                actions: tx
-                    .works
-                    .iter()
-                    .filter(|_| mined.fate != Fate::Reverted)
-                    .map(|work| action_of(*work).digest())
-                    .collect(),
+                actions: tx.works.iter().map(|work| action_of(*work).digest()).collect(),
                 to_self: tx.terms.purpose == Purpose::Cancel,
                 summary: String::new(),
             },
@@ -231,7 +226,6 @@ impl World {
 
     fn answer(&mut self, id: TxId) -> Answer {
         if !self.chain.is_unsendable(id) && self.dice.strikes(Fault::SwallowedSend, 2) {
-            self.chain.txs[id].left = true;
             return Answer::Accepted;
         }
         let mut refusal = self.chain.offer(id, &self.dice).err();

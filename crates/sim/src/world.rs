@@ -14,8 +14,10 @@ use crate::pool::FEE_CAP;
 use crate::relay::Relay;
 
 pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
-/// How many blocks of calm the lane is given to finish.
-const CALM_BLOCKS: u64 = 200;
+/// How many blocks of calm the lane is given to finish, and how many more for each piece of work.
+const CALM_BLOCKS: (usize, usize) = (100, 10);
+/// More work than a lane puts in flight at first.
+const BURST: usize = 100;
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -119,8 +121,9 @@ impl World {
             self.dice.prolong(Fault::Congestion, length * 3 / 4);
         }
         self.start(0);
+        let is_burst = self.chain.kind == Kind::Account && self.dice.one_in(2_000);
         let most_works = if self.dice.one_in(16) { 10 } else { 4 };
-        for work in 0..=self.dice.below(most_works) as usize {
+        for work in 0..if is_burst { BURST } else { 1 + self.dice.below(most_works) as usize } {
             self.plan();
             let delay = self.dice.below(length / 2);
             self.schedule(delay, Event::Request(work));
@@ -136,7 +139,7 @@ impl World {
         self.providers.fill(None);
         self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
         let needs_operator = self.needs_operator();
-        for block in 0..CALM_BLOCKS {
+        for block in 0..CALM_BLOCKS.0 + CALM_BLOCKS.1 * self.works.len() {
             if self.is_finished() {
                 return self.check_tallies();
             }
@@ -158,7 +161,7 @@ impl World {
         self.events.retain(|(_, event)| !matches!(event, Event::Block));
         self.instances.iter_mut().for_each(|instance| instance.steps = 0);
         self.run_for(6 * MINUTE)?;
-        let steps: u32 = self.instances.iter().map(|instance| instance.steps).sum();
+        let steps: usize = self.instances.iter().map(|instance| instance.steps).sum();
         require!(steps <= 12, "an idle lane looks rarely", "{steps} steps in six minutes");
         Ok(())
     }

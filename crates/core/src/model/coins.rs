@@ -81,11 +81,10 @@ impl Coins {
         let units = self.size(1, Outputs::default(), 1);
         let both = units.saturating_add(parent.terms.units);
         let rate = next_rate(scene, slot.attempts.iter(), cap);
-        let children = slot.attempts.iter().filter(|attempt| attempt.terms.purpose == Purpose::Child);
-        let to_replace = children.map(|attempt| attempt.terms.fee).max().unwrap_or(0);
+
         let fee = fee_at(rate, both)
             .saturating_sub(parent.terms.fee)
-            .max(to_replace.saturating_add(fee_at(scene.market.tip, units)));
+            .max(child_fee(slot, parent).saturating_add(fee_at(scene.market.tip, units)));
         let change = input.value.checked_sub(fee).filter(|change| *change >= self.0.dust)?;
         let price = Price { max: rate, tip: None };
         (fee.saturating_add(parent.terms.fee) <= fee_at(cap, both)).then(|| Terms {
@@ -97,6 +96,12 @@ impl Coins {
             fee,
         })
     }
+}
+
+/// The most that any child of this attempt pays.
+fn child_fee(slot: &Slot, parent: &Attempt) -> u64 {
+    let is_child = |attempt: &&Attempt| attempt.terms.inputs.iter().any(|coin| coin.outpoint.tx == parent.signed.hash);
+    slot.attempts.iter().filter(is_child).map(|child| child.terms.fee).max().unwrap_or(0)
 }
 
 /// The market's rate, or a quarter over the highest so far.
@@ -176,13 +181,9 @@ impl Model for Coins {
         let batch = scene.ledger.members(slot).fold(Outputs::default(), Outputs::with);
         let outputs = if purpose == Purpose::Pay { batch } else { Outputs::default() };
         let rate = next_rate(scene, slot.rivals(), cap);
-        let highest_fee =
-            |attempts: &mut dyn Iterator<Item = &Attempt>| attempts.map(|attempt| attempt.terms.fee).max();
-        let children = highest_fee(&mut slot.attempts.iter().filter(|attempt| attempt.terms.purpose == Purpose::Child));
         // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in no pool.
-        let mut evictable =
-            slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
-        let evicted = highest_fee(&mut evictable).map(|fee| fee.saturating_add(children.unwrap_or(0)));
+        let evictable = slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
+        let evicted = evictable.map(|attempt| attempt.terms.fee.saturating_add(child_fee(slot, attempt))).max();
         let fee_for = |size: u64| {
             fee_at(rate, size).max(evicted.map_or(0, |fee| fee.saturating_add(fee_at(scene.market.tip.max(1), size))))
         };

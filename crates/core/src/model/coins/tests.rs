@@ -80,10 +80,8 @@ impl Wallet {
 
     fn sign(&mut self, purpose: Purpose) -> Result<Terms, Wait> {
         let terms = MODEL.terms(&self.scene(), self.ledger.slot(0).unwrap(), purpose)?;
-        self.record(
-            0,
-            SlotFact::Signed { hash: TxHash::ZERO, bytes: Default::default(), terms: terms.clone(), height: 0 },
-        );
+        let hash = TxHash::left_padding_from(&terms.fee.to_be_bytes());
+        self.record(0, SlotFact::Signed { hash, bytes: Default::default(), terms: terms.clone(), height: 0 });
         Ok(terms)
     }
 
@@ -159,6 +157,21 @@ fn a_batch_at_the_cap_is_not_bumped_but_can_be_cancelled() {
     let batch = wallet.sign(Purpose::Pay).unwrap();
     assert_eq!(wallet.sign(Purpose::Pay), Err(Wait::FeeCap));
     assert!(wallet.sign(Purpose::Cancel).unwrap().fee > batch.fee);
+}
+
+#[test]
+fn a_cancel_outbids_each_attempt_with_its_own_child_and_no_other() {
+    let (mut wallet, _) = Wallet::first_attempt(&[100_000], &[10_000]);
+    wallet.rate = wallet.rules.fee_cap;
+    wallet.sign(Purpose::Pay).unwrap();
+    let pinned = wallet.ledger.slot(0).unwrap().attempts[0].signed.hash;
+    wallet.view.pooled.insert(0, pinned);
+    let rejection = Rejection::ReplacementUnderpriced;
+    wallet.record(0, SlotFact::Refused { attempt: 1, provider: String::new(), rejection, message: String::new() });
+    let child = wallet.sign(Purpose::Pay).unwrap();
+    assert_eq!((child.purpose, child.inputs[0].outpoint), (Purpose::Child, Outpoint { tx: pinned, index: 1 }));
+    let cancel = wallet.sign(Purpose::Cancel).unwrap();
+    assert_eq!(cancel.fee, SMALLEST + child.fee + fee_at(100, cancel.units));
 }
 
 #[test]
