@@ -19,6 +19,7 @@ async fn an_older_attempt_is_found_with_its_fee_and_its_blocks_hash() {
     };
     assert_eq!((*tx, block.hash, &receipt.verdict), (slot.attempts[0].0, bench.hash_at(1).await, &Verdict::Success));
     assert_eq!(view.sights[0].hashes[&1], block.hash);
+    assert_eq!(bench.proxy.count("eth_getBlockReceipts"), 0, "it should have been found by its hash");
     assert_eq!(view.balances[NATIVE], funds - receipt.fee - U256::from(5));
 }
 
