@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::ChainInfo;
-use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, ProviderOptions, Providers, RpcError};
+use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, ProviderOptions, Providers, RpcError, decode};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
@@ -70,6 +70,9 @@ impl Network {
             None => Finality::TagOr(defaults.finality_depth.max(confirmations)),
         };
         let providers = providers_of(chain_id, &settings.rpc).map_err(|error| SettingsError::new("rpc", error))?;
+        let providers = providers.with_height_probe(Call::new("eth_blockNumber", ()), |reply| {
+            decode::<U64>(reply).map(|height| height.to())
+        });
         let info = ChainInfo {
             identity: chain_id.to_string(),
             listing: listing(&settings, &defaults, confirmations)?,

@@ -29,7 +29,12 @@ pub struct Providers {
     list: Arc<[Provider]>,
     heads: Arc<OnceLock<Heads>>,
     grace: Duration,
+    height_probe: Option<HeightProbe>,
 }
+
+/// The call that gives a node's height, and how to read its reply.
+#[derive(Clone)]
+struct HeightProbe(Call, fn(&Reply) -> Result<u64, RpcError>);
 
 impl Providers {
     /// Does no I/O. The providers are labelled from 1, in the order given.
@@ -42,13 +47,20 @@ impl Providers {
         if list.is_empty() {
             return Err(InvalidUrl("at least one RPC URL is needed".into()));
         }
-        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE })
+        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE, height_probe: None })
     }
 
     /// Sets how long a slow provider is waited for when there is another.
     #[must_use]
     pub fn with_grace(mut self, grace: Duration) -> Self {
         self.grace = grace;
+        self
+    }
+
+    /// Lets [`Self::first_answer`] find out who lags when nobody has reported heights lately, as on an idle chain.
+    #[must_use]
+    pub fn with_height_probe(mut self, call: Call, read: fn(&Reply) -> Result<u64, RpcError>) -> Self {
+        self.height_probe = Some(HeightProbe(call, read));
         self
     }
 
@@ -79,6 +91,18 @@ impl Providers {
         self.list.iter().filter_map(|provider| provider.state().recent_height()).max().unwrap_or(0)
     }
 
+    async fn learn_heights(&self) {
+        let is_unranked = |provider: &Provider| {
+            is_usable(provider) && !provider.state().is_overtaken() && provider.state().recent_height().is_none()
+        };
+        let Some(probe) = self.height_probe.as_ref().filter(|_| self.list.iter().any(is_unranked)) else { return };
+        let ask = |provider: Provider| {
+            let HeightProbe(call, read) = probe.clone();
+            async move { read(&only(provider.batch(&[call]).await)).map(|height| provider.report_height(height)) }
+        };
+        self.all_with(ask).await;
+    }
+
     /// One call, by [`Self::first_answer`]. A result that is not a `T` is garbage.
     pub async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, RpcError> {
         decode(&only(self.first_answer(&[call.expecting::<T>()]).await))
@@ -90,6 +114,7 @@ impl Providers {
         if let [provider] = &*self.list {
             return provider.batch(calls).await;
         }
+        self.learn_heights().await;
         let mut replies: Vec<Reply> = vec![Err(RpcError::Unavailable(String::new())); calls.len()];
         let mut untried = self.best().into_iter();
         let mut asked = FuturesUnordered::new();
