@@ -79,6 +79,12 @@ impl Journal {
         self.store.read("SELECT format FROM sendonce", &[]).await.map(drop)
     }
 
+    /// As [`Self::ping`], and fails too just after a commit did, since a full disk can still be read.
+    pub async fn check_health(&self) -> Result<()> {
+        self.ping().await?;
+        self.store.recent_commit_failure().map_or(Ok(()), Err)
+    }
+
     /// Whether other instances may be using it too.
     pub fn is_shared(&self) -> bool {
         self.store.is_shared()

@@ -9,6 +9,7 @@ mod value;
 mod warnings;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::postgres::PgConnectOptions;
@@ -25,6 +26,8 @@ use crate::{JournalError, Result, Signal};
 const READERS: u32 = 3;
 /// One for the grouped commits, and others so that leases and webhooks do not queue behind them.
 const POSTGRES_WRITERS: u32 = 3;
+/// How long a failed commit counts against the database. Longer than a stopped lane takes to try again.
+const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -44,6 +47,7 @@ pub struct Store {
     readers: Pool,
     writers: Pool,
     lock: Mutex<Option<sqlite::Lock>>,
+    failed_commit: Mutex<Option<(JournalError, Instant)>>,
 }
 
 impl Store {
@@ -63,7 +67,15 @@ impl Store {
             }
         };
         let (readers, writers) = (Pool::new(READERS), Pool::new(writers));
-        Ok(Self { location, access, signals, readers, writers, lock: Mutex::new(lock) })
+        Ok(Self {
+            location,
+            access,
+            signals,
+            readers,
+            writers,
+            lock: Mutex::new(lock),
+            failed_commit: Mutex::default(),
+        })
     }
 
     pub fn is_shared(&self) -> bool {
@@ -101,9 +113,18 @@ impl Store {
     /// Commits, and tells this instance and the others.
     pub async fn commit(&self, mut transaction: Borrowed<'_>, signals: &[Signal]) -> Result<()> {
         self.signals.tell_others(&mut transaction, signals).await?;
-        transaction.commit().await?;
+        transaction.commit().await.inspect_err(|error| {
+            if error.is_unavailable() {
+                *self.failed_commit.lock() = Some((error.clone(), Instant::now()));
+            }
+        })?;
         self.signals.tell_self(signals);
         Ok(())
+    }
+
+    pub fn recent_commit_failure(&self) -> Option<JournalError> {
+        let failure = self.failed_commit.lock().clone();
+        failure.filter(|(_, at)| at.elapsed() < FAILURE_COUNTS_FOR).map(|(error, _)| error)
     }
 
     /// Runs one statement as a transaction.

@@ -49,7 +49,7 @@ impl Service {
         if self.stopping.is_cancelled() {
             return Err(Refusal::unavailable("stopping", "The server is stopping"));
         }
-        Ok(self.journal.ping().await?)
+        Ok(self.journal.check_health().await?)
     }
 }
 
