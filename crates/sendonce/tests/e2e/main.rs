@@ -6,6 +6,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod crashes;
+mod faults;
 mod idempotency;
 mod payments;
 mod rig;
