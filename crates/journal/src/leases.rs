@@ -91,7 +91,7 @@ impl Journal {
         Ok(Some(Lease { lane: lane.clone(), key, holder: holder.into(), epoch, mark, in_doubt: false }))
     }
 
-    /// The instance's heartbeat. Gives the lanes that it holds; a lease whose lane and epoch are not among them is lost.
+    /// The instance's heartbeat. Gives the lanes that it holds, with their epochs. Any other lease is lost.
     pub async fn renew(&self, holder: &str, ttl: Duration) -> Result<Vec<(LaneId, u64)>> {
         // Nothing expires while the lock on a file is held, so an idle server does not write.
         if self.is_shared() {

@@ -10,6 +10,7 @@
 mod activity;
 mod audit;
 mod backup;
+mod body;
 mod commands;
 mod credentials;
 mod db;

@@ -44,7 +44,7 @@ pub struct Page {
 struct Walk {
     from: &'static str,
     values: Values,
-    /// What to sort by: a bare column if the index is in that order.
+    /// What to sort by. With `* 1` no index has that order.
     order: &'static str,
 }
 
@@ -57,7 +57,8 @@ impl Journal {
         let (mut branches, mut values) = (Vec::new(), Values::new());
         for Walk { from, values: sought, order } in walks(org, filter) {
             branches.push(format!(
-                "SELECT seq FROM (SELECT i.seq FROM {from} {conditions} AND {order} < ? ORDER BY {order} DESC LIMIT ?) AS b"
+                "SELECT seq FROM (SELECT i.seq FROM {from} {conditions} AND {order} < ?
+                    ORDER BY {order} DESC LIMIT ?) AS b"
             ));
             values.extend([sought, checks.clone(), values![before, limit as u64 + 1]].concat());
         }
@@ -96,8 +97,8 @@ fn key_range(prefix: &str) -> Values {
 }
 
 fn walks(org: &str, filter: &Filter) -> Vec<Walk> {
-    let sorted = |from, values| Walk { from, values, order: "i.seq" };
-    let unsorted = |from, values| Walk { from, values, order: "i.seq + 0" };
+    let sorted = |from, values| Walk { from, values, order: "i.seq {order}" };
+    let unsorted = |from, values| Walk { from, values, order: "i.seq * 1" };
     let by_key =
         |key: &str| unsorted("intents AS i WHERE i.org = ? AND i.key = ?", values![tag(&[org]), key.as_bytes()]);
     if let (Some(key), None) = (&filter.key, &filter.search) {
@@ -129,7 +130,7 @@ fn walks(org: &str, filter: &Filter) -> Vec<Walk> {
         (_, Some(state), _) => Walk {
             from: "executions AS x CROSS JOIN intents AS i WHERE x.org = ? AND x.state = ? AND i.seq = x.seq",
             values: values![tag(&[org]), rows::state_code(state)],
-            order: "x.seq",
+            order: "x.seq {order}",
         },
         _ => sorted("intents AS i WHERE i.org = ?", values![tag(&[org])]),
     }]

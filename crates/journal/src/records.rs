@@ -48,14 +48,15 @@ impl Journal {
     pub(crate) async fn records(&self, chosen: &str, values: &[Value]) -> Result<Vec<(i64, Record)>> {
         let sql = format!(
             "WITH picked AS (
-                SELECT i.seq, i.id, i.lane, i.body, b.slot FROM intents AS i LEFT JOIN bindings AS b ON b.seq = i.seq
-                WHERE i.seq IN ({chosen})
+                SELECT i.seq, i.id, i.lane, i.body, (SELECT slot FROM bindings WHERE seq = i.seq) AS slot
+                FROM ({chosen}) AS c CROSS JOIN intents AS i WHERE i.seq = c.seq
             )
-            SELECT lane, seq, id, slot, 0, body, 0 FROM picked
-            UNION ALL SELECT {ENTRY}, 1 FROM picked AS p CROSS JOIN entries AS e WHERE e.execution = p.id
-            UNION ALL SELECT {ENTRY}, 1 FROM (SELECT DISTINCT lane, slot FROM picked) AS p CROSS JOIN entries AS e
+            SELECT lane, seq, id, slot, 0, body, 0, '' FROM picked
+            UNION ALL SELECT {ENTRY}, 1, '' FROM picked AS p CROSS JOIN entries AS e WHERE e.execution = p.id
+            UNION ALL SELECT {ENTRY}, 1, '' FROM (SELECT DISTINCT lane, slot FROM picked) AS p CROSS JOIN entries AS e
                 WHERE e.lane = p.lane AND e.slot = p.slot
-            UNION ALL SELECT id, compared, NULL, NULL, 0, summary, 2 FROM lanes WHERE id IN (SELECT lane FROM picked)"
+            UNION ALL SELECT id, compared, NULL, NULL, 0, NULL, 2, summary FROM lanes
+                WHERE id IN (SELECT lane FROM picked)"
         );
         let (mut picked, mut summaries) = (Vec::new(), HashMap::new());
         let mut entries: HashMap<Subject, Vec<Placed>> = HashMap::new();
@@ -71,7 +72,7 @@ impl Journal {
                     };
                     entries.entry(subject).or_default().push(placed);
                 }
-                _ => drop(summaries.insert(lane, Arc::new(rows::summary(&row, 5, 1)?))),
+                _ => drop(summaries.insert(lane, Arc::new(rows::summary(&row, 7, 1)?))),
             }
         }
         picked.sort_by_key(|(seq, ..)| *seq);

@@ -81,10 +81,10 @@ impl Journal {
     /// What was admitted or submitted since the cursor, in order. Fails once the lease is lost.
     pub async fn inbox(&self, lease: &Lease, cursor: Cursor) -> Result<Inbox> {
         // An intent stays open at least until its lane has seen it.
-        let sql = "SELECT 0, id, NULL FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL
-            UNION ALL SELECT 1, x.seq, (SELECT body FROM intents WHERE seq = x.seq) FROM executions AS x
+        let sql = "SELECT 0, id, NULL, '' FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL
+            UNION ALL SELECT 1, x.seq, (SELECT body FROM intents WHERE seq = x.seq), '' FROM executions AS x
                 WHERE x.lane = ? AND x.open = 1 AND x.seq > ?
-            UNION ALL SELECT 2, seq, body FROM commands WHERE lane = ? AND answered = 0 AND seq > ?
+            UNION ALL SELECT 2, seq, NULL, body FROM commands WHERE lane = ? AND answered = 0 AND seq > ?
             ORDER BY 1, 2";
         let key = lease.key;
         let values = values![key, lease.mark.token, lease.epoch, key, cursor.intent, key, cursor.command];
@@ -98,7 +98,7 @@ impl Journal {
                 }
                 _ => {
                     inbox.cursor.command = row.unsigned(1)?;
-                    inbox.commands.push((inbox.cursor.command, row.json(2)?));
+                    inbox.commands.push((inbox.cursor.command, row.json(3)?));
                 }
             }
         }
@@ -123,13 +123,14 @@ async fn open_intents(link: &mut Link, lane: LaneKey) -> Result<(Vec<Arc<Intent>
 async fn open_entries(link: &mut Link, lane: LaneKey) -> Result<Vec<Placed>> {
     let others = format!(
         "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND e.kind > 1 AND e.kind = 2
-        UNION ALL SELECT {ENTRY} FROM executions AS x CROSS JOIN intents AS i CROSS JOIN entries AS e
-            WHERE x.lane = ? AND x.open = 1 AND i.seq = x.seq AND e.execution = i.id"
+        UNION ALL SELECT {ENTRY} FROM executions AS x CROSS JOIN entries AS e
+            WHERE x.lane = ? AND x.open = 1 AND e.execution = (SELECT id FROM intents WHERE seq = x.seq)"
     );
     let mut placed: Vec<Placed> =
         link.run(&others, &values![lane, lane]).await?.iter().map(rows::entry).collect::<Result<_>>()?;
     let slots = "SELECT slot FROM slots WHERE lane = ? AND open = 1
-        UNION ALL SELECT slot FROM (SELECT slot FROM slots WHERE lane = ? AND open = 0 ORDER BY slot DESC LIMIT 1) AS s";
+        UNION ALL
+        SELECT slot FROM (SELECT slot FROM slots WHERE lane = ? AND open = 0 ORDER BY slot DESC LIMIT 1) AS s";
     let slots = link.run(slots, &values![lane, lane]).await?;
     for page in slots.chunks(PAGE as usize) {
         let page = page.iter().map(|row| Ok(values![lane, row.int(0)?])).collect::<Result<_>>()?;

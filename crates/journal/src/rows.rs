@@ -6,8 +6,8 @@ use sendonce_core::intent::hash_parts;
 use sendonce_core::port::TxHash;
 use sendonce_core::{Entry, ExecutionFact, Fact, Intent, LaneFact, LaneId, SlotFact, State, Summary};
 
-use crate::Result;
 use crate::db::{Row, Values, values};
+use crate::{Result, body};
 
 /// A lane's row id.
 pub type LaneKey = i64;
@@ -22,13 +22,13 @@ pub fn tag(parts: &[&str]) -> i64 {
 }
 
 /// Covers a row's place as well as its body.
-fn checksum(numbers: [u64; 4], id: &[u8], body: &str) -> i64 {
-    let hash = hash_parts(&[numbers.map(u64::to_be_bytes).as_flattened(), id, body.as_bytes()]);
+fn checksum(numbers: [u64; 4], id: &[u8], body: &[u8]) -> i64 {
+    let hash = hash_parts(&[numbers.map(u64::to_be_bytes).as_flattened(), id, body]);
     i32::from_be_bytes(*hash.first_chunk().unwrap_or(&[0; 4])).into()
 }
 
 /// The values of [`INTENT_COLUMNS`]. Keys are stored as bytes, so that no collation has a say in comparing them.
-pub fn intent_row(lane: LaneKey, number: u64, intent: &Intent, body: String) -> Values {
+pub fn intent_row(lane: LaneKey, number: u64, intent: &Intent, body: Vec<u8>) -> Values {
     let org = intent.org.as_str();
     values![
         lane,
@@ -44,7 +44,7 @@ pub fn intent_row(lane: LaneKey, number: u64, intent: &Intent, body: String) -> 
 }
 
 /// The values of [`ENTRY_COLUMNS`].
-pub fn entry_row(lane: LaneKey, number: u64, entry: &Entry, body: String) -> Values {
+pub fn entry_row(lane: LaneKey, number: u64, entry: &Entry, body: Vec<u8>) -> Values {
     let (kind, slot, execution): (i64, _, _) = match &entry.fact {
         Fact::Execution(id, ExecutionFact::Retried { .. } | ExecutionFact::Closed { .. }) => (1, None, Some(*id)),
         Fact::Execution(id, _) => (0, None, Some(*id)),
@@ -69,7 +69,7 @@ pub struct Placed {
 }
 
 pub fn entry(row: &Row) -> Result<Placed> {
-    let fact = Fact::from_json(row.maybe_id(2)?, row.maybe_unsigned(3)?, row.text(5)?)?;
+    let fact = Fact::from_json(row.maybe_id(2)?, row.maybe_unsigned(3)?, &body::unpack(row.get(5)?)?)?;
     Ok(Placed { lane: row.int(0)?, number: row.unsigned(1)?, entry: Entry { at: row.unsigned(4)?, fact } })
 }
 
@@ -81,7 +81,7 @@ pub fn in_order(mut placed: Vec<Placed>) -> Vec<Entry> {
 }
 
 pub fn intent(row: &Row, column: usize) -> Result<Arc<Intent>> {
-    row.json(column).map(Arc::new)
+    Ok(Arc::new(serde_json::from_str(&body::unpack(row.get(column)?)?)?))
 }
 
 /// `compared` has a column of its own, so that a new lease can clear it.

@@ -34,7 +34,8 @@ const BINDING: Check = Check {
     kinds: "bii",
 };
 const SLOT: Check = Check {
-    stored: "slots WHERE lane = column1 AND slot = column2 AND pinned IS NOT DISTINCT FROM column3 AND open + 0 = column4",
+    stored: "slots WHERE lane = column1 AND slot = column2 AND pinned IS NOT DISTINCT FROM column3
+        AND open + 0 = column4",
     complaint: |row| format!("slot {} of lane {} is not stored as its entries say", shown(row, 1), shown(row, 0)),
     kinds: "ii",
 };

@@ -58,7 +58,8 @@ impl Walk {
 
     async fn fold(&mut self, link: &mut Link, ids: BTreeSet<Values>, mut placed: Vec<Placed>) -> Result<LookUps> {
         let mut ledgers: BTreeMap<LaneKey, Ledger> = BTreeMap::new();
-        for row in link.each("SELECT lane, body FROM intents WHERE id IN ({rows})", ids.clone()).await? {
+        let intents = "SELECT lane, body FROM ({rows}) AS r CROSS JOIN intents WHERE id = column1";
+        for row in link.each(intents, ids.clone()).await? {
             ledgers.entry(row.int(0)?).or_default().admit(rows::intent(&row, 1)?);
         }
         let own = format!("SELECT {ENTRY} FROM ({{rows}}) AS r CROSS JOIN entries AS e WHERE e.execution = column1");

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_core::{Entry, Fact, Intent};
+use sendonce_core::{Entry, Fact};
 
 use super::{Differences, PAGE};
-use crate::Result;
 use crate::db::{Link, Row, values};
 use crate::rows::{self, ENTRY_COLUMNS, INTENT_COLUMNS, LaneKey};
+use crate::{Result, body};
 
 struct Table {
     name: &'static str,
@@ -23,14 +23,14 @@ const TABLES: [Table; 2] = [
 ];
 
 fn intent_is_intact(row: &Row) -> Result<bool> {
-    let intent: Intent = row.json(8)?;
-    Ok(rows::intent_row(row.int(0)?, row.unsigned(1)?, &intent, row.get(8)?) == row.values("iiiiiibbt")?)
+    let intent = rows::intent(row, 8)?;
+    Ok(rows::intent_row(row.int(0)?, row.unsigned(1)?, &intent, row.get(8)?) == row.values("iiiiiibbb")?)
 }
 
 fn entry_is_intact(row: &Row) -> Result<bool> {
-    let fact = Fact::from_json(row.maybe_id(6)?, row.maybe_unsigned(5)?, row.text(7)?)?;
+    let fact = Fact::from_json(row.maybe_id(6)?, row.maybe_unsigned(5)?, &body::unpack(row.get(7)?)?)?;
     let entry = Entry { at: row.unsigned(2)?, fact };
-    Ok(rows::entry_row(row.int(0)?, row.unsigned(1)?, &entry, row.get(7)?) == row.values("iiiiiibt")?)
+    Ok(rows::entry_row(row.int(0)?, row.unsigned(1)?, &entry, row.get(7)?) == row.values("iiiiiibb")?)
 }
 
 #[derive(Default)]

@@ -42,13 +42,13 @@ CREATE TABLE intents (
     checksum BIGINT NOT NULL,
     id {bytes} NOT NULL,
     key {bytes},
-    body TEXT NOT NULL
+    body {bytes} NOT NULL
 );
 CREATE UNIQUE INDEX intents_by_id ON intents (id);
 CREATE UNIQUE INDEX one_intent_per_key ON intents (org, key) WHERE key IS NOT NULL;
-CREATE INDEX intents_by_org ON intents (org {then_seq});
-CREATE INDEX intents_by_wallet ON intents (wallet {then_seq});
-CREATE INDEX intents_by_recipient ON intents (recipient {then_seq});
+CREATE INDEX intents_by_org ON intents (org {then_order});
+CREATE INDEX intents_by_wallet ON intents (wallet {then_order});
+CREATE INDEX intents_by_recipient ON intents (recipient {then_order});
 
 -- kind: 0 of an execution or a slot, 1 retried or closed, 2 of the lane, 3 a memo, 4 a whole memo.
 CREATE TABLE entries (
@@ -60,7 +60,7 @@ CREATE TABLE entries (
     checksum BIGINT NOT NULL,
     slot BIGINT,
     execution {bytes},
-    body TEXT NOT NULL
+    body {bytes} NOT NULL
 );
 CREATE INDEX entries_by_slot ON entries (lane, slot) WHERE slot IS NOT NULL;
 CREATE INDEX entries_by_execution ON entries (execution) WHERE execution IS NOT NULL;
@@ -74,7 +74,7 @@ CREATE TABLE executions (
     state BIGINT NOT NULL,
     open BIGINT NOT NULL
 );
-CREATE INDEX executions_by_state ON executions (org, state {then_seq});
+CREATE INDEX executions_by_state ON executions (org, state {then_order});
 CREATE INDEX open_executions ON executions (lane {then_seq}) WHERE open = 1;
 
 CREATE TABLE bindings (

@@ -7,6 +7,7 @@
 //! | `{rows}` | The rows given to [`Link::each`], as a query with the columns `column1`, `column2`, … |
 //! | `{now}` | The database's clock, in milliseconds. |
 //! | `{lock}`, `{skip_locked}` | Row locks. SQLite has one writer, and needs none. |
+//! | `{order}` | After `seq`: as the lists' indexes hold it, so that PostgreSQL does not walk the primary key. |
 
 use std::time::Duration;
 
@@ -23,12 +24,13 @@ pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 /// SQLite gets rows in runs whose lengths are powers of two up to this, so that few statements are ever prepared.
 const MAX_RUN: usize = 64;
 
-const SQLITE_WORDS: [(&str, &str); 3] =
-    [("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"), ("{lock}", ""), ("{skip_locked}", "")];
-const POSTGRES_WORDS: [(&str, &str); 3] = [
+const SQLITE_WORDS: [(&str, &str); 4] =
+    [("{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"), ("{lock}", ""), ("{skip_locked}", ""), ("{order}", "")];
+const POSTGRES_WORDS: [(&str, &str); 4] = [
     ("{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"),
     ("{lock}", "FOR UPDATE"),
     ("{skip_locked}", "FOR UPDATE SKIP LOCKED"),
+    ("{order}", "+ 0"),
 ];
 
 enum Wire {
@@ -116,7 +118,10 @@ impl Link {
         let marks = vec!["?"; width].join(",");
         if self.is_postgres() {
             let names: Vec<String> = (1..=width).map(|index| format!("column{index}")).collect();
-            let source = format!("SELECT * FROM unnest({marks}) AS given({})", names.join(","));
+            // A limit that the planner cannot read makes it expect one row, and so look each row up by an index even
+            // in a table that was tiny when it made the plan.
+            let source =
+                format!("SELECT * FROM unnest({marks}) AS given({}) LIMIT (SELECT NULL::int)", names.join(","));
             return self.on_postgres(&sql.replace("{rows}", &source), bind_columns(rows)?).await;
         }
         let (mut rows, mut found, row) = (rows.into_iter(), Vec::new(), format!("({marks})"));
@@ -158,7 +163,7 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<
     Ok(tokio::time::timeout(limit, work).await.map_err(|_| JournalError::timed_out())??)
 }
 
-fn spell(sql: &str, words: [(&str, &str); 3]) -> String {
+fn spell(sql: &str, words: [(&str, &str); 4]) -> String {
     let replace = |sql: String, (word, meaning)| if sql.contains(word) { sql.replace(word, meaning) } else { sql };
     words.into_iter().fold(sql.to_owned(), replace)
 }

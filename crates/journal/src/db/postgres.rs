@@ -2,12 +2,17 @@
 
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
+use url::Url;
 
 use super::link::{ANSWER_TIMEOUT, within};
 use super::{Access, Link, only, schema, values};
 use crate::{JournalError, Result};
 
 const OLDEST_VERSION: i64 = 15;
+
+/// sqlx would ignore any other and log its value, so a misspelling could turn TLS off or show a password.
+const PARAMETERS: &str =
+    "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, application_name, options";
 
 /// Each write also leaves a note, for whichever server comes next, of whether it waited for a standby.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; UPDATE sendonce SET synchronous = 1 - synchronous
@@ -19,7 +24,8 @@ pub const SETUP_LOCK: &str = "SELECT pg_advisory_xact_lock(1936027236, 1)";
 /// The timeouts free the locks of an instance that froze. Every statement is written for one index, and its plan is
 /// kept, so the planner must not pick a scan that suits only the empty tables that it first sees.
 const SESSION: &str = "
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply';
+    SELECT set_config('synchronous_commit',
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false);
     SET idle_in_transaction_session_timeout = '3s'; SET tcp_user_timeout = '3s';
     SET lock_timeout = '5s'; SET statement_timeout = '7s'; SET client_min_messages = warning;
     SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
@@ -35,9 +41,13 @@ const STOCK: &str = "
 
 pub fn options(url: &str) -> Result<PgConnectOptions> {
     let invalid = || JournalError::Invalid("the database must be sqlite://FILE or postgres://USER@HOST/NAME".into());
-    let known = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    // The parser's own message may quote the URL.
-    let options: PgConnectOptions = url.parse().ok().filter(|_| known).ok_or_else(invalid)?;
+    // The parsers' own messages may quote the URL.
+    let url =
+        Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql")).ok_or_else(invalid)?;
+    if !url.query_pairs().all(|(name, _)| PARAMETERS.split(", ").any(|known| known == name)) {
+        return Err(JournalError::Invalid(format!("the database URL takes only these parameters: {PARAMETERS}")));
+    }
+    let options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?;
     let name = options.get_application_name().unwrap_or("sendonce").to_owned();
     Ok(options.application_name(&name).disable_statement_logging())
 }

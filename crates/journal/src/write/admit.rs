@@ -9,7 +9,7 @@ use super::batch::Batch;
 use super::{Admission, Admitted, Work};
 use crate::db::{Link, Values, values};
 use crate::keys::{self, Key};
-use crate::{JournalError, Result, Signal, rows};
+use crate::{JournalError, Result, Signal, body, rows};
 
 /// What the journal, and the batch so far, hold that bears on the batch's admissions.
 #[derive(Default)]
@@ -32,8 +32,8 @@ impl Known {
             Work::Commit(_) => None,
         };
         let ids: Vec<Values> = work.iter().filter_map(original).map(|id| values![id]).collect();
-        let sql = "SELECT l.chain, l.address, i.id FROM intents AS i CROSS JOIN lanes AS l
-            WHERE i.id IN ({rows}) AND l.id = i.lane";
+        let sql = "SELECT l.chain, l.address, column1 FROM ({rows}) AS r CROSS JOIN lanes AS l
+            WHERE l.id = (SELECT i.lane FROM intents AS i WHERE i.id = column1)";
         let mut known = Self::default();
         for row in link.each(sql, ids).await? {
             known.originals.insert(row.id(2)?, rows::lane_id(&row)?);
@@ -60,13 +60,14 @@ impl Known {
         for row in link.each(revoked, credentials).await? {
             self.revoked.insert(row.get(0)?);
         }
-        for row in link.each("SELECT id FROM intents WHERE id IN ({rows})", ids).await? {
+        for row in link.each("SELECT id FROM ({rows}) AS r CROSS JOIN intents WHERE id = column1", ids).await? {
             self.written.insert(row.id(0)?);
         }
         let originals: Vec<Values> = self.originals.keys().map(|id| values![*id]).collect();
-        let sequels = "SELECT execution, body FROM entries WHERE execution IN ({rows}) AND kind = 1";
+        let sequels =
+            "SELECT execution, body FROM ({rows}) AS r CROSS JOIN entries WHERE execution = column1 AND kind = 1";
         for row in link.each(sequels, originals).await? {
-            self.sequels.insert(row.id(0)?, retried_as(&row.json(1)?));
+            self.sequels.insert(row.id(0)?, retried_as(&serde_json::from_str(&body::unpack(row.get(1)?)?)?));
         }
         Ok(())
     }
@@ -118,7 +119,8 @@ impl Batch {
         lane.intents += 1;
         self.totals.add(&share);
         self.known.keys.extend(key.map(|key| (key, intent.id)));
-        self.rows.intents.push(rows::intent_row(lane.key, lane.intents, intent, serde_json::to_string(intent)?));
+        let body = body::pack(&serde_json::to_string(intent)?);
+        self.rows.intents.push(rows::intent_row(lane.key, lane.intents, intent, body));
         self.rows.admitted.push(values![intent.id]);
         self.rows.rollups.accepted(lane.key, intent);
         self.rows.signals.insert(Signal::Inbox(intent.lane.clone()));

@@ -11,7 +11,7 @@ use super::{Admitted, Work};
 use crate::activity::Rollups;
 use crate::db::{Link, Store, Values, values};
 use crate::rows::{self, ENTRY_COLUMNS, INTENT_COLUMNS, LaneKey};
-use crate::{Delivery, Result, Signal};
+use crate::{Delivery, Result, Signal, body};
 
 /// A locked row of `lanes`.
 #[derive(Clone, PartialEq)]
@@ -109,7 +109,8 @@ async fn lock_lanes(link: &mut Link, lanes: BTreeSet<&LaneId>) -> Result<BTreeMa
 
 async fn store_lanes(link: &mut Link, lanes: Vec<Lane>) -> Result<()> {
     let sql = "UPDATE lanes SET commits = column2, intents = column3, entries = column4, compared = column5,
-        paused = column6, suspect = column7, summary = coalesce(column8, summary) FROM ({rows}) AS r WHERE id = column1";
+        paused = column6, suspect = column7, summary = coalesce(column8, summary)
+        FROM ({rows}) AS r WHERE id = column1";
     let row = |Lane { key, commits, intents, entries, compared, paused, suspect, summary, .. }| {
         values![key, commits, intents, entries, compared, paused, suspect, summary]
     };
@@ -120,7 +121,7 @@ async fn store_lanes(link: &mut Link, lanes: Vec<Lane>) -> Result<()> {
 impl NewRows {
     pub fn append(&mut self, lane: &mut Lane, entry: &Entry) -> Result<()> {
         lane.entries += 1;
-        self.entries.push(rows::entry_row(lane.key, lane.entries, entry, entry.fact.to_json()?));
+        self.entries.push(rows::entry_row(lane.key, lane.entries, entry, body::pack(&entry.fact.to_json()?)));
         self.look_ups.derive(lane.key, entry);
         Ok(())
     }

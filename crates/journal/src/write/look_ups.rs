@@ -54,7 +54,7 @@ impl LookUps {
     /// Gives each of these intents the row that it starts with.
     pub async fn open_executions(link: &mut Link, ids: Vec<Values>) -> Result<()> {
         let sql = "INSERT INTO executions (seq, lane, org, state, open)
-            SELECT seq, lane, org, 0, 1 FROM intents WHERE id IN ({rows})";
+            SELECT seq, lane, org, 0, 1 FROM ({rows}) AS r CROSS JOIN intents WHERE id = column1";
         link.each(sql, ids).await.map(drop)
     }
 
@@ -74,7 +74,8 @@ impl LookUps {
             SELECT r.*, 0 FROM ({rows}) AS r WHERE true ON CONFLICT DO NOTHING";
         link.each(hashes, self.hashes).await?;
         let guards = "INSERT INTO hashes (hash, lane, subject, guard)
-            SELECT column1, lane, seq, 1 FROM ({rows}) AS r CROSS JOIN intents WHERE id = column2 ON CONFLICT DO NOTHING";
+            SELECT column1, lane, seq, 1 FROM ({rows}) AS r CROSS JOIN intents WHERE id = column2
+            ON CONFLICT DO NOTHING";
         link.each(guards, self.guards).await?;
         let states = "UPDATE executions SET state = column3, open = column4 FROM ({rows}) AS r
             WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1 AND i.lane = column2)";
