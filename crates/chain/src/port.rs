@@ -165,6 +165,11 @@ pub trait Chain: Send + Sync {
     /// Reads `ADDRESS[:FUNCTION]`.
     fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem>;
 
+    /// The entries of the ABI that the configuration has for this canonical address.
+    fn registered_abi(&self, _address: &str) -> Option<Vec<Value>> {
+        None
+    }
+
     fn display_hash(&self, hash: TxHash) -> String {
         format!("{}{hash:x}", self.info().hash_prefix)
     }

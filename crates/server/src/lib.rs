@@ -5,6 +5,7 @@ pub mod clock;
 pub mod config;
 mod http;
 mod lanes;
+mod mcp;
 mod refusal;
 mod server;
 mod service;

@@ -1,7 +1,7 @@
 //! The chains that a server sends on.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::null_as_default;
 
@@ -63,4 +63,26 @@ impl Chain {
         self.chain_id.is_some_and(|id| name.parse() == Ok(id))
             || [&self.id, &self.name].into_iter().chain(&self.aliases).any(|known| known.eq_ignore_ascii_case(name))
     }
+}
+
+/// Whose ABI to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AbiQuery {
+    /// The contract.
+    #[param(required = true)]
+    pub address: String,
+}
+
+/// The ABI that the configuration registers for a contract.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RegisteredAbi {
+    /// Always `true`.
+    pub success: bool,
+    /// Its entries, as they were written.
+    pub abi: Vec<serde_json::Value>,
+    /// The chain's block explorer.
+    pub explorer_url: Option<String>,
 }

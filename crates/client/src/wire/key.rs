@@ -160,3 +160,21 @@ pub struct KeyInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoked_at: Option<String>,
 }
+
+/// The calling key, in the place of KeeperHub's user.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Profile {
+    /// The key's id.
+    pub id: String,
+    /// Who or what holds the key.
+    pub name: String,
+    /// `read`, `write`, `operator` or `admin`.
+    pub scope: String,
+    /// The organisation that the key belongs to.
+    pub organization_id: String,
+    /// The organisation's EVM address. Null unless it has exactly one.
+    pub wallet_address: Option<String>,
+    /// All of the organisation's EVM addresses.
+    pub wallet_addresses: Vec<String>,
+}

@@ -12,11 +12,11 @@ mod reply;
 mod request;
 mod wallet;
 
-pub use chain::Chain;
+pub use chain::{AbiQuery, Chain, RegisteredAbi};
 pub use decision::{Decision, DecisionRequest, Resolution};
 pub use exact::{EmbeddedJson, Literal};
 pub use execution::{ActionSummary, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Receipt};
-pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, NewKey, Scope};
+pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, NewKey, Profile, Scope};
 pub use reply::{ConditionNotMet, ConditionResult, ReadReply, Refusal, Simulation};
 pub use request::{
     CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,

@@ -94,6 +94,10 @@ impl Chain for EvmChain {
     fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem> {
         rule::parse(self, text)
     }
+
+    fn registered_abi(&self, address: &str) -> Option<Vec<serde_json::Value>> {
+        serde_json::from_str(self.network.abis.get(&abi::address(address).ok()?)?).ok()
+    }
 }
 
 fn canonical(address: Address) -> String {

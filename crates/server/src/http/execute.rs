@@ -63,7 +63,7 @@ pub async fn check_and_execute(
 }
 
 /// Read an execution's status.
-#[utoipa::path(get, path = "/api/execute/{id}/status", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The execution.", body = Execution), Refusals))]
+#[utoipa::path(get, path = "/api/execute/{id}/status", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The execution.", body = Execution, headers(("X-Poll-Interval-Hint" = u64, description = "The same as `pollIntervalHint`."))), Refusals))]
 pub async fn status(service: Shared, caller: Caller, Named(id): Named<String>) -> Result<Response, Refusal> {
     Ok(with_hint(StatusCode::OK, &service.status(&caller, &id).await?))
 }

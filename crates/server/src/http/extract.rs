@@ -47,7 +47,7 @@ impl<S: Sync> FromRequestParts<S> for WriteHeaders {
         let mut keys = parts.headers.get_all(KEY_HEADER).iter().map(|value| std::str::from_utf8(value.as_bytes()));
         let key = match (keys.next(), keys.next()) {
             (None, _) => None,
-            (Some(Ok(key)), None) => Some(unquoted(key.trim())),
+            (Some(Ok(key)), None) => Some(bare_key(key)),
             _ => return Err(Refusal::invalid(KEY_HEADER, "must be given once, as text")),
         };
         Ok(Self { key, wait: preferred_wait(&parts.headers) })
@@ -55,8 +55,8 @@ impl<S: Sync> FromRequestParts<S> for WriteHeaders {
 }
 
 /// The IETF draft writes the key as a quoted string, and KeeperHub's clients write it bare.
-fn unquoted(key: &str) -> String {
-    serde_json::from_str(key).unwrap_or_else(|_| key.into())
+pub fn bare_key(key: &str) -> String {
+    serde_json::from_str(key).unwrap_or_else(|_| key.trim().into())
 }
 
 /// A preference that is not understood is ignored, as RFC 7240 asks.

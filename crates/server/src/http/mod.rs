@@ -3,6 +3,7 @@
 mod administer;
 mod execute;
 pub(crate) mod extract;
+mod keeperhub;
 mod listen;
 mod openapi;
 
@@ -29,11 +30,15 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
         .route("/api/execute/{id}/history", get(execute::history))
         .route("/api/execute/{id}/{decision}", post(execute::decide))
         .route("/api/chains", get(administer::chains))
+        .route("/api/chains/{chain}/abi", get(keeperhub::abi))
+        .route("/api/user", get(keeperhub::user))
+        .route("/api/projects", get(keeperhub::projects))
         .route("/api/wallets", get(administer::wallets))
         .route("/api/wallets/{name}/pause", post(administer::pause))
         .route("/api/wallets/{name}/unpause", post(administer::unpause))
         .route("/api/keys", get(administer::keys).post(administer::create_key))
         .route("/api/keys/{id}/revoke", post(administer::revoke_key))
+        .route("/mcp", post(crate::mcp::post))
         .route("/healthz", get(administer::healthz))
         .route("/readyz", get(administer::readyz))
         .route("/openapi.json", get(openapi::document))

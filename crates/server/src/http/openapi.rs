@@ -7,10 +7,10 @@ use axum::response::IntoResponse;
 use sendonce_client::wire::{ConditionNotMet, Execution, ReadReply, Refusal, Simulation};
 use utoipa::openapi::schema::AnyOfBuilder;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
-use utoipa::openapi::{Content, Ref, RefOr, Response, ResponseBuilder, Schema};
+use utoipa::openapi::{Content, HeaderBuilder, Ref, RefOr, Response, ResponseBuilder, Schema};
 use utoipa::{IntoParams, IntoResponses, OpenApi};
 
-use super::{administer, execute};
+use super::{administer, execute, keeperhub};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,7 +19,7 @@ use super::{administer, execute};
         execute::transfer, execute::contract_call, execute::check_and_execute, execute::status, execute::history,
         execute::list, execute::decide, administer::chains, administer::wallets, administer::pause,
         administer::unpause, administer::keys, administer::create_key, administer::revoke_key, administer::healthz,
-        administer::readyz,
+        administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
     ),
     components(schemas(Execution, ReadReply, ConditionNotMet, Simulation, Refusal)),
     security(("key" = [])),
@@ -63,10 +63,17 @@ fn response((status, about, schemas): (u16, &str, &[&str])) -> (String, RefOr<Re
         )
         .into(),
     };
-    (
-        status.to_string(),
-        ResponseBuilder::new().description(about).content("application/json", Content::new(Some(schema))).into(),
-    )
+    let header = match status {
+        202 => Some(("X-Poll-Interval-Hint", "Seconds to wait before asking for the status. 0 once it has ended.")),
+        429 | 503 => Some(("Retry-After", "Seconds to wait before repeating the request.")),
+        _ => None,
+    };
+    let response = ResponseBuilder::new().description(about).content("application/json", Content::new(Some(schema)));
+    let response = header.into_iter().fold(response, |response, (name, about)| {
+        let seconds = HeaderBuilder::new().schema(Some(<u64 as utoipa::PartialSchema>::schema()));
+        response.header(name, seconds.description(Some(about)).build())
+    });
+    (status.to_string(), response.into())
 }
 
 pub struct Refusals;

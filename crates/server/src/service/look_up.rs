@@ -1,6 +1,10 @@
-//! Reads: a status, a history, the list and the chains.
+//! Reads: a status, a history, the list, the caller and the chains.
 
-use sendonce_client::wire::{self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT};
+use std::collections::BTreeSet;
+
+use sendonce_client::wire::{
+    self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Profile, RegisteredAbi,
+};
 use sendonce_core::{ExecutionId, State, Status};
 use sendonce_journal::{Filter, Record, Search};
 
@@ -79,6 +83,37 @@ impl Service {
     fn search(&self, text: &str) -> Search {
         let address = self.catalog.chains().iter().find_map(|chain| chain.canonical_address(text));
         Search { id: text.parse().ok(), key: text.into(), hash: text.parse().ok(), address }
+    }
+
+    pub fn profile(&self, caller: &Caller) -> Profile {
+        let lanes = self.catalog.lanes().iter();
+        let on_evm = lanes.filter(|lane| lane.org == caller.org && lane.chain.info().listing.chain_id.is_some());
+        let addresses: BTreeSet<String> = on_evm.map(|lane| lane.chain.display_address(&lane.id.address)).collect();
+        Profile {
+            id: caller.id.clone(),
+            name: caller.name.clone(),
+            scope: caller.scope.to_string(),
+            organization_id: caller.org.clone(),
+            // Naming one of several could have funds sent to the wrong one.
+            wallet_address: addresses.first().filter(|_| addresses.len() == 1).cloned(),
+            wallet_addresses: addresses.into_iter().collect(),
+        }
+    }
+
+    pub fn registered_abi(&self, chain: &str, address: &str) -> Result<RegisteredAbi, Refusal> {
+        let chain = self.catalog.chain_named("chain", Some(chain))?;
+        let address = chain.canonical_address(address);
+        let address = address.ok_or_else(|| Refusal::invalid("address", "is not an address of this chain"))?;
+        let abi = chain.registered_abi(&address).ok_or_else(|| {
+            let mut refusal = Refusal::not_found("ABI");
+            refusal.body.details = Some(
+                "No block explorer is asked. Register the ABI in the chain's `abis`, pass `abi` with the call, or name \
+                 the function by its full signature."
+                    .into(),
+            );
+            refusal
+        })?;
+        Ok(RegisteredAbi { success: true, abi, explorer_url: chain.info().listing.explorer_url.clone() })
     }
 
     pub fn chains(&self) -> Vec<wire::Chain> {

@@ -1,0 +1,33 @@
+//! The routes outside direct execution that KeeperHub's clients call on their way to it.
+
+use axum::Json;
+use sendonce_client::wire::{AbiQuery, Profile, RegisteredAbi};
+
+use super::Shared;
+use super::extract::{Named, Query};
+use super::openapi::Refusals;
+use crate::refusal::Refusal;
+use crate::service::Caller;
+
+/// Read the ABI that the configuration registers for a contract. No block explorer is asked.
+#[utoipa::path(get, path = "/api/chains/{chain}/abi", tag = "chains", params(("chain" = String, Path), AbiQuery), responses((status = 200, description = "The ABI.", body = RegisteredAbi), Refusals))]
+pub async fn abi(
+    service: Shared,
+    _: Caller,
+    Named(chain): Named<String>,
+    Query(query): Query<AbiQuery>,
+) -> Result<Json<RegisteredAbi>, Refusal> {
+    service.registered_abi(&chain, &query.address).map(Json)
+}
+
+/// Describe the calling key, and the address that it sends from.
+#[utoipa::path(get, path = "/api/user", tag = "keys", responses((status = 200, description = "The caller.", body = Profile), Refusals))]
+pub async fn user(service: Shared, caller: Caller) -> Json<Profile> {
+    Json(service.profile(&caller))
+}
+
+/// Check a key, as `kh auth` does. sendonce has no projects, so the list is empty.
+#[utoipa::path(get, path = "/api/projects", tag = "keys", responses((status = 200, description = "The key is good.", body = Vec<Object>), Refusals))]
+pub async fn projects(_: Caller) -> Json<[(); 0]> {
+    Json([])
+}
