@@ -20,8 +20,12 @@ struct Sample {
     response_raw: Option<String>,
 }
 
+#[cfg(not(test))]
 fn main() -> Result<(), Box<dyn Error>> {
-    let folder = std::env::args_os().nth(1).ok_or("give the folder of fixtures")?;
+    check(Path::new(&std::env::args_os().nth(1).ok_or("give the folder of fixtures")?))
+}
+
+pub fn check(folder: &Path) -> Result<(), Box<dyn Error>> {
     let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
     paths.sort();

@@ -5,8 +5,14 @@
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod clients;
+mod conditions;
+mod contracts;
 mod crashes;
 mod faults;
+mod fixtures;
 mod idempotency;
+mod mcp;
+mod openapi;
 mod payments;
 mod rig;

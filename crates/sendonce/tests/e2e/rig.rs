@@ -1,11 +1,15 @@
 //! A server that pays from a fresh wallet on anvil, through a proxy that can be made to misbehave.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::process::Command;
 
 use sendonce_testkit::{Address, Anvil, Contract, Node, Proxy, Server, ServerBuilder, U256, Wallet, ether, recipient};
 use serde_json::{Value, json};
 
 pub const TRANSFER: &str = "/api/execute/transfer";
+pub const CONTRACT_CALL: &str = "/api/execute/contract-call";
+pub const CHECK_AND_EXECUTE: &str = "/api/execute/check-and-execute";
 /// What [`Rig::pay`] pays.
 pub const AMOUNT: &str = "0.001";
 
@@ -45,6 +49,28 @@ impl Rig {
         token
     }
 
+    /// Puts the contract's ABI into the configuration, and restarts.
+    pub async fn register_abi(&self, contract: &Contract) {
+        std::fs::write(self.server.folder().join("abi.json"), contract.abi_json()).unwrap();
+        self.server.reconfigure(&format!("chains.local.abis.'{}' = 'abi.json'", contract.address));
+        self.server.restart().await;
+    }
+
+    /// The secret of a new API key with these fields.
+    pub async fn credential(&self, fields: Value) -> String {
+        let created = self.server.post("/api/keys", &with(&json!({ "name": "test" }), fields)).await;
+        created.expect_status(200)["key"].as_str().unwrap().into()
+    }
+
+    /// Another program as a client of the server, without the developer's own credentials and proxies.
+    pub fn client(&self, program: impl AsRef<OsStr>, api_key: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+        command.env("HOME", self.server.folder()).current_dir(self.server.folder());
+        command.env("SENDONCE_HOST", self.server.url()).env("SENDONCE_API_KEY", api_key);
+        command
+    }
+
     pub async fn assert_paid_once(&self, recipients: Range<usize>) {
         assert_balances(&self.node, recipients, ether(AMOUNT)).await;
     }
@@ -56,6 +82,14 @@ pub fn key(index: usize) -> String {
 
 pub fn token_transfer(token: &Contract, to: Address, amount: &str) -> Value {
     json!({ "network": "local", "recipientAddress": to, "amount": amount, "tokenAddress": token.address })
+}
+
+/// A contract call with the contract's ABI.
+pub fn call(contract: &Contract, function: &str, arguments: Value) -> Value {
+    json!({
+        "network": "local", "contractAddress": contract.address, "abi": contract.abi_json(),
+        "functionName": function, "functionArgs": arguments,
+    })
 }
 
 /// `body`, with some fields added or replaced.
