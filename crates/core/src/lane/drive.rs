@@ -280,7 +280,9 @@ impl Lane {
 
         let permanent = |(_, answer): &(&str, &Answer)| matches!(answer, Answer::Refused(Rejection::Permanent, _));
         let never_taken = slot.attempts.iter().all(|attempt| !attempt.acknowledged) && slot.reported.is_none();
-        let hopeless = never_taken && !answers.is_empty() && answers.iter().all(permanent);
+        // The errors may be false: what a pool shows counts for more than what a node says.
+        let pooled = self.standing(slot) == Standing::Free { pooled: true };
+        let hopeless = never_taken && !pooled && !answers.is_empty() && answers.iter().all(permanent);
         let to_cancel =
             slot.intents.first().copied().filter(|_| slot.spend.is_none() && self.purpose(slot) == Some(Purpose::Pay));
         facts.into_iter().for_each(|fact| self.record_slot(position, fact));

@@ -131,3 +131,18 @@ async fn hardhat_takes_a_payment_and_a_fee_bump() {
     stage.chain.set_automine(true).await;
     stage.finish(0..2).await;
 }
+
+#[tokio::test]
+async fn a_payment_that_the_pool_shows_is_not_cancelled_for_a_false_permanent_error() {
+    let stage = Stage::anvil(&[], "").await;
+    let (node, proxy) = (&stage.chain.node, &stage.chain.proxy);
+    node.set_automine(false).await;
+    proxy.on_send(|_| Action::ForwardThenAnswer(Answer::error("intrinsic gas too low")));
+    let id = stage.pay(0).await;
+    eventually("more refusals than end a payment", async || proxy.count("eth_sendRawTransaction") > 3).await;
+    assert!(stage.count_entries(&id, "refused").await <= stage.count_entries(&id, "signed").await, "no repeats");
+    proxy.heal();
+    node.set_automine(true).await;
+    node.mine(1).await;
+    stage.finish([0]).await;
+}
