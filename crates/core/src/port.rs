@@ -49,6 +49,8 @@ pub struct Look {
     pub guarded: Vec<Arc<Intent>>,
     /// Nothing waits to be sent, so `market`, `balances` and `sequence` may be left out.
     pub finality_only: bool,
+    /// The journal has yet to be compared with the chain, so [`View::queued_to`] is wanted.
+    pub comparing: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -76,6 +78,8 @@ pub struct View {
     pub balances: BTreeMap<String, U256>,
     /// Where slots are spent in order.
     pub sequence: Option<Sequence>,
+    /// The position after the last transaction that a pool holds behind a gap. It is mined once the gap is filled.
+    pub queued_to: Option<Position>,
     /// Where slots are coins: every output of the wallet that is in a block and that no block has spent.
     pub coins: Vec<WalletCoin>,
     /// Where slots are coins: the watched slots of which a node's pool holds an attempt, and which one.

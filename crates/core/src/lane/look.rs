@@ -110,6 +110,7 @@ impl Lane {
             watched,
             tokens,
             finality_only: only_finality,
+            comparing: self.compared.is_none(),
         };
         let looks = &mut self.looks;
         let fresh = looks.fresh_until.is_some_and(|until| self.now <= until);

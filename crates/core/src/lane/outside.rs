@@ -4,7 +4,7 @@ use super::Lane;
 use crate::Position;
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
-use crate::port::{Finding, OutsideTx, Survey, Surveyed, View};
+use crate::port::{Finding, OutsideTx, Sequence, Survey, Surveyed, View};
 use crate::rules::DAY;
 use crate::step::Effect;
 use crate::words::{PauseCause, Reason};
@@ -20,8 +20,9 @@ impl Lane {
         let Some(view) = self.view.as_deref() else { return };
         let (lane, head) = (&self.ledger.lane, view.head());
         let suspicious = self.suspects_journal();
-        let beyond =
-            view.sequence.map(|sequence| (lane.next_position, sequence.next.max(sequence.pending), sequence.next));
+        let beyond = view.sequence.map(|Sequence { next, pending }| {
+            (lane.next_position, next.max(pending).max(view.queued_to.unwrap_or(0)), next)
+        });
         // A provider that has not reached the journal's own blocks cannot show what came after them.
         let caught_up = Some(head) >= lane.height;
 

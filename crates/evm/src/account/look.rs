@@ -98,11 +98,15 @@ impl EvmAccount {
             looking.look_again(guards.iter().map(|(_, _, block)| block.height).collect()).await;
             guards.retain(|(_, _, block)| looking.holds(block));
         }
+        let queued_to = match sequence.filter(|_| look.comparing) {
+            Some(sequence) => self.observer.queued_to(sequence.pending).await,
+            None => None,
+        };
         let sights = self.sights(looking.seen);
         let gaps = self.observer.headers.lock().gaps();
         let block_time = self.waits.lock().block_time(gaps);
         let (balances, spends) = (looking.balances, looking.spends.into_iter().collect());
-        Some(View { sights, block_time, market, balances, sequence, spends, guards, ..View::default() })
+        Some(View { sights, block_time, market, balances, sequence, queued_to, spends, guards, ..View::default() })
     }
 
     pub(super) fn millis(&self) -> u64 {

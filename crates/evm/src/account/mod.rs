@@ -10,6 +10,7 @@ mod headers;
 mod look;
 mod observer;
 mod outside;
+mod queued;
 mod receipts;
 mod relay;
 mod search;

@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 use sendonce_sandbox::{Sandbox, When};
-use sendonce_testkit::{eventually, recipient};
+use sendonce_testkit::{Action, Answer, eventually, recipient};
 
-use super::stage::{Stage, assert_says, unrelated};
+use super::stage::{Stage, assert_says, says, unrelated};
 use crate::rig::{AMOUNT, key};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +41,7 @@ async fn nobody_is_paid_twice(loss: Loss, still_pending: bool) {
         assert_says(&wallet["pauseReason"], "journal_behind_chain");
         assert_eq!(stage.transfer("b", recipient(1), AMOUNT).await.expect_status(503)["code"], "wallet_paused");
         stage.unpause().await;
+        stage.restart().await;
     };
     let (ids, ()) = tokio::join!(request(&stage, &REQUESTS), operator);
     if still_pending {
@@ -139,4 +140,27 @@ async fn a_lost_payment_that_vanishes_from_the_pool_is_made_once_under_its_key()
     stage.pay(0).await;
     eventually("a no-op and the payment", async || stage.chain.nonce(stage.wallet.address) == 2).await;
     stage.finish([0]).await;
+}
+
+#[tokio::test]
+async fn a_lost_payment_that_waits_in_the_pool_behind_a_gap_is_not_made_again() {
+    let stage = Stage::anvil(&["--block-time", "0.25", "--slots-in-an-epoch", "1"], "").await;
+    let (node, proxy) = (&stage.chain.node, &stage.chain.proxy);
+    let first_recipient = format!("{:x}", recipient(0));
+    proxy.on_send(move |call| match says(&call.params, &first_recipient) {
+        true => Action::Answer(Answer::error("already known")),
+        false => Action::Forward,
+    });
+    stage.all_reach(&stage.pay_each(0..2).await, "sent_unmined").await;
+    stage.delete_journal().await;
+    assert_eq!(node.pending_nonce(stage.wallet.address).await, 0);
+    proxy.heal();
+    stage.restart().await;
+
+    assert_eq!(stage.transfer(&key(1), recipient(1), AMOUNT).await.expect_status(503)["code"], "wallet_paused");
+    stage.unpause().await;
+    let (queued, _dropped) = (stage.pay(1).await, stage.pay(0).await);
+    stage.uncertain(&queued, "possibly_paid_before", "did the same action").await;
+    stage.allow(&queued, "resolve executed").await;
+    stage.finish(0..2).await;
 }

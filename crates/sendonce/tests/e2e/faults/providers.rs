@@ -182,3 +182,19 @@ async fn a_pruned_receipt_is_waited_for_until_a_provider_with_history_is_added()
     stage.restart().await;
     stage.finish([0]).await;
 }
+
+#[tokio::test]
+async fn nothing_is_sent_on_the_word_of_a_provider_that_is_behind_the_journal() {
+    let stage = Stage::sandbox("").await;
+    let id = stage.pay(0).await;
+    stage.wait_for(&id, |status| status["final"] == true).await;
+    stage.chain.set_mining(Mining::Manual);
+    let height = stage.chain.block_number();
+    stage.chain.faults(|faults| faults.lag_blocks = height);
+    let behind = stage.pay(1).await;
+    assert_eq!(stage.waits_for(&behind, "the node to catch up").await["state"], "decided_unsent");
+    assert_eq!(stage.status(&id).await["status"], "completed");
+    stage.chain.heal();
+    stage.chain.set_mining(BLOCKS);
+    stage.finish(0..2).await;
+}
