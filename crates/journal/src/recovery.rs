@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use sendonce_core::decision::Command;
 use sendonce_core::port::Memo;
-use sendonce_core::{Entry, Fact, Intent, LaneFact};
+use sendonce_core::{Entry, Fact, Intent, LaneFact, LaneId};
 
 use crate::db::{Link, values};
 use crate::rows::{self, ENTRY, LaneKey, Placed};
-use crate::{Journal, JournalError, Lease, Mark, Result};
+use crate::{Journal, JournalError, Lease, Mark, Result, Signal};
 
 const LOST_COMMITS: &str = "the database has lost commits that it had acknowledged";
 /// Open executions are read this many at a time, which bounds the raw rows in memory.
@@ -45,8 +45,11 @@ pub struct Inbox {
 impl Journal {
     /// `last` is the mark of this instance's previous lease on the lane, if it had one.
     pub async fn recover(&self, lease: &Lease, last: Option<Mark>) -> Result<Recovered> {
-        if let Some(last) = last {
-            self.suspect_if_behind(lease, last).await?;
+        if let Some(last) = last
+            && self.is_behind(&lease.lane, last).await?
+        {
+            let sql = "UPDATE lanes SET suspect = ? WHERE id = ? AND token = ? AND epoch = ?";
+            self.store.write(sql, &values![LOST_COMMITS, lease.key, lease.mark.token, lease.epoch], &[]).await?;
         }
         let mut link = self.store.snapshot().await?;
         let held = "SELECT suspect FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL";
@@ -66,16 +69,23 @@ impl Journal {
         Ok(Recovered { intents, entries, memos, cursor, suspect })
     }
 
-    /// The lane's own count proves nothing, as another instance may have raised it since the loss.
-    async fn suspect_if_behind(&self, lease: &Lease, last: Mark) -> Result<()> {
-        let reached = "SELECT commits FROM tenures WHERE token = ?
-            UNION ALL SELECT commits FROM lanes WHERE id = ? AND token = ?";
-        let reached = self.store.read(reached, &values![last.token, lease.key, last.token]).await?;
-        if reached.first().map(|row| row.unsigned(0)).transpose()? < Some(last.commits) {
-            let sql = "UPDATE lanes SET suspect = ? WHERE id = ? AND token = ? AND epoch = ?";
-            self.store.write(sql, &values![LOST_COMMITS, lease.key, lease.mark.token, lease.epoch], &[]).await?;
+    /// For an instance that is back in touch with the database, whoever holds the lane now. If the commits up to its
+    /// `last` mark are gone, this voids the lease so that the lane recovers and pauses, and returns true.
+    pub async fn report_if_behind(&self, lane: &LaneId, last: Mark) -> Result<bool> {
+        let behind = self.is_behind(lane, last).await?;
+        if behind {
+            let sql = "UPDATE lanes SET suspect = ?, compared = 0, epoch = epoch + 1 WHERE chain = ? AND address = ?";
+            self.store.write(sql, &values![LOST_COMMITS, &lane.chain, &lane.address], &[Signal::Leases]).await?;
         }
-        Ok(())
+        Ok(behind)
+    }
+
+    /// The lane's own count proves nothing, as another instance may have raised it since the loss.
+    async fn is_behind(&self, lane: &LaneId, last: Mark) -> Result<bool> {
+        let reached = "SELECT commits FROM tenures WHERE token = ?
+            UNION ALL SELECT commits FROM lanes WHERE chain = ? AND address = ? AND token = ?";
+        let reached = self.store.read(reached, &values![last.token, &lane.chain, &lane.address, last.token]).await?;
+        Ok(reached.first().map(|row| row.unsigned(0)).transpose()? < Some(last.commits))
     }
 
     /// What was admitted or submitted since the cursor, in order. Fails once the lease is lost.

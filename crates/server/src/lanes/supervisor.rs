@@ -89,18 +89,16 @@ impl Supervisor {
         if journal.is_shared() {
             let reconnected = service.leases.reconnected.swap(false, Ordering::Relaxed);
             if reconnected || self.marks.is_empty() {
-                self.running.values().for_each(|running| running.task.abort());
+                self.abort_unless(&[]).await;
+                self.report_lost_commits().await?;
+                service.keyring.mistrust().await;
                 journal.announce(&self.instance, &mine).await?;
                 for lane in &mine {
                     self.marks.entry(lane.clone()).or_default();
                 }
             }
             let held = journal.renew(&self.instance, self.lease).await?;
-            for (lane, running) in &self.running {
-                if !held.contains(&(lane.clone(), running.epoch)) {
-                    running.task.abort();
-                }
-            }
+            self.abort_unless(&held).await;
             mine = lanes_of(&self.instance, journal.placement().await?);
             service.keyring.refresh(journal).await?;
         }
@@ -109,6 +107,25 @@ impl Supervisor {
         for setup in mine.iter().filter_map(|lane| service.catalog.lane(lane)) {
             if !self.running.contains_key(&setup.id) {
                 self.start(setup.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the runs to end, so that this very round can start their lanes again.
+    async fn abort_unless(&mut self, held: &[(LaneId, u64)]) {
+        let lost = self.running.extract_if(|lane, running| !held.contains(&(lane.clone(), running.epoch)));
+        let tasks: Vec<_> = lost.map(|(_, running)| running.task).collect();
+        tasks.iter().for_each(JoinHandle::abort);
+        futures_util::future::join_all(tasks).await;
+    }
+
+    /// Only this instance may know of them, and the lane may have gone to another while it was out of touch.
+    async fn report_lost_commits(&self) -> Result<(), JournalError> {
+        for (lane, mark) in &self.marks {
+            let Some(last) = *mark.lock() else { continue };
+            if self.service.journal.report_if_behind(lane, last).await? {
+                *mark.lock() = None;
             }
         }
         Ok(())

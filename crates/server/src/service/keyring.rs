@@ -125,6 +125,11 @@ impl Keyring {
         Ok(())
     }
 
+    /// Makes the next refresh read everything: a database that went back in time gives out the same versions again.
+    pub async fn mistrust(&self) {
+        *self.version.lock().await = None;
+    }
+
     pub fn revocations(&self) -> watch::Receiver<Vec<String>> {
         self.revoked.subscribe()
     }
