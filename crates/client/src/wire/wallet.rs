@@ -51,6 +51,8 @@ pub struct Wallet {
     pub in_flight: u64,
     /// Executions that need an operator.
     pub uncertain: u64,
+    /// Whether it has yet to compare its journal with the chain, which may pause it. It takes no new key until then.
+    pub comparing: bool,
     /// Whether unexplained transactions are still being read from the chain.
     pub surveying: bool,
     /// Transactions from this wallet that the journal does not explain. A long list is cut short.

@@ -1,6 +1,6 @@
 //! `wallet list`, `wallet pause` and `wallet unpause`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use sendonce_client::wire::{Wallet, WalletDecision, WalletList};
@@ -10,6 +10,8 @@ use crate::session::Session;
 use crate::terminal::text::Text;
 
 const SURVEY_POLL: Duration = Duration::from_millis(500);
+/// How long `unpause` waits for a wallet that has just started.
+const COMPARISON_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -74,7 +76,7 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         // Asked for with a pause, so that the operator sees what is found before anything is sent.
         client.pause_wallet(&target.name, &WalletDecision { since_block, ..target.decision() }).await?;
     }
-    let mut wallets = target.wallets(session).await?;
+    let mut wallets = target.compared_wallets(session).await?;
     while let Some(wallet) = wallets.iter().find(|wallet| wallet.surveying) {
         let found = wallet.unexplained_count;
         terminal.progress.waiting(&format!("reading what {} sent on {}: {found} so far", wallet.name, wallet.chain));
@@ -84,6 +86,11 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
 
     let dismisses = dismiss_all || !dismiss.is_empty();
     if !dismisses && !wallets.iter().any(|wallet| wallet.paused) {
+        if let Some(Wallet { name, chain, .. }) = wallets.iter().find(|wallet| wallet.comparing) {
+            bail!(
+                "{name} has not yet compared its journal with {chain}, and may still pause: see `sendonce wallet list`"
+            );
+        }
         terminal.note(&format!("{} is not paused.", target.name));
         return Ok(WalletList { wallets });
     }
@@ -113,6 +120,18 @@ impl Target {
             wallet.chain.eq_ignore_ascii_case(chain) || wallet.chain_id.is_some_and(|id| chain.parse() == Ok(id))
         };
         wallet.name == self.name && self.chain.as_ref().is_none_or(is_its_chain)
+    }
+
+    /// Right after a restore, a wallet that is about to pause does not show it yet.
+    async fn compared_wallets(&self, session: &Session) -> Result<Vec<Wallet>> {
+        let began = Instant::now();
+        loop {
+            let wallets = self.wallets(session).await?;
+            let comparing = wallets.iter().find(|wallet| wallet.comparing);
+            let Some(wallet) = comparing.filter(|_| began.elapsed() < COMPARISON_WITHIN) else { return Ok(wallets) };
+            session.terminal.progress.waiting(&format!("comparing the journal with {}", wallet.chain));
+            tokio::time::sleep(SURVEY_POLL).await;
+        }
     }
 
     async fn wallets(&self, session: &Session) -> Result<Vec<Wallet>> {

@@ -124,6 +124,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         queued: summary.unsent as u64,
         in_flight: summary.in_flight as u64,
         uncertain: summary.uncertain as u64,
+        comparing: !summary.compared,
         surveying: summary.surveying,
         unexplained: unexplained.collect(),
         unexplained_count: summary.unexplained_count as u64,
