@@ -3,6 +3,7 @@
 mod catalog;
 pub mod clock;
 pub mod config;
+mod console;
 mod http;
 mod lanes;
 mod mcp;

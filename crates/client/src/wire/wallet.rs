@@ -34,6 +34,8 @@ pub struct Wallet {
     /// The balance in whole coins. Absent until the chain has been read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub balance: Option<String>,
+    /// Whether the balance is under the configured mark, or too low for work that waits.
+    pub low_balance: bool,
     /// Whether the wallet refuses new work.
     pub paused: bool,
     /// Why it is paused.

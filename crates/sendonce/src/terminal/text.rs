@@ -1,12 +1,7 @@
 //! Text for people: lines, tables and lists of fields, with nothing in them that a terminal would obey.
 
 use clap::builder::styling::{AnsiColor, Style};
-
-/// Control characters, and the invisible ones that reorder or break a line.
-fn is_harmful(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
+use sendonce_client::is_harmful;
 
 fn escape(text: &str, replacement: impl Fn(char) -> String) -> String {
     text.chars().fold(String::with_capacity(text.len()), |mut escaped, character| {

@@ -8,6 +8,7 @@
 mod clients;
 mod conditions;
 mod contracts;
+mod console;
 mod crashes;
 mod faults;
 mod fixtures;

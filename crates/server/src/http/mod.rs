@@ -42,6 +42,7 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
         .route("/healthz", get(administer::healthz))
         .route("/readyz", get(administer::readyz))
         .route("/openapi.json", get(openapi::document))
+        .merge(crate::console::router())
         .fallback(async || Refusal::not_found("Route"))
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method not allowed")

@@ -149,6 +149,12 @@ impl Keyring {
             .cloned()
     }
 
+    pub(super) fn hash_of(&self, id: &str) -> Option<B256> {
+        let stored = self.stored.read();
+        let mut all = stored.iter().chain(self.from_environment.iter().map(|(hash, caller)| (hash, caller)));
+        all.find(|(_, caller)| caller.id == id).map(|(hash, _)| *hash)
+    }
+
     pub fn stored(&self) -> Vec<Caller> {
         self.stored.read().values().cloned().collect()
     }

@@ -117,6 +117,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         address,
         symbol: info.listing.symbol.clone(),
         balance: summary.balance.map(|units| Decimal::from_units(units, info.decimals).to_string()),
+        low_balance: summary.low_balance,
         paused: summary.pause.is_some(),
         pause_reason: summary.pause.map(|(cause, detail)| format!("{cause}: {detail}")),
         next_step: next_step.or(summary.stall.map(|wait| format!("It waits for {wait}."))),

@@ -1,0 +1,106 @@
+//! Offers the decisions on an execution, and carries out the one that is chosen.
+
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::response::Response;
+use maud::{Markup, html};
+use sendonce_client::wire::{DecisionRequest, Resolution};
+use sendonce_core::{Decision, ExecutionId, State};
+
+use super::form::{self, Form};
+use super::on_chain::OnChain;
+use super::session::Viewer;
+use super::show;
+use crate::http::extract::Named;
+use crate::refusal::Refusal;
+use crate::service::{Choice, Dossier};
+
+const OUTCOMES: [(Resolution, &str); 2] =
+    [(Resolution::Executed, "executed"), (Resolution::NotExecuted, "not_executed")];
+
+pub async fn decide(
+    viewer: Viewer,
+    path: Result<Named<(ExecutionId, Decision)>, Refusal>,
+    request: Request,
+) -> Response {
+    let back = path.as_ref().map_or("/".into(), |Named((id, _))| show::execution_path(id));
+    let decided = async {
+        let (Named((id, decision)), form) = (path?, Form::read(request).await?);
+        let given = form.optional("outcome");
+        let request = DecisionRequest {
+            note: form.required("note")?,
+            outcome: OUTCOMES.iter().find(|(_, word)| given.as_deref() == Some(word)).map(|(outcome, _)| *outcome),
+            max_fee: form.optional("maxFee").map(Into::into),
+        };
+        // For a retry this is the new execution, whose page then follows it.
+        let execution =
+            viewer.service.decide(&viewer.caller, &id.to_string(), decision, &request, Duration::ZERO).await?;
+        Ok(show::execution_path(execution.execution_id))
+    };
+    viewer.go_on(decided.await, &back)
+}
+
+pub fn offer(viewer: &Viewer, dossier: &Dossier, chain: OnChain) -> Markup {
+    html! {
+        @if !dossier.status.allowed.is_empty() {
+            section #decisions .card {
+                header { h2 { "Decide" } }
+                @for choice in &dossier.choices { (choose(dossier, *choice, chain)) }
+                @if let Some(why) = dossier.only_executed {
+                    p #only-executed .more.hint { "It cannot be resolved as not executed now: " (why) "." }
+                }
+                @if dossier.choices.is_empty() {
+                    p #no-scope .more.hint {
+                        "Your " (viewer.caller.scope) " key may make no decision here. An operator's key may."
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn choose(dossier: &Dossier, choice: Choice, chain: OnChain) -> Markup {
+    let (decision, outcome) = choice;
+    let outcome = OUTCOMES.iter().find(|(known, _)| Some(*known) == outcome).map(|(_, word)| *word);
+    let fields = html! {
+        @if let Some(outcome) = outcome { input type="hidden" name="outcome" value=(outcome); }
+        @if decision == Decision::Bump {
+            label {
+                "New fee cap, in " (chain.price_unit()) span.hint { "Left empty, it is twice the configured cap." }
+                input name="maxFee" inputmode="decimal" autocomplete="off";
+            }
+        }
+    };
+    let (title, effect) = describe(dossier, choice);
+    let action = format!("{}/{decision}", show::execution_path(&dossier.execution.execution_id));
+    form::decision(outcome.unwrap_or(decision.as_str()), &action, title, effect, fields)
+}
+
+fn describe(Dossier { status, record, .. }: &Dossier, choice: Choice) -> (&'static str, &'static str) {
+    let ledger = record.ledger();
+    let slot = ledger.execution(record.intent.id).and_then(|execution| ledger.slot_of(execution));
+    match choice {
+        (Decision::Cancel, _) => match slot {
+            None => ("Cancel", "Gives it up. If it has been signed by then, a cancel races it instead."),
+            Some(slot) if slot.intents.len() > 1 => (
+                "Cancel the whole batch",
+                "Races it with a transaction that pays nobody. If that wins, every payment of the batch fails.",
+            ),
+            Some(_) => ("Cancel", "Races it with a transaction that pays nobody. The chain decides which one wins."),
+        },
+        (Decision::Bump, _) => ("Raise the fee cap", "Lets it, and those before it, offer a higher fee."),
+        (Decision::Resume, _) => ("Resume", "Sends it again in the same place, so it can still land only once."),
+        (Decision::Resolve, Some(Resolution::NotExecuted)) => {
+            ("Resolve as not executed", "Records for good that the work was not done. It can then be retried.")
+        }
+        (Decision::Resolve, _) => {
+            ("Resolve as executed", "Records for good that the work was done. It can then never be retried.")
+        }
+        (Decision::Retry, _) if status.state == State::Uncertain => {
+            ("Retry", "Sends the work again as a new execution. If it was done before, its guard makes that revert.")
+        }
+        (Decision::Retry, _) => ("Retry", "Sends the same work again, once, as a new execution."),
+        (Decision::Close, _) => ("Close", "Forbids a retry for good. Do this before you refund or pay another way."),
+    }
+}

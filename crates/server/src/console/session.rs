@@ -1,0 +1,148 @@
+//! Signing in and out, and who is looking.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Request};
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
+use maud::html;
+use serde::Deserialize;
+
+use super::form::Form;
+use super::guard::header;
+use super::page::{self, Page};
+use super::{attention, plot, show};
+use crate::http::Shared;
+use crate::http::extract::Query;
+use crate::refusal::Refusal;
+use crate::service::{Caller, SESSION_LIFETIME, Service};
+
+const COOKIE_NAME: &str = "sendonce_session";
+
+/// Someone who is signed in.
+pub struct Viewer {
+    pub service: Arc<Service>,
+    pub caller: Caller,
+}
+
+impl Viewer {
+    async fn of(service: &Arc<Service>, headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+        let mut cookies = cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+        let Some((_, token)) = cookies.find(|(name, _)| *name == COOKIE_NAME) else { return Ok(None) };
+        match service.resume_session(token).await {
+            Ok(caller) => Ok(Some(Self { service: service.clone(), caller })),
+            Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => Ok(None),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    pub fn show(&self, page: Result<Page, Refusal>) -> Response {
+        match page {
+            Ok(page) => page.render(Some(&self.caller), StatusCode::OK),
+            Err(refusal) => page::refused(Some(&self.caller), &refusal, "/"),
+        }
+    }
+
+    /// Answers a form with a redirect, so that reloading the page sends nothing again.
+    pub fn go_on(&self, next: Result<String, Refusal>, back: &str) -> Response {
+        match next {
+            Ok(next) => Redirect::to(&next).into_response(),
+            Err(refusal) => page::refused(Some(&self.caller), &refusal, back),
+        }
+    }
+}
+
+impl FromRequestParts<Arc<Service>> for Viewer {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
+        let here = parts.uri.path_and_query().map_or("/", |here| here.as_str());
+        match Self::of(service, &parts.headers).await {
+            Ok(Some(viewer)) => Ok(viewer),
+            Ok(None) if parts.method.is_safe() => Err(Redirect::to(&show::url("/", &[("next", here)])).into_response()),
+            Ok(None) => {
+                let back = header(&parts.headers, "referer").and_then(|referer| url::Url::parse(referer).ok());
+                let back = local(back.as_ref().map(url::Url::path));
+                Err(sign_in_page(back, Some("Your session has ended, so nothing was done."), false))
+            }
+            Err(refusal) => Err(page::refused(None, &refusal, "/")),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct FrontQuery {
+    next: Option<String>,
+    #[serde(default)]
+    span: plot::Span,
+}
+
+pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query<FrontQuery>, Refusal>) -> Response {
+    match (Viewer::of(&service, &headers).await, query.map(|query| query.0)) {
+        (Err(refusal), _) | (_, Err(refusal)) => page::refused(None, &refusal, "/"),
+        (Ok(Some(_)), Ok(FrontQuery { next: Some(next), .. })) => Redirect::to(local(Some(&next))).into_response(),
+        (Ok(Some(viewer)), Ok(query)) => viewer.show(attention::page(&viewer, query.span).await),
+        (Ok(None), Ok(query)) => {
+            sign_in_page(local(query.next.as_deref()), None, header(&headers, "sec-fetch-site") == Some("cross-site"))
+        }
+    }
+}
+
+pub async fn sign_in(service: Shared, headers: HeaderMap, request: Request) -> Response {
+    let form = match Form::read(request).await {
+        Ok(form) => form,
+        Err(refusal) => return page::refused(None, &refusal, "/"),
+    };
+    let next = form.optional("next");
+    let next = local(next.as_deref());
+    match service.start_session(&form.optional("key").unwrap_or_default()).await {
+        Ok(token) => set_cookie(&headers, &token, SESSION_LIFETIME.as_secs(), next),
+        Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => {
+            sign_in_page(next, Some("That key is unknown, expired or revoked."), false)
+        }
+        Err(refusal) => page::refused(None, &refusal, "/"),
+    }
+}
+
+pub async fn sign_out(headers: HeaderMap) -> Response {
+    set_cookie(&headers, "", 0, "/")
+}
+
+fn set_cookie(request: &HeaderMap, token: &str, seconds: u64, next: &str) -> Response {
+    // The browser's own word for it serves behind a proxy that sets nothing.
+    let mut schemes = ["origin", "x-forwarded-proto"].iter().filter_map(|name| header(request, name));
+    let secure = if schemes.any(|value| value.starts_with("https")) { "; Secure" } else { "" };
+    let cookie = format!("{COOKIE_NAME}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
+    ([(SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+}
+
+/// A path of this server, or else the front page. Browsers read `//host` and `/\host` as another host.
+fn local(path: Option<&str>) -> &str {
+    let plain = |path: &&str| path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+    path.filter(plain).filter(|path| path.starts_with('/') && !path.starts_with("//")).unwrap_or("/")
+}
+
+/// A browser holds its cookie back from a link `from_elsewhere`, such as one in an alert, and sends it on the next.
+fn sign_in_page(next: &str, problem: Option<&str>, from_elsewhere: bool) -> Response {
+    let body = html! {
+        form.card.narrow method="post" action="/sign-in" {
+            h1 { "Sign in" }
+            @if let Some(problem) = problem { p.notice.bad role="alert" { (problem) } }
+            input type="hidden" name="next" value=(next);
+            label {
+                "API key" span.hint { "You can see and do here what this key can through the API." }
+                input type="password" name="key" required autofocus autocomplete="current-password";
+            }
+            button.primary { "Sign in" }
+            @if from_elsewhere { p { a href=(next) { "Already signed in? Go on" } } }
+            p.hint {
+                code { "sendonce dev" } " and " code { "sendonce init" } " print a first key. "
+                code { "sendonce key create" } " makes more."
+            }
+        }
+    };
+    Page::still("Sign in", body).render(None, if problem.is_some() { StatusCode::FORBIDDEN } else { StatusCode::OK })
+}

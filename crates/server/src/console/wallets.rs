@@ -1,0 +1,204 @@
+//! Wallets: their funds, queues and providers, and the decisions to pause and unpause them.
+
+use axum::extract::Request;
+use axum::response::Response;
+use maud::{Markup, html};
+use sendonce_client::wire::{Wallet, WalletDecision};
+use sendonce_core::step::Event;
+
+use super::form::{self, Form};
+use super::on_chain::OnChain;
+use super::page::{Page, Tab};
+use super::session::Viewer;
+use super::show::{self, Tone};
+use crate::refusal::Refusal;
+use crate::service::wallet_next_step;
+
+const PATH: &str = "/wallets";
+
+pub struct Trouble {
+    pub tone: Tone,
+    pub name: &'static str,
+    pub explanation: Markup,
+}
+
+pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
+    let mut troubles = Vec::new();
+    let mut add = |tone, name, explanation| troubles.push(Trouble { tone, name, explanation });
+    if let Some(reason) = &wallet.pause_reason {
+        // The code before the colon is for programs.
+        let detail = reason.split_once(": ").map_or(reason.as_str(), |(_, detail)| detail);
+        add(Tone::Warn, "Paused", html! { "It takes no new work: " bdi { (detail) } });
+    }
+    if let Some(id) = &wallet.blocked_by {
+        let step = wallet_next_step(Event::Blocked, &wallet.name);
+        add(Tone::Bad, "Blocked", html! { (step.trim_end_matches('.')) ": " (show::execution_link(id)) });
+    }
+    if wallet.low_balance {
+        let step = wallet_next_step(Event::LowBalance, &wallet.name);
+        add(Tone::Warn, "Low balance", html! { "It holds " (balance(wallet)) ". " (step) });
+    }
+    let failing = wallet.providers.iter().filter(|provider| !provider.healthy).count();
+    if failing > 0 && failing == wallet.providers.len() {
+        add(Tone::Bad, "No provider", html! { "No provider of this chain is healthy. Work goes on when one is." });
+    } else if failing > 0 {
+        let explanation =
+            html! { (failing) " of " (wallet.providers.len()) " providers failing or behind. Work goes on." };
+        add(Tone::Warn, "Provider", explanation);
+    }
+    troubles
+}
+
+/// Names in a configuration can hold anything, and this goes into a URL and a header.
+pub fn anchor(wallet: &Wallet) -> String {
+    format!("wallet-{}", alloy_primitives::hex::encode(format!("{}/{}", wallet.name, wallet.chain)))
+}
+
+fn balance(wallet: &Wallet) -> Markup {
+    wallet.balance.as_ref().map_or_else(|| html! { "–" }, |balance| show::amount(balance, &wallet.symbol))
+}
+
+pub async fn page(viewer: Viewer) -> Response {
+    let page = viewer.service.wallets(&viewer.caller).await.map(|list| {
+        let body = html! {
+            header #heading .heading { h1 { "Wallets" } }
+            @for wallet in &list.wallets { (card(&viewer, wallet)) }
+            @if list.wallets.is_empty() {
+                section #none .card {
+                    p.empty { "This organisation has no wallet. Add one to " code { "sendonce.toml" } "." }
+                }
+            }
+        };
+        Page::live(Tab::Wallets, "Wallets", body)
+    });
+    viewer.show(page)
+}
+
+pub async fn decide(viewer: Viewer, request: Request) -> Response {
+    let decided = async {
+        let form = Form::read(request).await?;
+        let paused =
+            form.required("paused")?.parse().map_err(|_| Refusal::invalid("paused", "must be true or false"))?;
+        let since_block = form.optional("sinceBlock").map(|block| block.parse()).transpose();
+        let decision = WalletDecision {
+            note: Some(form.required("note")?),
+            chain: Some(form.required("chain")?.into()),
+            since_block: since_block.map_err(|_| Refusal::invalid("sinceBlock", "must be a block's number"))?,
+            dismiss: form.all("dismiss").collect(),
+            dismiss_all: false,
+        };
+        let list = viewer.service.set_paused(&viewer.caller, &form.required("wallet")?, paused, &decision).await?;
+        Ok(format!("{PATH}#{}", list.wallets.first().map(anchor).unwrap_or_default()))
+    };
+    viewer.go_on(decided.await, PATH)
+}
+
+fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
+    let (id, chain, troubles) =
+        (anchor(wallet), OnChain::named(&viewer.service, Some(&wallet.chain)), troubles(wallet));
+    let listed = |state: &str| show::url("/executions", &[("wallet", &wallet.name), ("state", state)]);
+    let counts = [
+        ("Queued", wallet.queued, "decided_unsent"),
+        ("In flight", wallet.in_flight, ""),
+        ("Uncertain", wallet.uncertain, "uncertain"),
+    ];
+    html! {
+        section.card.wallet id=(id) {
+            header {
+                h2 { (wallet.name) span.hint { " on " (wallet.chain) } }
+                p.hint { (chain.address(wallet.deposit_address.as_ref().unwrap_or(&wallet.address))) }
+            }
+            dl.figures {
+                (show::fact("Balance", Some(balance(wallet))))
+                @for (name, count, state) in counts {
+                    (show::fact(name, Some(html! { @if count > 0 { a href=(listed(state)) { (show::number(count)) } } @else { "0" } })))
+                }
+            }
+            ul.rows id={ (id) "-troubles" } {
+                @for trouble in &troubles { li { (show::badge(trouble.tone, trouble.name)) p { (trouble.explanation) } } }
+                @if let Some(step) = wallet.next_step.as_ref().filter(|_| troubles.is_empty()) {
+                    li { (show::badge(Tone::Busy, "Waiting")) p { bdi { (step) } } }
+                }
+            }
+            div id={ (id) "-providers" } { (providers(wallet)) }
+            div id={ (id) "-unexplained" } { (unexplained(wallet, chain)) }
+            @if viewer.caller.scope.may_operate() { (decisions(wallet, &id)) }
+        }
+    }
+}
+
+fn providers(wallet: &Wallet) -> Markup {
+    html! {
+        h3 { "Providers" }
+        ul.rows {
+            @for provider in &wallet.providers {
+                li {
+                    @if provider.healthy { (show::badge(Tone::Good, "Healthy")) } @else { (show::badge(Tone::Bad, "Unhealthy")) }
+                    p {
+                        code { (provider.name) }
+                        @if let Some(height) = provider.height { " at block " (height) }
+                        @if let Some(error) = &provider.error { span.hint { bdi { (error) } } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn unexplained(wallet: &Wallet, chain: OnChain) -> Markup {
+    let unlisted = wallet.unexplained_count.saturating_sub(wallet.unexplained.len() as u64);
+    html! {
+        @if wallet.unexplained_count > 0 || wallet.surveying || wallet.survey_gap.is_some() {
+            h3 { "Transactions that the journal does not explain" }
+            ul.rows {
+                @for transaction in &wallet.unexplained {
+                    li {
+                        span.hint { @if let Some(block) = transaction.block_number { "Block " (block) } @else { "Not mined" } }
+                        p { bdi { (transaction.summary) } span.hint { (chain.transaction(&transaction.transaction_hash)) } }
+                    }
+                }
+            }
+            p.more.hint {
+                @if wallet.surveying { "The chain is still being read for them. " }
+                @if unlisted > 0 { (show::number(unlisted)) " older ones are not shown. " }
+                @if let Some(gap) = &wallet.survey_gap { bdi { (show::sentence(gap)) } " " }
+                "A new request for the same action as one of these is held as uncertain, unless that one is dismissed."
+            }
+        }
+    }
+}
+
+fn decisions(wallet: &Wallet, id: &str) -> Markup {
+    let decision = |name: &str, paused: bool, title: &str, effect: &str, fields: Markup| {
+        let fields = html! {
+            input type="hidden" name="wallet" value=(wallet.name);
+            input type="hidden" name="chain" value=(wallet.chain);
+            input type="hidden" name="paused" value=(paused);
+            (fields)
+        };
+        form::decision(&format!("{id}-{name}"), PATH, title, effect, fields)
+    };
+    if !wallet.paused {
+        let effect = "Refuses new work and signs none of the queue. What is in flight goes on.";
+        return decision("pause", true, "Pause", effect, html! {});
+    }
+    let dismissals = html! {
+        @if !wallet.unexplained.is_empty() {
+            fieldset {
+                legend { "Dismiss" span.hint { "Tick only those that no client will ask for again." } }
+                @for transaction in &wallet.unexplained {
+                    label.tick id={ (id) "-" (transaction.transaction_hash) } {
+                        input type="checkbox" name="dismiss" value=(transaction.transaction_hash);
+                        span { (show::brief(&transaction.transaction_hash)) " " bdi { (transaction.summary) } }
+                    }
+                }
+            }
+        }
+    };
+    let since =
+        html! { label { "Back to block" input name="sinceBlock" inputmode="numeric" pattern="[0-9]+" required; } };
+    html! {
+        (decision("unpause", false, "Unpause", "Takes new work again, and sends the queue.", dismissals))
+        (decision("survey", true, "Read further back", "Looks for older transactions that the journal lacks.", since))
+    }
+}

@@ -1,0 +1,114 @@
+//! Reads that gather what an operator wants to see at once.
+
+use sendonce_client::wire::{Execution, KeyInfo, ListQuery, MAX_LIST_LIMIT, Resolution, Wallet};
+use sendonce_core::decision::Needed;
+use sendonce_core::policy::Scope;
+use sendonce_core::{Decision, Millis, State, Status, WireStatus};
+use sendonce_journal::{Activity, Filter, Record};
+
+use super::look_up::execution_id;
+use super::{Caller, Service};
+use crate::clock::now;
+use crate::refusal::Refusal;
+
+/// Of the uncertain executions, and of the overdue ones.
+const MOST_SHOWN: u32 = 20;
+
+pub struct Attention {
+    pub wallets: Vec<Wallet>,
+    pub uncertain: Few,
+    pub overdue: Few,
+}
+
+#[derive(Default)]
+pub struct Few {
+    pub executions: Vec<Execution>,
+    /// There are, or may be, others.
+    pub cut_short: bool,
+}
+
+/// All that is known of one execution, from one snapshot.
+pub struct Dossier {
+    pub execution: Execution,
+    pub status: Status,
+    pub record: Record,
+    /// The name of the key that asked for it.
+    pub asked_by: String,
+    /// What its state allows now, and the caller's scope too.
+    pub choices: Vec<Choice>,
+    /// Where it can be resolved only as executed: why.
+    pub only_executed: Option<&'static str>,
+}
+
+pub type Choice = (Decision, Option<Resolution>);
+
+impl Service {
+    pub(crate) async fn attention(&self, caller: &Caller) -> Result<Attention, Refusal> {
+        let state = Some(State::Uncertain.to_string());
+        let uncertain = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
+        Ok(Attention {
+            wallets: self.wallets(caller).await?.wallets,
+            uncertain: Few { executions: uncertain.executions, cut_short: uncertain.next_cursor.is_some() },
+            overdue: self.overdue(caller).await?,
+        })
+    }
+
+    /// Being overdue depends on the time and is in no index, so work in flight is read: a page of each state at most.
+    async fn overdue(&self, caller: &Caller) -> Result<Few, Refusal> {
+        let (mut late, mut cut_short) = (Vec::new(), false);
+        for state in [State::SentUnmined, State::SubmissionPrepared] {
+            let filter = Filter { state: Some(state), limit: MAX_LIST_LIMIT as usize, ..Default::default() };
+            let page = self.journal.list(&caller.org, &filter).await?;
+            cut_short |= page.next_cursor.is_some();
+            let statuses = page.records.iter().map(|record| record.status(now()));
+            late.extend(statuses.filter(|status| status.wire == WireStatus::Unconfirmed));
+        }
+        // The oldest is the one that holds up the others.
+        late.sort_by_key(|status| status.intent.created_at);
+        cut_short |= late.len() > MOST_SHOWN as usize;
+        let executions = late.iter().take(MOST_SHOWN as usize).map(|status| self.present(status)).collect();
+        Ok(Few { executions, cut_short })
+    }
+
+    pub(crate) async fn dossier(&self, caller: &Caller, id: &str) -> Result<Dossier, Refusal> {
+        let record = self.record(caller, execution_id(id)?).await?;
+        let (status, ledger) = (record.status(now()), record.ledger());
+        self.watch_closely(&status);
+        let asker = &record.intent.permission.credential;
+        let permitted = |decision: &Decision| caller.scope.may_decide(*decision, *asker == caller.id);
+        let (mut choices, mut only_executed) = (Vec::new(), None);
+        for decision in status.allowed.iter().copied().filter(permitted) {
+            if decision != Decision::Resolve {
+                choices.push((decision, None));
+                continue;
+            }
+            choices.push((decision, Some(Resolution::Executed)));
+            match ledger.execution(record.intent.id).map(|execution| ledger.may_resolve(execution, false)) {
+                Some(Ok(Needed::Yes)) => choices.push((decision, Some(Resolution::NotExecuted))),
+                ruling => only_executed = ruling.and_then(Result::err),
+            }
+        }
+        let asked_by = self.keyring.by_id(asker).map_or_else(|| asker.clone(), |asker| asker.name.clone());
+        Ok(Dossier { execution: self.present(&status), status, record, asked_by, choices, only_executed })
+    }
+
+    /// The last `count` buckets up to now, oldest first, empty ones included.
+    pub(crate) async fn activity(&self, caller: &Caller, bucket: Millis, count: u64) -> Result<Vec<Activity>, Refusal> {
+        let next = now() / bucket + 1;
+        let first = next.saturating_sub(count);
+        let busy = self.journal.activity(&caller.org, first * bucket, bucket).await?;
+        let at = |start: Millis| {
+            let quiet = Activity { start, accepted: 0, confirmed: 0, mean_confirm_ms: None };
+            busy.iter().copied().find(|activity| activity.start == start).unwrap_or(quiet)
+        };
+        Ok((first..next).map(|index| at(index * bucket)).collect())
+    }
+
+    /// The keys that an admin manages. Anyone else sees their own.
+    pub(crate) async fn visible_keys(&self, caller: &Caller) -> Result<Vec<KeyInfo>, Refusal> {
+        match caller.scope {
+            Scope::Admin => Ok(self.keys(caller).await?.keys),
+            _ => Ok(vec![self.key_info(caller).await?]),
+        }
+    }
+}
