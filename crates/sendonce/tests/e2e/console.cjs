@@ -132,7 +132,8 @@ const scenarios = {
     await page.keyboard.press("Enter");
     await page.waitForURL(/search=/);
     await staysText();
-    for (const path of [`/executions/${given.id}`, "/keys", `/executions?wallet=${encodeURIComponent(given.hostile)}`]) {
+    const reflected = `/executions?wallet=${encodeURIComponent(given.hostile)}`;
+    for (const path of [`/executions/${given.id}`, "/keys", reflected]) {
       await page.goto(path);
       await staysText();
     }

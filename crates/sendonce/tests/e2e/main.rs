@@ -7,8 +7,8 @@
 
 mod clients;
 mod conditions;
-mod contracts;
 mod console;
+mod contracts;
 mod crashes;
 mod faults;
 mod fixtures;

@@ -82,7 +82,9 @@ fn describe(Dossier { status, record, .. }: &Dossier, choice: Choice) -> (&'stat
     let slot = ledger.execution(record.intent.id).and_then(|execution| ledger.slot_of(execution));
     match choice {
         (Decision::Cancel, _) => match slot {
-            None => ("Cancel", "Gives it up. If it has been signed by then, a cancel races it instead."),
+            None => {
+                ("Cancel", "Gives it up. If it is signed meanwhile, a cancel races it, with any batch that it is in.")
+            }
             Some(slot) if slot.intents.len() > 1 => (
                 "Cancel the whole batch",
                 "Races it with a transaction that pays nobody. If that wins, every payment of the batch fails.",

@@ -26,6 +26,7 @@ fn render(viewer: &Viewer, dossier: &Dossier) -> Page {
     let body = html! {
         header #heading .heading {
             h1 { span { (show::action(execution)) } (show::state(execution)) }
+            @if let Some(action) = &execution.action { p #recipient { "To " code { (action.to) } } }
             p.hint #standing { (standing(dossier)) }
         }
         div #columns .columns {
@@ -57,7 +58,9 @@ fn standing(Dossier { execution, status, .. }: &Dossier) -> Markup {
             None if !status.is_final => "Its block is not final yet, and is still watched. ",
             None => {}
         }
-        @if let Some(retry) = &execution.retried_as { span.next { "It was retried as " (show::execution_link(retry)) "." } }
+        @if let Some(retry) = &execution.retried_as {
+            span.next { "It was retried as " (show::execution_link(retry)) "." }
+        }
         @if execution.closed { span.next { "It is closed, and can never be retried." } }
     }
 }
@@ -97,7 +100,7 @@ pub fn meaning(reason: Reason) -> (&'static str, &'static str) {
         ),
         Reason::PossiblyPaidBefore => (
             "The same work may have been paid before",
-            "Either a client is repeating a request that a lost journal held, or this is a new payment that looks alike.",
+            "Either a client is repeating a request that a lost journal held, or this is new work that looks alike.",
         ),
         _ => ("Its outcome is not known", "The evidence allows no automatic step."),
     }
@@ -111,10 +114,12 @@ fn doubt(Dossier { execution, status, .. }: &Dossier) -> Markup {
             header { h2 { (heading) } code.hint { (reason) } }
             div.prose {
                 h3 { "Evidence" }
-                ul { @for sentence in &status.evidence { li { (sentence) } } }
+                ul { @for sentence in &status.evidence { li { (show::prose(sentence)) } } }
                 h3 { "What it likely means" }
                 p { (meaning) }
-                @if let Some(step) = &execution.next_step { h3 { "What to do" } p { (step.replace("not_executed", "not executed")) } }
+                @if let Some(step) = &execution.next_step {
+                    h3 { "What to do" } p { (step.replace("not_executed", "not executed")) }
+                }
             }
         }
     }
@@ -129,17 +134,19 @@ fn facts(Dossier { execution, status, asked_by, .. }: &Dossier, chain: OnChain) 
     let finality = if status.is_final { "final" } else { "not final yet" };
     let block = status.proof.as_ref().map(|(block, _)| format!("{}, {finality}", block.height));
     let fee_name = if execution.output_index.is_some() { "Fee of the whole batch" } else { "Fee paid" };
+    let token = action.and_then(|action| action.token_address.as_ref());
+    let chain_name = chain.name().or(network.as_deref()).unwrap_or_default();
     let calldata = Some(&intent.action.data).filter(|_| execution.kind.as_deref() != Some("transfer"));
     html! {
         section #facts .card {
             header { h2 { "Details" } }
             dl.facts {
                 (fact("To", action.map(|action| chain.address(&action.to))))
-                (fact("Token", action.and_then(|action| action.token_address.as_ref()).map(|token| chain.address(token))))
+                (fact("Token", token.map(|token| chain.address(token))))
                 (fact("Function", action.and_then(|action| action.function.as_ref()).map(code)))
                 (fact("Calldata", calldata.map(|data| html! { code.long tabindex="0" { (data) } })))
                 (fact("From", from.as_ref().map(|from| chain.address(from))))
-                (fact("Wallet", wallet.as_ref().zip(chain.name().or(network.as_deref())).map(|(wallet, chain)| format!("{wallet} on {chain}"))))
+                (fact("Wallet", wallet.as_ref().map(|wallet| format!("{wallet} on {chain_name}"))))
                 (fact("Transaction", execution.transaction_hash.as_ref().map(|hash| chain.transaction(hash))))
                 (fact("Output", execution.output_index))
                 (fact("Block", block))

@@ -99,7 +99,9 @@ fn row(viewer: &Viewer, execution: &Execution) -> Markup {
         tr id={ "execution-" (execution.execution_id) } {
             td {
                 a href=(show::execution_path(&execution.execution_id)) { (show::action(execution)) }
-                span.hint { @if execution.retry_of.is_some() { "Retry " } bdi { @if let Some(label) = label { (label) } } }
+                span.hint {
+                    @if execution.retry_of.is_some() { "Retry " } bdi { @if let Some(label) = label { (label) } }
+                }
             }
             td { @if let Some(action) = &execution.action { (show::brief(&action.to)) } }
             td { (show::state(execution)) span.hint { (remark(execution)) } }

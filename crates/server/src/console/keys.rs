@@ -93,7 +93,9 @@ fn gauge(viewer: &Viewer, name: &str, cap: &CapUse) -> Markup {
     html! {
         li.gauge {
             span.hint { (name) }
-            p { strong { (show::amount(&cap.used, "")) } "of " (cap.amount) " " (asset(viewer, &cap.chain, &cap.asset)) }
+            p {
+                strong { (show::amount(&cap.used, "")) } "of " (cap.amount) " " (asset(viewer, &cap.chain, &cap.asset))
+            }
             progress.full[percent >= NEARLY_FULL_PERCENT] max="100" value=(percent) aria-label={ (name) " used" } {}
         }
     }

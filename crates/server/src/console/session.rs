@@ -133,7 +133,7 @@ fn sign_in_page(next: &str, problem: Option<&str>, from_elsewhere: bool) -> Resp
             @if let Some(problem) = problem { p.notice.bad role="alert" { (problem) } }
             input type="hidden" name="next" value=(next);
             label {
-                "API key" span.hint { "You can see and do here what this key can through the API." }
+                "API key" span.hint { "It has the same scope here as in the API." }
                 input type="password" name="key" required autofocus autocomplete="current-password";
             }
             button.primary { "Sign in" }

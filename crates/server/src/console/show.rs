@@ -11,8 +11,10 @@ pub const MINUTE: Millis = 60 * SECOND;
 pub const HOUR: Millis = 60 * MINUTE;
 pub const DAY: Millis = 24 * HOUR;
 
-/// Decimal places past these are shown fainter, and never dropped.
+/// Of a long fraction, the places past these are shown fainter. None is ever dropped.
 const STRONG_PLACES: usize = 6;
+/// No word is this long, and every address and hash is longer.
+const LONGEST_WORD: usize = 25;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
@@ -87,7 +89,7 @@ pub fn action(execution: &Execution) -> Markup {
 
 pub fn amount(figure: &str, symbol: &str) -> Markup {
     let cut = figure.find('.').and_then(|point| figure.split_at_checked(point + 1 + STRONG_PLACES));
-    let (strong, faint) = cut.unwrap_or((figure, ""));
+    let (strong, faint) = cut.filter(|(_, rest)| rest.len() > 3).unwrap_or((figure, ""));
     html! { span.amount { (strong) @if !faint.is_empty() { small { (faint) } } " " bdi { (symbol) } } }
 }
 
@@ -95,6 +97,18 @@ pub fn amount(figure: &str, symbol: &str) -> Markup {
 pub fn brief(text: &str) -> Markup {
     let ends = text.get(..8).zip(text.get(text.len().saturating_sub(6)..)).filter(|_| text.len() > 16);
     html! { code title=(text) { @if let Some((start, end)) = ends { (start) "…" (end) } @else { (text) } } }
+}
+
+/// Sentences from the journal, with their addresses and hashes set as code.
+pub fn prose(text: &str) -> Markup {
+    html! {
+        bdi {
+            @for word in text.split_inclusive(' ') {
+                @let name = word.trim_end_matches([' ', '.', ',', ':']);
+                @if name.len() > LONGEST_WORD { code { (name) } (word.trim_start_matches(name)) } @else { (word) }
+            }
+        }
+    }
 }
 
 pub fn duration(millis: Millis) -> String {
@@ -163,6 +177,6 @@ mod tests {
         let spans = [999, 1_250, 119_999, 2 * MINUTE, 47 * HOUR, 3 * DAY].map(duration);
         assert_eq!(spans, ["999 ms", "1.2 s", "119 s", "2 min", "47 h", "3 days"]);
         assert_eq!([0, 1_005, 12_000_340].map(number), ["0", "1,005", "12,000,340"]);
-        assert!(amount("0.123456789", "ETH").into_string().contains("0.123456<small>789</small>"));
+        assert!(amount("0.1234567891", "ETH").into_string().contains("0.123456<small>7891</small>"));
     }
 }

@@ -25,7 +25,9 @@ fn event(tone: Tone, title: impl Into<String>, detail: Markup) -> Event {
 pub fn timeline(dossier: &Dossier, chain: OnChain) -> Markup {
     let intent = &dossier.record.intent;
     let accepted = html! {
-        @if let Some(original) = intent.retry_of { "A retry of " (show::execution_link(original)) ", under the policy of " }
+        @if let Some(original) = intent.retry_of {
+            "A retry of " (show::execution_link(original)) ", under the policy of "
+        }
         @else { "Asked for by " }
         bdi { (dossier.asked_by) } ". " (simulation(&intent.observed))
     };
@@ -56,7 +58,9 @@ fn simulation(observed: &Observed) -> Markup {
     html! {
         @if observed.deferred { "It is simulated once the step before it is confirmed." }
         @else { "Checked against block " (observed.block) "." }
-        @for reading in observed.condition.as_deref().into_iter().chain(&observed.requires) { " " bdi { (reading) } "." }
+        @for reading in observed.condition.as_deref().into_iter().chain(&observed.requires) {
+            " " bdi { (reading) } "."
+        }
     }
 }
 
@@ -73,7 +77,7 @@ fn because(detail: &str, by: Option<&Decider>) -> Markup {
 
 fn doubted(reason: Reason, evidence: &[String]) -> Event {
     let title = format!("Uncertain: {}", meaning(reason).0.to_lowercase());
-    event(Tone::Warn, title, html! { @for sentence in evidence { bdi { (sentence) } " " } })
+    event(Tone::Warn, title, html! { @for sentence in evidence { (show::prose(sentence)) " " } })
 }
 
 fn rejection_in_words(rejection: Rejection) -> &'static str {
@@ -145,7 +149,8 @@ impl Teller<'_> {
             }
             SlotFact::Refused { attempt, provider, rejection, message } => {
                 let detail = html! {
-                    "Provider " code { (provider) } " said " q { bdi { (message) } } ". " (rejection_in_words(*rejection))
+                    "Provider " code { (provider) } " said " q { bdi { (message) } } ". "
+                    (rejection_in_words(*rejection))
                 };
                 event(Tone::Warn, format!("Attempt {} turned away", attempt.saturating_add(1)), detail)
             }
@@ -164,7 +169,7 @@ impl Teller<'_> {
             SlotFact::Settled { outcome: Outcome::Confirmed } => event(Tone::Good, "Confirmed", html! {}),
             SlotFact::Settled { outcome: Outcome::Reverted } => event(Tone::Bad, "Reverted", html! {}),
             SlotFact::Settled { outcome: Outcome::Cancelled } => event(Tone::Bad, "Cancelled", html! {}),
-            SlotFact::Final => event(Tone::Plain, "Final", html! { "No reorg can change what spent its slot." }),
+            SlotFact::Final => event(Tone::Plain, "That block is final", html! { "No reorg can take it back." }),
             SlotFact::Uncertain { reason, evidence } => doubted(*reason, evidence),
             SlotFact::InputLost { input } => {
                 let detail = html! { "Output " (input.index) " of " (self.chain.brief_transaction(input.tx)) "." };
@@ -224,11 +229,13 @@ impl Teller<'_> {
         let detail = html! {
             "Provider " code { (spend.provider) } " shows " (self.chain.brief_transaction(spend.tx))
             @match &spend.finding {
-                Finding::Foreign { summary, .. } => { ": " bdi { (summary) } }
+                Finding::Foreign { summary, .. } => { ": " (show::prose(summary)) }
                 Finding::Unreadable => ", but no receipt for it.",
                 Finding::Receipt(receipt) => {
                     ", for a fee of " (self.chain.coin(receipt.fee)) ". "
-                    @if let Verdict::Reverted(why) | Verdict::SafeInnerFailure(why) | Verdict::EffectNotObserved(why) = &receipt.verdict {
+                    @if let Verdict::Reverted(why)
+                        | Verdict::SafeInnerFailure(why)
+                        | Verdict::EffectNotObserved(why) = &receipt.verdict {
                         bdi { (show::sentence(why)) }
                     }
                 }

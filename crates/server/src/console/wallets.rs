@@ -38,15 +38,23 @@ pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
         let step = wallet_next_step(Event::LowBalance, &wallet.name);
         add(Tone::Warn, "Low balance", html! { "It holds " (balance(wallet)) ". " (step) });
     }
-    let failing = wallet.providers.iter().filter(|provider| !provider.healthy).count();
-    if failing > 0 && failing == wallet.providers.len() {
-        add(Tone::Bad, "No provider", html! { "No provider of this chain is healthy. Work goes on when one is." });
-    } else if failing > 0 {
-        let explanation =
-            html! { (failing) " of " (wallet.providers.len()) " providers failing or behind. Work goes on." };
-        add(Tone::Warn, "Provider", explanation);
-    }
     troubles
+}
+
+/// The providers are the chain's, so all of its wallets share this.
+pub fn provider_trouble(wallet: &Wallet) -> Option<Trouble> {
+    let failing: Vec<_> = wallet.providers.iter().filter(|provider| !provider.healthy).collect();
+    let (tone, name, outlook) = match failing.len() {
+        0 => return None,
+        count if count == wallet.providers.len() => (Tone::Bad, "No provider", "Work waits until one is back."),
+        _ => (Tone::Warn, "Provider", "Work goes on through the others."),
+    };
+    let explanation = html! {
+        "Failing or behind: "
+        @for (index, provider) in failing.iter().enumerate() { @if index > 0 { ", " } code { (provider.name) } }
+        ". " (outlook)
+    };
+    Some(Trouble { tone, name, explanation })
 }
 
 /// Names in a configuration can hold anything, and this goes into a URL and a header.
@@ -111,11 +119,15 @@ fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
             dl.figures {
                 (show::fact("Balance", Some(balance(wallet))))
                 @for (name, count, state) in counts {
-                    (show::fact(name, Some(html! { @if count > 0 { a href=(listed(state)) { (show::number(count)) } } @else { "0" } })))
+                    (show::fact(name, Some(html! {
+                        @if count > 0 { a href=(listed(state)) { (show::number(count)) } } @else { "0" }
+                    })))
                 }
             }
             ul.rows id={ (id) "-troubles" } {
-                @for trouble in &troubles { li { (show::badge(trouble.tone, trouble.name)) p { (trouble.explanation) } } }
+                @for trouble in &troubles {
+                    li { (show::badge(trouble.tone, trouble.name)) p { (trouble.explanation) } }
+                }
                 @if let Some(step) = wallet.next_step.as_ref().filter(|_| troubles.is_empty()) {
                     li { (show::badge(Tone::Busy, "Waiting")) p { bdi { (step) } } }
                 }
@@ -133,7 +145,8 @@ fn providers(wallet: &Wallet) -> Markup {
         ul.rows {
             @for provider in &wallet.providers {
                 li {
-                    @if provider.healthy { (show::badge(Tone::Good, "Healthy")) } @else { (show::badge(Tone::Bad, "Unhealthy")) }
+                    @if provider.healthy { (show::badge(Tone::Good, "Healthy")) }
+                    @else { (show::badge(Tone::Bad, "Unhealthy")) }
                     p {
                         code { (provider.name) }
                         @if let Some(height) = provider.height { " at block " (height) }
@@ -153,8 +166,12 @@ fn unexplained(wallet: &Wallet, chain: OnChain) -> Markup {
             ul.rows {
                 @for transaction in &wallet.unexplained {
                     li {
-                        span.hint { @if let Some(block) = transaction.block_number { "Block " (block) } @else { "Not mined" } }
-                        p { bdi { (transaction.summary) } span.hint { (chain.transaction(&transaction.transaction_hash)) } }
+                        span.hint {
+                            @if let Some(block) = transaction.block_number { "Block " (block) } @else { "Not mined" }
+                        }
+                        p {
+                            (show::prose(&transaction.summary)) span.hint { (chain.transaction(&transaction.transaction_hash)) }
+                        }
                     }
                 }
             }
@@ -189,7 +206,7 @@ fn decisions(wallet: &Wallet, id: &str) -> Markup {
                 @for transaction in &wallet.unexplained {
                     label.tick id={ (id) "-" (transaction.transaction_hash) } {
                         input type="checkbox" name="dismiss" value=(transaction.transaction_hash);
-                        span { (show::brief(&transaction.transaction_hash)) " " bdi { (transaction.summary) } }
+                        span { (show::brief(&transaction.transaction_hash)) " " (show::prose(&transaction.summary)) }
                     }
                 }
             }
