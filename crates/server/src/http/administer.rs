@@ -25,7 +25,7 @@ pub async fn wallets(service: Shared, caller: Caller) -> Reply<WalletList> {
 }
 
 /// Pause a wallet: it takes no new work and binds no new slot.
-#[utoipa::path(post, path = "/api/wallets/{name}/pause", tag = "wallets", request_body = WalletDecision, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
+#[utoipa::path(post, path = "/api/wallets/{name}/pause", tag = "wallets", request_body = Option<WalletDecision>, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
 pub async fn pause(
     service: Shared,
     caller: Caller,
@@ -36,7 +36,7 @@ pub async fn pause(
 }
 
 /// Unpause a wallet.
-#[utoipa::path(post, path = "/api/wallets/{name}/unpause", tag = "wallets", request_body = WalletDecision, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
+#[utoipa::path(post, path = "/api/wallets/{name}/unpause", tag = "wallets", request_body = Option<WalletDecision>, params(("name" = String, Path)), responses((status = 200, description = "The wallet.", body = WalletList), Refusals))]
 pub async fn unpause(
     service: Shared,
     caller: Caller,

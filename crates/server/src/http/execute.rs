@@ -86,7 +86,7 @@ pub async fn list(
 
 /// Make a decision on an execution. Each is safe to repeat.
 #[utoipa::path(
-    post, path = "/api/execute/{id}/{decision}", tag = "decide", request_body = DecisionRequest,
+    post, path = "/api/execute/{id}/{decision}", tag = "decide", request_body = Option<DecisionRequest>,
     params(("id" = String, Path), ("decision" = inline(wire::Decision), Path)),
     responses(
         (status = 200, description = "The execution, as it stands after the decision.", body = Execution),
