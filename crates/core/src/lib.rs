@@ -39,7 +39,7 @@ pub mod words;
 pub use amount::{Decimal, U256};
 pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 pub use intent::{Action, ExecutionId, Intent, LaneId, NATIVE, action_digest};
-pub use lane::Lane;
+pub use lane::{Canon, Lane, canon};
 pub use ledger::Ledger;
 pub use rules::Rules;
 pub use slot::Slot;

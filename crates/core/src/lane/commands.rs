@@ -110,9 +110,12 @@ impl Lane {
 
     fn survey_back_to(&mut self, since_height: u64) -> Done {
         let in_order = self.view.as_ref().ok_or("no provider has answered yet; try again")?.sequence.is_some();
-        let positions = self.ledger.lane.outside.first().map(|range| (range.start, range.end));
-        if positions.is_some() || !in_order {
-            self.want_survey(Survey { positions, since_height });
+        // One for each run of outside positions, since our own lie between them.
+        let runs = self.ledger.lane.outside.iter().map(|range| Some((range.start, range.end)));
+        self.further_surveys =
+            runs.chain((!in_order).then_some(None)).map(|positions| Survey { positions, since_height }).collect();
+        if self.ledger.lane.survey.is_none() {
+            self.want_further_survey();
         }
         Ok(())
     }

@@ -16,14 +16,14 @@ const BRIEF_LAG: u64 = 2 * SECOND;
 
 /// What the providers that have reached a block's height say of it. One that is silent or behind says nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Canon {
+pub enum Canon {
     Canonical { depth: u64, is_final: bool },
     Orphaned,
     Disputed,
     Unknown,
 }
 
-fn canon(sights: &[Sight], block: BlockRef) -> Canon {
+pub fn canon(sights: &[Sight], block: BlockRef) -> Canon {
     let shown = || sights.iter().filter_map(|sight| Some((sight, *sight.hashes.get(&block.height)?)));
     let agreeing = || shown().filter(|(_, hash)| *hash == block.hash).map(|(sight, _)| sight);
     match (agreeing().map(|sight| sight.head).max(), shown().any(|(_, hash)| hash != block.hash)) {

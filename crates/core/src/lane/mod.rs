@@ -16,6 +16,7 @@ mod report;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use self::evidence::{Canon, canon};
 use crate::decision::Command;
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::intent::{ExecutionId, Intent};
@@ -42,6 +43,8 @@ pub struct Lane {
     commands: Vec<(u64, Command)>,
     hints: BTreeMap<Position, Hints>,
     surveying: Option<crate::port::Survey>,
+    /// What is left of an operator's order to read further back, the next one last.
+    further_surveys: Vec<crate::port::Survey>,
     gap_since: Option<Millis>,
     lapses: lapse::Lapses,
     looks: look::Looks,
@@ -91,6 +94,7 @@ impl Lane {
             commands: Vec::new(),
             hints: BTreeMap::new(),
             surveying: None,
+            further_surveys: Vec::new(),
             gap_since: None,
             lapses: lapse::Lapses::default(),
             looks: look::Looks::new(now),

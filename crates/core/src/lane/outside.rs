@@ -87,6 +87,12 @@ impl Lane {
         self.record_lane(LaneFact::SurveyWanted { survey });
     }
 
+    pub(super) fn want_further_survey(&mut self) {
+        if let Some(survey) = self.further_surveys.pop() {
+            self.want_survey(survey);
+        }
+    }
+
     /// A survey can run once all that it is to read has been mined. A no-op of ours among them has to be final, or a
     /// reorg could still put the vanished transaction, which nobody has read, in its place.
     pub(super) fn runnable_survey(&self) -> Option<&Survey> {
@@ -115,6 +121,8 @@ impl Lane {
             .for_each(|outside| self.unexplained(outside));
         if asked == self.ledger.lane.survey {
             self.record_lane(LaneFact::Surveyed { gap });
+            self.want_further_survey();
+            self.survey();
             self.point_at_likely_payments();
             self.queue.reconsider();
             self.lapses.due = true;

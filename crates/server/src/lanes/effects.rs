@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use sendonce_chain::{Account, Depth, Problem};
-use sendonce_core::port::{Check, Checked};
+use sendonce_core::port::{Check, Checked, Surveyed};
 use sendonce_core::{Effect, Input, Intent, WireStatus};
 
 use crate::catalog::LaneSetup;
@@ -24,9 +24,20 @@ pub(super) async fn perform(
         }
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),
-        Effect::Survey(survey) => Input::Surveyed(account.survey(survey).await),
+        Effect::Survey(survey) => Input::Surveyed(strangers(account.survey(survey).await, &service, &setup).await),
         Effect::Relay(call) => Input::Relayed(call.position, account.relay(call).await),
     }
+}
+
+/// A survey can reach back to transactions of ours that the lane and its account have long forgotten.
+async fn strangers(surveyed: Option<Surveyed>, service: &Service, setup: &LaneSetup) -> Option<Surveyed> {
+    let (Surveyed { transactions: found, gap }, mut transactions) = (surveyed?, Vec::new());
+    for transaction in found {
+        if !service.journal.knows_hash(&setup.id, transaction.tx).await.ok()? {
+            transactions.push(transaction);
+        }
+    }
+    Some(Surveyed { transactions, gap })
 }
 
 async fn check(Check { intent, requires_only }: Check, service: &Service, setup: &LaneSetup) -> Checked {
