@@ -9,7 +9,7 @@ use bdk_wallet::bitcoin::constants::genesis_block;
 use bdk_wallet::bitcoin::{Amount, BlockHash, Network, ScriptBuf, TxOut};
 use secrecy::ExposeSecret;
 use sendonce_chain::rpc::{Call, Identity, Limits, ProviderOptions, Providers};
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated};
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated, Witness};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use serde::Deserialize;
 use crate::market::Quotes;
 use crate::request;
 use crate::settings::{BitcoinSettings, Config, DECIMALS, SettingsError};
+use crate::witness::BitcoinWitness;
 
 /// Reading mainnet's whole UTXO set takes minutes.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3_600);
@@ -110,5 +111,9 @@ impl Chain for BitcoinChain {
 
     fn contract_rule(&self, _text: &str) -> Result<ContractRule, Problem> {
         Err(Problem::invalid("allow", "names a contract, and Bitcoin has none"))
+    }
+
+    fn witness(self: Arc<Self>, _address: &str, _relayed: bool) -> Result<Box<dyn Witness>, Problem> {
+        Ok(Box::new(BitcoinWitness { chain: self, recorded: Default::default() }))
     }
 }

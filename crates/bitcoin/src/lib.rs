@@ -26,6 +26,7 @@ mod survey;
 mod tests;
 mod transaction;
 mod wallet;
+mod witness;
 
 pub use chain::BitcoinChain;
 pub use keys::{DescriptorError, generate_descriptor};

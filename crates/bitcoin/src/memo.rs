@@ -42,26 +42,29 @@ pub struct Recorded {
 impl Recorded {
     pub fn restore(memos: &[Memo]) -> Result<Self, String> {
         let mut recorded = Self::default();
-        for memo in memos {
-            if memo.body.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION) {
-                return Err("the wallet's state was written by a newer sendonce: upgrade this one".into());
-            }
-            let body = Body::deserialize(&memo.body)
-                .map_err(|error| format!("the wallet's state in the journal cannot be read: {error}"))?;
-            if memo.whole {
-                recorded = Self::default();
-            } else if recorded.run == 0 {
-                return Err("the wallet's state in the journal lacks its first part".into());
-            }
-            let state = &mut recorded.state;
-            patch(&mut state.blocks, body.blocks);
-            patch(&mut state.coins, body.coins);
-            patch(&mut state.spenders, body.spenders);
-            patch(&mut state.known, body.known);
-            state.addresses = body.addresses;
-            (recorded.descriptor, recorded.run) = (Some(body.descriptor), recorded.run + 1);
-        }
+        memos.iter().try_for_each(|memo| recorded.apply(memo))?;
         Ok(recorded)
+    }
+
+    pub fn apply(&mut self, memo: &Memo) -> Result<(), String> {
+        if memo.body.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION) {
+            return Err("the wallet's state was written by a newer sendonce: upgrade this one".into());
+        }
+        let body = Body::deserialize(&memo.body)
+            .map_err(|error| format!("the wallet's state in the journal cannot be read: {error}"))?;
+        if memo.whole {
+            *self = Self::default();
+        } else if self.run == 0 {
+            return Err("the wallet's state in the journal lacks its first part".into());
+        }
+        let state = &mut self.state;
+        patch(&mut state.blocks, body.blocks);
+        patch(&mut state.coins, body.coins);
+        patch(&mut state.spenders, body.spenders);
+        patch(&mut state.known, body.known);
+        state.addresses = body.addresses;
+        (self.descriptor, self.run) = (Some(body.descriptor), self.run + 1);
+        Ok(())
     }
 
     /// The memo that brings the journal up to `state`, and what it will then hold. None if no memo is due.

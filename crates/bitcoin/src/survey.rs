@@ -14,7 +14,7 @@ use crate::state::State;
 use crate::transaction::{Payments, inputs, is_child, received, shown};
 
 /// Two weeks.
-const MAX_SURVEY_BLOCKS: u64 = 2_016;
+pub const MAX_SURVEY_BLOCKS: u64 = 2_016;
 /// The longest chain of unconfirmed transactions that nodes keep.
 const MAX_GENERATIONS: usize = 64;
 

@@ -3,5 +3,7 @@
 pub mod keystore;
 mod port;
 pub mod rpc;
+mod witness;
 
 pub use port::*;
+pub use witness::{Claim, Witness};

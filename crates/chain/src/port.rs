@@ -14,6 +14,7 @@ use sendonce_core::rules::SlotKind;
 use sendonce_core::{Action, Millis, U256};
 use serde_json::Value;
 
+use crate::Witness;
 use crate::rpc::Providers;
 
 /// A chain's settings, with its defaults filled in.
@@ -169,6 +170,9 @@ pub trait Chain: Send + Sync {
     fn registered_abi(&self, _address: &str) -> Option<Vec<Value>> {
         None
     }
+
+    /// For an audit of the wallet at this address. With `relayed`, its slots are a relay's.
+    fn witness(self: Arc<Self>, address: &str, relayed: bool) -> Result<Box<dyn Witness>, Problem>;
 
     fn display_hash(&self, hash: TxHash) -> String {
         format!("{}{hash:x}", self.info().hash_prefix)

@@ -129,6 +129,11 @@ const BSC: Defaults = Defaults {
     ..ETHEREUM
 };
 
+/// The name that a well-known chain goes by.
+pub fn usual_name(chain_id: u64) -> Option<&'static str> {
+    Defaults::of(chain_id).aliases.first().copied()
+}
+
 impl Defaults {
     pub fn of(chain_id: u64) -> Self {
         let main =

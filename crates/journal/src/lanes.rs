@@ -1,7 +1,7 @@
 //! What any instance may read of a lane.
 
-use sendonce_core::port::TxHash;
-use sendonce_core::{Entry, LaneId, Position, Summary, U256};
+use sendonce_core::port::{Memo, TxHash};
+use sendonce_core::{Entry, Fact, LaneFact, LaneId, Position, Summary, U256};
 
 use crate::db::{Link, only, values};
 use crate::rows::{self, ENTRY, LaneKey};
@@ -27,6 +27,26 @@ impl Journal {
         let sql = format!("SELECT {ENTRY} FROM entries AS e WHERE e.lane = {LANE} AND e.kind > 1 AND e.kind = 2");
         let found = self.store.read(&sql, &rows::lane_values(lane)).await?;
         Ok(rows::in_order(found.iter().map(rows::entry).collect::<Result<_>>()?))
+    }
+
+    /// Up to `limit` of the lane's memos with their numbers, oldest first, from the number after `after`.
+    pub async fn memos(&self, lane: &LaneId, after: u64, limit: u64) -> Result<Vec<(u64, Memo)>> {
+        let of_kind = |kind| {
+            format!(
+                "SELECT * FROM (SELECT {ENTRY} FROM entries AS e WHERE e.lane = {LANE} AND e.kind > 1
+                    AND e.kind = {kind} AND e.number > ? ORDER BY e.number LIMIT ?) AS m"
+            )
+        };
+        let sql = format!("{} UNION ALL {} ORDER BY 2 LIMIT ?", of_kind(3), of_kind(4));
+        let sought = values![&lane.chain, &lane.address, after, limit];
+        let mut memos = Vec::new();
+        for row in self.store.read(&sql, &[sought.clone(), sought, values![limit]].concat()).await? {
+            let placed = rows::entry(&row)?;
+            if let Fact::Lane(LaneFact::Memo { memo }) = placed.entry.fact {
+                memos.push((placed.number, memo));
+            }
+        }
+        Ok(memos)
     }
 
     /// A tally, summed from this bucket on.

@@ -43,6 +43,12 @@ pub struct Health {
     pub last_error: Option<String>,
 }
 
+impl Health {
+    pub fn is_healthy(&self) -> bool {
+        matches!(self.standing, Standing::Healthy | Standing::Unchecked) && !self.lagging
+    }
+}
+
 #[derive(Default)]
 pub struct State {
     /// Never `RateLimited`, which passes by itself.

@@ -77,7 +77,8 @@ impl EvmAccount {
         let next = if whole { Some(next_of(source)?) } else { None };
         let pending = seen.iter().filter_map(|seen| nonce(seen, PENDING)).max().unwrap_or(0);
         let sequence = next.map(|next| Sequence { next, pending: pending.max(next) });
-        let sequence = sequence.filter(|_| matches!(self.sender, Sender::Own { .. }));
+        let sequence =
+            sequence.filter(|_| matches!(self.sender, Sender::Own { .. } | Sender::Onlooker { relayed: false }));
         if let Some(at) = estimate_at {
             self.cancel_gas.lock().learn(decode_at(&source.replies, at));
         }

@@ -17,6 +17,7 @@ mod search;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ use sendonce_core::port::{
 use sendonce_core::rules::SlotKind;
 use tokio::time::Instant;
 
+pub(crate) use self::witness::witness;
 use self::{block_time::Waits, look::CancelGas, observer::Observer, search::Trails};
 use crate::network::providers_of;
 use crate::node::send_answer;
@@ -58,6 +60,10 @@ enum Sender {
         outlets: Providers,
     },
     Relay(Relay),
+    /// An audit, which sends nothing.
+    Onlooker {
+        relayed: bool,
+    },
 }
 
 impl EvmWallet {
@@ -96,7 +102,7 @@ impl Wallet for EvmWallet {
 
     fn slot_kind(&self) -> SlotKind {
         match &self.sender {
-            Sender::Own { .. } => SlotKind::Sequence,
+            Sender::Own { .. } | Sender::Onlooker { .. } => SlotKind::Sequence,
             Sender::Relay(relay) => SlotKind::Relay { key_window: relay.key_window },
         }
     }
@@ -150,7 +156,7 @@ impl Account for EvmAccount {
             (Sender::Relay(relay), None) => {
                 relay.hand_over(&self.observer.network, &call.intent.action, &call.key).await
             }
-            (Sender::Own { .. }, _) => RelayAnswer::Unknown,
+            (Sender::Own { .. } | Sender::Onlooker { .. }, _) => RelayAnswer::Unknown,
         }
     }
 }

@@ -22,7 +22,7 @@ use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated};
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated, Witness};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
@@ -97,6 +97,10 @@ impl Chain for EvmChain {
 
     fn registered_abi(&self, address: &str) -> Option<Vec<serde_json::Value>> {
         serde_json::from_str(self.network.abis.get(&abi::address(address).ok()?)?).ok()
+    }
+
+    fn witness(self: Arc<Self>, wallet: &str, relayed: bool) -> Result<Box<dyn Witness>, Problem> {
+        Ok(crate::account::witness(self.network.clone(), address("wallet", wallet)?, relayed))
     }
 }
 
