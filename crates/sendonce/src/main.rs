@@ -3,6 +3,7 @@
 mod commands;
 mod exit;
 mod key_store;
+mod secret;
 mod session;
 mod terminal;
 
@@ -11,12 +12,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{decide, execute, key, pay, serve, wallet};
+use crate::commands::{audit, decide, demo, dev, execute, init, journal, key, pay, serve, wallet};
 use crate::session::{GlobalOptions, Session};
 use crate::terminal::Terminal;
 
 const AFTER_HELP: &str = "\
 Examples:
+  sendonce demo
   sendonce ex transfer --chain base --to 0xRECIPIENT --amount 0.1 --wait
   sendonce pay january.csv --chain base --batch payroll-2027-01
   sendonce ex list --state uncertain
@@ -43,6 +45,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See payments survive lost replies and a killed server, on the built-in chain
+    Demo,
+    /// Run a server on the built-in chain, with a funded wallet and a test token
+    Dev(dev::Args),
+    /// Write a configuration, an encrypted keystore and a first admin key
+    Init(init::Args),
+    /// Run the service
+    Serve(serve::Args),
     /// Send transactions, look them up and decide about them
     #[command(visible_alias = "ex")]
     Execute(Box<execute::Args>),
@@ -56,8 +66,12 @@ enum Command {
     /// List, pause and unpause wallets
     #[command(subcommand)]
     Wallet(wallet::Command),
-    /// Run the service
-    Serve(serve::Args),
+    /// Check the journal against itself and against the chain
+    Audit(audit::Args),
+    /// Copy a SQLite journal, also while it is in use
+    Backup(journal::Backup),
+    /// Move a SQLite journal into PostgreSQL
+    Migrate(journal::Migrate),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(sendonce completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -83,6 +97,12 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
         Command::Decide(command) => as_client(decide::run(command, &session()?)),
         Command::Key(command) => as_client(key::run(command, &session()?)),
         Command::Wallet(command) => as_client(wallet::run(command, &session()?)),
+        Command::Demo => as_client(demo::run(terminal)),
+        Command::Dev(args) => as_server(dev::run(args, terminal)),
+        Command::Init(args) => as_client(init::run(args, terminal)),
+        Command::Audit(args) => as_client(audit::run(args, terminal)),
+        Command::Backup(args) => as_client(journal::backup(args, terminal)),
+        Command::Migrate(args) => as_client(journal::migrate(args, terminal)),
         Command::Serve(args) => as_server(serve::run(args)),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -8,7 +8,7 @@ use sendonce_client::Client;
 use crate::exit::Exit;
 use crate::terminal::{Terminal, jq};
 
-const DEFAULT_HOST: &str = "http://127.0.0.1:8420";
+pub const DEFAULT_HOST: &str = "http://127.0.0.1:8420";
 /// How long a command with no `--timeout` goes on trying through temporary faults.
 const PATIENCE: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(30);

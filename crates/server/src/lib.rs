@@ -1,5 +1,6 @@
 //! The sendonce service. It runs lanes, and puts HTTP, MCP, the console and webhooks over one service layer.
 
+pub mod audit;
 mod catalog;
 pub mod clock;
 pub mod config;
@@ -7,6 +8,7 @@ mod console;
 mod http;
 mod lanes;
 mod mcp;
+mod metrics;
 mod refusal;
 mod server;
 mod service;

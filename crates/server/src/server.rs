@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, ConfigError};
+use crate::metrics::Metrics;
 use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
 use crate::webhooks::Webhooks;
 use crate::{http, lanes};
@@ -42,6 +43,25 @@ impl Config {
     pub async fn open_journal(&self) -> Result<Journal, StartError> {
         Ok(Journal::open(self.database()?.expose_secret(), self.folder()).await?)
     }
+
+    /// Opens a journal that exists, beside any server that runs on it.
+    pub async fn read_journal(&self) -> Result<Journal, StartError> {
+        Ok(Journal::open_read_only(self.database()?.expose_secret(), self.folder()).await?)
+    }
+
+    /// Rewrites the look-up tables of a journal that exists.
+    pub async fn rebuild_journal(&self) -> Result<(), StartError> {
+        self.read_journal().await?.close().await;
+        let journal = self.open_journal().await?;
+        let rebuilt = journal.rebuild().await;
+        journal.close().await;
+        Ok(rebuilt?)
+    }
+
+    /// Each wallet's address on each of its chains. It reads the wallets' secrets.
+    pub fn addresses(&self) -> Result<Vec<String>, ConfigError> {
+        Ok(self.catalog(true)?.lanes().iter().map(|lane| lane.chain.display_address(&lane.id.address)).collect())
+    }
 }
 
 impl Server {
@@ -57,7 +77,13 @@ impl Server {
         let cannot_listen = |error| StartError::Listen(config.file.listen, error);
         let listener = http::bind(config.file.listen).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        Ok(Self { service: Arc::new(Service::new(journal, catalog, keyring, webhooks)), listener, address, lease })
+        let metrics = Metrics::new(&catalog, address.ip().is_loopback());
+        Ok(Self {
+            service: Arc::new(Service::new(journal, catalog, keyring, webhooks, metrics)),
+            listener,
+            address,
+            lease,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {

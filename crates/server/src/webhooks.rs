@@ -37,7 +37,7 @@ pub(crate) struct Webhooks(Vec<Arc<Endpoint>>);
 
 pub(crate) struct Endpoint {
     pub name: String,
-    org: String,
+    pub org: String,
     events: Option<Vec<Event>>,
     poster: Poster,
     signer: Hmac<Sha256>,

@@ -1,11 +1,17 @@
 //! The commands, a module for each group.
 
+pub mod audit;
 pub mod decide;
+pub mod demo;
+pub mod dev;
 pub mod execute;
 mod export;
+pub mod init;
+pub mod journal;
 pub mod key;
 mod look_up;
 pub mod pay;
+mod playground;
 mod report;
 mod send;
 pub mod serve;

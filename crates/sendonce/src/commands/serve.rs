@@ -1,6 +1,7 @@
 //! `serve`, and what the other commands that run a server share with it.
 
 use std::io::IsTerminal;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,10 +11,12 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub const DEFAULT_CONFIG: &str = "sendonce.toml";
+
 #[derive(clap::Args)]
 pub struct ConfigFile {
     /// The configuration file
-    #[arg(long, short, value_name = "FILE", env = "SENDONCE_CONFIG", default_value = "sendonce.toml")]
+    #[arg(long, short, value_name = "FILE", env = "SENDONCE_CONFIG", default_value = DEFAULT_CONFIG)]
     pub config: PathBuf,
 }
 
@@ -32,6 +35,14 @@ pub async fn run(args: Args) -> Result<()> {
     let stop = stop_signal()?;
     Server::start(Config::load(&args.file.config)?).await?.run(stop).await;
     Ok(())
+}
+
+/// Where a program on this machine reaches a server that listens at `address`.
+pub fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{address}")
 }
 
 /// Text on a terminal, JSON lines elsewhere. Libraries stay silent, since they would log URLs with keys in them.

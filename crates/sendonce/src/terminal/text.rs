@@ -73,6 +73,11 @@ fn style_of(word: &str) -> Style {
     }
 }
 
+/// As one word of a shell command. Only a NUL cannot be quoted, and no path or URL holds one.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or_default().into_owned()
+}
+
 /// Such as "1 row" and "2 rows".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

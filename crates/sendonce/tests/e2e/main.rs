@@ -5,6 +5,7 @@
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod audit;
 mod clients;
 mod conditions;
 mod console;
@@ -14,6 +15,9 @@ mod faults;
 mod fixtures;
 mod idempotency;
 mod mcp;
+mod metrics;
 mod openapi;
+mod operations;
 mod payments;
 mod rig;
+mod webhooks;

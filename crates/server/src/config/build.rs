@@ -13,10 +13,9 @@ use sendonce_evm::signer::{AwsCredentials, KmsKey, LocalKey, Signer};
 use sendonce_evm::{EvmChain, EvmSettings, EvmWallet, Network, Relay};
 
 use super::file::{ChainTable, Number, Span, WalletTable};
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, PASSWORD_VARIABLE};
 use crate::catalog::{Catalog, DEFAULT_ORG, LaneSetup};
 
-const DEFAULT_PASSWORD_VARIABLE: &str = "SENDONCE_KEYSTORE_PASSWORD";
 const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
 
 enum Kind {
@@ -261,10 +260,10 @@ impl Config {
                 Err(error) => Err(self.error(&["wallets", name, "password_file"], error)),
             },
             (None, Some(variable)) => self.required_variable(&["wallets", name, "password_env"], variable),
-            (None, None) => self.variable(DEFAULT_PASSWORD_VARIABLE).ok_or_else(|| {
+            (None, None) => self.variable(PASSWORD_VARIABLE).ok_or_else(|| {
                 self.error(
                     &["wallets", name],
-                    format!("needs its keystore's password in {DEFAULT_PASSWORD_VARIABLE}, or a password_file"),
+                    format!("needs its keystore's password in {PASSWORD_VARIABLE}, or a password_file"),
                 )
             }),
             _ => Err(self.error(&["wallets", name, "password_file"], "cannot be used together with password_env")),

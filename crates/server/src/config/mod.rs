@@ -12,6 +12,8 @@ pub(crate) use self::file::File;
 
 /// The newest format that this release reads.
 pub const FORMAT_VERSION: u32 = 1;
+/// Holds the password of keystores that name no other.
+pub const PASSWORD_VARIABLE: &str = "SENDONCE_KEYSTORE_PASSWORD";
 
 /// Looks up an environment variable. `dev` and tests supply their own.
 pub type Environment = Box<dyn Fn(&str) -> Option<SecretString> + Send + Sync>;

@@ -15,6 +15,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 pub(crate) use self::listen::{bind, serve};
+pub(crate) use self::openapi::Refusals;
+use crate::metrics;
 use crate::refusal::Refusal;
 use crate::service::Service;
 
@@ -41,12 +43,14 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
         .route("/mcp", post(crate::mcp::post))
         .route("/healthz", get(administer::healthz))
         .route("/readyz", get(administer::readyz))
+        .route("/metrics", get(metrics::scrape))
         .route("/openapi.json", get(openapi::document))
         .merge(crate::console::router())
         .fallback(async || Refusal::not_found("Route"))
         .method_not_allowed_fallback(async || {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method not allowed")
         })
+        .layer(axum::middleware::from_fn_with_state(service.clone(), metrics::count_request))
         .with_state(service)
 }
 

@@ -20,6 +20,7 @@ use super::{administer, execute, keeperhub};
         execute::list, execute::decide, administer::chains, administer::wallets, administer::pause,
         administer::unpause, administer::keys, administer::create_key, administer::revoke_key, administer::healthz,
         administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
+        crate::metrics::scrape,
     ),
     components(schemas(Execution, ReadReply, ConditionNotMet, Simulation, Refusal)),
     security(("key" = [])),

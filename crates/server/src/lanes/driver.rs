@@ -104,6 +104,7 @@ impl Run<'_> {
         let deliveries = self.service.deliveries(self.setup, &commit.notices);
         self.service.journal.commit(self.lease, &commit, &deliveries).await?;
         *self.mark.lock() = Some(self.lease.mark());
+        self.service.metrics.count(&self.setup.id, &commit.notices);
         for notice in &commit.notices {
             self.log(notice);
             if let Notice::Execution(_, status) = notice {

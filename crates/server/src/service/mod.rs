@@ -25,6 +25,7 @@ pub(crate) use self::sessions::SESSION_LIFETIME;
 pub(crate) use self::wallets::wallet_next_step;
 use crate::catalog::Catalog;
 use crate::lanes::Leases;
+use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 use crate::webhooks::Webhooks;
 
@@ -36,6 +37,7 @@ pub struct Service {
     pub(crate) catalog: Catalog,
     pub(crate) keyring: Keyring,
     pub(crate) webhooks: Webhooks,
+    pub(crate) metrics: Metrics,
     pub(crate) waiters: waiters::Waiters,
     pub(crate) leases: Leases,
     /// Cancelled when the server begins to stop.
@@ -43,9 +45,15 @@ pub struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(journal: Journal, catalog: Catalog, keyring: Keyring, webhooks: Webhooks) -> Self {
+    pub(crate) fn new(
+        journal: Journal,
+        catalog: Catalog,
+        keyring: Keyring,
+        webhooks: Webhooks,
+        metrics: Metrics,
+    ) -> Self {
         let (waiters, leases, stopping) = Default::default();
-        Self { journal, catalog, keyring, webhooks, waiters, leases, stopping }
+        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stopping }
     }
 
     /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.

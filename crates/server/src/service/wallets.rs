@@ -95,7 +95,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
     ];
     let next_step = trouble.into_iter().find(|(has, _)| *has).map(|(_, event)| wallet_next_step(event, &lane.wallet));
     let providers = chain.providers().health().into_iter().map(|health| ProviderHealth {
-        healthy: matches!(health.standing, Standing::Healthy | Standing::Unchecked) && !health.lagging,
+        healthy: health.is_healthy(),
         error: health
             .last_error
             .filter(|_| health.standing != Standing::Healthy)

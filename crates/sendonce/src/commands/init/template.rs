@@ -1,0 +1,97 @@
+//! The text of a new `sendonce.toml`.
+
+use anyhow::{Context, Result};
+use sendonce_server::config::{FORMAT_VERSION, PASSWORD_VARIABLE};
+use toml::Value;
+
+use super::{Args, JOURNAL, KEYSTORE, PASSWORD_FILE};
+
+const DEVELOPMENT_CHAIN_ID: u64 = 31_337;
+const DEVELOPMENT_PORT: u16 = 8_545;
+
+/// The chain's name, and the text.
+pub fn write(args: &Args, has_password_file: bool) -> Result<(String, String)> {
+    let (name, chain, keystore_key) = match &args.bitcoin {
+        Some(network) => ("btc", bitcoin(args, network)?, "descriptor_keystore"),
+        None => {
+            let id = args.chain_id.unwrap_or(DEVELOPMENT_CHAIN_ID);
+            let unknown = if id == DEVELOPMENT_CHAIN_ID { "local" } else { "evm" };
+            (sendonce_evm::settings::usual_name(id).unwrap_or(unknown), evm(args, id), "keystore")
+        }
+    };
+    let password = match has_password_file {
+        true => format!("# Without this line, the password is read from {PASSWORD_VARIABLE}.\npassword_file"),
+        false => format!("# The password is read from {PASSWORD_VARIABLE}, or from a file:\n# password_file"),
+    };
+    let listen = args.listen;
+    let text = format!(
+        r#"# Paths are relative to this file. A URL with a secret in it can be written "env:NAME", which reads that variable.
+version = {FORMAT_VERSION}
+
+# The server speaks plain HTTP. Put a proxy with TLS in front before other machines reach it.
+listen = "{listen}"
+
+# The journal is the memory of what has been paid. Copy it with `sendonce backup`. Several instances need postgres://…
+database = "sqlite://{JOURNAL}"
+
+# Requests name the chain as "{name}". Add a table like this for each chain.
+[chains.{name}]
+{chain}
+[wallets.main]
+{keystore_key} = "{KEYSTORE}"
+{password} = "{PASSWORD_FILE}"
+# Under this many coins, wallet.low_balance is announced.
+# low_balance = "0.1"
+
+# Hear of outcomes, and of anything that needs a person. The secret is whsec_ and then `openssl rand -base64 32`.
+# [webhooks.operations]
+# url = "https://example.com/hooks/sendonce"
+# secret_env = "WEBHOOK_SECRET"
+"#
+    );
+    Ok((name.into(), text))
+}
+
+fn rpc(args: &Args, usual_port: u16) -> Value {
+    if args.rpc.is_empty() { vec![format!("http://127.0.0.1:{usual_port}")].into() } else { args.rpc.clone().into() }
+}
+
+fn evm(args: &Args, id: u64) -> String {
+    let rpc = rpc(args, DEVELOPMENT_PORT);
+    format!(
+        "chain_id = {id}
+# One or more, over http, https, ws or wss. Each is checked to serve this chain.
+rpc = {rpc}
+# The depth at which an outcome is reported, and the most that is paid for gas. Known chains have safe defaults.
+# confirmations = 3
+# max_fee_gwei = 500
+"
+    )
+}
+
+fn bitcoin(args: &Args, network: &str) -> Result<String> {
+    let usual_port = match network {
+        "mainnet" => 8_332,
+        "testnet4" => 48_332,
+        "signet" => 38_332,
+        _ => 18_443,
+    };
+    let cookie = match &args.cookie_file {
+        Some(path) => {
+            let path = std::path::absolute(path)?;
+            format!("cookie_file = {}", Value::from(path.to_str().context("--cookie-file must be UTF-8")?))
+        }
+        None => r#"# cookie_file = "/var/lib/bitcoind/.cookie""#.into(),
+    };
+    let rpc = rpc(args, usual_port);
+    Ok(format!(
+        r#"bitcoin = "{network}"
+# Bitcoin Core, which needs no wallet and no index. Write http://USER:PASSWORD@HOST:PORT, or name its cookie file.
+rpc = {rpc}
+{cookie}
+# The depth at which an outcome is reported, and the highest fee rate.
+# confirmations = 3
+# max_fee_sat_vb = 200
+"#
+    ))
+}

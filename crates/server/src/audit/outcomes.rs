@@ -1,0 +1,260 @@
+//! Compares each execution's outcome with what the chain shows now.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+use std::time::Duration;
+
+use sendonce_chain::{Chain, Claim};
+use sendonce_core::ledger::{End, Execution};
+use sendonce_core::port::{BlockRef, Finding, Look, OutsideTx, Purpose, Spend, TxHash, Verdict, View, Watched};
+use sendonce_core::{Canon, Slot, State, canon};
+use sendonce_journal::{Journal, JournalError, Record};
+
+use super::{Report, Subject};
+
+/// Time for a running server to take note of a reorg, and for a provider to get over a passing fault.
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(1);
+
+/// One execution as the journal has it.
+struct Case {
+    execution: Execution,
+    slot: Option<Slot>,
+    state: State,
+    is_final: bool,
+}
+
+enum Judgement {
+    Agrees,
+    Unsettled,
+    Abandoned,
+    Resolved,
+    /// The same outcome, in another block.
+    Moved(u64),
+    Differs(String),
+    Unknown(String),
+}
+
+pub(super) async fn check(
+    journal: &Journal,
+    subject: &mut Subject,
+    records: &[&Record],
+    report: &mut Report,
+) -> Result<(), JournalError> {
+    subject.wallet = records.last().map(|record| record.intent.wallet.clone());
+    let mut judged = judge(subject, records.iter().filter_map(|record| Case::of(record)).collect()).await;
+    let is_doubtful =
+        |(_, judgement): &mut (Case, Judgement)| matches!(judgement, Judgement::Differs(_) | Judgement::Unknown(_));
+    let doubtful: Vec<_> = judged.extract_if(.., is_doubtful).collect();
+    if doubtful.is_empty() || subject.unreachable {
+        judged.extend(doubtful);
+    } else {
+        tokio::time::sleep(SECOND_LOOK_AFTER).await;
+        let mut afresh = Vec::new();
+        for (Case { execution: Execution { intent, .. }, .. }, _) in doubtful {
+            afresh.extend(journal.record(&intent.org, intent.id).await?.as_ref().and_then(Case::of));
+        }
+        judged.extend(judge(subject, afresh).await);
+    }
+
+    for (case, judgement) in judged {
+        let about = || format!("execution {} of {subject} is {}", case.execution.intent.id, case.state);
+        match judgement {
+            Judgement::Agrees => report.verified += 1,
+            Judgement::Unsettled => report.unsettled += 1,
+            Judgement::Abandoned => report.abandoned += 1,
+            Judgement::Resolved => report.resolved += 1,
+            Judgement::Moved(height) => {
+                report.verified += 1;
+                report.notes.add(format!("{}, and a reorg has moved its transaction to block {height}", about()));
+            }
+            Judgement::Differs(why) if case.is_final => report.differences.add(format!("{}, but {why}", about())),
+            Judgement::Differs(why) => report
+                .differences
+                .add(format!("{}, but {why}; it is not final, so a running server will take it up again", about())),
+            Judgement::Unknown(why) => report.unchecked.add(format!("{}, and {why}", about())),
+        }
+    }
+    Ok(())
+}
+
+async fn judge(subject: &mut Subject, cases: Vec<Case>) -> Vec<(Case, Judgement)> {
+    let (relayed, mut own): (Vec<_>, Vec<_>) =
+        cases.into_iter().partition(|case| case.slot.as_ref().is_some_and(|slot| slot.handoff.is_some()));
+    own.sort_by_key(|case| case.execution.position);
+    subject.relayed |= !relayed.is_empty();
+    let mut judged = Vec::new();
+    for (cases, relayed) in [(own, false), (relayed, true)] {
+        let view = reread(subject, &cases, relayed).await;
+        for (_, Spend { tx, block, finding, .. }) in view.iter().flat_map(|view| &view.spends) {
+            if let Finding::Foreign { actions, summary, .. } = finding {
+                let (height, actions, summary) = (Some(block.height), actions.clone(), summary.clone());
+                subject.strangers.insert(*tx, OutsideTx { tx: *tx, height, actions, summary });
+            }
+        }
+        for case in cases {
+            let judgement = case.judge(view.as_ref(), subject.chain.as_ref());
+            judged.push((case, judgement));
+        }
+    }
+    judged
+}
+
+async fn reread(subject: &mut Subject, cases: &[Case], relayed: bool) -> Option<View> {
+    let heights: BTreeSet<u64> = cases.iter().filter_map(Case::proof).map(|(_, block)| block.height).collect();
+    let look = Look {
+        watched: cases.iter().filter_map(Case::watched).collect(),
+        heights: heights.into_iter().collect(),
+        guarded: cases.iter().filter(|case| case.is_guarded()).map(|case| case.execution.intent.clone()).collect(),
+        ..Look::default()
+    };
+    if subject.unreachable || (look.watched.is_empty() && look.heights.is_empty()) {
+        return None;
+    }
+    let claims: Vec<Claim> = cases.iter().filter_map(Case::claim).collect();
+    let [own, of_relay] = &subject.witnesses;
+    let view = super::patiently(|| if relayed { of_relay } else { own }.reread(&look, &claims)).await;
+    subject.unreachable = view.is_none();
+    view
+}
+
+impl Case {
+    fn of(record: &Record) -> Option<Self> {
+        let ledger = record.ledger();
+        let execution = ledger.execution(record.intent.id)?;
+        Some(Self {
+            execution: execution.clone(),
+            slot: ledger.slot_of(execution).cloned(),
+            state: ledger.state(execution),
+            is_final: ledger.is_final(execution),
+        })
+    }
+
+    fn is_guarded(&self) -> bool {
+        matches!(self.execution.ending(), Some(End::Guarded { .. }))
+    }
+
+    /// The transaction that the outcome rests on.
+    fn proof(&self) -> Option<(TxHash, BlockRef)> {
+        match self.execution.ending() {
+            Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
+            _ => self.slot.as_ref()?.spender().map(|spend| (spend.tx, spend.block)),
+        }
+    }
+
+    fn watched(&self) -> Option<Watched> {
+        let slot = self.slot.as_ref()?;
+        Some(Watched {
+            position: slot.position,
+            intents: vec![self.execution.intent.clone()],
+            attempts: slot.candidates().collect(),
+            inputs: slot.inputs.iter().map(|coin| coin.outpoint).collect(),
+            bound_at: slot.bound.height,
+            free_at: slot.spender().map_or(slot.bound.height, |spend| spend.block.height),
+        })
+    }
+
+    fn claim(&self) -> Option<Claim> {
+        let slot = self.slot.as_ref()?;
+        let Spend { tx, block, .. } = *slot.spender()?;
+        let payment = slot.rivals().find(|attempt| attempt.signed.hash == tx && attempt.terms.purpose == Purpose::Pay);
+        Some(Claim {
+            position: slot.position,
+            pinned: slot.inputs.first().map(|coin| coin.outpoint),
+            tx,
+            block,
+            intent: self.execution.intent.clone(),
+            index: self.execution.index,
+            payment: payment.map(|attempt| attempt.signed.bytes.clone()),
+        })
+    }
+
+    fn judge(&self, view: Option<&View>, chain: &dyn Chain) -> Judgement {
+        let spends = view.iter().flat_map(|view| &view.spends);
+        let spend = spends.into_iter().find(|(position, _)| Some(*position) == self.execution.position);
+        let spend = spend.map(|(_, spend)| spend);
+        match (self.state, self.proof(), view) {
+            (State::Abandoned, ..) => Judgement::Abandoned,
+            (State::Resolved, ..) => self.judge_resolved(spend, chain),
+            (State::DecidedUnsent | State::SubmissionPrepared | State::SentUnmined | State::Uncertain, ..) => {
+                Judgement::Unsettled
+            }
+            (_, None, _) => Judgement::Differs("the journal names no transaction for it".into()),
+            (_, _, None) => Judgement::Unknown("no provider answered".into()),
+            (_, Some(proof), Some(view)) => self.judge_settled(proof, spend, view, chain),
+        }
+    }
+
+    fn judge_settled(
+        &self,
+        proof: (TxHash, BlockRef),
+        spend: Option<&Spend>,
+        view: &View,
+        chain: &dyn Chain,
+    ) -> Judgement {
+        let ((tx, block), height) = (proof, proof.1.height);
+        let hash = chain.display_hash(tx);
+        let found = match self.is_guarded() {
+            true => {
+                view.guards.iter().find(|(id, ..)| *id == self.execution.intent.id).map(|(_, tx, block)| (*tx, *block))
+            }
+            false => spend.map(|spend| (spend.tx, spend.block)),
+        };
+        match (canon(&view.sights, block), found) {
+            (Canon::Disputed, _) => Judgement::Unknown(format!("the providers disagree about block {height}")),
+            (_, Some((other, _))) if other != tx => Judgement::Differs(format!(
+                "the chain shows transaction {} in place of {hash}",
+                chain.display_hash(other)
+            )),
+            (_, Some((_, now_in))) if now_in == block => self.judge_receipt(spend, &hash),
+            (_, Some((_, now_in))) => match self.judge_receipt(spend, &hash) {
+                Judgement::Agrees if self.is_final => Judgement::Differs(format!(
+                    "its final block {height} is gone, and {hash} is in block {}",
+                    now_in.height
+                )),
+                Judgement::Agrees => Judgement::Moved(now_in.height),
+                other => other,
+            },
+            (Canon::Orphaned, None) => {
+                Judgement::Differs(format!("block {height}, which held {hash}, is no longer in the chain"))
+            }
+            (Canon::Unknown, None) => Judgement::Unknown(format!("no provider has block {height}, which held {hash}")),
+            (Canon::Canonical { .. }, None) => {
+                Judgement::Unknown(format!("block {height} is in the chain, but no provider shows {hash} in it"))
+            }
+        }
+    }
+
+    fn judge_receipt(&self, spend: Option<&Spend>, hash: &str) -> Judgement {
+        let recorded = self.slot.as_ref().and_then(Slot::receipt).map(|receipt| &receipt.verdict);
+        let shown = match spend.map(|spend| &spend.finding) {
+            // A cancel has only to spend the slot, and a guard's event is the effect itself.
+            _ if self.state == State::Cancelled || self.is_guarded() => return Judgement::Agrees,
+            Some(Finding::Receipt(receipt)) => &receipt.verdict,
+            _ => return Judgement::Unknown(format!("{hash} is in the chain, but no provider has its receipt")),
+        };
+        let as_recorded = recorded.is_some_and(|recorded| discriminant(recorded) == discriminant(shown));
+        match shown {
+            _ if as_recorded && (*shown == Verdict::Success) == (self.state == State::Confirmed) => Judgement::Agrees,
+            Verdict::Success => Judgement::Differs(format!("{hash} succeeded")),
+            Verdict::Reverted(why) | Verdict::SafeInnerFailure(why) | Verdict::EffectNotObserved(why) => {
+                Judgement::Differs(format!("of {hash} the chain says: {why}"))
+            }
+        }
+    }
+
+    /// The chain can only contradict an operator by showing that work which was called not done was done.
+    fn judge_resolved(&self, spend: Option<&Spend>, chain: &dyn Chain) -> Judgement {
+        let denied = matches!(self.execution.ending(), Some(End::Resolved { executed: false, .. }));
+        let did_it = |spend: &&Spend| match &spend.finding {
+            Finding::Receipt(receipt) => {
+                let purpose = self.slot.as_ref().and_then(|slot| slot.purpose_of(spend.tx));
+                purpose == Some(Purpose::Pay) && receipt.verdict == Verdict::Success
+            }
+            _ => false,
+        };
+        match spend.filter(|_| denied).filter(did_it) {
+            Some(spend) => Judgement::Differs(format!("{} did the work after all", chain.display_hash(spend.tx))),
+            None => Judgement::Resolved,
+        }
+    }
+}

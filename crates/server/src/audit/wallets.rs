@@ -1,0 +1,181 @@
+//! Finds what a wallet has sent that the journal does not explain.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use sendonce_core::port::{Look, OutsideTx, Survey, Surveyed, TxHash};
+use sendonce_core::{Entry, Fact, LaneFact, Ledger, Position};
+use sendonce_journal::{Journal, JournalError};
+
+use super::{Report, Subject, patiently};
+
+const POSITIONS_AT_ONCE: usize = 10_000;
+const MEMOS_AT_ONCE: u64 = 16;
+/// Each run of nonces that the journal lacks costs a search of the chain. Past this many, they are only counted.
+const MAX_SEARCHES: usize = 200;
+
+pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut Report) -> Result<(), JournalError> {
+    if subject.relayed {
+        report.notes.add(format!("{subject}: a relay sends for it, so its other transactions were not looked for"));
+    } else if !search(journal, subject, report).await? {
+        report.unchecked.add(format!("{subject}: no provider answered, so its other transactions were not looked for"));
+    }
+
+    let entries = journal.lane_entries(&subject.id).await?;
+    let (lane, remarks) = (Ledger::replay([], &entries).lane, remarks(&entries));
+    let mut listed: Vec<(OutsideTx, bool)> = Vec::new();
+    for (tx, stranger) in std::mem::take(&mut subject.strangers) {
+        if !lane.unexplained.contains_key(&tx) && !journal.knows_hash(&subject.id, tx).await? {
+            listed.push((stranger, false));
+        }
+    }
+    listed.extend(lane.unexplained.into_values().map(|outside| (outside, true)));
+    listed.sort_by_key(|(outside, _)| outside.height.unwrap_or(u64::MAX));
+    for (OutsideTx { tx, height, actions, summary }, journaled) in listed {
+        let place = height.map_or("not mined".into(), |height| format!("block {height}"));
+        let hash = subject.chain.display_hash(tx);
+        let sentence = format!("{subject} sent {hash} ({place}), which the journal does not explain: {summary}");
+        match remarks.get(&tx) {
+            _ if !journaled || !actions.is_empty() => report.differences.add(sentence),
+            Some(remark) => report.notes.add(format!("{sentence}; {remark}")),
+            None => report.notes.add(format!("{sentence}; it pays nobody")),
+        }
+    }
+    if let Some(gap) = lane.survey_gap {
+        report.notes.add(format!("{subject}: when the server read what it had sent before, {gap}"));
+    }
+    Ok(())
+}
+
+/// What has become of the unexplained transactions that the journal has taken note of.
+fn remarks(entries: &[Entry]) -> BTreeMap<TxHash, String> {
+    let mut remarks = BTreeMap::new();
+    for entry in entries {
+        match &entry.fact {
+            Fact::Lane(LaneFact::Matched { tx, execution, .. }) => {
+                remarks.insert(*tx, format!("it was matched with execution {execution}"));
+            }
+            Fact::Lane(LaneFact::Dismissed { txs, by }) => {
+                remarks.extend(txs.iter().map(|tx| (*tx, format!("{} dismissed it", by.name))));
+            }
+            _ => {}
+        }
+    }
+    remarks
+}
+
+/// Adds to the subject's strangers. False if no provider answered.
+async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -> Result<bool, JournalError> {
+    recall_memos(journal, subject).await?;
+    if subject.unreachable {
+        return Ok(false);
+    }
+    let ([witness, _], look) = (&subject.witnesses, Look::default());
+    let Some(view) = patiently(|| witness.reread(&look, &[])).await else { return Ok(false) };
+    let (runs, unsearched) = match view.sequence {
+        Some(sequence) => {
+            let (runs, unsearched) = unknown_positions(journal, subject, sequence.pending).await?;
+            (runs.into_iter().map(|run| Some((run.start, run.end))).collect(), unsearched)
+        }
+        None => (vec![None], 0),
+    };
+    if unsearched > 0 {
+        report.differences.add(format!("{subject} has used {unsearched} more nonces that the journal does not hold"));
+    }
+    let mut answered = true;
+    for positions in runs {
+        let survey = Survey { positions, since_height: 0 };
+        let surveyed = if answered { patiently(|| witness.survey(&survey)).await } else { None };
+        answered = surveyed.is_some();
+        let Surveyed { transactions, gap } = surveyed.unwrap_or_default();
+        match (positions, gap) {
+            (Some((from, to)), gap) if (transactions.len() as u64) < to - from && (gap.is_some() || !answered) => {
+                let why = gap.unwrap_or_else(|| "No provider answered.".into());
+                let last = to - 1;
+                report
+                    .differences
+                    .add(format!("{subject} used nonces {from} to {last}, which the journal does not hold. {why}"));
+            }
+            (None, Some(gap)) => report.unchecked.add(format!("{subject}: {gap}")),
+            _ => {}
+        }
+        subject.strangers.extend(transactions.into_iter().map(|outside| (outside.tx, outside)));
+    }
+    Ok(answered)
+}
+
+async fn recall_memos(journal: &Journal, subject: &mut Subject) -> Result<(), JournalError> {
+    let ([witness, _], mut after) = (&mut subject.witnesses, 0);
+    loop {
+        let memos = journal.memos(&subject.id, after, MEMOS_AT_ONCE).await?;
+        let Some((last, _)) = memos.last() else { return Ok(()) };
+        after = *last;
+        for (_, memo) in &memos {
+            let told = witness.learn(memo).map_err(JournalError::Damaged)?;
+            subject.strangers.extend(told.into_iter().map(|outside| (outside.tx, outside)));
+        }
+    }
+}
+
+/// The first runs of positions below `end` that have no slot and that the server has not surveyed, and how many
+/// positions the other runs hold.
+async fn unknown_positions(
+    journal: &Journal,
+    subject: &Subject,
+    end: Position,
+) -> Result<(Vec<Range<Position>>, u64), JournalError> {
+    let surveyed = surveyed_positions(&journal.lane_entries(&subject.id).await?);
+    let (mut runs, mut unsearched, mut next) = (Vec::new(), 0, 0);
+    while next < end {
+        let known = journal.known_positions(&subject.id, next, POSITIONS_AT_ONCE).await?;
+        for position in if known.is_empty() { vec![end] } else { known } {
+            for run in without(next..position.min(end), &surveyed) {
+                match runs.len() < MAX_SEARCHES {
+                    true => runs.push(run),
+                    false => unsearched += run.end - run.start,
+                }
+            }
+            next = position.saturating_add(1);
+        }
+    }
+    Ok((runs, unsearched))
+}
+
+/// Those whose transactions are in the journal already, and those from before it began. Lowest first.
+fn surveyed_positions(entries: &[Entry]) -> Vec<Range<Position>> {
+    let (mut wanted, mut surveyed) = (None, Vec::new());
+    for entry in entries {
+        match &entry.fact {
+            Fact::Lane(LaneFact::SurveyWanted { survey }) => wanted = survey.positions,
+            Fact::Lane(LaneFact::Surveyed { gap }) => {
+                let read = wanted.take().filter(|(from, _)| gap.is_none() || *from == 0);
+                surveyed.extend(read.map(|(from, to)| from..to));
+            }
+            _ => {}
+        }
+    }
+    surveyed.sort_by_key(|range| range.start);
+    surveyed
+}
+
+fn without(mut run: Range<Position>, holes: &[Range<Position>]) -> Vec<Range<Position>> {
+    let mut parts = Vec::new();
+    for hole in holes {
+        parts.extend(Some(run.start..hole.start.min(run.end)).filter(|part| !part.is_empty()));
+        run.start = run.start.max(hole.end);
+    }
+    parts.extend(Some(run).filter(|part| !part.is_empty()));
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without;
+
+    #[test]
+    fn surveyed_positions_are_cut_out_of_a_run() {
+        assert_eq!(without(2..20, &[0..4, 6..9, 7..8, 18..30]), [4..6, 9..18]);
+        assert_eq!(without(2..5, &[0..2, 3..4, 5..9]), [2..3, 4..5]);
+        assert!(without(2..5, &[0..9, 10..11]).is_empty());
+    }
+}

@@ -1,0 +1,93 @@
+# Prometheus alert rules for sendonce. They assume that it is scraped as the job "sendonce".
+# Instances that share a database all show the same wallets, hence `max by`.
+groups:
+  - name: sendonce
+    rules:
+      - alert: SendonceDown
+        expr: up{job="sendonce"} == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+
+      - alert: SendonceJournalDown
+        expr: sendonce_journal_up == 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} cannot read its journal, and sends nothing"
+
+      - alert: SendonceWalletNotRunning
+        expr: max by (wallet, chain) (sendonce_lane_held) == 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "No instance runs {{ $labels.wallet }} on {{ $labels.chain }}"
+
+      - alert: SendonceWalletBlocked
+        expr: max by (wallet, chain) (sendonce_wallet_blocked) == 1
+        labels: { severity: page }
+        annotations:
+          summary: "An uncertain execution holds up {{ $labels.wallet }} on {{ $labels.chain }}"
+          description: "`sendonce wallet list` names it. Resume or cancel it."
+
+      - alert: SendonceWalletPaused
+        expr: max by (wallet, chain) (sendonce_wallet_paused) == 1
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.wallet }} on {{ $labels.chain }} is paused, and refuses new work"
+          description: "`sendonce wallet unpause` shows why before it asks."
+
+      - alert: SendonceExecutionUncertain
+        expr: max by (wallet, chain) (sendonce_wallet_uncertain) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $value }} executions of {{ $labels.wallet }} on {{ $labels.chain }} need a decision"
+          description: "`sendonce ex list --state uncertain` shows them. Do not pay them again under a new key."
+
+      # Too tight for Bitcoin, where an hour can pass without a block.
+      - alert: SendonceNoProgress
+        expr: |
+          max by (wallet, chain) (sendonce_wallet_queued + sendonce_wallet_in_flight) > 0
+          unless sum by (wallet, chain) (increase(sendonce_events_total{event=~"execution.(completed|failed)"}[15m])) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.wallet }} on {{ $labels.chain }} has work, and none has ended in 15 minutes"
+          description: "`waitingFor` in an execution's status says why."
+
+      - alert: SendonceLowBalance
+        expr: max by (wallet, chain) (sendonce_wallet_low_balance) == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.wallet }} on {{ $labels.chain }} needs funds"
+
+      - alert: SendonceChainUnreachable
+        expr: max by (instance, chain) (sendonce_provider_up) == 0
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: "No provider of {{ $labels.chain }} answers {{ $labels.instance }}"
+
+      - alert: SendonceProviderFailing
+        expr: rate(sendonce_provider_errors_total[15m]) / rate(sendonce_provider_calls_total[15m]) > 0.25
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.provider }} on {{ $labels.chain }} leaves many calls unanswered"
+
+      - alert: SendonceRequestsFailing
+        expr: sum by (instance) (rate(sendonce_http_requests_total{status=~"5.."}[5m])) > 0.1
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.instance }} keeps answering 5xx"
+
+      - alert: SendonceWebhooksStuck
+        expr: max by (endpoint) (min_over_time(sendonce_webhooks_pending[15m])) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The queue of webhook {{ $labels.endpoint }} does not empty"
