@@ -106,8 +106,9 @@ async fn a_receipt_that_comes_before_its_block_is_not_believed() {
     let (node, proxy) = (&stage.chain.node, &stage.chain.proxy);
     let (id, mut receipt) = orphaned_receipt(&stage).await;
     proxy.heal();
-    // Chains that confirm early give either no hash, or one that no block has yet.
-    for hash in [receipt["blockHash"].clone(), json!(B256::ZERO)] {
+    // Chains that confirm early give no hash, or one that the block at that height turns out not to have.
+    let promised = receipt["blockHash"].clone();
+    for (hash, blocks) in [(promised.clone(), 0), (json!(B256::ZERO), 1), (promised, 0)] {
         receipt["blockHash"] = hash;
         let early = receipt.clone();
         proxy.set_rule(move |call| match call.method.as_str() {
@@ -116,6 +117,7 @@ async fn a_receipt_that_comes_before_its_block_is_not_believed() {
             "eth_sendRawTransaction" => Action::Answer(Answer::error("already known")),
             _ => Action::Forward,
         });
+        node.mine(blocks).await;
         let asked = proxy.count("eth_getTransactionReceipt");
         eventually("a few looks", async || proxy.count("eth_getTransactionReceipt") > asked + 3).await;
         assert_eq!(stage.waits_for(&id, "evidence of which transaction").await["state"], "sent_unmined");
