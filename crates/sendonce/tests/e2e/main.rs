@@ -7,6 +7,7 @@
 
 mod audit;
 mod clients;
+mod cluster;
 mod conditions;
 mod console;
 mod contracts;
@@ -19,5 +20,6 @@ mod metrics;
 mod openapi;
 mod operations;
 mod payments;
+mod payouts;
 mod rig;
 mod webhooks;

@@ -104,3 +104,9 @@ pub async fn assert_balances(node: &Node, recipients: Range<usize>, each: U256) 
     let wrong: Vec<_> = recipients.zip(node.balances(&addresses).await).filter(|(_, held)| *held != each).collect();
     assert!(wrong.is_empty(), "each should hold {each}, but by index: {wrong:?}");
 }
+
+/// The status of every execution, newest first, as `ex export` gives them.
+pub async fn exported(server: &Server) -> Vec<Value> {
+    let lines = server.cli(&["ex", "export", "--format", "jsonl"]).await.success().stdout;
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
