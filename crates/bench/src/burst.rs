@@ -162,7 +162,7 @@ async fn call_tool(api: &sendonce_testkit::Api, index: usize) {
     assert!(reply.text.contains("executionId"), "{}", reply.text);
 }
 
-/// Peak memory with this many signed and in the node's pool at once, and then all mined and verified.
+/// Peak memory with this many signed and in the node's pool at once, and then mined in blocks of 30M gas.
 pub async fn memory() {
     for in_flight in [2_000, 10_000] {
         let work = Work::new(Kind::Coin).await;
@@ -176,7 +176,8 @@ pub async fn memory() {
             work.node.pending_nonce(work.wallet.address).await == in_flight as u64
         })
         .await;
-        work.node.mine(1).await;
+        work.node.rpc("evm_setBlockGasLimit", json!([30_000_000])).await;
+        work.node.rpc("evm_setIntervalMining", json!([1])).await;
         until_settled(&server).await;
         work.audit(in_flight).await;
         println!("  {in_flight} in flight: {} MiB", meter::peak_mebibytes(&server));

@@ -44,7 +44,8 @@ impl Poster {
         let failed = |error: reqwest::Error| RpcError::Transport(root_cause(&error.without_url()));
         let mut response = client.post(self.url.clone()).headers(headers).body(body).send().await.map_err(failed)?;
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
-        let mut body = Vec::new();
+        let announced = response.content_length().and_then(|length| usize::try_from(length).ok());
+        let mut body = Vec::with_capacity(announced.unwrap_or(0).min(self.max_reply_bytes));
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len().saturating_add(chunk.len()) > self.max_reply_bytes {
                 return Ok(Response { status, retry_after, body: None });

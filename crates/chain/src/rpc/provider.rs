@@ -26,6 +26,8 @@ use super::{
     wire::{self, Outcome, Received},
 };
 
+/// A timeout shrinks batches no further than this.
+const SMALL_BATCH_CALLS: usize = 25;
 /// Under the smallest limit that nodes put on a request. A larger call goes alone.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -239,7 +241,13 @@ impl Provider {
                 Outcome::Failed(RpcError::Garbage(format!("it is over {} bytes long", limits.max_reply_bytes)))
             }
             Ok(Err(error)) => Outcome::Failed(error),
-            Err(_) => Outcome::Failed(RpcError::Timeout),
+            Err(_) => {
+                if calls.len() > SMALL_BATCH_CALLS {
+                    // If the node is only slow, fewer at once will be answered in time.
+                    self.state().lower_batch_limit((calls.len() / 4).max(SMALL_BATCH_CALLS));
+                }
+                Outcome::Failed(RpcError::Timeout)
+            }
         };
         match outcome {
             Outcome::Failed(RpcError::Transport(why)) => Outcome::Failed(RpcError::Transport(endpoint.scrub(&why))),

@@ -166,7 +166,7 @@ impl Lane {
             self.ledger.members(slot).filter(|member| actions.contains(&member.intent.action.digest())).count();
         let reading = match repeats {
             0 if *to_self => "It goes back to the wallet: likely an outside cancel.".into(),
-            0 => "It does something else: likely unrelated.".into(),
+            0 => "It did not do this work: likely unrelated.".into(),
             _ if repeats == slot.intents.len() => "It does the same action: likely an outside speed-up.".into(),
             _ => format!(
                 "It makes {repeats} of this batch's {} payments: likely an outside speed-up.",

@@ -13,7 +13,7 @@ use crate::step::Effect;
 use crate::words::State;
 
 /// The most slots that one look follows. Slots are mined lowest first, so the rest can wait for the next.
-const MAX_WATCHED: usize = 4_096;
+const MAX_WATCHED: usize = 16_384;
 /// How long a look may take before the one before it no longer counts as fresh.
 const SLOW_LOOK: Millis = 5 * SECOND;
 /// A block's hash is asked for from this many blocks before it can reach confirmed depth.

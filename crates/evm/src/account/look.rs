@@ -171,6 +171,9 @@ impl Looking<'_> {
             let mut trails = std::mem::take(&mut *account.trails.lock());
             let found = search::search(&account.observer, &providers, &open, self.head(), &mut trails).await;
             self.accept(found, &mut open).await;
+            if let Some(provider) = providers.first() {
+                account.observer.discount_reverted(provider, &mut self.spends).await;
+            }
             trails.remember(&self.spends);
             *account.trails.lock() = trails;
         }

@@ -1,14 +1,17 @@
 //! Describes what spent a nonce when it was none of our transactions.
 
+use std::collections::BTreeMap;
+
 use alloy_consensus::crypto::secp256k1::recover_signer;
 use alloy_eips::eip7702;
 use alloy_primitives::{Address, Signature, U256, hex};
+use sendonce_chain::rpc::{Call, Provider, decode};
 use sendonce_core::intent::Digest;
-use sendonce_core::port::{Finding, OutsideTx};
+use sendonce_core::port::{Finding, OutsideTx, Spend};
 use sendonce_core::{Decimal, Position, action_digest};
 
 use super::observer::Observer;
-use crate::node::{Authorization, Transaction};
+use crate::node::{Authorization, Receipt, Transaction};
 
 const SELECTOR_BYTES: usize = 4;
 
@@ -16,6 +19,24 @@ impl Observer {
     pub fn foreign(&self, transaction: &Transaction) -> Finding {
         let to_self = transaction.to == Some(self.address);
         Finding::Foreign { actions: actions(transaction), to_self, summary: self.summary(transaction) }
+    }
+
+    /// A foreign transaction that reverted did nothing, however like ours it looks.
+    pub async fn discount_reverted(&self, provider: &Provider, spends: &mut BTreeMap<Position, Spend>) {
+        let acts =
+            |spend: &&mut Spend| matches!(&spend.finding, Finding::Foreign { actions, .. } if !actions.is_empty());
+        let foreign: Vec<&mut Spend> = spends.values_mut().filter(acts).collect();
+        let calls: Vec<_> = foreign.iter().map(|spend| Call::new("eth_getTransactionReceipt", [spend.tx])).collect();
+        for (spend, reply) in foreign.into_iter().zip(provider.batch(&calls).await) {
+            let is_its =
+                |receipt: &Receipt| (receipt.transaction_hash, receipt.block()) == (spend.tx, Some(spend.block));
+            if decode::<Receipt>(&reply).is_ok_and(|receipt| is_its(&receipt) && !receipt.succeeded())
+                && let Finding::Foreign { actions, summary, .. } = &mut spend.finding
+            {
+                actions.clear();
+                summary.push_str(" It reverted.");
+            }
+        }
     }
 
     pub fn outside(&self, transaction: &Transaction, height: u64) -> OutsideTx {

@@ -48,6 +48,20 @@ async fn an_outside_speed_up_can_only_be_resolved_as_executed() {
 }
 
 #[tokio::test]
+async fn an_outside_speed_up_that_reverted_can_be_written_off() {
+    const PUSH0_PUSH0_REVERT: [u8; 3] = [0x5f, 0x5f, 0xfd];
+    let stage = Stage::sandbox("").await;
+    stage.chain.faults(|faults| faults.swallow_sends = When::Always);
+    let id = stage.pay_sent(0).await;
+    stage.chain.set_code(recipient(0), PUSH0_PUSH0_REVERT);
+    stage.spend_from_outside(OutsideTx { gas: Some(50_000), ..OutsideTx::pay(recipient(0), ether(AMOUNT).to()) });
+    assert_says(&stage.uncertain(&id, "foreign_transaction", "is final").await["evidence"], "It reverted");
+    stage.chain.heal();
+    stage.allow(&id, "resolve not_executed").await;
+    assert_eq!(stage.chain.balance(recipient(0)), U256::ZERO);
+}
+
+#[tokio::test]
 async fn a_slot_lost_to_something_else_is_written_off_only_once_that_is_final() {
     let stage = Stage::on(sandbox(|options| options.finality_depth = NEVER_FINAL), "").await;
     let mut ids = Vec::new();
