@@ -148,7 +148,10 @@ impl Policy {
     fn check_contract(&self, chain: &str, action: &Action) -> Result<(), Denied> {
         let restricted = self.is_capped()
             || !(self.contracts.is_empty() && self.recipients.is_empty() && self.transaction_caps.is_empty());
-        if action.route == Route::Transfer || !restricted {
+        // A transfer needs no entry, but one that pins a token's `transfer` holds whichever route that comes by.
+        let unlisted_transfer =
+            action.route == Route::Transfer && !self.contracts.iter().any(|rule| rule.names(action));
+        if unlisted_transfer || !restricted {
             return Ok(());
         }
         // A capped token may have other ways to move it, which the cap cannot see.
@@ -171,10 +174,13 @@ impl Policy {
 }
 
 impl ContractRule {
+    fn names(&self, action: &Action) -> bool {
+        self.address == action.to && self.selector.is_some_and(|selector| action.data.starts_with(selector.as_slice()))
+    }
+
     fn admits(&self, action: &Action) -> bool {
         let word = |index: usize| action.data.get(4..)?.chunks_exact(32).nth(index);
-        self.address == action.to
-            && self.selector.is_none_or(|selector| action.data.starts_with(selector.as_slice()))
+        (self.names(action) || (self.address == action.to && self.selector.is_none()))
             && self.pins.iter().all(|(index, value)| word(*index) == Some(value.as_slice()))
     }
 }

@@ -130,6 +130,16 @@ fn a_rule_holds_its_selector_and_its_pinned_arguments() {
 }
 
 #[test]
+fn a_pinned_token_transfer_holds_on_the_transfer_route_too() {
+    let to =
+        |word| Action { data: call("token", TRANSFER, &[word]).data, ..token_payment(Route::Transfer, "anyone", 5) };
+    let policy = |selector| Policy { contracts: vec![rule("token", Some(selector), &[(0, 1)])], ..Policy::default() };
+    assert_eq!(broken_rule(&policy(TRANSFER), &to(1)), None);
+    assert_eq!(broken_rule(&policy(TRANSFER), &to(2)), Some("allow"));
+    assert_eq!(broken_rule(&policy([1; 4]), &to(2)), None);
+}
+
+#[test]
 fn recipients_are_checked_for_coins_and_tokens_on_every_route() {
     let policy =
         Policy { recipients: vec!["ann".into()], contracts: vec![rule("token", None, &[])], ..Policy::default() };
