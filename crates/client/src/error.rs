@@ -5,7 +5,7 @@ use crate::wire::Refusal;
 /// The statuses with which KeeperHub's contract refuses a write before anything is signed.
 const NOT_SENT_STATUSES: [u16; 5] = [400, 401, 403, 422, 429];
 
-/// No message holds the API key or the server's URL path. Text from the server is passed on as it came.
+/// No message holds the API key or the server's URL path. Other text from the server is passed on as it came.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The request could not be made from what the caller gave.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, HeaderMap, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,6 +19,8 @@ const SHORTEST_TRY: Duration = Duration::from_secs(2);
 /// Each silence doubles the time that the next try gets, up to this.
 const LONGEST_DOUBLED_TRY: Duration = Duration::from_secs(120);
 const MAX_REPLY_BYTES: usize = 64 << 20;
+/// A shorter key is no secret, and could be any word of a refusal.
+const MIN_SECRET_BYTES: usize = 12;
 
 pub(crate) struct Reply {
     pub status: u16,
@@ -110,10 +112,20 @@ impl Client {
                 }
                 body.extend_from_slice(&chunk);
             }
+            let body = if response.status().is_success() { body } else { self.without_key(body) };
             Ok(Reply { status: response.status().as_u16(), headers: std::mem::take(response.headers_mut()), body })
         };
         let silent = |_| Err(Error::NoAnswer(format!("{} in {} s", self.origin(), limit.as_secs())));
         timeout(limit, read_reply).await.unwrap_or_else(silent)
+    }
+
+    /// A refusal may quote the credential, and its text goes on into logs, statuses and journals.
+    fn without_key(&self, body: Vec<u8>) -> Vec<u8> {
+        let key = self.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        match key.filter(|key| key.len() >= MIN_SECRET_BYTES) {
+            Some(key) => String::from_utf8_lossy(&body).replace(key, "[redacted]").into(),
+            None => body,
+        }
     }
 
     fn transport_error(&self, error: reqwest::Error) -> Error {
