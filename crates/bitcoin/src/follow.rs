@@ -27,6 +27,8 @@ pub struct Follower {
     pub resync: Option<Resync>,
     /// The head of the last view.
     pub shown_height: u64,
+    /// The highest block that a node has taken back in this run.
+    pub undone_height: u64,
     /// A resync has found a sign of an outside transaction, and no view has said so yet.
     pub sent_outside: bool,
 }
@@ -84,6 +86,7 @@ impl Follower {
             self.state.blocks.extend(height.checked_sub(1).zip(header.and_then(|header| header.parent)));
         }
         self.shown_height = self.shown_height.min(height.saturating_sub(1));
+        self.undone_height = self.undone_height.max(height);
         Ok(())
     }
 }

@@ -116,7 +116,8 @@ impl Looker {
         let chain = &self.follower.chain;
         let (tip, tip_hash) = self.follower.state.tip().ok_or(Halt::Moved)?;
         heights.insert(tip);
-        let heights: Arc<[u64]> = heights.into_iter().filter(|height| *height <= tip).collect();
+        let (heights, above): (Vec<u64>, Vec<u64>) = heights.into_iter().partition(|height| *height <= tip);
+        let heights: Arc<[u64]> = heights.into();
         let ask = |provider| {
             let heights = heights.clone();
             async move { Node(provider).hashes(&heights).await }
@@ -134,6 +135,11 @@ impl Looker {
             let head = if rank == 0 { tip } else { head.height.min(tip) };
             let finalized = head.checked_sub(chain.config.finality_depth - 1);
             sights.push(Sight { provider: node.0.name().into(), head, finalized, hashes });
+        }
+        // A node that has dropped a block is not merely behind it, though no other has taken its place yet.
+        let dropped = above.into_iter().filter(|height| *height <= self.follower.undone_height);
+        if let Some(followed) = sights.first_mut() {
+            followed.hashes.extend(dropped.map(|height| (height, Sight::NO_BLOCK)));
         }
         Ok(sights)
     }

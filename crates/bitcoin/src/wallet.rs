@@ -79,6 +79,7 @@ impl Wallet for BitcoinWallet {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
             state: opened.state.clone(),
+            undone_height: 0,
             resync: (opened.descriptor != Some(descriptor)).then_some(Resync::Due),
             shown_height: opened.state.height(),
             sent_outside: false,

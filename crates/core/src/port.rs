@@ -107,6 +107,11 @@ pub struct Sight {
     pub hashes: BTreeMap<u64, B256>,
 }
 
+impl Sight {
+    /// The hash at a height above the head, where the provider is known to have had a block and dropped it.
+    pub const NO_BLOCK: B256 = B256::ZERO;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sequence {
     /// The first position that no block has spent.
