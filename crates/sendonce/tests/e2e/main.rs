@@ -6,6 +6,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod audit;
+mod bitcoin;
 mod clients;
 mod cluster;
 mod conditions;
@@ -21,5 +22,6 @@ mod openapi;
 mod operations;
 mod payments;
 mod payouts;
+mod permissions;
 mod rig;
 mod webhooks;

@@ -1,0 +1,76 @@
+//! A journal that is behind the chain.
+
+use super::*;
+
+async fn assert_paused(rig: &Rig) {
+    eventually("the wallet is paused", async || rig.wallet_info().await["paused"] == true).await;
+    assert_eq!(
+        rig.server.transfer("new", bitcoin_recipient(9), AMOUNT).await.expect_status(503)["code"],
+        "wallet_paused"
+    );
+}
+
+/// Unpauses, and gives the transactions that the operator was shown.
+async fn unpause(rig: &Rig, flags: &[&str]) -> BTreeSet<Txid> {
+    let list = rig.server.cli(&[&["wallet", "unpause", "btc", "--yes", "--json"], flags].concat()).await.json();
+    let unexplained = list["wallets"][0]["unexplained"].as_array().unwrap();
+    unexplained.iter().map(|tx| tx["transactionHash"].as_str().unwrap().parse().unwrap()).collect()
+}
+
+async fn assert_held_as_paid_before(rig: &Rig, index: usize) {
+    let status = rig.server.wait_for_state(&rig.pay(index).await, "uncertain").await;
+    assert_eq!(status["reason"], "possibly_paid_before");
+}
+
+#[tokio::test]
+async fn a_journal_that_was_rolled_back_pays_nothing_again() {
+    let rig = Rig::with(&[COIN, COIN], NO_BUMPS).await;
+    rig.mine_until(&rig.pay(0).await, "confirmed").await;
+    let (unsent, snapshot) = rig.in_one_batch(async { (rig.pay(1).await, rig.server.snapshot_journal().await) }).await;
+    let mined = outpoint(&rig.mine_until(&unsent, "confirmed").await).txid;
+    rig.pay(2).await;
+    let unmined = rig.pooled(|tx| pays(tx, &script(2))).await.compute_txid();
+
+    rig.server.restore_journal(&snapshot).await;
+    rig.server.restart().await;
+    assert_paused(&rig).await;
+    assert_eq!(rig.server.wait_for_state(&unsent, "uncertain").await["reason"], "journal_behind_chain");
+    assert_eq!(unpause(&rig, &[]).await, [mined, unmined].into());
+    assert_held_as_paid_before(&rig, 2).await;
+    rig.mine_until(&rig.pay(3).await, "confirmed").await;
+    rig.assert_paid_once(0..4).await;
+}
+
+#[tokio::test]
+async fn a_deleted_journal_pauses_the_wallet_and_pays_nothing_again() {
+    let rig = Rig::with(&[COIN, COIN], NO_BUMPS).await;
+    rig.pay(0).await;
+    let first = rig.pooled(|_| true).await.compute_txid();
+    // First with the payment in the mempool, then with it in a block.
+    for blocks in [0, 3] {
+        rig.server.delete_journal().await;
+        rig.node.mine(blocks).await;
+        rig.server.restart().await;
+        assert_paused(&rig).await;
+        assert_eq!(unpause(&rig, &[]).await, [first].into());
+        assert_held_as_paid_before(&rig, 0).await;
+    }
+    rig.mine_until(&rig.pay(1).await, "confirmed").await;
+    rig.assert_paid_once(0..2).await;
+}
+
+#[tokio::test]
+async fn a_deeper_survey_does_not_list_the_journals_own_batches() {
+    let rig = Rig::with(&[COIN], "").await;
+    let old = rig.pay(0).await;
+    rig.mine_until_it(&old, |status| status["final"] == true).await;
+    // The wallet forgets a transaction some blocks after it is final.
+    rig.node.mine(40).await;
+    rig.mine_until(&rig.pay(1).await, "confirmed").await;
+    rig.server.restart().await;
+
+    assert_eq!(unpause(&rig, &["--since-block", "100"]).await, [].into());
+    let again = rig.server.pay_until_accepted("the next invoice", bitcoin_recipient(0), AMOUNT).await;
+    rig.mine_until(&again, "confirmed").await;
+    assert_outputs(&rig.node, 0..1, &[SATS, SATS]).await;
+}
