@@ -122,6 +122,8 @@ pub struct Summary {
     pub progress_at: Millis,
     pub overdue_after: Millis,
     pub balance: Option<U256>,
+    /// The block that the balance is from, where it is a sum of coins that only the lane knows.
+    pub balance_height: Option<u64>,
     pub low_balance: bool,
     pub unsent: usize,
     pub in_flight: usize,
@@ -143,6 +145,7 @@ impl Default for Summary {
             progress_at: 0,
             overdue_after: Millis::MAX,
             balance: None,
+            balance_height: None,
             low_balance: false,
             unsent: 0,
             in_flight: 0,

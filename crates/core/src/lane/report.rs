@@ -182,6 +182,7 @@ impl Lane {
             progress_at: if in_order { self.flight.progress.at } else { 0 },
             overdue_after: self.pace.overdue,
             balance,
+            balance_height: self.view.as_ref().filter(|_| !in_order).map(|view| view.head()),
             unsent,
             in_flight,
             uncertain,

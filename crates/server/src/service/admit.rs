@@ -50,6 +50,8 @@ pub(super) struct Assessed {
     intent: Arc<Intent>,
     limits: Vec<Limit>,
     pub simulated: Simulated,
+    /// The balance is the lane's, which has yet to read blocks that may hold a deposit.
+    balance_lags: bool,
 }
 
 impl Assessed {
@@ -101,11 +103,13 @@ impl Service {
             );
             return Err(refusal.at(&format!("requires[{index}]")));
         }
+        let mut balance_lags = false;
         // The step before may bring the funds.
         if !deferred {
             if simulated.balances.is_empty() {
-                let balance = self.compared_summary(lane).await?.balance.unwrap_or_default();
-                simulated.balances.push((NATIVE.into(), balance));
+                let summary = self.compared_summary(lane).await?;
+                balance_lags = summary.balance_height.is_some_and(|height| height < simulated.block);
+                simulated.balances.push((NATIVE.into(), summary.balance.unwrap_or_default()));
             }
             let needed = |asset: &str| action.needs(U256::ZERO).any(|(needed, _)| needed == asset);
             let balances = simulated.balances.iter().filter(|(asset, _)| needed(asset));
@@ -128,7 +132,7 @@ impl Service {
             after: proposal.after,
             retry_of: proposal.retry.as_ref().map(|(original, _)| original.intent.id),
         });
-        Ok(Assessed { intent, limits, simulated })
+        Ok(Assessed { intent, limits, simulated, balance_lags })
     }
 
     pub(super) async fn admit(&self, proposal: Proposal<'_>) -> Result<Admission<'_>, Refusal> {
@@ -168,8 +172,9 @@ impl Service {
                     // Work that is mined counts twice, in the balance and as unmined, until the lane has seen it. And
                     // a balance that only the lane knows may be older than a deposit.
                     let may_clear = !used.is_zero() || lane.chain.info().listing.chain_id.is_none();
-                    let stands_still =
-                        last_shortage.replace((used, limit.max)) == Some((used, limit.max)) && pause >= LONGEST_PAUSE;
+                    let stands_still = last_shortage.replace((used, limit.max)) == Some((used, limit.max))
+                        && pause >= LONGEST_PAUSE
+                        && !assessed.balance_lags;
                     if !matches!(limit.rule, LimitRule::Balance { .. }) || !may_clear || stands_still {
                         return Err(refusal);
                     }
