@@ -119,7 +119,7 @@ impl Service {
             },
         };
         let waiter = self.waiters.watch(id);
-        let status = self.outcome(self.record(caller, id).await?.status(now()), waiter, wait).await;
+        let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, wait).await;
         Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
     }
 

@@ -6,7 +6,8 @@ use axum::http::StatusCode;
 use sendonce_chain::{Depth, Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
-use sendonce_core::{Decimal, ExecutionId, NATIVE, U256, WireStatus};
+use sendonce_core::{Decimal, ExecutionId, NATIVE, Status, U256, WireStatus};
+use sendonce_journal::JournalError;
 use serde_json::Value;
 
 use super::admit::{Admission, Proposal};
@@ -130,6 +131,13 @@ impl Service {
         Ok(self.journal.find_key(&caller.org, key).await?)
     }
 
+    /// For an id that the journal gave a moment ago. A failover may have lost it since, and a 404 would then tell the
+    /// client that work which may have been paid was refused.
+    pub(super) async fn status_of_accepted(&self, caller: &Caller, id: ExecutionId) -> Result<Status, Refusal> {
+        let lost = || JournalError::Unavailable(format!("execution {id} was there a moment ago"));
+        Ok(self.journal.record(&caller.org, id).await?.ok_or_else(lost)?.status(now()))
+    }
+
     async fn replay(
         &self,
         caller: &Caller,
@@ -138,7 +146,7 @@ impl Service {
         wait: Duration,
     ) -> Result<Sent, Refusal> {
         let waiter = self.waiters.watch(id);
-        let status = self.record(caller, id).await?.status(now());
+        let status = self.status_of_accepted(caller, id).await?;
         if status.intent.fingerprint != keyed.fingerprint
             || keyed.shared.wallet.is_some_and(|wallet| wallet != status.intent.wallet)
         {
