@@ -2,7 +2,7 @@
 
 use crate::entry::SlotFact;
 use crate::intent::ExecutionId;
-use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxHash};
+use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxHash, Verdict};
 use crate::words::{Outcome, Reason};
 use crate::{Millis, Position};
 
@@ -150,6 +150,10 @@ impl Slot {
             Finding::Receipt(receipt) => Some(receipt),
             _ => None,
         }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.receipt().map(|receipt| &receipt.verdict)
     }
 
     pub fn is_spent(&self) -> bool {

@@ -80,11 +80,13 @@ impl Ledger {
         let failed_for_good = self.executed(execution) == Some(false) && self.is_final(execution);
         let paid = slot.and_then(|slot| Some(slot.receipt()?.fee / U256::from(slot.intents.len().max(1))));
         let nothing_sent = slot.is_none() && failed_for_good;
+        // Such a transaction succeeded and took its coin along, and any contract can pose as a Safe.
+        let only_inside = slot.is_some_and(|slot| matches!(slot.verdict(), Some(Verdict::SafeInnerFailure(_))));
         Share {
             holding: execution.end.is_none()
                 && execution.doubt.is_none()
                 && slot.is_none_or(|slot| slot.spend.is_none()),
-            spending: !failed_for_good,
+            spending: !failed_for_good || only_inside,
             fee: paid.unwrap_or(if nothing_sent { U256::ZERO } else { execution.intent.observed.fee }),
         }
     }
@@ -165,7 +167,7 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
             let word = if *executed { "executed" } else { "not executed" };
             (None, Some(format!("{} resolved it as {word}: {}", by.name, by.note)))
         }
-        (None, Some(slot)) => match (slot.outcome, slot.receipt().map(|receipt| &receipt.verdict), &slot.cancel) {
+        (None, Some(slot)) => match (slot.outcome, slot.verdict(), &slot.cancel) {
             (Some((_, Outcome::Confirmed)), ..) => (None, None),
             (Some((_, Outcome::Reverted)), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
             (Some((_, Outcome::Reverted)), Some(Verdict::SafeInnerFailure(why)), _) => {

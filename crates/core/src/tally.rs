@@ -65,7 +65,7 @@ pub enum LimitRule {
 pub struct Share {
     /// It may yet take its amounts out of the wallet's balance.
     pub holding: bool,
-    /// It has not failed for good.
+    /// Its amounts have left the wallet, or still may.
     pub spending: bool,
     pub fee: U256,
 }

@@ -4,6 +4,7 @@ use alloy_primitives::{Address, hex};
 use alloy_sol_types::{SolEvent, sol};
 use sendonce_core::port::Verdict;
 
+use super::token::TokenCall;
 use crate::node::Log;
 
 /// `execTransaction`, `execTransactionFromModule` and `execTransactionFromModuleReturnData`.
@@ -23,6 +24,10 @@ pub fn is_execution(data: &[u8]) -> bool {
 /// Anyone can emit these events, and a false `failed` invites a second payment. So only the Safe that was called or
 /// named is believed.
 pub fn failure(called: Address, data: &[u8], named: Option<Address>, logs: &[Log]) -> Option<Verdict> {
+    // A payment is no Safe's call. Its recipient must not be able to take it and have it called failed.
+    if data.is_empty() || TokenCall::decode(data).is_ok_and(|call| call.is_some()) {
+        return None;
+    }
     let is_ours = |emitter| Some(emitter) == named || (emitter == called && is_execution(data));
     let mut doubt = None;
     for Log { address, topics, .. } in logs {

@@ -242,3 +242,25 @@ async fn a_capped_key_has_a_fee_budget_by_default() {
     assert_refused_by(agent.write(TRANSFER, "dear", &dear).await, "fee_budget");
     assert!(rig.proxy.raw_transactions().is_empty());
 }
+
+#[tokio::test]
+async fn a_recipient_that_poses_as_a_failed_safe_wins_no_cap_back() {
+    let rig = Rig::with(QUICK_FINALITY, "").await;
+    let poser = recipient(0);
+    plant_emitter(&rig, poser, "ExecutionFailure(bytes32,uint256)").await;
+    let agent = Key::create(&rig.server, json!({ "dailyCaps": [cap("native", "1")], "allow": [poser] })).await;
+    let transfer = with(&agent.transfer_body(poser, "0.4"), json!({ "safe": poser }));
+    let call = json!({ "network": "local", "contractAddress": poser, "data": "0x6a761202", "value": "0.4" });
+
+    let mut statuses = Vec::new();
+    for (path, body) in [(TRANSFER, &transfer), (CALL, &call)] {
+        let id = agent.write_until_accepted(path, path, body).await;
+        rig.server.wait_for(&id, |status| status["completedAt"].is_string()).await;
+        rig.node.mine(2).await;
+        statuses.push(rig.server.wait_for(&id, |status| status["final"] == true).await["status"].clone());
+    }
+    assert_eq!(rig.node.balance(poser).await, ether("0.8"));
+    assert_eq!(agent.used(&rig.server, "dailyCaps").await, "0.8");
+    assert_eq!(statuses, ["completed", "failed"]);
+    assert_refused_by(agent.write(TRANSFER, "third", &transfer).await, "daily_cap");
+}

@@ -98,6 +98,13 @@ async fn confirm(api: &Api, path: &str, key: &str, body: &Value) -> Value {
     api.wait_for_state(&api.write_until_accepted(path, key, body).await, "confirmed").await
 }
 
+/// Puts code at `address` that takes any call and any coin, and logs `event`.
+async fn plant_emitter(rig: &Rig, address: Address, event: &str) {
+    // PUSH32 topic, PUSH0, PUSH0, LOG1.
+    let code = format!("0x7f{:x}5f5fa1", alloy_primitives::keccak256(event));
+    rig.node.rpc("anvil_setCode", json!([address, code])).await;
+}
+
 /// The node never gets a transaction that names this address. A cancel gets through, as it names only the wallet.
 fn refuse_sends_to(proxy: &Proxy, address: Address) {
     proxy.on_send(move |call| match call.params.to_string().contains(&format!("{address:x}")) {
