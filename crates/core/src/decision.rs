@@ -111,9 +111,11 @@ impl Ledger {
     pub fn may_retry(&self, execution: &Execution) -> Ruling {
         // A guard turns a duplicate into a revert.
         let guarded = execution.intent.action.guard.is_some() && self.state(execution) == State::Uncertain;
+        let ran = matches!(self.slot_of(execution).and_then(Slot::verdict), Some(Verdict::EffectNotObserved(_)));
         match () {
             () if execution.retried_as.is_some() => Ok(Needed::AlreadyDone),
             () if execution.closed => Err("it has been closed"),
+            () if guarded && ran => Err("a transaction was mined for it, and its guard may not work; resolve it first"),
             () if guarded => Ok(Needed::Yes),
             () => self.failed_for_good(execution),
         }

@@ -254,7 +254,13 @@ impl Lane {
         for (id, tx, block) in view.guards.iter().copied() {
             let uncertain =
                 self.ledger.execution(id).is_some_and(|execution| self.ledger.state(execution) == State::Uncertain);
+            // The event says that the call ran. A receipt that has been read knows more: it may lack another effect.
+            let fell_short = |slot: &Slot| {
+                slot.spender().is_some_and(|spend| spend.tx == tx)
+                    && slot.verdict().is_some_and(|verdict| *verdict != Verdict::Success)
+            };
             if uncertain
+                && !self.ledger.slots().any(fell_short)
                 && matches!(canon(&view.sights, block), Canon::Canonical { depth, .. } if depth >= confirmations)
             {
                 self.record_execution(id, ExecutionFact::GuardSeen { tx, block });

@@ -103,3 +103,33 @@ async fn a_daily_job_runs_once_a_day_whatever_its_key() {
     confirm(&rig.server, CALL, "second day", &run).await;
     assert_eq!(rig.node.call_number(&job, "runs", &[]).await, U256::from(2));
 }
+
+#[tokio::test]
+async fn a_call_that_showed_the_guard_to_be_missing_is_not_retried() {
+    let rig = Rig::start().await;
+    plant_emitter(&rig, recipient(0), "Paid()").await;
+    let body = json!({
+        "network": "local", "contractAddress": recipient(0), "functionName": "pay(bytes32)",
+        "functionArgs": ["$workId"], "value": "0.1", "guard": true,
+    });
+    let id = rig.server.write_until_accepted(CALL, "invoice", &body).await;
+    assert_eq!(rig.server.wait_for_state(&id, "uncertain").await["reason"], "effect_not_observed");
+    decide(&rig.server, &id, "retry").await.expect_status(409);
+    assert_eq!(rig.node.balance(recipient(0)).await, ether("0.1"));
+}
+
+#[tokio::test]
+async fn the_guards_event_does_not_stand_in_for_an_effect_that_its_receipt_lacks() {
+    let rig = Rig::start().await;
+    let (_, body) = payout(&rig).await;
+    let body = with(&body, json!({ "expectEvents": [{ "event": "Shipped(uint256)" }] }));
+    let id = rig.server.write_until_accepted(CALL, "invoice", &body).await;
+    let settled = |status: &Value| status["state"] == "uncertain" || status["state"] == "confirmed";
+    rig.server.wait_for(&id, settled).await;
+    // Each of these takes further looks at the chain, which find the event.
+    for index in 1..3 {
+        rig.server.wait_for_state(&rig.pay(index).await, "confirmed").await;
+    }
+    assert_eq!(rig.server.wait_for(&id, settled).await["reason"], "effect_not_observed");
+    assert_took_effect_once(&rig).await;
+}
