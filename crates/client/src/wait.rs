@@ -20,13 +20,19 @@ impl Client {
         self.follow_retries(self.status(id).await?).await
     }
 
-    /// The execution itself, or the last of its retries if it has been retried.
+    /// The execution itself, or the last of its retries if it has been retried. Guarded work can be retried without
+    /// having failed, and its retry fails if the original lands, so the work has failed only if every try has.
     pub async fn follow_retries(&self, mut execution: Execution) -> Result<Execution, Error> {
+        let mut still_open = None;
         for _ in 0..MAX_RETRIES_FOLLOWED {
-            match &execution.retried_as {
-                Some(retry) => execution = self.status(retry).await?,
-                None => return Ok(execution),
-            }
+            let outcome = classify(&execution, Proof::Status);
+            let failed = matches!(outcome, Outcome::Failure(_));
+            let Some(retry) = execution.retried_as.as_ref().filter(|_| outcome != Outcome::Success) else {
+                return Ok(still_open.filter(|_| failed).unwrap_or(execution));
+            };
+            let next = self.status(retry).await?;
+            still_open = still_open.or((!failed).then_some(execution));
+            execution = next;
         }
         Err(Error::Malformed("its retriedAs leads in a circle".into()))
     }
@@ -81,8 +87,8 @@ impl Client {
         // The status decides when to stop, never the hint: a hint of 0 on pending work is not a success.
         while classify(&execution, Proof::Status) == Outcome::Pending {
             observe(&execution);
-            let id = if execution.retry_of.is_some() { &execution.execution_id } else { id };
             if self.time_left().is_zero() {
+                let id = if execution.retry_of.is_some() { &execution.execution_id } else { id };
                 return Err(Error::Timeout(format!("execution {id} is still {}", execution.status)));
             }
             let hint = execution.poll_interval_hint.unwrap_or(DEFAULT_POLL_SECONDS);

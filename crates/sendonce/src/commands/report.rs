@@ -12,7 +12,7 @@ use crate::terminal::text::Text;
 /// Prints the execution, which is the one with `asked_id` or a retry of it.
 pub fn show(asked_id: &str, execution: &Execution, terminal: &Terminal) -> Result<()> {
     if execution.retry_of.is_some() && execution.execution_id != asked_id {
-        terminal.note(&format!("{asked_id} failed and was retried as {}.", execution.execution_id));
+        terminal.note(&format!("{asked_id} was retried as {}.", execution.execution_id));
     }
     terminal.show(execution, || details(execution))
 }

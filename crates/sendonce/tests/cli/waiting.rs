@@ -133,3 +133,14 @@ fn a_circle_of_retries_is_an_error() {
     let server = Server::scripted([reply(200, with(execution("failed", &[]), json!({"retriedAs": "e1"})))]);
     server.run("ex status e1").exits(3).warns("circle");
 }
+
+#[test]
+fn a_failed_retry_does_not_speak_for_an_original_that_has_not_failed() {
+    for (original, word) in [(paid(), "completed"), (execution("unconfirmed", &[]), "unconfirmed")] {
+        let original = with(original, json!({"retriedAs": "e2"}));
+        let retry = with(execution("failed", &[]), json!({"executionId": "e2", "retryOf": "e1"}));
+        let server =
+            Server::answering(move |request| reply(200, if request.route == STATUS { &original } else { &retry }));
+        server.run("ex status e1 --watch").exits(0).prints(word);
+    }
+}

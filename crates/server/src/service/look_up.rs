@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use sendonce_client::wire::{
     self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Profile, RegisteredAbi,
 };
-use sendonce_core::{ExecutionId, State, Status};
+use sendonce_core::{ExecutionId, State, Status, WireStatus};
 use sendonce_journal::{Filter, Record, Search};
 
 use super::send::MAX_KEY_CHARS;
@@ -24,11 +24,15 @@ impl Service {
         self.journal.record(&caller.org, id).await?.ok_or_else(|| Refusal::not_found("Execution"))
     }
 
-    /// The execution, or the newest of its retries.
+    /// The execution, or the newest of its retries. Guarded work can complete although it has been retried.
     pub(super) async fn latest(&self, caller: &Caller, mut id: ExecutionId) -> Result<Option<Status>, Refusal> {
         loop {
             let status = self.journal.record(&caller.org, id).await?.map(|record| record.status(now()));
-            match status.as_ref().and_then(|status| status.retried_as) {
+            match status
+                .as_ref()
+                .filter(|status| status.wire != WireStatus::Completed)
+                .and_then(|status| status.retried_as)
+            {
                 Some(retry) => id = retry,
                 None => return Ok(status),
             }
