@@ -3,8 +3,9 @@
 use super::Lane;
 use crate::Millis;
 use crate::entry::{ExecutionFact, SlotFact};
-use crate::intent::ExecutionId;
+use crate::intent::{ExecutionId, Permission};
 use crate::ledger::Execution;
+use crate::rules::DAY;
 use crate::slot::Slot;
 use crate::words::{Decider, Outcome, Reason};
 
@@ -53,15 +54,13 @@ impl Lane {
 
     fn deadline(&self, execution: &Execution) -> Option<(Millis, Reason, &'static str)> {
         let intent = &execution.intent;
-        let unsent = execution.position.is_none().then(|| intent.created_at.saturating_add(self.rules.unsent_lifetime));
-        let expiry = match intent.expires_at {
-            Some(at) => Some((at, Reason::Expired, "it reached its expiresAt")),
-            None => {
-                unsent.map(|at| (at, Reason::Expired, "it could not be sent in the time that unsent work is given"))
-            }
-        };
-        expiry
+        let lifetime = unsent_lifetime(self.rules.unsent_lifetime, intent.expires_at, &intent.permission);
+        let unsent =
+            lifetime.filter(|_| execution.position.is_none()).map(|time| intent.created_at.saturating_add(time));
+        unsent
+            .map(|at| (at, Reason::Expired, "it could not be sent in the time that unsent work is given"))
             .into_iter()
+            .chain(intent.expires_at.map(|at| (at, Reason::Expired, "it reached its expiresAt")))
             .chain(intent.permission.until.map(|at| (at, Reason::PermissionLost, "its credential expired")))
             .min()
     }
@@ -90,5 +89,27 @@ impl Lane {
             None => self.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
         }
         self.report.summary_due = true;
+    }
+}
+
+/// Work counts against a cap for a day. If it could wait for longer, many days' caps could be saved up and sent at once.
+fn unsent_lifetime(configured: Millis, expires_at: Option<Millis>, permission: &Permission) -> Option<Millis> {
+    match expires_at {
+        None => Some(configured),
+        Some(_) => permission.capped.then_some(configured.max(DAY)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rules::HOUR;
+
+    #[test]
+    fn a_far_expiry_does_not_keep_capped_work_waiting_past_its_day() {
+        let (uncapped, capped) = (Permission::default(), Permission { capped: true, ..Permission::default() });
+        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), &capped), Some(DAY));
+        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), &uncapped), None);
+        assert_eq!(unsent_lifetime(HOUR, None, &capped), Some(HOUR));
     }
 }
