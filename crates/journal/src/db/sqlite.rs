@@ -117,3 +117,19 @@ async fn refuse_retired(link: &mut Link) -> Result<()> {
     let retired = only(&link.run("SELECT moved_to IS NOT NULL FROM sendonce", &[]).await?)?.flag(0)?;
     if retired { Err(JournalError::Retired) } else { Ok(()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only a power cut would show the difference.
+    #[tokio::test]
+    async fn a_writer_flushes_each_commit_to_the_disk() {
+        const FULL: i64 = 2;
+        let folder = tempfile::tempdir().unwrap();
+        let (path, _lock) = open(&folder.path().join("journal.db"), Access::Serve).await.unwrap();
+        let mut writer = join(&path, true, Access::Serve).await.unwrap();
+        let setting = writer.run("PRAGMA synchronous", &[]).await.unwrap();
+        assert_eq!(only(&setting).unwrap().int(0), Ok(FULL));
+    }
+}

@@ -13,6 +13,7 @@ use crate::records::*;
 
 on_both!(
     a_stale_lease_writes_and_reads_nothing,
+    each_part_of_the_fence_stops_a_writer_by_itself,
     recovery_gives_the_open_work_and_no_more,
     the_inbox_misses_nothing_and_repeats_nothing,
     a_command_is_offered_to_each_run_until_it_is_answered,
@@ -46,6 +47,26 @@ async fn a_stale_lease_writes_and_reads_nothing(database: &Database) {
     journal.commit(&mut current, &commit, &[]).await.unwrap();
     journal.release(&current).await.unwrap();
     assert_eq!(journal.commit(&mut current, &compared(), &[]).await, Err(JournalError::Fenced));
+}
+
+/// A database that went back in time can differ from a lease in any one of these alone.
+async fn each_part_of_the_fence_stops_a_writer_by_itself(database: &Database) {
+    let journal = database.open().await;
+    for (column, change, change_back) in [
+        ("holder", "'b'", "'a'"),
+        ("epoch", "epoch + 1", "epoch - 1"),
+        ("token", "-token", "-token"),
+        ("commits", "commits - 1", "commits + 1"),
+        ("commits", "commits + 1", "commits - 1"),
+    ] {
+        let mut lease = Writer::start(&journal).await.lease;
+        // A lease that has failed once stays of no use, even if the row comes to match it again.
+        for value in [change, change_back] {
+            database.sql(&format!("UPDATE lanes SET {column} = {value}")).await.unwrap();
+            let outcome = journal.commit(&mut lease, &compared(), &[]).await;
+            assert_eq!(outcome, Err(JournalError::Fenced), "{column} = {value}");
+        }
+    }
 }
 
 async fn recovery_gives_the_open_work_and_no_more(database: &Database) {
