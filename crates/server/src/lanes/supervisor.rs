@@ -34,6 +34,8 @@ struct Supervisor {
     service: Arc<Service>,
     instance: String,
     lease: Duration,
+    /// Announcing starts a round on every instance, this one included, so it must not be part of each round.
+    announced: bool,
     running: HashMap<LaneId, Running>,
     marks: HashMap<LaneId, Arc<Mutex<Option<Mark>>>>,
 }
@@ -53,7 +55,8 @@ pub(crate) async fn supervise(
     stop: CancellationToken,
 ) -> impl Future<Output = ()> {
     let instance = uuid::Uuid::new_v4().simple().to_string();
-    let mut supervisor = Supervisor { service, instance, lease, running: HashMap::new(), marks: HashMap::new() };
+    let mut supervisor =
+        Supervisor { service, instance, lease, announced: false, running: HashMap::new(), marks: HashMap::new() };
     let mut healthy = supervisor.round_and_log(true).await;
     async move {
         let service = supervisor.service.clone();
@@ -88,14 +91,12 @@ impl Supervisor {
         let mut mine: Vec<LaneId> = signable.map(|lane| lane.id.clone()).collect();
         if journal.is_shared() {
             let reconnected = service.leases.reconnected.swap(false, Ordering::Relaxed);
-            if reconnected || self.marks.is_empty() {
+            if reconnected || !self.announced {
                 self.abort_unless(&[]).await;
                 self.report_lost_commits().await?;
                 service.keyring.mistrust().await;
                 journal.announce(&self.instance, &mine).await?;
-                for lane in &mine {
-                    self.marks.entry(lane.clone()).or_default();
-                }
+                self.announced = true;
             }
             let held = journal.renew(&self.instance, self.lease).await?;
             self.abort_unless(&held).await;

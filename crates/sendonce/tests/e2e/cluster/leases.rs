@@ -1,7 +1,7 @@
 //! Which instance runs a lane, and what becomes of one that has lost it.
 
 use futures_util::future::join_all;
-use sendonce_testkit::{Fault, ether, eventually, recipient};
+use sendonce_testkit::{Fault, Postgres, ether, eventually, recipient};
 use serde_json::json;
 
 use super::{Cluster, ENDLESS_LEASE};
@@ -97,6 +97,19 @@ async fn an_instance_without_the_signer_takes_requests_but_never_the_lane() {
     cluster.prepare(|builder| builder.config(ENDLESS_LEASE)).await.restart().await;
     let (front, signer) = (&cluster.instances[0], &cluster.instances[1]);
     front.pay_and_confirm(0).await;
+
+    // It says that it is there when it connects, and not again with each heartbeat.
+    let count = "CREATE TABLE announced (); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN INSERT INTO announced DEFAULT VALUES; RETURN NULL; END $$;
+        CREATE TRIGGER note AFTER UPDATE OF lanes ON instances FOR EACH ROW WHEN (NEW.lanes = '[]')
+            EXECUTE FUNCTION note()";
+    Postgres::sql(&cluster.database, count).await;
+    let heartbeat = async || Postgres::sql(&cluster.database, "SELECT expires FROM instances WHERE lanes = '[]'").await;
+    for _ in 0..4 {
+        let last = heartbeat().await;
+        eventually("a heartbeat", async || heartbeat().await != last).await;
+    }
+    assert_eq!(Postgres::sql(&cluster.database, "SELECT count(*) < 3 FROM announced").await, "t");
 
     assert!(signer.terminate().await.success());
     let waiting = front.pay(1).await;
