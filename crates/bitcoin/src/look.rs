@@ -50,6 +50,7 @@ impl Looker {
         for slot in &look.watched {
             match state.spend(slot, node.0.name()) {
                 Some(spend) => view.spends.push((slot.position, spend)),
+                None if state.is_spent_unread(slot) => drop(view.spent_unread.insert(slot.position)),
                 None => view.losses.extend(state.losses(slot, confirmations)),
             }
         }

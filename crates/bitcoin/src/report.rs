@@ -57,6 +57,12 @@ impl State {
         Some(Spend { tx: shown(txid), block, provider: provider.into(), finding })
     }
 
+    /// Whether the slot's pinned coin left the UTXO set in a block that was never read.
+    pub fn is_spent_unread(&self, slot: &Watched) -> bool {
+        let pinned = slot.inputs.first().and_then(|pinned| self.coins.get(&native_outpoint(*pinned)));
+        pinned.is_some_and(|held| matches!(held.origin, Origin::Vanished(_)))
+    }
+
     /// For a slot whose pinned outpoint has no spender.
     pub fn losses(&self, slot: &Watched, confirmations: u64) -> impl Iterator<Item = Loss> {
         slot.inputs.iter().filter_map(move |input| {

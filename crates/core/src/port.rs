@@ -3,7 +3,7 @@
 //! An adapter reports what providers said. It never concludes: which block is canonical, how deep it lies and what
 //! that means for an intent is decided by the lane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use alloy_primitives::{B256, Bytes};
@@ -84,6 +84,8 @@ pub struct View {
     pub coins: Vec<WalletCoin>,
     /// Where slots are coins: the watched slots of which a node's pool holds an attempt, and which one.
     pub pooled: BTreeMap<Position, TxHash>,
+    /// Where slots are coins: the watched slots whose pinned outpoint was spent in a block that cannot be read.
+    pub spent_unread: BTreeSet<Position>,
     /// Where slots are coins: the wallet has sent something that is none of the journal's transactions.
     pub sent_outside: bool,
     /// The watched slots whose spender was found.
@@ -189,7 +191,8 @@ pub enum Verdict {
 pub struct Loss {
     pub position: Position,
     pub input: Outpoint,
-    /// The foreign transaction that spent it, at confirmed depth. None if a reorg removed the coin.
+    /// The foreign transaction that spent it, at confirmed depth. None if a reorg removed the coin, or if its spender
+    /// cannot be read.
     pub spent_by: Option<TxHash>,
 }
 

@@ -1,6 +1,5 @@
 //! Memos, long stops and pruned blocks.
 
-use sendonce_core::port::Loss;
 use sendonce_testkit::{Action as Rule, Answer as Reply, Proxy};
 
 use super::*;
@@ -110,7 +109,7 @@ async fn what_pruned_blocks_hide_is_never_guessed() {
     rig.node.mine(1).await;
     let view = rig.look().await;
     assert!(view.spends.is_empty() && view.sent_outside && view.coins.len() == 1);
-    assert_eq!(view.losses, [Loss { position: 0, input: coin.outpoint, spent_by: None }]);
+    assert_eq!((view.spent_unread, view.losses), ([0].into(), vec![]));
     assert!(rig.survey(100).await.gap.unwrap().starts_with("Blocks 100 to 105 were not read: the node has pruned"));
 
     let mut new_journal = Rig::through(&rig.node, &[proxy.url()], &rig.descriptor);

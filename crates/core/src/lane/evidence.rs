@@ -90,7 +90,7 @@ impl Lane {
         let unexpected = while_down && self.ledger.is_wanted(slot) && matches!(spend.finding, Finding::Foreign { .. });
         match canon(sights, spend.block) {
             Canon::Canonical { .. } => {
-                let tx = spend.tx;
+                let tx = self.model.spell(spend.tx);
                 self.hints.remove(&position);
                 self.flight.progressed(self.now, sights.first().map_or(0, |sight| sight.head));
                 self.record_slot(position, SlotFact::Mined { spend });
@@ -110,9 +110,11 @@ impl Lane {
         let since = *self.hints(position).disputed_since.get_or_insert(now);
         if self.since(since) >= self.pace.evidence {
             let shown = |sight: &Sight| {
-                Some(format!("{} shows block {} there.", sight.provider, sight.hashes.get(&block.height)?))
+                let hash = self.model.spell(*sight.hashes.get(&block.height)?);
+                Some(format!("{} shows block {hash} there.", sight.provider))
             };
-            let claim = format!("Transaction {tx} is said to be in block {} at height {}.", block.hash, block.height);
+            let (tx, hash) = (self.model.spell(tx), self.model.spell(block.hash));
+            let claim = format!("Transaction {tx} is said to be in block {hash} at height {}.", block.height);
             self.doubt_once(
                 position,
                 Reason::ProvidersDisagree,
@@ -175,7 +177,8 @@ impl Lane {
         };
         let spent = format!(
             "Transaction {}, which is not ours, spent the slot in block {}: {summary}",
-            spend.tx, spend.block.height
+            self.model.spell(spend.tx),
+            spend.block.height
         );
         let sealed = is_final.then(|| "That block is final, so our transaction can no longer land.".to_owned());
         [spent, reading].into_iter().chain(sealed).collect()
@@ -199,9 +202,13 @@ impl Lane {
         let coin = format!("{:x}:{}", input.tx, input.index);
         let (reason, evidence) = match spent_by {
             Some(tx) => {
-                (Reason::ForeignTransaction, format!("Transaction {tx:x}, which is not ours, spent input {coin}."))
+                let spent = format!("Transaction {tx:x}, which is not ours, spent input {coin}.");
+                (Reason::ForeignTransaction, format!("{spent} Check that it did not make these payments itself."))
             }
-            None => (Reason::InputLost, format!("A reorg removed input {coin}.")),
+            None => {
+                let gone = format!("Input {coin} is gone: a reorg removed it, or it was spent in a pruned block.");
+                (Reason::InputLost, gone)
+            }
         };
         self.doubt(position, reason, vec![evidence]);
     }

@@ -164,7 +164,8 @@ impl Lane {
             lane.unexplained.get(lane.unmatched.get(&self.ledger.execution(id)?.intent.action.digest())?.first()?)?;
         let sentence = format!(
             "Transaction {}, which the journal does not hold, did the same action: {}",
-            outside.tx, outside.summary
+            self.model.spell(outside.tx),
+            outside.summary
         );
         Some((outside, sentence))
     }

@@ -7,7 +7,7 @@ use super::{Binding, Model, Scene, Standing};
 use crate::amount::U256;
 use crate::intent::NATIVE;
 use crate::ledger::Execution;
-use crate::port::{Coin, Outpoint, Price, Purpose, Rejection, Terms, View};
+use crate::port::{Coin, Outpoint, Price, Purpose, Rejection, Terms, TxHash, View};
 use crate::rules::CoinSizes;
 use crate::slot::{Attempt, Slot};
 use crate::words::Wait;
@@ -118,9 +118,13 @@ impl Model for Coins {
         if room == 0 { 0 } else { usize::MAX }
     }
 
+    fn spell(&self, tx: TxHash) -> String {
+        format!("{tx:x}")
+    }
+
     fn standing(&self, view: &View, slot: &Slot) -> Standing {
         match slot.inputs.first() {
-            _ if slot.spend.is_some() => Standing::Spent,
+            _ if slot.spend.is_some() || view.spent_unread.contains(&slot.position) => Standing::Spent,
             Some(pinned) if is_unspent(view, pinned) => {
                 Standing::Free { pooled: view.pooled.contains_key(&slot.position) }
             }

@@ -11,7 +11,7 @@ use crate::amount::U256;
 use crate::fees;
 use crate::intent::{Action, ExecutionId};
 use crate::ledger::{Execution, Ledger};
-use crate::port::{Coin, Market, Purpose, Terms, View};
+use crate::port::{Coin, Market, Purpose, Terms, TxHash, View};
 use crate::rules::{Rules, SlotKind};
 use crate::slot::Slot;
 use crate::words::Wait;
@@ -61,6 +61,11 @@ pub(crate) trait Model: Send + Sync + std::fmt::Debug {
     /// For how long the same key may be handed to a relay. None where we sign for ourselves.
     fn key_window(&self) -> Option<Millis> {
         None
+    }
+
+    /// A hash as the chain's nodes and explorers take it.
+    fn spell(&self, tx: TxHash) -> String {
+        tx.to_string()
     }
 
     fn standing(&self, view: &View, slot: &Slot) -> Standing;

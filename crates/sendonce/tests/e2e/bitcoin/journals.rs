@@ -20,6 +20,8 @@ async fn unpause(rig: &Rig, flags: &[&str]) -> BTreeSet<Txid> {
 async fn assert_held_as_paid_before(rig: &Rig, index: usize) {
     let status = rig.server.wait_for_state(&rig.pay(index).await, "uncertain").await;
     assert_eq!(status["reason"], "possibly_paid_before");
+    let txid = rig.offered().iter().find(|tx| pays(tx, &script(index))).unwrap().compute_txid();
+    assert!(status.to_string().contains(&format!("Transaction {txid}, ")), "{status}");
 }
 
 #[tokio::test]
@@ -73,4 +75,29 @@ async fn a_deeper_survey_does_not_list_the_journals_own_batches() {
     let again = rig.server.pay_until_accepted("the next invoice", bitcoin_recipient(0), AMOUNT).await;
     rig.mine_until(&again, "confirmed").await;
     assert_outputs(&rig.node, 0..1, &[SATS, SATS]).await;
+}
+
+#[tokio::test]
+async fn a_batch_with_no_change_that_was_mined_in_a_pruned_block_can_be_resolved() {
+    // What is left after the fee is dust.
+    let rig = Rig::with(&[SATS + 300], &format!("{NO_BUMPS}\nchains.btc.evidence_deadline = '1s'")).await;
+    let id = rig.pay(0).await;
+    assert_eq!(rig.pooled(|_| true).await.output.len(), 1);
+    assert!(rig.server.terminate().await.success());
+    rig.node.mine(3).await;
+    let oldest = rig.node.height().await;
+    rig.proxy.set_rule(move |call| match call.method.as_str() {
+        "getblockchaininfo" => Action::rewrite(move |mut info| {
+            info["pruneheight"] = json!(oldest);
+            info
+        }),
+        _ => Action::Forward,
+    });
+    rig.server.restart().await;
+
+    assert_eq!(rig.server.wait_for_state(&id, "uncertain").await["reason"], "slot_spent_by_unknown");
+    resolve(&rig.server, &id, "not_executed").await.expect_status(409);
+    resolve(&rig.server, &id, "executed").await.expect_status(200);
+    assert_eq!(rig.server.status(&id).await["status"], "completed");
+    rig.assert_paid_once(0..1).await;
 }
