@@ -9,9 +9,13 @@ use super::sheet::Record;
 const RECIPIENT: [&str; 5] = ["recipient", "address", "to", "recipientaddress", "toaddress"];
 /// These can also mean the sender, so they count only where no column with a plainer name holds addresses.
 const MAYBE_RECIPIENT: [&str; 6] = ["wallet", "walletaddress", "receiver", "payee", "destination", "account"];
-/// An asset column that went unread would pay coin in place of a token, so any header with "token" in it counts too.
-const ASSET: [&str; 7] = ["asset", "assetaddress", "currency", "coin", "symbol", "contractaddress", "erc20"];
-const CHAIN: [&str; 3] = ["chain", "chainid", "network"];
+/// An asset column that went unread would pay coin in place of a token, so any header that holds one of these counts.
+const IN_ASSET: [&str; 6] = ["token", "asset", "currency", "symbol", "ticker", "erc20"];
+/// These count only as the whole header, which "Bitcoin address" and "Unit price" are not.
+const ASSET: [&str; 6] = ["coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
+/// A contract can also be one on paper, so such a column counts only where it holds addresses.
+const MAYBE_ASSET: [&str; 2] = ["contract", "smartcontract"];
+const CHAIN: [&str; 7] = ["chain", "chainid", "chainname", "blockchain", "network", "networkid", "networkname"];
 
 pub(super) struct Columns {
     pub recipient: usize,
@@ -47,11 +51,17 @@ impl Columns {
             }
         };
         let amount = only(amounts(&names, chain), "amount")?;
+        let is_asset = |column: &usize| {
+            let name = names[*column].as_str();
+            ASSET.contains(&name)
+                || IN_ASSET.iter().any(|word| name.contains(word))
+                || (MAYBE_ASSET.contains(&name) && holds_addresses(column))
+        };
         Ok(Self {
             recipient: only(recipients, "recipient")?,
             amount,
             amount_is_in_coin: names[amount] != "amount",
-            assets: matching(&names, |name| ASSET.contains(&name) || name.contains("token")),
+            assets: (0..names.len()).filter(is_asset).collect(),
             chains: matching(&names, |name| CHAIN.contains(&name)),
             reference: names.iter().position(|name| name == "reference"),
         })

@@ -187,7 +187,9 @@ impl RowReader<'_> {
                 quoted(&format!("{amount},{next}"))
             ));
         }
-        if record.cells.iter().skip(self.header.cells.len()).any(|cell| !cell.is_empty()) {
+        // A spreadsheet pads the header with empty cells to the width of its longest row.
+        let named = self.header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        if record.cells.iter().skip(named).any(|cell| !cell.is_empty()) {
             return Err(
                 "the row has more cells than the header: name each column, and quote text with a separator".into()
             );
@@ -221,7 +223,8 @@ impl RowReader<'_> {
         match (addresses.as_slice(), labels.into_iter().find(|label| !is_coin(label))) {
             ([], None) => Ok(None),
             ([], Some(label)) => Err(format!(
-                "the token {} is not an address: give its address, or leave it empty for {symbol}",
+                "the token {} is not an address: give its address, or leave it empty for {symbol}. If its column does \
+                 not say what to pay in, rename that column",
                 quoted(label)
             )),
             _ if self.chain.bitcoin_network.is_some() => Err("Bitcoin has no tokens: leave the token empty".into()),
