@@ -212,6 +212,26 @@ async fn a_failed_row_counts_as_paid_once_it_has_been_retried() {
     assert_token_balances(&rig, &token, 0..1, 1_000_000).await;
 }
 
+#[tokio::test]
+async fn the_result_sheet_appears_at_the_end_and_nothing_before_it() {
+    let rig = Rig::start().await;
+    let mut command = pay_command(&rig.server, "local", "march", coin_sheet(0..1).as_bytes());
+    command.args(["--out", "results.csv"]);
+    let folder = command.as_std().get_current_dir().unwrap().to_owned();
+    rig.proxy.on_send(|_| Action::Answer(Answer::error("not now")));
+    let look = async {
+        eventually("it has been signed", async || !rig.proxy.raw_transactions().is_empty()).await;
+        let files = std::fs::read_dir(&folder).unwrap().count();
+        rig.proxy.heal();
+        files
+    };
+    let (paid, files_meanwhile) = tokio::join!(Output::of(command), look);
+    assert_eq!(files_meanwhile, 1, "a kill would leave more than the sheet behind");
+    let id = paid.success().json()["rows"][0]["executionId"].clone();
+    let results = std::fs::read_to_string(folder.join("results.csv")).unwrap();
+    assert!(results.contains(&format!("2,\"{}\",{AMOUNT},\"\",\"paid\",{id}", recipient(0))), "{results}");
+}
+
 /// Rows that are mined while later ones are still being accepted must not count against the balance twice.
 #[tokio::test]
 async fn a_sheet_that_nearly_empties_the_wallet_is_paid_whole() {

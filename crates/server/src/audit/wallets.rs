@@ -34,6 +34,7 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
     for (OutsideTx { tx, height, actions, summary }, journaled) in listed {
         let place = height.map_or("not mined".into(), |height| format!("block {height}"));
         let hash = subject.chain.display_hash(tx);
+        let summary = summary.trim_end_matches('.');
         let sentence = format!("{subject} sent {hash} ({place}), which the journal does not explain: {summary}");
         match remarks.get(&tx) {
             _ if !journaled || !actions.is_empty() => report.differences.add(sentence),

@@ -144,7 +144,10 @@ impl Report {
         if self.dry_run || unpaid == 0 {
             return Ok(());
         }
-        let advice = "Run the same command again to go on: it pays nobody twice.";
+        let advice = match self.count(Standing::Failed) {
+            0 => "Run the same command again to go on: it pays nobody twice.",
+            _ => "Running the same command again pays nobody twice, and does not resend a failed row.",
+        };
         match [Standing::Pending, Standing::Uncertain, Standing::Unknown].map(|each| self.count(each)).iter().sum() {
             0 => bail!("{} not paid. {advice}", count(unpaid, "row")),
             open => bail!(Exit::Unknown(format!(
@@ -196,7 +199,7 @@ impl From<&Payment> for RowReport {
 
 /// The file of `--out`. It is found to be writable before anything is sent, and appears whole or not at all.
 pub struct ResultSheet {
-    draft: NamedTempFile,
+    folder: PathBuf,
     path: PathBuf,
 }
 
@@ -206,11 +209,13 @@ impl ResultSheet {
         if path.is_dir() || path.canonicalize().is_ok_and(|out| sheet.canonicalize().is_ok_and(|sheet| sheet == out)) {
             return Err(unusable(&"name a file other than the sheet itself"));
         }
-        let draft = NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(|error| unusable(&error))?;
-        Ok(Self { draft, path: path.to_owned() })
+        // This one is removed at once: kept until the end, it would be left behind by a run that is killed.
+        let folder = path.parent().unwrap_or(path);
+        NamedTempFile::new_in(folder).map_err(|error| unusable(&error))?;
+        Ok(Self { folder: folder.to_owned(), path: path.to_owned() })
     }
 
-    pub fn write(mut self, report: &Report) -> Result<()> {
+    pub fn write(self, report: &Report) -> Result<()> {
         let header = ["line", "recipient", "amount", "token", "result", "executionId", "transactionHash", "detail"];
         let rows = report.rows.iter().map(|row| {
             let [token, id, hash, detail] = [&row.token, &row.execution_id, &row.transaction_hash, &row.detail]
@@ -220,7 +225,8 @@ impl ResultSheet {
         });
         let cannot_write = || format!("cannot write {}", self.path.display());
         let csv = to_csv(std::iter::once(header.map(String::from)).chain(rows))?;
-        self.draft.write_all(&csv).with_context(cannot_write)?;
-        self.draft.persist(&self.path).map(drop).with_context(cannot_write)
+        let mut draft = NamedTempFile::new_in(&self.folder).with_context(cannot_write)?;
+        draft.write_all(&csv).with_context(cannot_write)?;
+        draft.persist(&self.path).map(drop).with_context(cannot_write)
     }
 }
