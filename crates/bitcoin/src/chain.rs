@@ -9,14 +9,14 @@ use bdk_wallet::bitcoin::constants::genesis_block;
 use bdk_wallet::bitcoin::{Amount, BlockHash, Network, ScriptBuf, TxOut};
 use secrecy::ExposeSecret;
 use sendonce_chain::rpc::{Call, Identity, Limits, ProviderOptions, Providers};
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated, Witness};
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, SettingsError, Simulated, Witness};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 use serde::Deserialize;
 
 use crate::market::Quotes;
 use crate::request;
-use crate::settings::{BitcoinSettings, Config, DECIMALS, SettingsError};
+use crate::settings::{BitcoinSettings, Config, DECIMALS};
 use crate::witness::BitcoinWitness;
 
 /// Reading mainnet's whole UTXO set takes minutes.

@@ -10,9 +10,10 @@ use bdk_wallet::miniscript::descriptor::{DescriptorSecretKey, Wildcard};
 use bdk_wallet::miniscript::{DefiniteDescriptorKey, Descriptor, DescriptorPublicKey};
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
+use sendonce_chain::SettingsError;
 use sendonce_core::intent::{Digest, digest};
 
-use crate::settings::{self, SettingsError};
+use crate::settings;
 
 /// At least this many addresses past the highest that was ever paid are watched.
 pub const GAP_LIMIT: u32 = 500;

@@ -30,5 +30,5 @@ mod witness;
 
 pub use chain::BitcoinChain;
 pub use keys::{DescriptorError, generate_descriptor};
-pub use settings::{BitcoinSettings, SettingsError};
+pub use settings::BitcoinSettings;
 pub use wallet::BitcoinWallet;

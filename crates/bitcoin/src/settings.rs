@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bdk_wallet::bitcoin::Network;
 use secrecy::SecretString;
-use sendonce_chain::ChainInfo;
+use sendonce_chain::{ChainInfo, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::{DAY, MINUTE, SECOND};
 use sendonce_core::{Decimal, U256};
@@ -35,20 +35,6 @@ pub struct BitcoinSettings {
     pub min_fee_sat_vb: Option<Decimal>,
     pub confirmation_target: Option<u64>,
     pub explorer_url: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{key}: {message}")]
-pub struct SettingsError {
-    /// The key as the configuration file spells it.
-    pub key: &'static str,
-    pub message: String,
-}
-
-impl SettingsError {
-    pub(crate) fn new(key: &'static str, message: impl ToString) -> Self {
-        Self { key, message: message.to_string() }
-    }
 }
 
 /// Settings that have been checked, with their defaults filled in.

@@ -3,7 +3,9 @@
 pub mod keystore;
 mod port;
 pub mod rpc;
+mod settings;
 mod witness;
 
 pub use port::*;
+pub use settings::SettingsError;
 pub use witness::{Claim, Witness};

@@ -11,4 +11,4 @@ pub mod signer;
 pub use account::{EvmWallet, Relay};
 pub use network::Network;
 pub use request::{EvmChain, revert_reason, verify};
-pub use settings::{EvmSettings, SettingsError};
+pub use settings::EvmSettings;

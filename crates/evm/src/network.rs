@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
-use sendonce_chain::ChainInfo;
 use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, ProviderOptions, Providers, RpcError, decode};
+use sendonce_chain::{ChainInfo, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
 use tokio::sync::OnceCell;
 
 use crate::node::TRANSFER_GAS;
-use crate::settings::{Defaults, EvmSettings, SettingsError};
+use crate::settings::{Defaults, EvmSettings};
 
 /// The OP stack's `GasPriceOracle`.
 pub const L1_FEE_ORACLE: Address = address!("420000000000000000000000000000000000000F");

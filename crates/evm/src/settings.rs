@@ -31,20 +31,6 @@ pub struct EvmSettings {
     pub abis: BTreeMap<String, String>,
 }
 
-/// The message reads well after the key.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{key}: {message}")]
-pub struct SettingsError {
-    pub key: &'static str,
-    pub message: String,
-}
-
-impl SettingsError {
-    pub(crate) fn new(key: &'static str, message: impl ToString) -> Self {
-        Self { key, message: message.to_string() }
-    }
-}
-
 /// Prices are in wei a gas.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Defaults {

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_core::rules::MINUTE;
+use sendonce_core::rules::{HOUR, MINUTE};
 use sendonce_core::{Intent, Millis, Status};
 
 use crate::db::{Link, Row, Values, values};
 use crate::rows::{self, LaneKey};
 use crate::{Journal, Result};
 
-const HOUR: Millis = 60 * MINUTE;
 /// A plot reaches back at most this many minutes, or hours if its buckets are whole hours, from the latest activity.
 const MAX_SPANS: u64 = 2400;
 

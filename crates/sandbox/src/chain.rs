@@ -58,7 +58,6 @@ pub(crate) type Place = (Arc<Block>, usize);
 pub(crate) enum Edit {
     Fund(Address, U256),
     Balance(Address, U256),
-    Nonce(Address, u64),
     Code(Address, Bytes),
     Slot(Address, U256, U256),
     AddToSlot(Address, U256, U256),
@@ -134,10 +133,6 @@ impl Chain {
                     state.change_account(to, height, |it| it.balance = it.balance.saturating_add(wei))
                 }
                 Edit::Balance(of, wei) => state.change_account(of, height, |it| it.balance = wei),
-                Edit::Nonce(of, nonce) => {
-                    state.change_account(of, height, |it| it.nonce = nonce);
-                    self.pool.drop_spent(of, nonce);
-                }
                 Edit::Code(of, code) => state.change_account(of, height, |it| {
                     it.code_hash = keccak256(&code);
                     it.code = Some(Bytecode::new_raw_checked(code.clone()).unwrap_or(Bytecode::new_legacy(code)));

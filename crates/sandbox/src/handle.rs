@@ -131,11 +131,6 @@ impl Sandbox {
         self.edit(contracts::mint(to, U256::from(units)));
     }
 
-    /// Moves a nonce with no transaction to show for it, as an EIP-7702 authorization does.
-    pub fn set_nonce(&self, of: Address, nonce: u64) {
-        self.edit([Edit::Nonce(of, nonce)]);
-    }
-
     pub fn set_code(&self, of: Address, runtime_code: impl Into<Bytes>) {
         self.edit([Edit::Code(of, runtime_code.into())]);
     }

@@ -76,10 +76,6 @@ impl Api {
         Self { credential: credential.into(), ..self.clone() }
     }
 
-    pub fn with_network(&self, network: &str) -> Self {
-        Self { network: network.into(), ..self.clone() }
-    }
-
     /// The same client by way of another host, such as a [`crate::LossyHttp`].
     pub fn through(&self, url: &str) -> Self {
         Self { url: url.into(), ..self.clone() }

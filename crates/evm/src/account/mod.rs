@@ -28,7 +28,7 @@ use parking_lot::Mutex;
 pub use relay::Relay;
 use secrecy::SecretString;
 use sendonce_chain::rpc::{Call, Provider, Providers, Reply};
-use sendonce_chain::{Account, Wallet};
+use sendonce_chain::{Account, SettingsError, Wallet};
 use sendonce_core::port::{
     Answers, Draft, Journaled, Look, Memo, Purpose, RelayAnswer, RelayCall, Signed, Survey, Surveyed, View,
 };
@@ -37,10 +37,10 @@ use tokio::time::Instant;
 
 pub(crate) use self::witness::witness;
 use self::{block_time::Waits, look::CancelGas, observer::Observer, search::Trails};
+use crate::Network;
 use crate::network::providers_of;
 use crate::node::send_answer;
 use crate::signer::Signer;
-use crate::{Network, SettingsError};
 
 /// How far a reorg is expected to move a transaction from where it was looked for.
 const REORG_MARGIN_BLOCKS: u64 = 64;

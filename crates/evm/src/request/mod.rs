@@ -22,7 +22,7 @@ use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, Simulated, Witness};
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, SettingsError, Simulated, Witness};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
@@ -33,8 +33,8 @@ pub(crate) use {
 };
 
 use self::contracts::Contracts;
+use crate::Network;
 use crate::abi::{self, Abi};
-use crate::{Network, SettingsError};
 
 /// One EVM chain, as requests see it.
 pub struct EvmChain {

@@ -106,11 +106,6 @@ impl Signer {
         self.address
     }
 
-    /// Whether signing leaves this process, in which case the slot must be committed first.
-    pub fn is_remote(&self) -> bool {
-        matches!(self.backend, Backend::Remote(_))
-    }
-
     /// `local`, `aws_kms` or `web3signer`.
     pub fn kind(&self) -> &'static str {
         match &self.backend {

@@ -4,10 +4,11 @@
 
 use maud::{Markup, html};
 use sendonce_core::Millis;
+use sendonce_core::rules::{DAY, HOUR, MINUTE, SECOND};
 use sendonce_journal::Activity;
 use serde::Deserialize;
 
-use super::show::{self, DAY, HOUR, MINUTE, SECOND};
+use super::show;
 use crate::clock;
 
 /// One bucket's width, and the height of a drawing.

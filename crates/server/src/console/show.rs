@@ -2,14 +2,10 @@
 
 use maud::{Markup, html};
 use sendonce_client::wire::Execution;
+use sendonce_core::rules::{DAY, HOUR, MINUTE, SECOND};
 use sendonce_core::{Millis, State, WireStatus};
 
 use crate::clock;
-
-pub const SECOND: Millis = 1_000;
-pub const MINUTE: Millis = 60 * SECOND;
-pub const HOUR: Millis = 60 * MINUTE;
-pub const DAY: Millis = 24 * HOUR;
 
 /// Of a long fraction, the places past these are shown fainter. None is ever dropped.
 const STRONG_PLACES: usize = 6;
