@@ -56,10 +56,13 @@ def pay(chain: str, recipient: str, amount: str, work: str) -> None:
     # 2. Send under a key that names the work, not the attempt.
     execution = call("execute/transfer", body, work)
 
-    # 3. Poll that execution, or an operator's retry of it.
+    # 3. Poll that execution, or an operator's retry of it if it failed.
+    execution_id = execution["executionId"]
     while True:
-        execution = call(f"execute/{execution['retriedAs'] or execution['executionId']}/status")
-        if not execution["retriedAs"] and execution["status"] not in ("pending", "running"):
+        execution = call(f"execute/{execution_id}/status")
+        if execution["status"] == "failed" and execution["retriedAs"]:
+            execution_id = execution["retriedAs"]
+        elif execution["status"] not in ("pending", "running"):
             break
         time.sleep(execution["pollIntervalHint"])
 

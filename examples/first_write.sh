@@ -41,10 +41,11 @@ fi
 # 2. Send under a key that names the work, not the attempt.
 call execute/transfer --json "$body" --header "Idempotency-Key: $work"
 
-# 3. Poll that execution, or an operator's retry of it.
+# 3. Poll that execution, or an operator's retry of it if it failed.
 id=$(field .executionId)
-while call "execute/$id/status"; holds '.retriedAs or .status == "pending" or .status == "running"'; do
-  id=$(field '.retriedAs // .executionId')
+while call "execute/$id/status"
+  holds '.status == "pending" or .status == "running" or (.status == "failed" and .retriedAs)'; do
+  id=$(field 'if .status == "failed" then .retriedAs else .executionId end')
   sleep "$(field .pollIntervalHint)"
 done
 

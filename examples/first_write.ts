@@ -63,10 +63,11 @@ async function pay(chain: string, recipient: string, amount: string, work: strin
   // 2. Send under a key that names the work, not the attempt.
   let execution = await call<Execution>("execute/transfer", body, work);
 
-  // 3. Poll that execution, or an operator's retry of it.
+  // 3. Poll that execution, or an operator's retry of it if it failed.
+  const retryOfFailure = ({ status, retriedAs }: Execution): string | null => (status === "failed" ? retriedAs : null);
   for (;;) {
-    execution = await call<Execution>(`execute/${execution.retriedAs ?? execution.executionId}/status`);
-    if (!execution.retriedAs && !["pending", "running"].includes(execution.status)) break;
+    execution = await call<Execution>(`execute/${retryOfFailure(execution) ?? execution.executionId}/status`);
+    if (!retryOfFailure(execution) && !["pending", "running"].includes(execution.status)) break;
     await sleep(1000 * execution.pollIntervalHint);
   }
 

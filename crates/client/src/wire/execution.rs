@@ -74,7 +74,7 @@ pub struct Execution {
     pub evidence: Vec<String>,
     /// Why it has not moved on.
     pub waiting_for: Option<String>,
-    /// The execution that retries this one. Its outcome is the outcome of the work.
+    /// The execution that retries this one. If this one has failed, that one has the outcome of the work.
     pub retried_as: Option<String>,
     /// The failed execution that this one retries.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -76,8 +76,8 @@ static TOOLS: LazyLock<[Tool; 6]> = LazyLock::new(|| {
             "get_direct_execution_status",
             "Read an execution's status. On \"pending\" or \"running\", ask again after pollIntervalHint seconds. \
              \"completed\" and \"failed\" are outcomes, and receipts is the chain's proof. On \"unconfirmed\" the \
-             transaction may still land: never send the work again under a new key. If retriedAs is set, that \
-             execution carries the work on.",
+             transaction may still land: never send the work again under a new key. If it failed and retriedAs is \
+             set, that execution carries the work on.",
             object_schema(json!({ "execution_id": id }), vec!["execution_id".into()]),
             Job::Status,
         ),
