@@ -84,6 +84,9 @@ impl World {
                 };
                 let pending = tips.iter().map(|(_, tip)| pending(*tip)).fold(next, u64::max);
                 view.sequence = Some(Sequence { next, pending });
+                let pooled_to = chain.pool.iter().map(|id| chain.txs[*id].nonce + 1).max();
+                let is_shown = look.comparing && !self.dice.holds(Fault::PoolHidden);
+                view.queued_to = pooled_to.filter(|to| is_shown && *to > pending);
             }
             Kind::Coins => {
                 for (coin, block) in chain.unspent(tip) {
@@ -107,7 +110,7 @@ impl World {
         view.balances.insert(NATIVE.into(), U256::from(balance));
         if self.comparing {
             let shown: Vec<TxId> = self.unexplained(tip).map(|(id, _)| id).collect();
-            let shown_below = view.sequence.map(|sequence| sequence.pending);
+            let shown_below = view.queued_to.or(view.sequence.map(|sequence| sequence.pending));
             self.exclude_lost(|id, tx| shown_below.map_or(!shown.contains(&id), |below| tx.nonce >= below));
         }
     }
