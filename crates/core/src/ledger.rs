@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::intent::{Digest, ExecutionId, Intent, Observed};
-use crate::port::{BlockRef, OutsideTx, Survey, TxHash};
+use crate::port::{BlockRef, Finding, OutsideTx, Purpose, Survey, TxHash};
 use crate::slot::{Doubt, Slot};
-use crate::words::{Decider, PauseCause, Reason, Wait};
+use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position};
 
 /// Some of one lane's executions and slots, and what is known of the lane itself.
@@ -116,6 +116,9 @@ impl Ledger {
                 }
             }
             SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
+            SlotFact::Orphaned { .. } if self.slot(position).is_some_and(|slot| self.did_resolved_work(slot)) => {
+                self.slots.get_mut(&position).into_iter().for_each(|slot| (slot.owed, slot.cancel) = (true, None));
+            }
             SlotFact::Final => {
                 let height = self.slot(position).and_then(Slot::spender).map(|spend| spend.block.height);
                 self.lane.final_height = self.lane.final_height.max(height);
@@ -124,6 +127,23 @@ impl Ledger {
             _ => {}
         }
         self.slots.get_mut(&position).into_iter().for_each(|slot| slot.apply(at, fact));
+    }
+
+    /// Whether the slot's own spender is what bears out `executed`. If it is not, the work was done another way.
+    fn did_resolved_work(&self, slot: &Slot) -> bool {
+        let did = |execution: &Execution| {
+            slot.spender().is_some_and(|spend| match &spend.finding {
+                Finding::Foreign { actions, .. } => actions.contains(&execution.intent.action.digest()),
+                _ => slot.purpose_of(spend.tx) == Some(Purpose::Pay),
+            })
+        };
+        let is_borne_out = |id: &ExecutionId| {
+            self.execution(*id).is_some_and(|execution| {
+                matches!(execution.ending(), Some(End::Resolved { executed: true, .. })) && did(execution)
+            })
+        };
+        let told_failed = slot.reported.is_some_and(|outcome| outcome != Outcome::Confirmed);
+        !told_failed && !slot.intents.is_empty() && slot.intents.iter().all(is_borne_out)
     }
 
     pub fn execution(&self, id: ExecutionId) -> Option<&Execution> {

@@ -23,6 +23,8 @@ pub struct Slot {
     pub reported: Option<Outcome>,
     /// The attempt whose success a reorg took back, until a newer one is signed.
     pub redrive: Option<usize>,
+    /// A reorg took back the transaction that did work which an operator had resolved as executed.
+    pub owed: bool,
     /// Whatever spent the slot is final.
     pub is_final: bool,
     pub doubt: Option<Box<Doubt>>,

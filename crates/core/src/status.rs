@@ -165,7 +165,7 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
         (Some(End::Abandoned { reason, detail }), _) => because(*reason, detail),
         (Some(End::Resolved { executed, by }), _) => {
             let word = if *executed { "executed" } else { "not executed" };
-            (None, Some(format!("{} resolved it as {word}: {}", by.name, by.note)))
+            (None, Some(by.did(&format!("resolved it as {word}"))))
         }
         (None, Some(slot)) => match (slot.outcome, slot.verdict(), &slot.cancel) {
             (Some((_, Outcome::Confirmed)), ..) => (None, None),

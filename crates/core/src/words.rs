@@ -136,7 +136,8 @@ impl Reason {
             }
             Self::JournalBehindChain | Self::PossiblyPaidBefore => {
                 "Compare this with the wallet's unexplained transactions. If one of them paid it, resolve as executed. \
-                 If none did, resolve as not_executed and retry."
+                 If none did, resolve as not_executed and retry. Where several keys ask for the same action, go by \
+                 how many payments are owed and made: another key may have been paid in this one's place."
             }
             _ => return None,
         })
@@ -149,6 +150,14 @@ pub struct Decider {
     pub credential: String,
     pub name: String,
     pub note: String,
+}
+
+impl Decider {
+    /// A sentence on who did what, and why if they said.
+    pub(crate) fn did(&self, what: &str) -> String {
+        let Self { name, note, .. } = self;
+        if note.is_empty() { format!("{name} {what}") } else { format!("{name} {what}: {note}") }
+    }
 }
 
 /// Why something has not moved.

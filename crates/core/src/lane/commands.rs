@@ -54,7 +54,7 @@ impl Lane {
                 "the wallet is still comparing its journal with the chain, so it may have been paid; try again",
             );
         }
-        self.give_up(id, Reason::Requested, format!("{} cancelled it: {}", by.name, by.note), Some(by));
+        self.give_up(id, Reason::Requested, by.did("cancelled it"), Some(by));
         self.ruled(id, Ledger::may_cancel).map(drop)
     }
 
@@ -102,7 +102,7 @@ impl Lane {
 
     fn pause(&mut self, by: Decider) -> Done {
         if self.ledger.lane.pause.is_none() {
-            let detail = format!("{} paused it: {}", by.name, by.note);
+            let detail = by.did("paused it");
             self.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });
         }
         Ok(())

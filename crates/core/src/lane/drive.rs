@@ -64,6 +64,8 @@ impl Lane {
     fn purpose(&self, slot: &Slot) -> Option<Purpose> {
         match slot {
             Slot { handoff: Some(_), .. } | Slot { is_final: true, .. } => None,
+            // Callers were told `completed`, and a cancel would race the very transaction that made it so.
+            Slot { owed: true, spend: None, cancel: None, .. } => Some(Purpose::Pay),
             _ if !self.ledger.is_wanted(slot) => slot.spend.is_none().then_some(Purpose::Cancel),
             Slot { doubt: Some(_), .. } => None,
             Slot { spend: None, cancel, .. } => Some(if cancel.is_some() { Purpose::Cancel } else { Purpose::Pay }),

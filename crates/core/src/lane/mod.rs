@@ -12,6 +12,8 @@ mod look;
 mod outside;
 mod relay;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
