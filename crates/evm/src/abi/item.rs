@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{MAX_ARRAY_ITEMS, MAX_NAME_CHARS, MAX_SIGNATURE_BYTES, MAX_TYPE_DEPTH, excerpt};
 
+/// In a signature these would not be read as a parameter's name.
+const MODIFIERS: [&str; 4] = ["calldata", "indexed", "memory", "storage"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
     Function,
@@ -124,9 +127,12 @@ impl Item {
             other => return Err(format!("has the unknown type \"{}\"", excerpt(other))),
         };
         let name = identifier(&entry.name)?;
-        let (inputs, outputs) = (params(&entry.inputs, 0)?, params(&entry.outputs, 0)?);
+        // The signature of an event or an error could not be read back with outputs.
+        let outputs = if sort == Sort::Function { &entry.outputs[..] } else { &[] };
+        let (inputs, outputs) = (params(&entry.inputs, 0)?, params(outputs, 0)?);
         let signature = format!("{name}{}", list(&inputs, |param| param.type_name.clone()));
-        let short = if inputs.iter().chain(&outputs).all(|param| param.members.is_empty()) {
+        let is_plain = |param: &Param| param.members.is_empty() && !MODIFIERS.contains(&param.name.as_str());
+        let short = if inputs.iter().chain(&outputs).all(is_plain) {
             let returns =
                 if outputs.is_empty() { String::new() } else { format!(" returns {}", list(&outputs, declare)) };
             format!("\"{} {name}{}{returns}\"", sort.keyword(), list(&inputs, declare))
