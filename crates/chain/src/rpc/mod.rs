@@ -15,10 +15,11 @@ pub mod http;
 mod provider;
 mod providers;
 mod socket;
-mod wire;
+pub mod wire;
 
 pub use call::{Call, Reply, SharedReply, decode};
 pub use coalescer::Coalescer;
+pub use endpoint::Endpoint;
 pub use error::{InvalidUrl, NodeError, RpcError};
 pub use health::{Health, Standing};
 pub use provider::{Identity, Limits, Provider, ProviderOptions};

@@ -3,6 +3,7 @@
 
 mod administration;
 mod decisions;
+mod fuzz_seeds;
 mod key_store;
 mod output;
 mod pay;
