@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 
 use crate::Millis;
 use crate::amount::{I256, U256};
-use crate::intent::{Intent, LaneId, NATIVE};
+use crate::intent::{Action, Intent, LaneId, NATIVE};
 use crate::rules::{DAY, MINUTE};
 
 /// Spending is summed in spans of this length, and counts until a day after its span ends.
 const BUCKET: Millis = 10 * MINUTE;
+/// What a queue allows for each execution. An action that is no larger is bounded by the queue's depth alone.
+const QUEUED_BYTES_EACH: u64 = 1 << 10;
+/// However short a queue is, it takes the largest action.
+const MIN_QUEUE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TallyKey {
@@ -28,6 +32,16 @@ pub fn held(lane: &LaneId, asset: &str) -> String {
 /// How many of the lane's executions are unmined.
 pub fn queued(lane: &LaneId) -> String {
     format!("queued/{lane}")
+}
+
+/// How many bytes the lane's large unmined actions take.
+fn queued_bytes(lane: &LaneId) -> String {
+    format!("queued-bytes/{lane}")
+}
+
+fn size_if_large(action: &Action) -> Option<u64> {
+    let bytes = action.data.len() + action.detail.as_ref().map_or(0, |detail| detail.get().len());
+    Some(bytes as u64).filter(|bytes| *bytes > QUEUED_BYTES_EACH)
 }
 
 pub fn spent(credential: &str, chain: &str, asset: &str) -> String {
@@ -56,6 +70,7 @@ pub struct Limit {
 pub enum LimitRule {
     Balance { asset: String },
     QueueDepth,
+    QueueBytes,
     DailyCap { asset: String },
     FeeBudget,
 }
@@ -92,6 +107,9 @@ impl Share {
         };
         if self.holding {
             count(queued(&intent.lane), 0, U256::from(1));
+            if let Some(bytes) = size_if_large(&intent.action) {
+                count(queued_bytes(&intent.lane), 0, U256::from(bytes));
+            }
             let fee = if intent.observed.deferred { U256::ZERO } else { intent.observed.fee };
             for (asset, amount) in intent.action.needs(fee) {
                 count(held(&intent.lane, asset), 0, amount);
@@ -121,10 +139,21 @@ impl Limit {
         Self { name: queued(lane), since_bucket: 0, max: U256::from(max), rule: LimitRule::QueueDepth }
     }
 
+    /// For a queue of that depth. None for a small action, which large ones never keep out.
+    pub fn queue_bytes(lane: &LaneId, depth: u64, action: &Action) -> Option<Self> {
+        let max = U256::from(depth.saturating_mul(QUEUED_BYTES_EACH).max(MIN_QUEUE_BYTES));
+        size_if_large(action).map(|_| Self {
+            name: queued_bytes(lane),
+            since_bucket: 0,
+            max,
+            rule: LimitRule::QueueBytes,
+        })
+    }
+
     pub fn asset(&self) -> &str {
         match &self.rule {
             LimitRule::Balance { asset } | LimitRule::DailyCap { asset } => asset,
-            LimitRule::QueueDepth | LimitRule::FeeBudget => NATIVE,
+            LimitRule::QueueDepth | LimitRule::QueueBytes | LimitRule::FeeBudget => NATIVE,
         }
     }
 }

@@ -19,6 +19,8 @@ pub(crate) struct LaneSetup {
     /// None where only other instances can run the lane.
     pub signer: Option<Arc<dyn Wallet>>,
     pub rules: Rules,
+    /// The most unmined executions that it holds.
+    pub max_queued: u64,
     pub bells: Bells,
 }
 
@@ -30,8 +32,9 @@ impl LaneSetup {
         chain: Arc<dyn Chain>,
         signer: Option<Arc<dyn Wallet>>,
         rules: Rules,
+        max_queued: u64,
     ) -> Self {
-        Self { id, wallet, org, chain, signer, rules, bells: Bells::default() }
+        Self { id, wallet, org, chain, signer, rules, max_queued, bells: Bells::default() }
     }
 
     pub fn chain_name(&self) -> &str {

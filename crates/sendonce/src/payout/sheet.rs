@@ -9,6 +9,9 @@ use super::numerals::{Readings, is_digits};
 use super::{Amount, DecimalMark, Fault, Row, address};
 
 pub const MAX_SHEET_BYTES: usize = 32 << 20;
+/// Empty rows count towards neither. Titles and the header count towards both.
+const MAX_SHEET_ROWS: usize = 250_000;
+const MAX_SHEET_CELLS: usize = 5_000_000;
 const DELIMITERS: [u8; 3] = *b",;\t";
 const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grandtotal", "sum"];
 const UNCLOSED_QUOTE: &str = "a quoted cell runs on over lines that look like payments: close or remove its quote";
@@ -52,11 +55,12 @@ pub fn parse(bytes: &[u8], chain: &Chain, decimal_mark: Option<DecimalMark>) -> 
 fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> Result<Sheet, Fault> {
     let text = decode(bytes)?;
     let with_header = |delimiter: u8| {
-        let records = split(&text, delimiter);
-        let header = records.iter().position(|record| columns::is_header(record, chain))?;
-        Some((delimiter, records, header))
+        let records = split(&text, delimiter)?;
+        let header = records.iter().position(|record| columns::is_header(record, chain));
+        Ok(header.map(|header| (delimiter, records, header)))
     };
-    let (delimiter, mut above, header) = DELIMITERS.into_iter().find_map(with_header).ok_or_else(|| {
+    let found = DELIMITERS.into_iter().map(with_header).find_map(Result::transpose).transpose()?;
+    let (delimiter, mut above, header) = found.ok_or_else(|| {
         Fault::of_sheet(
             "no header row names both a recipient (recipient, address or to) and an amount (amount). Add one, and \
              save the sheet as CSV, in UTF-8 or in UTF-16 with a byte-order mark",
@@ -106,19 +110,26 @@ fn decode(bytes: &[u8]) -> Result<String, Fault> {
 }
 
 /// The records that are not empty, with their cells trimmed.
-fn split(text: &str, delimiter: u8) -> Vec<Record> {
+fn split(text: &str, delimiter: u8) -> Result<Vec<Record>, Fault> {
     let is_padding = |character: char| character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}');
     let mut reader =
         csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
     // Text in memory, read with no fixed number of cells, gives no errors.
-    let records = reader.records().map_while(Result::ok).map(|record| {
+    let filled = reader.records().map_while(Result::ok).filter(|record| !record.as_slice().chars().all(is_padding));
+    let mut cells_read = 0;
+    let records = filled.enumerate().map(|(index, record)| {
+        cells_read += record.len();
+        if index >= MAX_SHEET_ROWS || cells_read > MAX_SHEET_CELLS {
+            let limit = format!("{MAX_SHEET_ROWS} rows or {MAX_SHEET_CELLS} cells");
+            return Err(Fault::of_sheet(format!("the sheet is over the limit of {limit}: split it")));
+        }
         // The reader places a record where the one before it ended, which is above any blank lines.
         let (line, byte) = record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
         let blank_lines = text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count();
         let cells = record.iter().map(|cell| cell.trim_matches(is_padding).to_owned()).collect();
-        Record { line: line + blank_lines, cells }
+        Ok(Record { line: line + blank_lines, cells })
     });
-    records.filter(|record| record.cells.iter().any(|cell| !cell.is_empty())).collect()
+    records.collect()
 }
 
 /// Which decimal marks the sheet's amounts prove to be in use.

@@ -16,6 +16,7 @@ mod crashes;
 mod faults;
 mod fixtures;
 mod idempotency;
+mod limits;
 mod mcp;
 mod metrics;
 mod openapi;

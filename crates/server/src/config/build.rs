@@ -17,6 +17,7 @@ use super::{Config, ConfigError, PASSWORD_VARIABLE};
 use crate::catalog::{Catalog, DEFAULT_ORG, LaneSetup};
 
 const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
+const DEFAULT_MAX_QUEUED: u64 = 100_000;
 
 enum Kind {
     Evm(Arc<Network>),
@@ -187,7 +188,8 @@ impl Config {
             };
             let (id, org) =
                 (LaneId { chain: info.identity.clone(), address }, table.org.as_deref().unwrap_or(DEFAULT_ORG));
-            Ok(LaneSetup::new(id, name.into(), org.into(), built.chain.clone(), signer, rules))
+            let max_queued = built.table.max_queued.map_or(DEFAULT_MAX_QUEUED, u64::from);
+            Ok(LaneSetup::new(id, name.into(), org.into(), built.chain.clone(), signer, rules, max_queued))
         };
         served.into_iter().map(lane).collect()
     }

@@ -50,6 +50,7 @@ pub struct ChainTable {
     pub finality_depth: Option<u64>,
     pub explorer_url: Option<String>,
     pub max_in_flight: Option<std::num::NonZeroUsize>,
+    pub max_queued: Option<std::num::NonZeroU64>,
     pub unsent_lifetime: Option<Span>,
     pub overdue_after: Option<Span>,
     pub evidence_deadline: Option<Span>,

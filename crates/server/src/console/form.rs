@@ -4,14 +4,16 @@ use axum::extract::Request;
 use maud::{Markup, html};
 
 use crate::http::extract::read_body;
+use crate::http::room::SMALL_BODY_BYTES;
 use crate::refusal::Refusal;
 use crate::service::MAX_TEXT_BYTES;
 
 pub struct Form(Vec<(String, String)>);
 
 impl Form {
+    /// Anyone may post the sign-in form, so no form draws on the budget for large bodies.
     pub async fn read(request: Request) -> Result<Self, Refusal> {
-        Ok(Self(url::form_urlencoded::parse(&read_body(request).await?).into_owned().collect()))
+        Ok(Self(url::form_urlencoded::parse(&read_body(request, SMALL_BODY_BYTES).await?).into_owned().collect()))
     }
 
     /// Blank values count as left out.

@@ -3,16 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::BodyDataStream;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
+use super::room::{BODY_BUDGET_BYTES, Place};
 use crate::refusal::Refusal;
 use crate::service::{Caller, DEFAULT_WAIT, Service};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
+/// The deepest ABI that is taken fits with room to spare.
+const MAX_JSON_DEPTH: usize = 64;
 const BODY_WITHIN: Duration = Duration::from_secs(15);
 const KEY_HEADER: &str = "Idempotency-Key";
 
@@ -74,18 +78,54 @@ fn preferred_wait(headers: &HeaderMap) -> Duration {
     wait.unwrap_or(DEFAULT_WAIT)
 }
 
-pub async fn read_body(request: Request) -> Result<Bytes, Refusal> {
-    match tokio::time::timeout(BODY_WITHIN, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES)).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) => {
-            let error = format!("The body was cut short, or is over the limit of {MAX_BODY_BYTES} bytes");
-            Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", error))
-        }
-        Err(_) => {
-            let error = format!("The body did not arrive within the limit of {} seconds", BODY_WITHIN.as_secs());
-            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "body_too_slow", error))
+pub async fn read_body(request: Request, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
+    let place = request.extensions().get::<Arc<Place>>().cloned();
+    let chunks = request.into_body().into_data_stream();
+    place.iter().for_each(|place| place.await_client());
+    let body = tokio::time::timeout(BODY_WITHIN, collect(chunks, max_bytes, place.as_deref())).await;
+    place.iter().for_each(|place| place.serve());
+    body.unwrap_or_else(|_| {
+        let error = format!("The body did not arrive within the limit of {} seconds", BODY_WITHIN.as_secs());
+        Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "body_too_slow", error))
+    })
+}
+
+/// A body that there is no room for is still read to its end, or its sender might never see the refusal.
+async fn collect(mut chunks: BodyDataStream, max_bytes: usize, place: Option<&Place>) -> Result<Vec<u8>, Refusal> {
+    let (mut kept, mut size) = (Some(Vec::new()), 0);
+    while let Some(chunk) = chunks.next().await {
+        let Some(chunk) = chunk.ok().filter(|chunk| size + chunk.len() <= max_bytes) else {
+            let error = format!("The body was cut short, or is over the limit of {max_bytes} bytes");
+            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", error));
+        };
+        size += chunk.len();
+        kept = kept.filter(|_| place.is_none_or(|place| place.hold_body(size)));
+        kept.iter_mut().for_each(|kept| kept.extend_from_slice(&chunk));
+    }
+    kept.ok_or_else(|| {
+        let error = format!(
+            "Large requests in progress are at their limit of {BODY_BUDGET_BYTES} bytes. Try again under the same key"
+        );
+        Refusal::unavailable("overloaded", error)
+    })
+}
+
+/// The parser bounds only what it builds, and much of a request is kept as text.
+pub fn check_depth(json: &[u8]) -> Result<(), String> {
+    let (mut bytes, mut depth, mut in_string) = (json.iter(), 0_usize, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) if depth == MAX_JSON_DEPTH => {
+                return Err(format!("It nests past the limit of {MAX_JSON_DEPTH} levels."));
+            }
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
         }
     }
+    Ok(())
 }
 
 /// A JSON object, whatever the content type says. No body at all counts as an empty one.
@@ -95,7 +135,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let bytes = read_body(request).await?;
+        let bytes = read_body(request, MAX_BODY_BYTES).await?;
         parse_object(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self)
     }
 }
@@ -110,6 +150,7 @@ pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(malformed("It must be a JSON object.".into()));
     }
+    check_depth(json).map_err(malformed)?;
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
         if !error.inner().is_data() {

@@ -1,25 +1,31 @@
 //! Accepts connections, within limits that keep slow or surplus clients from starving the rest.
 
+use std::io::Write;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::room::{Place, Room};
 
 /// This also bounds the requests that wait, as a connection carries one at a time.
 const MAX_CONNECTIONS: usize = 16_384;
 /// Descriptors kept from clients, for the journal and the providers.
 const SPARE_DESCRIPTORS: u64 = 512;
-/// A connection that is idle, or slow to send its headers, is closed after this long.
-const HEADERS_WITHIN: Duration = Duration::from_secs(65);
-const MAX_HEADER_BYTES: usize = 64 << 10;
+/// A connection that has waited this long for its client is closed.
+const MAX_IDLE: Duration = Duration::from_secs(65);
+const SWEEP_EVERY: Duration = Duration::from_secs(5);
+const MAX_HEADER_BYTES: usize = 16 << 10;
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -38,34 +44,74 @@ fn connection_limit() -> usize {
     MAX_CONNECTIONS.min(usable.try_into().unwrap_or(usize::MAX))
 }
 
-fn overloaded(limit: usize) -> String {
-    let body = format!(r#"{{"error":"The server is at its limit of {limit} connections","code":"overloaded"}}"#);
+fn turn_away(stream: TcpStream, limit: usize) {
+    let error = format!(
+        "The server holds at most {limit} connections, and waits {} seconds for a request. Try again under the same key",
+        MAX_IDLE.as_secs()
+    );
+    let body = format!(r#"{{"error":"{error}","code":"overloaded"}}"#);
     let headers = "retry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
-    format!("HTTP/1.1 503 Service Unavailable\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+    let reply =
+        format!("HTTP/1.1 503 Service Unavailable\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    drop(stream.into_std().and_then(|mut stream| stream.write(reply.as_bytes())));
 }
 
 /// Returns once `stop` is cancelled and the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToken) {
     let limit = connection_limit();
-    let (room, overloaded, graceful) = (Arc::new(Semaphore::new(limit)), overloaded(limit), GracefulShutdown::new());
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADERS_WITHIN).max_buf_size(MAX_HEADER_BYTES);
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+    let (room, connections) = (Room::new(limit), TaskTracker::new());
+    let mut sweep = tokio::time::interval(SWEEP_EVERY);
+    for number in 0.. {
+        let accepted = tokio::select! {
+            () = stop.cancelled() => break,
+            _ = sweep.tick() => {
+                room.close_idle_for(MAX_IDLE);
+                continue;
+            }
+            accepted = listener.accept() => accepted,
+        };
         let Ok((stream, _)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "a connection could not be accepted"))
         else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let Ok(place) = room.clone().try_acquire_owned() else {
-            drop(stream.into_std().and_then(|mut stream| std::io::Write::write(&mut stream, overloaded.as_bytes())));
-            continue;
-        };
-        drop(stream.set_nodelay(true));
-        let connection =
-            graceful.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
-        tokio::spawn(async move { drop((connection.await, place)) });
+        match room.enter(number).await {
+            Some(place) => drop(connections.spawn(converse(stream, place, router.clone(), stop.child_token(), limit))),
+            None => turn_away(stream, limit),
+        }
     }
     drop(listener);
-    drop(tokio::time::timeout(DRAIN, graceful.shutdown()).await);
+    connections.close();
+    drop(tokio::time::timeout(DRAIN, connections.wait()).await);
+}
+
+async fn converse(mut stream: TcpStream, place: Arc<Place>, router: Router, stop: CancellationToken, limit: usize) {
+    drop(stream.set_nodelay(true));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        place.serve();
+        request.extensions_mut().insert(place.clone());
+        router.call(request).inspect(|_| place.answered())
+    });
+    let was_closed = {
+        let mut http = http1::Builder::new();
+        http.header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+        let mut stop_was_seen = false;
+        loop {
+            tokio::select! {
+                biased;
+                () = place.closing() => break true,
+                _ = &mut connection => break false,
+                () = stop.cancelled(), if !stop_was_seen => {
+                    stop_was_seen = true;
+                    connection.as_mut().graceful_shutdown();
+                }
+            }
+        }
+    };
+    if was_closed && place.awaits_request() {
+        turn_away(stream, limit);
+    }
 }

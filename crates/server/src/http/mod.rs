@@ -6,6 +6,7 @@ pub(crate) mod extract;
 mod keeperhub;
 mod listen;
 mod openapi;
+pub(crate) mod room;
 
 use std::sync::Arc;
 

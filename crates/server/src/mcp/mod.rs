@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::http::Shared;
-use crate::http::extract::{WriteHeaders, read_body};
+use crate::http::extract::{MAX_BODY_BYTES, WriteHeaders, check_depth, read_body};
 use crate::refusal::Refusal;
 use crate::service::Caller;
 
@@ -81,7 +81,7 @@ pub(crate) async fn post(
     mut request: Request,
 ) -> Result<Response, Refusal> {
     let headers = std::mem::take(request.headers_mut());
-    let body = read_body(request).await?;
+    let body = read_body(request, MAX_BODY_BYTES).await?;
     let message = match parse(&body) {
         Ok(message) => message,
         Err(answer) => return Ok(reply(StatusCode::BAD_REQUEST, None, answer)),
@@ -128,6 +128,7 @@ fn parse(body: &[u8]) -> Result<Message<'_>, Answer> {
     if body.trim_ascii_start().starts_with(b"[") {
         return Err(error(INVALID_REQUEST, "Batches are not taken: send one message a request"));
     }
+    check_depth(body).map_err(|why| error(PARSE_ERROR, why))?;
     let message: Message = serde_json::from_slice(body)
         .map_err(|why| error(if why.is_data() { INVALID_REQUEST } else { PARSE_ERROR }, why.to_string()))?;
     if message.jsonrpc == "2.0" { Ok(message) } else { Err(error(INVALID_REQUEST, "jsonrpc must be \"2.0\"")) }

@@ -22,8 +22,6 @@ use crate::catalog::LaneSetup;
 use crate::clock::now;
 use crate::refusal::Refusal;
 
-/// The most unmined executions that one lane holds.
-const MAX_QUEUE_DEPTH: u64 = 100_000;
 /// How long a request waits for a lane that is starting, or for a shortage that may not be one to clear up.
 const PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
@@ -115,7 +113,8 @@ impl Service {
             let balances = simulated.balances.iter().filter(|(asset, _)| needed(asset));
             limits.extend(balances.map(|(asset, balance)| Limit::balance(&lane.id, asset, *balance)));
         }
-        limits.push(Limit::queue_depth(&lane.id, MAX_QUEUE_DEPTH));
+        limits.push(Limit::queue_depth(&lane.id, lane.max_queued));
+        limits.extend(Limit::queue_bytes(&lane.id, lane.max_queued, action));
         let intent = Arc::new(Intent {
             id: ExecutionId::now_v7(),
             org: lane.org.clone(),
@@ -258,7 +257,15 @@ fn over_limit(proposal: &Proposal, assessed: &Assessed, limit: &Limit, used: U25
         LimitRule::QueueDepth => Refusal::new(
             StatusCode::TOO_MANY_REQUESTS,
             "queue_full",
-            format!("Wallet {} already holds the limit of {MAX_QUEUE_DEPTH} unmined executions", lane.wallet),
+            format!("Wallet {} already holds the limit of {} unmined executions (max_queued)", lane.wallet, limit.max),
+        ),
+        LimitRule::QueueBytes => Refusal::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "queue_full",
+            format!(
+                "The large calls that wallet {} has yet to get mined are at the limit of {} bytes",
+                lane.wallet, limit.max
+            ),
         ),
         LimitRule::Balance { .. } => {
             let coin = limit.asset() == NATIVE;
