@@ -33,7 +33,8 @@ impl Decimal {
         let digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
         if text.starts_with('-') {
             Err(AmountError::Negative)
-        } else if text.len() > MAX_AMOUNT_CHARS {
+        } else if text.len() + usize::from(text.starts_with('.')) > MAX_AMOUNT_CHARS {
+            // It counts the zero that is written before a bare point, so that what is read can be read again.
             Err(AmountError::TooLarge)
         } else if !digits(whole) || !digits(fraction) || whole.len() + fraction.len() == 0 {
             Err(AmountError::Malformed)
