@@ -40,6 +40,8 @@ pub(super) struct Flight {
     sending: Vec<(Position, usize)>,
     pool_full_at: Option<Millis>,
     pool_changed_at: Millis,
+    /// The first position that the pools lack, once a node has shown that it tells.
+    pool_ends_at: Option<Position>,
 }
 
 impl Flight {
@@ -56,6 +58,8 @@ impl Flight {
         if old.is_some_and(|old| pending(old) < pending(new)) {
             self.pool_changed_at = now;
         }
+        let tells = self.pool_ends_at.is_some() || new.sequence.is_some_and(|seen| seen.pending > seen.next);
+        self.pool_ends_at = pending(new).filter(|_| tells);
     }
 }
 
@@ -150,8 +154,13 @@ impl Lane {
             |first: Millis| self.since(at) >= first.saturating_mul(1 << offers.min(8)).min(self.pace.stuck / 2);
         // Some nodes never show their pool, so absence counts only while nothing else is moving either.
         let settle = self.pace.block.clamp(SECOND / 2, 15 * SECOND);
-        let missing = !pooled && at < self.looks.began_at && self.since(self.flight.pool_changed_at) >= settle;
+        let absent = !pooled && at < self.looks.began_at;
+        let missing = absent && self.since(self.flight.pool_changed_at) >= settle;
+        // A pool that has grown up to a dropped transaction holds all that follow, so that one cannot wait.
+        let at_gap = |end: Position| slot.position <= end.saturating_add(FOLLOWERS as u64);
+        let holds_up = absent && at < self.flight.pool_changed_at && self.flight.pool_ends_at.is_some_and(at_gap);
         match acknowledged {
+            _ if holds_up => true,
             false => backed_off(self.pace.poll / 2),
             true => (missing && backed_off(settle)) || (stuck && self.since(at) >= self.pace.stuck),
         }
