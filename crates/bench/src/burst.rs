@@ -29,6 +29,8 @@ pub struct Burst {
 
 struct Figures {
     time: Duration,
+    /// Until the last was reported as completed.
+    verified: Duration,
     calls: usize,
     cpu: Duration,
     node_cpu: Duration,
@@ -55,7 +57,8 @@ impl Burst {
             ratio(ceiling.as_micros(), time.as_micros()),
             per_second(count, ceiling)
         );
-        println!("  runs {each:.2?}, ceilings {ceilings:.2?}");
+        let verified = median(all.iter().map(|run| run.verified));
+        println!("  runs {each:.2?}, ceilings {ceilings:.2?}; all verified after {verified:.2?}");
         let count = count as u128;
         println!(
             "  each: {} RPC calls, {} µs of CPU (the node: {} µs), {} bytes of journal",
@@ -103,13 +106,24 @@ impl Burst {
             }
         };
         // The clients get a task of their own, so that they do not delay the probe.
+        let start = std::time::Instant::now();
         let (time, ()) = tokio::join!(mined, self.send(&server, &work));
         until_settled(&server).await;
+        let verified = start.elapsed();
         let [server_cpu, node_cpu] = [0, 1].map(|index| meter::cpu(processes[index]) - cpu[index]);
         let (calls, peak_mebibytes) = (tap.calls() - calls, meter::peak_mebibytes(&server));
         work.audit(self.payments).await;
         let journal_bytes = self.final_journal_bytes(&server, &work).await;
-        Figures { time, calls, cpu: server_cpu, node_cpu, peak_mebibytes, journal_bytes, p99: percentile(reads, 99) }
+        Figures {
+            time,
+            verified,
+            calls,
+            cpu: server_cpu,
+            node_cpu,
+            peak_mebibytes,
+            journal_bytes,
+            p99: percentile(reads, 99),
+        }
     }
 
     async fn send(self, server: &Server, work: &Work) {

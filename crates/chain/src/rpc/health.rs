@@ -12,7 +12,7 @@ const MIN_REST: Duration = Duration::from_millis(125);
 const MAX_REST: Duration = Duration::from_secs(1);
 /// How long a reported height is compared with others, and a learnt batch limit is kept.
 const MEMORY: Duration = Duration::from_secs(60);
-const MAX_BATCH_CALLS: usize = 500;
+const MAX_BATCH_CALLS: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -18,12 +18,12 @@ async fn replies_come_in_the_order_asked_over_both_transports() {
     for scheme in ["http", "ws"] {
         let node = Node::start().await;
         let provider = Provider::new(1, &node.url(scheme), ProviderOptions::default()).unwrap();
-        assert_echoed(&provider.batch(&echoes(2600)).await, 2600);
+        assert_echoed(&provider.batch(&echoes(5200)).await, 5200);
         assert!(provider.batch(&[]).await.is_empty());
         assert_eq!(provider.call::<u64>(echo(7)).await.unwrap(), 7);
         assert_eq!(node.requests().len(), 7);
         assert!(node.requests()[6].is_object(), "a lone call is not batched");
-        assert_eq!((provider.health().calls, provider.health().errors), (2601, 0));
+        assert_eq!((provider.health().calls, provider.health().errors), (5201, 0));
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::Lane;
-use crate::Millis;
 use crate::entry::LaneFact;
 use crate::ledger::End;
 use crate::port::{Finding, Look, View, Watched};
@@ -11,9 +10,14 @@ use crate::rules::{Pace, SECOND};
 use crate::slot::Slot;
 use crate::step::Effect;
 use crate::words::State;
+use crate::{Millis, Position};
 
 /// The most slots that one look follows. Slots are mined lowest first, so the rest can wait for the next.
 const MAX_WATCHED: usize = 16_384;
+/// While the lane binds this many slots between looks, the node's time goes to taking them, and receipts wait…
+const BURST: u64 = 128;
+/// …but no longer than this.
+const RECEIPTS_WAIT: Millis = 3 * SECOND;
 /// How long a look may take before the one before it no longer counts as fresh.
 const SLOW_LOOK: Millis = 5 * SECOND;
 /// A block's hash is asked for from this many blocks before it can reach confirmed depth.
@@ -33,6 +37,11 @@ pub(super) struct Looks {
     pub check_all: bool,
     /// Something could be concluded from another look at once.
     pub again: bool,
+    /// The latest look asked about no slot, because of a burst.
+    pub put_off: bool,
+    put_off_since: Millis,
+    /// The next position when the latest look began.
+    bound_to: Position,
     out: bool,
     /// A look has ended since the last step.
     just_ended: bool,
@@ -95,8 +104,9 @@ impl Lane {
         }
         let unread =
             |slot: &&Slot| !slot.is_final && slot.spender().is_none_or(|spend| spend.finding == Finding::Unreadable);
+        let most = if self.puts_off_receipts() { 0 } else { MAX_WATCHED };
         let watched: Vec<Watched> =
-            self.ledger.slots().filter(unread).take(MAX_WATCHED).map(|slot| self.watched(slot)).collect();
+            self.ledger.slots().filter(unread).take(most).map(|slot| self.watched(slot)).collect();
         let guarded = self.ledger.executions().filter(|execution| {
             execution.intent.action.guard.is_some() && self.ledger.state(execution) == State::Uncertain
         });
@@ -118,6 +128,17 @@ impl Lane {
         (looks.out, looks.busy, looks.began_at, looks.due_at) = (true, busy, self.now, Millis::MAX);
         (looks.wants_all, looks.check_all, looks.finality_only) = (false, false, only_finality);
         self.effects.push(Effect::Look(look));
+    }
+
+    fn puts_off_receipts(&mut self) -> bool {
+        let (next, now, looks) = (self.ledger.lane.next_position, self.now, &mut self.looks);
+        let bound = next.saturating_sub(std::mem::replace(&mut looks.bound_to, next));
+        let bursting = self.compared.is_some() && bound >= BURST;
+        if !(bursting && looks.put_off) {
+            looks.put_off_since = now;
+        }
+        looks.put_off = bursting && now.saturating_sub(looks.put_off_since) < RECEIPTS_WAIT;
+        looks.put_off
     }
 
     fn watched(&self, slot: &Slot) -> Watched {
@@ -194,7 +215,9 @@ impl Lane {
         self.view = Some(view);
         self.looks.fresh_until = Some(self.now.saturating_add(2 * self.pace.poll));
         self.compare();
-        self.note_standings();
+        if !self.looks.put_off {
+            self.note_standings();
+        }
         // Before anything is queued for sending, so that lapsed work is not.
         self.lapse();
         self.fill_gap();
