@@ -106,18 +106,23 @@ impl Service {
         by: Decider,
         wait: Duration,
     ) -> Result<Execution, Refusal> {
-        let id = match original.retried_as {
-            Some(id) => id,
-            None => match self.admit(self.second_try(caller, original, by).await?).await? {
-                Admission::New(status, waiter) => {
+        let (original_id, mut retried_as) = (original.intent.id, original.retried_as);
+        let mut refusal = Refusal::not_found("Execution");
+        if retried_as.is_none() {
+            match async { self.admit(self.second_try(caller, original, by).await?).await }.await {
+                Ok(Admission::New(status, waiter)) => {
                     return Ok(*self.write_reply(&*self.outcome(*status, waiter, wait).await));
                 }
-                Admission::Taken(id) => id,
-                Admission::ConditionNotMet(reading) => {
-                    return Err(Refusal::not_allowed(Decision::Retry, &reading.to_string()));
+                Ok(Admission::Taken(_)) => {}
+                Ok(Admission::ConditionNotMet(reading)) => {
+                    refusal = Refusal::not_allowed(Decision::Retry, &reading.to_string());
                 }
-            },
-        };
+                Err(refused) => refusal = refused,
+            }
+            // A retry that was made meanwhile may be the very reason for a refusal.
+            retried_as = self.record(caller, original_id).await?.status(now()).retried_as;
+        }
+        let id = retried_as.ok_or(refusal)?;
         let waiter = self.waiters.watch(id);
         let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, wait).await;
         Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
