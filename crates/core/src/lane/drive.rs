@@ -37,7 +37,7 @@ pub(super) struct Flight {
     /// The uncertain execution whose unspent slot holds up those after it.
     pub blocker: Option<ExecutionId>,
     to_send: BTreeMap<Position, usize>,
-    pub sending: Vec<(Position, usize)>,
+    sending: Vec<(Position, usize)>,
     pool_full_at: Option<Millis>,
     pool_changed_at: Millis,
     /// The first position that the pools lack, once a node has shown that it tells.

@@ -14,10 +14,10 @@ use crate::{Millis, Position};
 
 /// The most slots that one look follows. Slots are mined lowest first, so the rest can wait for the next.
 const MAX_WATCHED: usize = 16_384;
-/// While the lane binds or sends this many slots at a time, the node's time goes to taking them, and receipts wait…
+/// While the lane binds this many slots between looks, the node's time goes to taking them, and receipts wait…
 const BURST: u64 = 128;
 /// …but no longer than this.
-const RECEIPTS_WAIT: Millis = 5 * SECOND;
+const RECEIPTS_WAIT: Millis = 3 * SECOND;
 /// How long a look may take before the one before it no longer counts as fresh.
 const SLOW_LOOK: Millis = 5 * SECOND;
 /// A block's hash is asked for from this many blocks before it can reach confirmed depth.
@@ -133,7 +133,7 @@ impl Lane {
     fn puts_off_receipts(&mut self) -> bool {
         let (next, now, looks) = (self.ledger.lane.next_position, self.now, &mut self.looks);
         let bound = next.saturating_sub(std::mem::replace(&mut looks.bound_to, next));
-        let bursting = self.compared.is_some() && bound.max(self.flight.sending.len() as u64) >= BURST;
+        let bursting = self.compared.is_some() && bound >= BURST;
         if !(bursting && looks.put_off) {
             looks.put_off_since = now;
         }
