@@ -23,6 +23,7 @@ pub mod amount;
 pub mod decision;
 pub mod entry;
 pub mod fees;
+pub mod funds;
 pub mod intent;
 mod lane;
 pub mod ledger;
@@ -38,6 +39,7 @@ pub mod words;
 
 pub use amount::{Decimal, U256};
 pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+pub use funds::{Funds, Shortage};
 pub use intent::{Action, ExecutionId, Intent, LaneId, NATIVE, action_digest};
 pub use lane::{Canon, Lane, canon};
 pub use ledger::Ledger;
