@@ -10,7 +10,9 @@ use revm::{
 };
 
 use crate::{
-    Error, Mining, Options, contracts,
+    Error, Mining, Options,
+    clock::Clock,
+    contracts,
     error::{Result, refuse_if},
     evm::{self, Checks},
     pool::Pool,
@@ -69,6 +71,7 @@ pub(crate) struct Chain {
     pub state: State,
     pub pool: Pool,
     pub holding: bool,
+    pub clock: Clock,
     pub seconds_ahead: u64,
     /// Orphaned blocks stay here, as they do in geth.
     pub blocks_by_hash: HashMap<B256, Arc<Block>>,
@@ -80,7 +83,8 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub fn new(options: Options) -> Result<Self> {
-        let mut chain = Self { options, ..Self::default() };
+        let clock = Clock::starting_at(options.start_time.unwrap_or_else(SystemTime::now));
+        let mut chain = Self { options, clock, ..Self::default() };
         chain.seal(chain.next_block());
         chain.edit(contracts::genesis()?);
         if chain.options.l1_fee_per_byte > 0 {
@@ -182,7 +186,9 @@ impl Chain {
         let height = self.height();
         let kept = height.checked_sub(depth).ok_or_else(|| Error::node(format!("only {height} blocks are mined")))?;
         self.state.rewind(kept);
+        let mut timestamps = Vec::new();
         while let Some(block) = self.canonical.pop_if(|block| block.header.number > kept) {
+            timestamps.push(block.header.timestamp);
             for (index, (tx, _)) in block.txs.iter().enumerate() {
                 self.mined.remove(&tx.hash);
                 self.orphaned.insert(tx.hash, (block.clone(), index));
@@ -192,14 +198,19 @@ impl Chain {
             }
         }
         let undone = self.edits.split_off(self.edits.partition_point(|(height, _)| *height <= kept));
-        (0..depth).for_each(|_| self.seal(self.next_block()));
+        // A fork keeps the chain's pace.
+        for timestamp in timestamps.into_iter().rev() {
+            let mut block = self.next_block();
+            block.header.timestamp = timestamp;
+            self.seal(block);
+        }
         self.edit(undone.into_iter().map(|(_, edit)| edit));
         Ok(())
     }
 
     /// The empty, unsealed block on top of the head.
     pub fn next_block(&self) -> Block {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()).saturating_add(self.seconds_ahead);
+        let now = self.clock.unix_time().as_secs().saturating_add(self.seconds_ahead);
         let parent = self.canonical.last();
         let header = Header {
             parent_hash: parent.map_or(B256::ZERO, |it| it.hash),

@@ -1,16 +1,17 @@
-//! One provider of the chain: its faults, its counts, and what it makes of a request.
+//! One provider of the chain: its gateway, its faults, and what it makes of a request.
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
+use alloy_eips::BlockId;
 use alloy_primitives::B256;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::{
-    BatchLimit, Error, Faults,
+    Error, Faults, Gateway, Reply, Upstream,
     chain::Chain,
-    error::Result,
+    reply::envelope,
     rpc::{Rpc, SEND},
 };
 
@@ -37,6 +38,7 @@ impl Node {
 pub struct Endpoint {
     address: SocketAddr,
     pub(crate) node: Arc<Node>,
+    gateway: Gateway,
     /// Locked before the chain, never after it.
     provider: Arc<Mutex<Provider>>,
 }
@@ -54,26 +56,30 @@ pub(crate) struct Counts {
     pub sends: BTreeMap<B256, u64>,
 }
 
-pub(crate) enum Reply {
-    Text(String),
-    RateLimited { retry_after_secs: u64 },
-    Endless,
-    Broken,
-}
-
 impl Endpoint {
     pub(crate) fn new(address: SocketAddr, node: Arc<Node>) -> Self {
         let (faults, rng) = (Faults::default(), fastrand::Rng::with_seed(0));
         let provider = Provider { faults, rng, counts: Counts::default(), frozen: None };
-        Self { address, node, provider: Arc::new(Mutex::new(provider)) }
+        Self { address, node, gateway: Gateway::default(), provider: Arc::new(Mutex::new(provider)) }
     }
 
+    /// On an in-process chain its port is 0, where nothing listens.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
     pub fn ws_url(&self) -> String {
         format!("ws://{}", self.address)
+    }
+
+    /// What stands in front of this endpoint. It counts calls, and limits nothing until it is given a policy.
+    pub fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+
+    /// Answers the body of one HTTP request, through the gateway and the faults.
+    pub async fn answer(&self, body: &[u8]) -> Reply {
+        self.gateway.answer(body, self).await
     }
 
     /// Reads or changes the faults: `endpoint.faults(|f| f.down = true)`.
@@ -93,7 +99,7 @@ impl Endpoint {
         self.provider.lock().frozen = Some(copy);
     }
 
-    /// Ends every fault, and a freeze.
+    /// Ends every fault, and a freeze. The gateway keeps its policy.
     pub fn heal(&self) {
         self.faults(|faults| *faults = Faults::default());
         self.provider.lock().frozen = None;
@@ -116,8 +122,15 @@ impl Endpoint {
             None => self.node.change(|chain| work(&mut Rpc { chain, faults, rng, counts })),
         }
     }
+}
 
-    pub(crate) async fn answer(&self, body: &[u8]) -> Reply {
+/// The node behind the endpoint's gateway.
+impl Upstream for Endpoint {
+    async fn block_number(&self, block: BlockId) -> Option<u64> {
+        self.with_rpc(|rpc| rpc.block(block).ok()?.map(|block| block.header.number))
+    }
+
+    async fn forward(&self, body: &[u8]) -> Reply {
         let delay = self.faults(|faults| faults.delay);
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
@@ -140,7 +153,13 @@ fn reply(rpc: &mut Rpc, request: Option<&Value>, has_send: bool) -> Reply {
         return Reply::Broken;
     }
     if rpc.faults.rate_limit.strikes(rpc.rng) {
-        return Reply::RateLimited { retry_after_secs: rpc.faults.retry_after_secs };
+        let retry_after_secs = Some(rpc.faults.retry_after_secs);
+        return Reply::Http { status: 429, retry_after_secs, body: "Too Many Requests".into() };
+    }
+    if let (Some(limit), Some(Value::Array(calls))) = (rpc.faults.batch_limit, request)
+        && let Some(refusal) = calls.first().and_then(|first| limit.refusal(calls.len(), &first["id"]))
+    {
+        return refusal;
     }
     let json = match request {
         None => envelope(&Value::Null, Err(Error::new(-32700, "parse error"))),
@@ -157,38 +176,21 @@ fn reply(rpc: &mut Rpc, request: Option<&Value>, has_send: bool) -> Reply {
     } else if faults.truncated.strikes(rpc.rng) {
         text.truncate(text.floor_char_boundary(text.len() / 2));
     }
-    Reply::Text(text)
+    Reply::ok(text)
 }
 
 fn serve_batch(rpc: &mut Rpc, calls: &[Value]) -> Value {
-    let Some(first) = calls.first() else { return envelope(&Value::Null, Err(Error::new(-32600, "empty batch"))) };
-    match rpc.faults.batch_limit {
-        Some(BatchLimit::Geth(limit)) if calls.len() > limit => {
-            json!([envelope(&first["id"], Err(Error::new(-32600, "batch too large")))])
-        }
-        Some(BatchLimit::Base(limit)) if calls.len() > limit => {
-            envelope(&Value::Null, Err(Error::new(-32014, format!("maximum {limit} calls in 1 batch"))))
-        }
-        _ => {
-            let mut replies: Vec<_> = calls.iter().map(|call| serve(rpc, call)).collect();
-            if rpc.faults.shuffle_batches {
-                rpc.rng.shuffle(&mut replies);
-            }
-            replies.into()
-        }
+    if calls.is_empty() {
+        return envelope(&Value::Null, Err(Error::new(-32600, "empty batch")));
     }
+    let mut replies: Vec<_> = calls.iter().map(|call| serve(rpc, call)).collect();
+    if rpc.faults.shuffle_batches {
+        rpc.rng.shuffle(&mut replies);
+    }
+    replies.into()
 }
 
 fn serve(rpc: &mut Rpc, call: &Value) -> Value {
     let method = call["method"].as_str().ok_or_else(|| Error::new(-32600, "invalid request"));
     envelope(&call["id"], method.and_then(|method| rpc.call(method, &call["params"])))
-}
-
-pub(crate) fn envelope(id: &Value, result: Result<Value>) -> Value {
-    let mut json = json!({"jsonrpc": "2.0", "id": id});
-    match result {
-        Ok(result) => json["result"] = result,
-        Err(error) => json["error"] = json!(error),
-    }
-    json
 }

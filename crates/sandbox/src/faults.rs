@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::BatchLimit;
+
 /// How often a fault strikes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum When {
@@ -28,15 +30,6 @@ impl When {
     }
 }
 
-/// The largest batch, and whose way of refusing a larger one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BatchLimit {
-    /// An array that holds one error.
-    Geth(usize),
-    /// One error, not in an array, as Base's public endpoint answers.
-    Base(usize),
-}
-
 /// One endpoint's faults. The default is none.
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
@@ -50,6 +43,7 @@ pub struct Faults {
     pub retry_after_secs: u64,
     /// Waits this long before serving a request.
     pub delay: Duration,
+    /// The node's own limit, behind that of its gateway.
     pub batch_limit: Option<BatchLimit>,
     pub shuffle_batches: bool,
     /// Serves the request, then answers with something that is not JSON.

@@ -1,6 +1,6 @@
 //! The handle that starts the chain and steers it.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::SolCall;
@@ -8,10 +8,12 @@ use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle},
     sync::{Notify, oneshot, watch},
+    task::AbortHandle,
+    time::MissedTickBehavior,
 };
 
 use crate::{
-    Endpoint, Error, Faults, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of,
+    Endpoint, Error, Faults, Gateway, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of,
     call::Call,
     chain::{Chain, Edit},
     contracts::{self, OWNER_KEY, balanceOfCall, setReturnsFalseCall},
@@ -25,34 +27,65 @@ use crate::{
 pub struct Sandbox {
     node: Arc<Node>,
     endpoint: Endpoint,
-    runtime: Handle,
     mining_changed: Arc<Notify>,
+    miner: AbortHandle,
+    /// An in-process chain has none.
+    thread: Option<Thread>,
+}
+
+/// The thread that mines and serves the ports.
+struct Thread {
+    runtime: Handle,
     _stop_on_drop: oneshot::Sender<()>,
 }
 
-impl Sandbox {
-    pub fn start(options: Options) -> io::Result<Self> {
-        let port = options.port;
-        let chain = Chain::new(options).map_err(io::Error::other)?;
-        let node = Arc::new(Node { head: watch::Sender::new(chain.head().hash), chain: Mutex::new(chain) });
+impl Thread {
+    fn start() -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let owned = Builder::new_current_thread().enable_all().build()?;
         let runtime = owned.handle().clone();
         std::thread::Builder::new().name("sandbox".into()).spawn(move || owned.block_on(stopped))?;
-        let mining_changed = Arc::new(Notify::new());
-        runtime.spawn(mine_at_intervals(node.clone(), mining_changed.clone()));
-        let endpoint = server::listen(&runtime, node.clone(), port)?;
-        Ok(Self { node, endpoint, runtime, mining_changed, _stop_on_drop: stop })
+        Ok(Self { runtime, _stop_on_drop: stop })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.miner.abort();
+    }
+}
+
+impl Sandbox {
+    /// Starts a chain on a thread of its own, with its endpoints on loopback.
+    pub fn start(options: Options) -> io::Result<Self> {
+        let thread = Thread::start()?;
+        Self::new(options, &thread.runtime.clone(), Some(thread))
     }
 
-    /// The first endpoint. `url`, `ws_url`, `faults`, `heal`, `calls` and `sends` are short for its methods.
+    /// Starts a chain on the caller's runtime, with no thread and no socket. Ask it through [`Endpoint::answer`].
+    /// With [`Options::start_time`] set and the runtime's clock paused, it is deterministic.
+    pub fn in_process(options: Options) -> io::Result<Self> {
+        Self::new(options, &Handle::try_current().map_err(io::Error::other)?, None)
+    }
+
+    fn new(options: Options, runtime: &Handle, thread: Option<Thread>) -> io::Result<Self> {
+        let port = options.port;
+        let chain = Chain::new(options).map_err(io::Error::other)?;
+        let node = Arc::new(Node { head: watch::Sender::new(chain.head().hash), chain: Mutex::new(chain) });
+        let endpoint = open_endpoint(thread.as_ref(), node.clone(), port)?;
+        let mining_changed = Arc::new(Notify::new());
+        let miner = runtime.spawn(mine_at_intervals(node.clone(), mining_changed.clone())).abort_handle();
+        Ok(Self { node, endpoint, mining_changed, miner, thread })
+    }
+
+    /// The first endpoint. `url`, `ws_url`, `gateway`, `faults`, `heal`, `calls` and `sends` are short for its methods.
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
 
-    /// Another provider of the same chain and pool, on a port of its own.
+    /// Another provider of the same chain and pool, with a gateway and faults of its own.
     pub fn add_endpoint(&self) -> io::Result<Endpoint> {
-        server::listen(&self.runtime, self.node.clone(), 0)
+        open_endpoint(self.thread.as_ref(), self.node.clone(), 0)
     }
 
     pub fn url(&self) -> String {
@@ -61,6 +94,10 @@ impl Sandbox {
 
     pub fn ws_url(&self) -> String {
         self.endpoint.ws_url()
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        self.endpoint.gateway()
     }
 
     pub fn faults<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> T {
@@ -224,6 +261,13 @@ impl Sandbox {
     }
 }
 
+fn open_endpoint(thread: Option<&Thread>, node: Arc<Node>, port: u16) -> io::Result<Endpoint> {
+    match thread {
+        Some(thread) => server::listen(&thread.runtime, node, port),
+        None => Ok(Endpoint::new((Ipv4Addr::LOCALHOST, 0).into(), node)),
+    }
+}
+
 async fn mine_at_intervals(node: Arc<Node>, mining_changed: Arc<Notify>) {
     loop {
         let mining = node.chain.lock().options.mining;
@@ -231,9 +275,17 @@ async fn mine_at_intervals(node: Arc<Node>, mining_changed: Arc<Notify>) {
             mining_changed.notified().await;
             continue;
         };
-        if tokio::time::timeout(interval, mining_changed.notified()).await.is_err() {
-            // The mode may have changed since the timer fired.
-            node.change(|chain| (chain.options.mining == mining).then(|| chain.mine()));
+        // Blocks keep to a schedule, so one that is late does not delay the rest.
+        let first = node.chain.lock().clock.first_block_due(interval);
+        let mut schedule = tokio::time::interval_at(first, interval.max(Duration::from_millis(1)));
+        schedule.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            tokio::select! {
+                biased;
+                () = mining_changed.notified() => break,
+                // The mode may have changed since the timer fired.
+                _ = schedule.tick() => node.change(|chain| (chain.options.mining == mining).then(|| chain.mine())),
+            };
         }
     }
 }

@@ -1,15 +1,17 @@
 //! The settings of the chain and its pool.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub const GWEI: u128 = 1_000_000_000;
 pub const ETHER: u128 = GWEI * GWEI;
 
-/// All but `port` can be changed on a running chain, with [`Sandbox::configure`](crate::Sandbox::configure).
+/// All but `port` and `start_time` can be changed on a running chain, with [`Sandbox::configure`](crate::Sandbox::configure).
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The first endpoint's port on 127.0.0.1; 0 picks a free one.
     pub port: u16,
+    /// The time of the first block; the system's time if there is none.
+    pub start_time: Option<SystemTime>,
     pub chain_id: u64,
     pub mining: Mining,
     /// The base fee of the next block. Transactions priced under it wait in the pool, on a legacy chain too.
@@ -32,6 +34,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             port: 0,
+            start_time: None,
             chain_id: 31337,
             mining: Mining::Instant,
             base_fee: GWEI as u64,

@@ -73,6 +73,7 @@ pub(crate) fn log(block: &Block, index: usize, nth: usize) -> Value {
         "data": log.data.data,
         "transactionHash": tx.hash,
         "logIndex": quantity(receipt.first_log_index + nth),
+        "blockTimestamp": quantity(block.header.timestamp),
         "removed": false,
     });
     placed(json, block, index)

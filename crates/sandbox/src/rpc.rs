@@ -57,6 +57,25 @@ fn arg<T: DeserializeOwned>(params: &Value, index: usize) -> Result<T> {
     T::deserialize(&params[index]).map_err(|error| Error::new(-32602, format!("invalid argument {index}: {error}")))
 }
 
+/// The tips that a block paid at these percentiles of its gas. An empty block paid zero.
+fn rewards(block: &Block, percentiles: &[f64]) -> Value {
+    let base_fee = u128::from(block.header.base_fee_per_gas.unwrap_or(0));
+    let mut tips: Vec<_> =
+        block.txs.iter().map(|(_, it)| (it.gas_price.saturating_sub(base_fee), it.gas_used)).collect();
+    tips.sort_unstable();
+    let tip_at = |percentile: &f64| {
+        #[expect(clippy::float_arithmetic, reason = "the request's format has a fraction, and it is not money")]
+        let threshold = (block.header.gas_used as f64 * percentile / 100.0) as u64;
+        let mut gas_so_far = 0;
+        let reached = tips.iter().find(|(_, gas)| {
+            gas_so_far += gas;
+            gas_so_far >= threshold
+        });
+        quantity(reached.map_or(0, |(tip, _)| *tip))
+    };
+    percentiles.iter().map(tip_at).collect()
+}
+
 impl Rpc<'_> {
     pub fn call(&mut self, method: &str, params: &Value) -> Result<Value> {
         *self.counts.calls.entry(method.to_owned()).or_default() += 1;
@@ -108,7 +127,7 @@ impl Rpc<'_> {
         })
     }
 
-    fn block(&self, id: BlockId) -> Result<Option<Arc<Block>>> {
+    pub fn block(&self, id: BlockId) -> Result<Option<Arc<Block>>> {
         let block = match id {
             BlockId::Number(tag) => self.chain.block(self.number(tag)?),
             BlockId::Hash(hash) => self.chain.blocks_by_hash.get(&hash.block_hash),
@@ -165,21 +184,26 @@ impl Rpc<'_> {
         Ok(render::block(&block, txs.collect()))
     }
 
-    /// Every reward is the suggested tip, so that one setting steers all of the node's advice.
-    fn fee_history(&self, count: u64, newest: Tag, percentiles: Option<Vec<Value>>) -> Result<Value> {
+    fn fee_history(&self, count: u64, newest: Tag, percentiles: Option<Vec<f64>>) -> Result<Value> {
+        let percentiles = percentiles.unwrap_or_default();
+        refuse_if!(percentiles.len() > 100, "invalid reward percentile: over the query limit 100");
+        let is_valid = percentiles.is_sorted() && percentiles.iter().all(|it| (0.0..=100.0).contains(it));
+        refuse_if!(!is_valid, "invalid reward percentile: {percentiles:?}");
+        if count == 0 {
+            return Ok(json!({"oldestBlock": "0x0", "gasUsedRatio": null}));
+        }
         let (newest, head) = (self.number(newest)?, self.height());
         refuse_if!(newest > head, "request beyond head block: requested {newest}, head {head}");
         let oldest = (newest + 1).saturating_sub(count.min(MAX_FEE_HISTORY_BLOCKS));
-        let headers = (oldest..=newest).filter_map(|number| self.chain.block(number)).map(|block| &block.header);
+        let blocks = (oldest..=newest).filter_map(|number| self.chain.block(number));
         let base_fee = |number| self.chain.block(number).and_then(|block| block.header.base_fee_per_gas);
         let base_fees = (oldest..=newest + 1).map(|it| quantity(base_fee(it).unwrap_or(self.chain.options.base_fee)));
         #[expect(clippy::float_arithmetic, reason = "the reply's format has a fraction, and it is not money")]
-        let ratios = headers.map(|header| header.gas_used as f64 / header.gas_limit as f64).collect::<Vec<_>>();
+        let ratios =
+            blocks.clone().map(|it| it.header.gas_used as f64 / it.header.gas_limit as f64).collect::<Vec<_>>();
         let mut json = json!({"oldestBlock": quantity(oldest), "baseFeePerGas": base_fees.collect::<Value>(), "gasUsedRatio": ratios});
-        if let Some(percentiles) = percentiles.filter(|list| !list.is_empty()) {
-            refuse_if!(percentiles.len() > 100, "invalid reward percentile: over the query limit 100");
-            let rewards = vec![quantity(self.chain.options.suggested_tip); percentiles.len()];
-            json["reward"] = json!(vec![rewards; ratios.len()]);
+        if !percentiles.is_empty() {
+            json["reward"] = blocks.map(|block| rewards(block, &percentiles)).collect();
         }
         Ok(json)
     }
@@ -265,6 +289,12 @@ impl Rpc<'_> {
     }
 
     fn logs(&self, filter: &LogFilter) -> Result<Value> {
+        if filter.block_hash.is_some() && (filter.from_block.is_some() || filter.to_block.is_some()) {
+            return Err(Error::new(
+                -32602,
+                "cannot specify both BlockHash and FromBlock/ToBlock, choose one or the other",
+            ));
+        }
         let from = self.number(filter.from_block.unwrap_or_default())?;
         let to = self.number(filter.to_block.unwrap_or_default())?;
         refuse_if!(from > to, "invalid block range params");

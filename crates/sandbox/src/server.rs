@@ -23,16 +23,13 @@ use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use crate::{
-    Endpoint,
-    endpoint::{Node, Reply, envelope},
-    render,
-};
+use crate::{Endpoint, Reply, endpoint::Node, render, reply::envelope};
 
 /// geth's limit.
 const MAX_REQUEST_BYTES: usize = 5 * 1024 * 1024;
 /// A connection has at most one subscription.
 const SUBSCRIPTION: &str = "0x1";
+const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
 
 pub(crate) fn listen(runtime: &Handle, node: Arc<Node>, port: u16) -> io::Result<Endpoint> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
@@ -49,10 +46,10 @@ pub(crate) fn listen(runtime: &Handle, node: Arc<Node>, port: u16) -> io::Result
 
 async fn http(State(endpoint): State<Endpoint>, request: Bytes) -> Response {
     let body = match endpoint.answer(&request).await {
-        Reply::Text(text) => Body::from(text),
-        Reply::RateLimited { retry_after_secs } => {
-            let wait = [(header::RETRY_AFTER, retry_after_secs.to_string())];
-            return (StatusCode::TOO_MANY_REQUESTS, wait, "Too Many Requests").into_response();
+        Reply::Http { status, retry_after_secs, body } => {
+            let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+            let wait = retry_after_secs.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
+            return (status, wait, JSON, body).into_response();
         }
         Reply::Endless => {
             let spaces = Bytes::from(vec![b' '; 64 * 1024]);
@@ -61,7 +58,7 @@ async fn http(State(endpoint): State<Endpoint>, request: Bytes) -> Response {
         // A body that fails makes the server close the connection.
         Reply::Broken => Body::from_stream(stream::iter([io::Result::<Bytes>::Err(io::ErrorKind::BrokenPipe.into())])),
     };
-    ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+    (JSON, body).into_response()
 }
 
 async fn upgrade(State(endpoint): State<Endpoint>, upgrade: WebSocketUpgrade) -> Response {
@@ -104,8 +101,8 @@ async fn answer_text(endpoint: &Endpoint, text: &str, announced: &mut Option<(u6
         }
         Some("eth_unsubscribe") => json!(announced.take().is_some()),
         _ => {
-            let Reply::Text(text) = endpoint.answer(text.as_bytes()).await else { return None };
-            return Some(text);
+            let Reply::Http { status, body, .. } = endpoint.answer(text.as_bytes()).await else { return None };
+            return (status == 200 || body.starts_with(['{', '['])).then_some(body);
         }
     };
     Some(envelope(&call["id"], Ok(result)).to_string())

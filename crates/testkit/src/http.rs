@@ -8,6 +8,7 @@ use axum::http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use axum::http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use reqwest::Url;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -47,6 +48,13 @@ impl Listener {
         Self { address, task }
     }
 
+    /// A node's URL, credentials included, with this listener's address in it.
+    pub(crate) fn in_place_of(&self, upstream: &str) -> String {
+        let mut url: Url = upstream.parse().expect("the node's URL");
+        url.set_ip_host(self.address.ip()).and(url.set_port(Some(self.address.port()))).expect("an HTTP URL");
+        url.into()
+    }
+
     /// Where `handle` gives no response, the connection is closed without one.
     pub(crate) async fn http<F>(handle: impl Fn(Request<Bytes>) -> F + Send + Sync + 'static) -> Self
     where
@@ -76,6 +84,13 @@ impl Drop for Listener {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// What a proxy forwards to, so that credentials reach the node only if the caller sends them.
+pub(crate) fn without_credentials(upstream: &str) -> Url {
+    let mut url: Url = upstream.parse().expect("the node's URL");
+    url.set_username("").and(url.set_password(None)).expect("an HTTP URL");
+    url
 }
 
 /// Sends a request on to `url`. `None` if no whole response came back.

@@ -1,7 +1,7 @@
 //! Real nodes, databases and server processes for async tests, with the means to make them fail.
 //!
-//! Everything listens on loopback and is stopped when its value is dropped. Nothing here depends on the product's
-//! crates, so what it reads from a chain is an independent judge of what the product reports.
+//! Everything listens on loopback and is stopped when its value is dropped. Of the product's crates it uses only the
+//! sandbox's gateway, so what it reads from a chain is an independent judge of what the product reports.
 
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
@@ -9,6 +9,7 @@
 mod api;
 pub mod contracts;
 mod forwarder;
+mod hosted;
 mod http;
 mod lossy;
 mod node;
@@ -27,6 +28,7 @@ pub use alloy_primitives::{Address, B256, Bytes, U256};
 pub use api::{Api, Reply};
 pub use contracts::{Contract, Safe};
 pub use forwarder::Forwarder;
+pub use hosted::Hosted;
 pub use lossy::LossyHttp;
 pub use node::{Anvil, CHAIN_ID, Hardhat, Node, Wallet, ether, recipient};
 pub use port::Port;

@@ -112,12 +112,8 @@ pub struct Proxy {
 impl Proxy {
     /// Forwards everything to the node at `upstream` until told otherwise.
     pub async fn start(upstream: &str) -> Self {
-        let mut url: Url = upstream.parse().expect("the node's URL");
-        // Credentials reach the node only if the caller sends them.
-        let mut upstream = url.clone();
-        upstream.set_username("").and(upstream.set_password(None)).expect("an HTTP URL");
         let shared = Arc::new(Shared {
-            upstream,
+            upstream: http::without_credentials(upstream),
             client: http::client(),
             rule: Mutex::default(),
             fault: Mutex::default(),
@@ -126,8 +122,7 @@ impl Proxy {
         });
         let handler = shared.clone();
         let listener = Listener::http(move |request| handler.clone().handle(request)).await;
-        url.set_ip_host(listener.address.ip()).and(url.set_port(Some(listener.address.port()))).expect("an HTTP URL");
-        Self { url: url.into(), shared, _listener: listener }
+        Self { url: listener.in_place_of(upstream), shared, _listener: listener }
     }
 
     /// The node's URL, credentials included, with the proxy's address in it.
@@ -279,7 +274,7 @@ fn read(text: &str) -> Value {
     serde_json::from_str(text).expect("`split` gives JSON")
 }
 
-fn response(status: u16, body: String) -> Response<Bytes> {
+pub(crate) fn response(status: u16, body: String) -> Response<Bytes> {
     let status = StatusCode::from_u16(status).expect("an HTTP status");
     Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(body.into()).expect("a response")
 }

@@ -144,9 +144,11 @@ enum Files {
 }
 
 impl Server {
-    /// `binary` is `env!("CARGO_BIN_EXE_sendonce")`.
+    /// `binary` is `env!("CARGO_BIN_EXE_sendonce")`. `SENDONCE_TEST_BINARY` overrides it, to try a test on another
+    /// build.
     pub fn builder(binary: impl Into<PathBuf>) -> ServerBuilder {
-        ServerBuilder { binary: binary.into(), config: Table::new(), env: BTreeMap::new(), network: None }
+        let binary = std::env::var_os("SENDONCE_TEST_BINARY").map_or_else(|| binary.into(), PathBuf::from);
+        ServerBuilder { binary, config: Table::new(), env: BTreeMap::new(), network: None }
     }
 
     /// A client to move into a task.

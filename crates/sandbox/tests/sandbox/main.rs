@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 mod faults;
+mod gateway;
+mod in_process;
 mod pool;
 mod reorgs;
 mod rpc;

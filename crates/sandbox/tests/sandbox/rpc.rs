@@ -88,6 +88,9 @@ async fn old_blocks_keep_their_state_and_fees() {
         json!([fees["oldestBlock"], fees["baseFeePerGas"], fees["reward"]]),
         json!(["0x3", ["0x3b9aca00", "0x7"], [["0x3b9aca00"]]])
     );
+    chain.mine(1);
+    let of_empty_block = result(&url, "eth_feeHistory", json!([1, "latest", [10, 90]])).await;
+    assert_eq!(of_empty_block["reward"], json!([["0x0", "0x0"]]));
 
     let lookup = "eth_getTransactionBySenderAndNonce";
     assert_eq!(error(&url, lookup, json!([payer(), "0x1"])).await["code"], -32601);

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use sendonce_sandbox::{Faults, TOKEN};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use sendonce_sandbox::{Faults, Profile, TOKEN};
 use sendonce_server::{Config, Server, StartError};
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
@@ -25,17 +26,26 @@ Nothing is kept: the chain, the wallet and the journal end with the command.
 
 Examples:
   sendonce dev
+  sendonce dev --provider public
   sendonce dev --chaos --listen 127.0.0.1:0 --json")]
 pub struct Args {
     /// Make the node lose replies, drop transactions and lie about them
     #[arg(long)]
     chaos: bool,
+    /// Reach the chain through the limits of a hosted provider
+    #[arg(long, value_name = "PROFILE", value_parser = profile_parser())]
+    provider: Option<Profile>,
     /// The address to serve on. Port 0 picks a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8420")]
     listen: SocketAddr,
     /// The least that is logged: error, warn, info or debug (which adds each payment)
     #[arg(long, value_name = "LEVEL", env = "SENDONCE_LOG", default_value = "warn")]
     log: LevelFilter,
+}
+
+fn profile_parser() -> impl TypedValueParser<Value = Profile> {
+    let values = Profile::ALL.map(|profile| PossibleValue::new(profile.name()).help(profile.description()));
+    PossibleValuesParser::new(values).try_map(|name| name.parse::<Profile>())
 }
 
 #[derive(Serialize)]
@@ -56,6 +66,9 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<()> {
     log_to_stderr(args.log);
     let stop = leave_signal()?;
     let playground = Playground::new(BLOCK_TIME)?;
+    if let Some(profile) = args.provider {
+        playground.chain.gateway().set_policy(profile.policy());
+    }
     let ((path, text), variables) = (playground.configure(args.listen)?, playground.environment());
     let environment = move |name: &str| Some(variables.iter().find(|(known, _)| *known == name)?.1.as_str().into());
     let server =
@@ -64,7 +77,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<()> {
             other => other.into(),
         })?;
 
-    // People's own tools get an endpoint that tells the truth, whatever the server's does.
+    // People's own tools get an endpoint that tells the truth and has no limits, whatever the server's does.
     let rpc = playground.chain.add_endpoint()?.url();
     if args.chaos {
         let seed = u64::from_le_bytes(random()?);
@@ -80,7 +93,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<()> {
     );
     let (wallet, token, chain_id) = (playground.wallet.to_string(), TOKEN.to_string(), playground.chain.chain_id());
     let running = Running { host, key, chain: CHAIN, chain_id, rpc, wallet, token, config: path, command };
-    let shown = terminal.show(&running, || running.text(args.chaos));
+    let shown = terminal.show(&running, || running.text(args.chaos, args.provider));
     // A server that could not say where it is stops at once, and in order.
     let failed = shown.is_err();
     server
@@ -94,7 +107,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<()> {
 }
 
 impl Running {
-    fn text(&self, chaos: bool) -> Text {
+    fn text(&self, chaos: bool, provider: Option<Profile>) -> Text {
         let heading = match chaos {
             true => "sendonce is running on the built-in chain, through a node that loses replies and lies.",
             false => "sendonce is running on the built-in chain.",
@@ -107,10 +120,11 @@ impl Running {
             ("Wallet", format!("{}, with {COINS} ETH and {TOKENS} TEST", self.wallet)),
             ("TEST token", self.token.clone()),
         ];
+        let provider = ("Provider", provider.map(|profile| format!("like {}", profile.description())));
         Text::default()
             .line(heading)
             .line("")
-            .fields(fields.map(|(name, value)| (name, Some(value))))
+            .fields(fields.map(|(name, value)| (name, Some(value))).into_iter().chain([provider]))
             .line("")
             .line("Paste this into another terminal to make a payment:")
             .line("")

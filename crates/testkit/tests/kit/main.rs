@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod guard;
+mod hosted;
 mod nodes;
 mod postgres;
 mod proxies;
