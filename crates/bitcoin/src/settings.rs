@@ -78,6 +78,8 @@ impl Config {
                 confirmations,
                 fee_cap,
                 price_decimals: PRICE_DECIMALS,
+                price_unit: "sat/vB",
+                has_contracts: false,
                 block_time,
                 unsent_lifetime: DAY,
                 default_fee_budget: U256::from(DEFAULT_FEE_BUDGET_SATS),

@@ -30,6 +30,9 @@ pub struct ChainInfo {
     pub fee_cap: u64,
     /// The decimal places between the price that people write (gwei, sat/vB) and those units.
     pub price_decimals: u8,
+    /// The unit that people write prices in.
+    pub price_unit: &'static str,
+    pub has_contracts: bool,
     pub block_time: Millis,
     pub unsent_lifetime: Millis,
     /// What a capped credential may spend on fees in a day, unless it says otherwise.

@@ -19,6 +19,7 @@
 //! - A final block stays.
 //! - The clock may be anything. It decides when the lane acts, never whether that is safe.
 
+pub mod admission;
 pub mod amount;
 pub mod decision;
 pub mod entry;

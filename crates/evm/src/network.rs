@@ -80,6 +80,8 @@ impl Network {
             confirmations,
             fee_cap,
             price_decimals: GWEI_DECIMALS,
+            price_unit: "gwei",
+            has_contracts: true,
             block_time: defaults.block_time,
             unsent_lifetime: HOUR,
             default_fee_budget: U256::from(defaults.fee_budget),

@@ -15,6 +15,6 @@ mod service;
 mod webhooks;
 
 pub use config::{Config, ConfigError};
-pub use refusal::Refusal;
+pub use refusal::{Refusal, RefusalKind};
 pub use server::{Server, StartError};
 pub use service::create_first_key;

@@ -1,15 +1,34 @@
 //! Why a request was not carried out, in the form that every interface shows.
 
-use axum::http::StatusCode;
 use sendonce_chain::Problem;
 use sendonce_client::wire;
 use sendonce_core::policy::Denied;
 use sendonce_journal::JournalError;
 
+/// What kind of thing went wrong. The HTTP layer gives each kind its status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// The request is malformed, or would fail on the chain.
+    Invalid,
+    Unauthenticated,
+    /// The key's scope or policy does not allow it.
+    Forbidden,
+    NotFound,
+    /// It contradicts what the journal holds.
+    Conflict,
+    /// A rate limit or a full queue stands in the way for now.
+    TooMany,
+    /// The chain, the journal or the wallet cannot serve it now.
+    Unavailable,
+    MethodNotAllowed,
+    BodyTooSlow,
+    BodyTooLarge,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", body.error)]
 pub struct Refusal {
-    pub status: StatusCode,
+    pub kind: RefusalKind,
     pub body: Box<wire::Refusal>,
     /// What a dry run shows in place of `body`.
     pub simulation: Option<Box<wire::Simulation>>,
@@ -17,31 +36,37 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(status: StatusCode, code: &str, error: impl Into<String>) -> Self {
+    pub fn new(kind: RefusalKind, code: &str, error: impl Into<String>) -> Self {
         let body = Box::new(wire::Refusal { error: error.into(), code: code.into(), ..Default::default() });
-        let retry_after_seconds =
-            matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS).then_some(1);
-        Self { status, body, simulation: None, retry_after_seconds }
+        let retry_after_seconds = matches!(kind, RefusalKind::Unavailable | RefusalKind::TooMany).then_some(1);
+        Self { kind, body, simulation: None, retry_after_seconds }
     }
 
     pub fn invalid(field: &str, message: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "invalid_field", format!("{field}: {message}")).at(field)
+        Self::new(RefusalKind::Invalid, "invalid_field", format!("{field}: {message}")).at(field)
+    }
+
+    pub fn unauthenticated() -> Self {
+        let mut refusal = Self::new(RefusalKind::Unauthenticated, "unauthorized", "Unauthorized");
+        refusal.body.details =
+            Some("Send a key that has not expired or been revoked, as `Authorization: Bearer KEY`.".into());
+        refusal
     }
 
     pub fn forbidden(rule: &str, error: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, rule, error)
+        Self::new(RefusalKind::Forbidden, rule, error)
     }
 
     pub fn not_found(what: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not_found", format!("{what} not found"))
+        Self::new(RefusalKind::NotFound, "not_found", format!("{what} not found"))
     }
 
     pub fn not_allowed(decision: impl std::fmt::Display, why: &str) -> Self {
-        Self::new(StatusCode::CONFLICT, "decision_not_allowed", format!("Cannot {decision}: {why}"))
+        Self::new(RefusalKind::Conflict, "decision_not_allowed", format!("Cannot {decision}: {why}"))
     }
 
     pub fn unavailable(code: &str, error: impl Into<String>) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, error)
+        Self::new(RefusalKind::Unavailable, code, error)
     }
 
     pub fn at(mut self, field: &str) -> Self {
@@ -65,9 +90,9 @@ impl From<Problem> for Refusal {
             }
             Problem::Fails(simulation) => {
                 let code = simulation.code.as_deref().unwrap_or("simulation_reverted");
-                let mut refusal =
-                    Self::new(StatusCode::BAD_REQUEST, code, simulation.error.clone().unwrap_or_default());
-                (refusal.body.field, refusal.body.details) = (simulation.field.clone(), simulation.remediation.clone());
+                let mut refusal = Self::new(RefusalKind::Invalid, code, simulation.error.clone().unwrap_or_default());
+                refusal.body.field = simulation.field.clone();
+                refusal.body.details = simulation.remediation.clone();
                 refusal.simulation = Some(simulation);
                 refusal
             }

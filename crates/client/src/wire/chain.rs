@@ -58,6 +58,15 @@ pub struct Chain {
 }
 
 impl Chain {
+    pub fn is_evm(&self) -> bool {
+        self.chain_type == "evm"
+    }
+
+    /// What a status gives as `network`: the chain's id where it has one, and otherwise its name.
+    pub fn network(&self) -> String {
+        self.chain_id.map_or_else(|| self.id.clone(), |id| id.to_string())
+    }
+
     /// Whether `name` is this chain's id or one of its names, in any letter case.
     pub fn is_called(&self, name: &str) -> bool {
         self.chain_id.is_some_and(|id| name.parse() == Ok(id))

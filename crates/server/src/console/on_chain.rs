@@ -33,11 +33,7 @@ impl<'a> OnChain<'a> {
     }
 
     pub fn price_unit(self) -> &'static str {
-        match self.listing() {
-            Some(listing) if listing.bitcoin_network.is_some() => "sat/vB",
-            Some(_) => "gwei",
-            None => "base units",
-        }
+        self.0.map_or("base units", |chain| chain.info().price_unit)
     }
 
     pub fn price(self, price: u64) -> Markup {

@@ -5,7 +5,8 @@ use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 use sendonce_client::is_harmful;
 
-use crate::refusal::Refusal;
+use crate::http::status_of;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::service::Caller;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,9 +96,9 @@ fn visible(html: &str) -> String {
 }
 
 pub fn refused(caller: Option<&Caller>, refusal: &Refusal, back: &str) -> Response {
-    let title = match refusal.status {
-        StatusCode::NOT_FOUND => "Not found",
-        status if status.is_server_error() => "Not available now",
+    let title = match refusal.kind {
+        RefusalKind::NotFound => "Not found",
+        RefusalKind::Unavailable => "Not available now",
         _ => "Refused",
     };
     let body = html! {
@@ -108,5 +109,5 @@ pub fn refused(caller: Option<&Caller>, refusal: &Refusal, back: &str) -> Respon
             p { a href=(back) { "Go back" } }
         }
     };
-    Page::still(title, body).render(caller, refusal.status)
+    Page::still(title, body).render(caller, status_of(refusal.kind))
 }

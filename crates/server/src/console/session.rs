@@ -16,7 +16,7 @@ use super::page::{self, Page};
 use super::{attention, plot, show};
 use crate::http::Shared;
 use crate::http::extract::Query;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::service::{Caller, SESSION_LIFETIME, Service};
 
 const COOKIE_NAME: &str = "sendonce_session";
@@ -34,7 +34,7 @@ impl Viewer {
         let Some((_, token)) = cookies.find(|(name, _)| *name == COOKIE_NAME) else { return Ok(None) };
         match service.resume_session(token).await {
             Ok(caller) => Ok(Some(Self { service: service.clone(), caller })),
-            Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => Ok(None),
+            Err(refusal) if refusal.kind == RefusalKind::Unauthenticated => Ok(None),
             Err(refusal) => Err(refusal),
         }
     }
@@ -100,7 +100,7 @@ pub async fn sign_in(service: Shared, headers: HeaderMap, request: Request) -> R
     let next = local(next.as_deref());
     match service.start_session(&form.optional("key").unwrap_or_default()).await {
         Ok(token) => set_cookie(&headers, &token, SESSION_LIFETIME.as_secs(), next),
-        Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => {
+        Err(refusal) if refusal.kind == RefusalKind::Unauthenticated => {
             sign_in_page(next, Some("That key is unknown, expired or revoked."), false)
         }
         Err(refusal) => page::refused(None, &refusal, "/"),

@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::body::BodyDataStream;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
 use super::room::{BODY_BUDGET_BYTES, Place};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::service::{Caller, DEFAULT_WAIT, Service};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
@@ -46,7 +46,7 @@ impl<S: Sync> FromRequestParts<S> for WriteHeaders {
         // `?simulate=true` must not be mistaken for a dry run, and then move money.
         if parts.uri.query().is_some_and(|query| !query.is_empty() && !query.eq_ignore_ascii_case("simulate=false")) {
             let error = "This route takes no query parameters. For a dry run, put \"simulate\": true in the body";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "unsupported_param", error));
+            return Err(Refusal::new(RefusalKind::Invalid, "unsupported_param", error));
         }
         let mut keys = parts.headers.get_all(KEY_HEADER).iter().map(|value| std::str::from_utf8(value.as_bytes()));
         let key = match (keys.next(), keys.next()) {
@@ -86,7 +86,7 @@ pub async fn read_body(request: Request, max_bytes: usize) -> Result<Vec<u8>, Re
     place.iter().for_each(|place| place.serve());
     body.unwrap_or_else(|_| {
         let error = format!("The body did not arrive within the limit of {} seconds", BODY_WITHIN.as_secs());
-        Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "body_too_slow", error))
+        Err(Refusal::new(RefusalKind::BodyTooSlow, "body_too_slow", error))
     })
 }
 
@@ -96,7 +96,7 @@ async fn collect(mut chunks: BodyDataStream, max_bytes: usize, place: Option<&Pl
     while let Some(chunk) = chunks.next().await {
         let Some(chunk) = chunk.ok().filter(|chunk| size + chunk.len() <= max_bytes) else {
             let error = format!("The body was cut short, or is over the limit of {max_bytes} bytes");
-            return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", error));
+            return Err(Refusal::new(RefusalKind::BodyTooLarge, "body_too_large", error));
         };
         size += chunk.len();
         kept = kept.filter(|_| place.is_none_or(|place| place.hold_body(size)));
@@ -142,7 +142,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
 
 pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
     let malformed = |details: String| {
-        let mut refusal = Refusal::new(StatusCode::BAD_REQUEST, "invalid_json", "Invalid JSON body").at("body");
+        let mut refusal = Refusal::new(RefusalKind::Invalid, "invalid_json", "Invalid JSON body").at("body");
         refusal.body.details = Some(details);
         refusal
     };

@@ -18,7 +18,7 @@ use axum::{Json, Router};
 pub(crate) use self::listen::{bind, serve};
 pub(crate) use self::openapi::Refusals;
 use crate::metrics;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 use crate::service::Service;
 
 pub(crate) type Shared = axum::extract::State<Arc<Service>>;
@@ -49,24 +49,41 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
         .merge(crate::console::router())
         .fallback(async || Refusal::not_found("Route"))
         .method_not_allowed_fallback(async || {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method not allowed")
+            Refusal::new(RefusalKind::MethodNotAllowed, "method_not_allowed", "Method not allowed")
         })
         .layer(axum::middleware::from_fn_with_state(service.clone(), metrics::count_request))
         .with_state(service)
 }
 
+pub(crate) fn status_of(kind: RefusalKind) -> StatusCode {
+    match kind {
+        RefusalKind::Invalid => StatusCode::BAD_REQUEST,
+        RefusalKind::Unauthenticated => StatusCode::UNAUTHORIZED,
+        RefusalKind::Forbidden => StatusCode::FORBIDDEN,
+        RefusalKind::NotFound => StatusCode::NOT_FOUND,
+        RefusalKind::Conflict => StatusCode::CONFLICT,
+        RefusalKind::TooMany => StatusCode::TOO_MANY_REQUESTS,
+        RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        RefusalKind::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        RefusalKind::BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
+        RefusalKind::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        let status = status_of(self.kind);
         let mut response = match self.simulation {
-            Some(simulation) => (self.status, Json(simulation)).into_response(),
-            None => (self.status, Json(self.body)).into_response(),
+            Some(simulation) => (status, Json(simulation)).into_response(),
+            None => (status, Json(self.body)).into_response(),
         };
         let headers = response.headers_mut();
-        headers.extend(self.retry_after_seconds.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
-        headers.extend(
-            (self.status == StatusCode::UNAUTHORIZED)
-                .then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-        );
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from(seconds));
+        }
+        if self.kind == RefusalKind::Unauthenticated {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

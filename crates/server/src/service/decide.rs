@@ -106,29 +106,34 @@ impl Service {
         by: Decider,
         wait: Duration,
     ) -> Result<Execution, Refusal> {
-        let (original_id, mut retried_as) = (original.intent.id, original.retried_as);
-        let mut refusal = Refusal::not_found("Execution");
-        if retried_as.is_none() {
-            match async { self.admit(self.second_try(caller, original, by).await?).await }.await {
-                Ok(Admission::New(status, waiter)) => {
-                    return Ok(*self.write_reply(&*self.outcome(*status, waiter, wait).await));
-                }
-                Ok(Admission::Taken(_)) => {}
-                Ok(Admission::ConditionNotMet(reading)) => {
-                    refusal = Refusal::not_allowed(Decision::Retry, &reading.to_string());
-                }
-                Err(refused) => refusal = refused,
-            }
-            // A retry that was made meanwhile may be the very reason for a refusal.
-            retried_as = self.record(caller, original_id).await?.status(now()).retried_as;
+        if let Some(id) = original.retried_as {
+            return self.replay_retry(caller, id, wait).await;
         }
-        let id = retried_as.ok_or(refusal)?;
+        let original_id = original.intent.id;
+        let admission = async { self.admit(self.propose_retry(caller, original, by).await?).await }.await;
+        let refusal = match admission {
+            Ok(Admission::New(status, waiter)) => {
+                return Ok(*self.write_reply(&*self.outcome(*status, waiter, wait).await));
+            }
+            Ok(Admission::Taken(id)) => return self.replay_retry(caller, id, wait).await,
+            Ok(Admission::ConditionNotMet(reading)) => Refusal::not_allowed(Decision::Retry, &reading.to_string()),
+            Err(refusal) => refusal,
+        };
+        // A retry that was made meanwhile may be the very reason for the refusal, which would then be false.
+        match self.record(caller, original_id).await?.status(now()).retried_as {
+            Some(id) => self.replay_retry(caller, id, wait).await,
+            None => Err(refusal),
+        }
+    }
+
+    /// Answers with the retry that an earlier request made.
+    async fn replay_retry(&self, caller: &Caller, id: ExecutionId, wait: Duration) -> Result<Execution, Refusal> {
         let waiter = self.waiters.watch(id);
         let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, wait).await;
         Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
     }
 
-    async fn second_try(&self, caller: &Caller, original: Status, by: Decider) -> Result<Proposal<'_>, Refusal> {
+    async fn propose_retry(&self, caller: &Caller, original: Status, by: Decider) -> Result<Proposal<'_>, Refusal> {
         let intent = original.intent.clone();
         let lane = self.configured(&intent.lane, Decision::Retry)?;
         if lane.org != caller.org {
@@ -182,11 +187,11 @@ impl Service {
         ))
     }
 
-    /// Asks a lane to look at its chain. On another instance that costs a commit, so it is done only `at_a_cost`.
-    pub(super) async fn refresh_anywhere(&self, lane: &LaneSetup, at_a_cost: bool) {
+    /// Asks a lane to read its chain. Reaching a lane on another instance costs a commit, so that needs `may_commit`.
+    pub(super) async fn refresh_anywhere(&self, lane: &LaneSetup, may_commit: bool) {
         if lane.bells.runs_here.load(Ordering::Relaxed) {
             lane.bells.refresh.notify_one();
-        } else if at_a_cost {
+        } else if may_commit {
             drop(self.journal.submit(&lane.id, &Command { order: Order::Refresh, by: Decider::default() }).await);
         }
     }

@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use axum::http::StatusCode;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
@@ -18,7 +17,7 @@ use tokio::sync::{Mutex, watch};
 use super::{Service, bounded_text};
 use crate::catalog::DEFAULT_ORG;
 use crate::clock::now;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 
 pub const ADMIN_KEY_VARIABLE: &str = "SENDONCE_ADMIN_KEY";
 const MIN_ADMIN_KEY_CHARS: usize = 24;
@@ -160,25 +159,18 @@ impl Keyring {
     }
 }
 
-pub(super) fn unauthorized() -> Refusal {
-    let mut refusal = Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", "Unauthorized");
-    refusal.body.details =
-        Some("Send a key that has not expired or been revoked, as `Authorization: Bearer KEY`.".into());
-    refusal
-}
-
 impl Service {
     pub async fn authenticate(&self, secret: Option<&str>) -> Result<Caller, Refusal> {
-        let hash = hash(secret.ok_or_else(unauthorized)?);
+        let hash = hash(secret.ok_or_else(Refusal::unauthenticated)?);
         let mut caller = self.keyring.by_hash(hash);
         if caller.is_none() {
             // Another instance may have made it a moment ago.
             self.keyring.refresh(&self.journal).await?;
             caller = self.keyring.by_hash(hash);
         }
-        let caller = caller.filter(|caller| caller.is_valid(now())).ok_or_else(unauthorized)?;
+        let caller = caller.filter(|caller| caller.is_valid(now())).ok_or_else(Refusal::unauthenticated)?;
         caller.0.limiter.check().map_err(|_| {
-            let mut refusal = Refusal::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", "Rate limit exceeded");
+            let mut refusal = Refusal::new(RefusalKind::TooMany, "rate_limited", "Rate limit exceeded");
             let limit = caller.rate_limit.unwrap_or(DEFAULT_RATE_LIMIT);
             refusal.body.details = Some(format!("This key may make {limit} requests a second."));
             refusal

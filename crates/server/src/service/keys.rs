@@ -111,7 +111,7 @@ impl Service {
             let best = readings
                 .iter()
                 .position(Result::is_ok)
-                .or_else(|| chains.iter().position(|chain| chain.info().listing.chain_id.is_some()));
+                .or_else(|| chains.iter().position(|chain| chain.info().has_contracts));
             let best = best.ok_or_else(|| Refusal::invalid("allow", "this server has no chain with contracts"))?;
             readings.swap_remove(best).map_err(|problem| Refusal::from(problem).at("allow"))
         };

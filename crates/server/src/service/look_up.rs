@@ -96,7 +96,7 @@ impl Service {
 
     pub fn profile(&self, caller: &Caller) -> Profile {
         let lanes = self.catalog.lanes().iter();
-        let on_evm = lanes.filter(|lane| lane.org == caller.org && lane.chain.info().listing.chain_id.is_some());
+        let on_evm = lanes.filter(|lane| lane.org == caller.org && lane.chain.info().listing.is_evm());
         let addresses: BTreeSet<String> = on_evm.map(|lane| lane.chain.display_address(&lane.id.address)).collect();
         Profile {
             id: caller.id.clone(),

@@ -2,6 +2,7 @@
 
 mod admit;
 mod decide;
+mod explain;
 mod keyring;
 mod keys;
 mod look_up;

@@ -1,6 +1,6 @@
 //! A status as the wire shows it.
 
-use sendonce_client::wire::{ActionSummary, ConditionResult, Execution, Receipt};
+use sendonce_client::wire::{ActionSummary, Chain, ConditionResult, Execution, Receipt};
 use sendonce_core::intent::{Reading, Route};
 use sendonce_core::port::Verdict;
 use sendonce_core::rules::SlotKind;
@@ -71,12 +71,7 @@ impl Service {
                 }
                 .into(),
             ),
-            network: Some(
-                listing
-                    .filter(|listing| listing.chain_id.is_none())
-                    .map_or(&intent.lane.chain, |listing| &listing.id)
-                    .clone(),
-            ),
+            network: Some(listing.map_or_else(|| intent.lane.chain.clone(), Chain::network)),
             transaction_link: link.map(|(explorer, hash)| format!("{}/tx/{hash}", explorer.trim_end_matches('/'))),
             transaction_hash: hash,
             receipts: receipts.into_iter().collect(),

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use sendonce_chain::{Depth, Parsed, Request, Work};
+use sendonce_chain::{Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
 use sendonce_core::{Decimal, ExecutionId, NATIVE, Status, U256, WireStatus};
@@ -15,7 +14,7 @@ use super::present::condition_result;
 use super::{Caller, Service, bounded_text, plain_name};
 use crate::catalog::LaneSetup;
 use crate::clock::{self, now};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 
 /// How long a write waits for its outcome, unless the caller prefers otherwise. KeeperHub's clients give up at 30 s.
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(25);
@@ -51,7 +50,8 @@ impl Service {
         let dry_run = request.shared().simulate;
         self.route(caller, request, key, wait).await.map_err(|mut refusal| {
             refusal.simulation = refusal.simulation.filter(|_| dry_run).map(|mut simulation| {
-                (simulation.status, simulation.error) = ("simulated".into(), Some(refusal.body.error.clone()));
+                simulation.status = "simulated".into();
+                simulation.error = Some(refusal.body.error.clone());
                 simulation.code.get_or_insert_with(|| refusal.body.code.clone());
                 simulation
             });
@@ -103,7 +103,7 @@ impl Service {
         caller.require(caller.scope.may_pay(), "send transactions")?;
         if keyed.key.is_none() && !caller.allow_keyless {
             let error = "An Idempotency-Key is required: name the work, such as an invoice number, and repeat that key on every retry";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "idempotency_key_required", error).at("Idempotency-Key"));
+            return Err(Refusal::new(RefusalKind::Invalid, "idempotency_key_required", error).at("Idempotency-Key"));
         }
         if let Some(id) = self.bound_to(caller, &keyed).await? {
             return Box::pin(self.replay(caller, id, &keyed, wait)).await;
@@ -151,8 +151,9 @@ impl Service {
             || keyed.shared.wallet.is_some_and(|wallet| wallet != status.intent.wallet)
         {
             let error = "This Idempotency-Key is bound to different work. If you meant the original, read its status; do not change the key to get past this";
-            let mut refusal = Refusal::new(StatusCode::CONFLICT, "idempotency_conflict", error);
-            (refusal.body.original_execution_id, refusal.body.retryable) = (Some(id.to_string()), Some(false));
+            let mut refusal = Refusal::new(RefusalKind::Conflict, "idempotency_conflict", error);
+            refusal.body.original_execution_id = Some(id.to_string());
+            refusal.body.retryable = Some(false);
             return Err(refusal);
         }
         let mut reply = self.write_reply(&*self.outcome(status, waiter, wait).await);
@@ -202,32 +203,26 @@ impl Service {
             value: Some(action.value.to_string()),
             ..Default::default()
         };
-        let assessed = async {
-            if proposal.deferred {
-                return Err(Refusal::invalid("after", "has not been confirmed yet, so this step cannot be simulated"));
-            }
-            let assessed = self.assess(&proposal, Depth::DryRun).await?;
-            if assessed.unmet_condition().is_none() {
-                self.check_limits(&proposal, &assessed).await?;
-            }
-            Ok(assessed)
-        };
-        let assessed = assessed.await.map_err(|mut refusal| {
+        if proposal.deferred {
+            return Err(Refusal::invalid("after", "has not been confirmed yet, so this step cannot be simulated"));
+        }
+        let (candidate, simulated) = self.rehearse(&proposal).await.map_err(|mut refusal| {
             if let Some(failure) = &mut refusal.simulation {
-                (failure.from, failure.to, failure.value) = (known.from.clone(), known.to.clone(), known.value.clone());
+                failure.from = known.from.clone();
+                failure.to = known.to.clone();
+                failure.value = known.value.clone();
                 failure.executed = action.conditional.then_some(false);
             }
             refusal
         })?;
-        if let Some(reading) = assessed.unmet_condition() {
+        if let Some(reading) = candidate.unmet_condition() {
             return Ok(unsent(None, Some(reading.clone()), true));
         }
-        let simulated = assessed.simulated;
         let (asset, decimals, symbol) = match &action.token {
             Some(token) => (action.to.as_str(), token.decimals, token.symbol.clone()),
             None => (NATIVE, Some(info.decimals), Some(info.listing.symbol.clone())),
         };
-        let balance = simulated.balances.iter().find(|(held, _)| held == asset).map(|(_, balance)| *balance);
+        let balance = candidate.funds.get(asset);
         let fee: U256 = lane.rules.expected_fee(&simulated.market, action, simulated.estimate, simulated.surcharge);
         Ok(Sent::Simulated(Box::new(Simulation {
             success: true,

@@ -13,7 +13,7 @@ use sendonce_core::Millis;
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
-use super::keyring::{hash, unauthorized};
+use super::keyring::hash;
 use super::{Caller, Service};
 use crate::clock::now;
 use crate::refusal::Refusal;
@@ -65,11 +65,11 @@ impl Service {
     pub(crate) async fn start_session(&self, secret: &str) -> Result<String, Refusal> {
         let caller = self.authenticate(Some(secret)).await?;
         let expires_at = now().saturating_add(SESSION_LIFETIME.as_secs() * 1000);
-        Token::write(&caller.id, secret, expires_at).ok_or_else(unauthorized)
+        Token::write(&caller.id, secret, expires_at).ok_or_else(Refusal::unauthenticated)
     }
 
     pub(crate) async fn resume_session(&self, token: &str) -> Result<Caller, Refusal> {
-        let token = Token::read(token, now()).ok_or_else(unauthorized)?;
+        let token = Token::read(token, now()).ok_or_else(Refusal::unauthenticated)?;
         if self.keyring.hash_of(token.credential).is_none() {
             // Another instance may have made it a moment ago.
             self.keyring.refresh(&self.journal).await?;

@@ -3,6 +3,7 @@
 use sendonce_chain::rpc::Standing;
 use sendonce_client::wire::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
 use sendonce_core::decision::{Command, Order};
+use sendonce_core::rules::SlotKind;
 use sendonce_core::step::Event;
 use sendonce_core::{Decimal, Summary, Wait};
 
@@ -109,11 +110,13 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         summary: outside.summary,
     });
     let address = chain.display_address(&lane.id.address);
+    // Coins may sit on a whole range of addresses, so such a wallet names the one to fund.
+    let holds_coins = matches!(lane.rules.slots, SlotKind::Coins(_));
     Wallet {
         name: lane.wallet.clone(),
         chain: lane.chain_name().into(),
         chain_id: info.listing.chain_id,
-        deposit_address: info.listing.bitcoin_network.as_ref().map(|_| address.clone()),
+        deposit_address: holds_coins.then(|| address.clone()),
         address,
         symbol: info.listing.symbol.clone(),
         balance: summary.balance.map(|units| Decimal::from_units(units, info.decimals).to_string()),
