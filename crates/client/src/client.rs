@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use crate::{Error, host};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
-const DEFAULT_SILENCE: Duration = Duration::from_secs(10);
-/// How long the server holds a write that states no preference.
+/// A server whose provider is slow may take 25 s to check a request. Giving up sooner would waste those checks.
+const DEFAULT_SILENCE: Duration = Duration::from_secs(30);
 const SERVER_DEFAULT_WAIT: Duration = Duration::from_secs(25);
 
 type RetryObserver = dyn Fn(&Error) + Send + Sync;
@@ -19,6 +19,7 @@ type RetryObserver = dyn Fn(&Error) + Send + Sync;
 /// How long the server should hold a write's reply for the outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Prefer {
+    /// The usual 25 s. The request states it, since a longer wait of the API key's would look like a lost reply.
     #[default]
     ServerDefault,
     /// Up to this long, in whole seconds.
@@ -28,11 +29,10 @@ pub enum Prefer {
 }
 
 impl Prefer {
-    pub(crate) fn header(self) -> Option<String> {
+    pub(crate) fn header(self) -> String {
         match self {
-            Self::ServerDefault => None,
-            Self::Wait(wait) => Some(format!("wait={}", wait.as_secs())),
-            Self::RespondAsync => Some("respond-async".into()),
+            Self::ServerDefault | Self::Wait(_) => format!("wait={}", self.hold().as_secs()),
+            Self::RespondAsync => "respond-async".into(),
         }
     }
 
@@ -112,7 +112,7 @@ impl Client {
         self.retry_for(Duration::ZERO)
     }
 
-    /// How long a reply may take, on top of the time that the server was asked to hold it. Ten seconds by default.
+    /// How long a reply may take, on top of the time that the server was asked to hold it. 30 s by default.
     pub fn allow_silence(self, silence: Duration) -> Self {
         Self { silence, ..self }
     }

@@ -91,10 +91,7 @@ impl Client {
     }
 
     pub(crate) fn with_preference(&self, request: RequestBuilder) -> RequestBuilder {
-        match self.prefer.header() {
-            Some(preference) => request.header("prefer", preference),
-            None => request,
-        }
+        request.header("prefer", self.prefer.header())
     }
 }
 

@@ -58,6 +58,10 @@ pub struct Policy {
     pub contracts: Vec<ContractRule>,
     /// With any, only these may be paid or approved.
     pub recipients: Vec<String>,
+    /// How long a write may wait for its outcome when its request does not say. Left out of the stored form when
+    /// unset, since that form gives the policy its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,6 @@ use crate::terminal::{Terminal, jq};
 pub const DEFAULT_HOST: &str = "http://127.0.0.1:8420";
 /// How long a command with no `--timeout` goes on trying through temporary faults.
 const PATIENCE: Duration = Duration::from_secs(5);
-const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -52,7 +51,6 @@ impl Session {
         let progress = terminal.progress.clone();
         let client = Client::new(host, &api_key)?
             .retry_for(PATIENCE)
-            .allow_silence(SILENCE)
             .on_retry(move |fault| progress.trouble(&format!("{fault}; trying again")));
         Ok(Self { client, terminal: terminal.clone() })
     }

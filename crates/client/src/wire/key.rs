@@ -68,6 +68,10 @@ pub struct NewKey {
     #[schema(minimum = 1)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_limit: Option<u32>,
+    /// How long the key's writes wait for their outcome when they have no `Prefer` header. 25 by default.
+    #[schema(maximum = 300)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<u32>,
 }
 
 /// A limit on one asset of one chain.
@@ -155,6 +159,9 @@ pub struct KeyInfo {
     /// The most requests a second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate_limit: Option<u32>,
+    /// How long the key's writes wait for their outcome when they have no `Prefer` header. Absent for the usual 25.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<u32>,
     /// When the key was created, in RFC 3339.
     pub created_at: String,
     /// When the key was revoked, in RFC 3339.

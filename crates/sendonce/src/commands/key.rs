@@ -63,6 +63,9 @@ pub struct Create {
     /// The most requests a second
     #[arg(long, value_name = "N")]
     rate_limit: Option<u32>,
+    /// How long its writes wait for their outcome, up to 5m. For clients that do not poll [default: 25s]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    wait: Option<u32>,
 }
 
 pub async fn run(command: Command, Session { client, terminal }: &Session) -> Result<()> {
@@ -103,6 +106,7 @@ impl Create {
             allow_keyless: self.allow_keyless,
             expires_at: self.expires,
             rate_limit: self.rate_limit,
+            wait_seconds: self.wait,
         }
     }
 }
@@ -121,6 +125,13 @@ fn fee_budget(text: &str) -> Result<Cap> {
     let (chain, amount) = text.split_once('=').context("write it as CHAIN=AMOUNT, such as base=0.01")?;
     let (chain, asset) = chain.split_once(':').unwrap_or((chain, "native"));
     Ok(Cap { chain: chain.into(), asset: asset.into(), amount: amount.into() })
+}
+
+fn whole_seconds(text: &str) -> Result<u32> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| duration.subsec_nanos() == 0);
+    let seconds = duration.context("write it in whole seconds or minutes, such as 90s or 2m")?.as_secs();
+    // The server refuses a wait that is too long, and names its limit.
+    Ok(seconds.try_into().unwrap_or(u32::MAX))
 }
 
 /// A duration becomes a time. Anything else is left for the server to read.
@@ -154,6 +165,7 @@ fn limits(key: &KeyInfo) -> Vec<String> {
     limits.extend(key.allow.iter().map(|rule| format!("may call {rule}")));
     limits.extend(key.allow_recipients.iter().map(|address| format!("may pay {address}")));
     limits.extend(key.rate_limit.map(|limit| format!("{limit} requests a second")));
+    limits.extend(key.wait_seconds.map(|seconds| format!("writes wait {seconds} s")));
     limits.extend(key.allow_keyless.then(|| "keyless writes".into()));
     limits
 }

@@ -19,7 +19,8 @@ use crate::terminal::text::Text;
 /// How long the server may hold the reply. With `--wait` it is short, so that the progress line soon has facts.
 const HOLD_BEFORE_POLLING: Duration = Duration::from_secs(3);
 const HOLD_FOR_OUTCOME: Duration = Duration::from_secs(25);
-const SILENCE: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(10);
+/// The longest is more than the 25 s that the server may take to check a request through a slow provider.
+const SILENCE: std::ops::RangeInclusive<Duration> = Duration::from_secs(2)..=Duration::from_secs(30);
 
 pub async fn run<R: WriteRequest>(request: &R, flags: &Sending, org: Option<&str>, session: &Session) -> Result<()> {
     let terminal = &session.terminal;

@@ -25,4 +25,5 @@ mod payments;
 mod payouts;
 mod permissions;
 mod rig;
+mod waiting;
 mod webhooks;

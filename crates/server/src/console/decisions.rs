@@ -14,7 +14,7 @@ use super::session::Viewer;
 use super::show;
 use crate::http::extract::Named;
 use crate::refusal::Refusal;
-use crate::service::{Choice, Dossier};
+use crate::service::{Arrival, Choice, Dossier};
 
 const OUTCOMES: [(Resolution, &str); 2] =
     [(Resolution::Executed, "executed"), (Resolution::NotExecuted, "not_executed")];
@@ -33,9 +33,9 @@ pub async fn decide(
             outcome: OUTCOMES.iter().find(|(_, word)| given.as_deref() == Some(word)).map(|(outcome, _)| *outcome),
             max_fee: form.optional("maxFee").map(Into::into),
         };
+        let no_wait = Arrival::now(Some(Duration::ZERO));
         // For a retry this is the new execution, whose page then follows it.
-        let execution =
-            viewer.service.decide(&viewer.caller, &id.to_string(), decision, &request, Duration::ZERO).await?;
+        let execution = viewer.service.decide(&viewer.caller, &id.to_string(), decision, &request, no_wait).await?;
         Ok(show::execution_path(execution.execution_id))
     };
     viewer.go_on(decided.await, &back)

@@ -71,6 +71,7 @@ fn card(viewer: &Viewer, key: &KeyInfo) -> Markup {
                 (fact("Expires", key.expires_at.as_deref().map(show::time)))
                 (fact("Revoked", key.revoked_at.as_deref().map(show::time)))
                 (fact("Requests a second", key.rate_limit))
+                (fact("A write waits", key.wait_seconds.map(|seconds| format!("Up to {seconds} s"))))
                 (fact("Idempotency key", key.allow_keyless.then_some("May be left out")))
                 (fact("Most in one transaction", lines(per_transaction.collect())))
                 (fact("May call", codes(&key.allow)))

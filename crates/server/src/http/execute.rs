@@ -17,7 +17,7 @@ use crate::refusal::Refusal;
 use crate::service::{Caller, Sent};
 
 async fn write(service: Shared, caller: Caller, headers: WriteHeaders, request: Request) -> Result<Response, Refusal> {
-    Ok(match service.send(&caller, &request, headers.key.as_deref(), headers.wait).await? {
+    Ok(match service.send(&caller, &request, headers.key.as_deref(), headers.arrival).await? {
         Sent::Accepted(execution) => with_hint(StatusCode::ACCEPTED, &execution),
         unsent => Json(unsent).into_response(),
     })
@@ -101,6 +101,6 @@ pub async fn decide(
     headers: WriteHeaders,
     Body(body): Body<DecisionRequest>,
 ) -> Result<Response, Refusal> {
-    let execution = service.decide(&caller, &id, decision, &body, headers.wait).await?;
+    let execution = service.decide(&caller, &id, decision, &body, headers.arrival).await?;
     Ok(with_hint(if decision == Decision::Retry { StatusCode::ACCEPTED } else { StatusCode::OK }, &execution))
 }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::room::{BODY_BUDGET_BYTES, Place};
 use crate::refusal::{Refusal, RefusalKind};
-use crate::service::{Caller, DEFAULT_WAIT, Service};
+use crate::service::{Arrival, Caller, Service};
 
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// The deepest ABI that is taken fits with room to spare.
@@ -33,10 +33,10 @@ impl FromRequestParts<Arc<Service>> for Caller {
     }
 }
 
-/// The headers that a write reads.
+/// The headers that a write reads. They are taken before the body is, so the wait includes the time that it takes.
 pub struct WriteHeaders {
     pub key: Option<String>,
-    pub wait: Duration,
+    pub arrival: Arrival,
 }
 
 impl<S: Sync> FromRequestParts<S> for WriteHeaders {
@@ -54,7 +54,7 @@ impl<S: Sync> FromRequestParts<S> for WriteHeaders {
             (Some(Ok(key)), None) => Some(bare_key(key)),
             _ => return Err(Refusal::invalid(KEY_HEADER, "must be given once, as text")),
         };
-        Ok(Self { key, wait: preferred_wait(&parts.headers) })
+        Ok(Self { key, arrival: Arrival::now(preferred_wait(&parts.headers)) })
     }
 }
 
@@ -64,7 +64,7 @@ pub fn bare_key(key: &str) -> String {
 }
 
 /// A preference that is not understood is ignored, as RFC 7240 asks.
-fn preferred_wait(headers: &HeaderMap) -> Duration {
+fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
     let values = headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
     let mut wait = None;
     for preference in values.flat_map(|value| value.split([',', ';'])) {
@@ -75,7 +75,7 @@ fn preferred_wait(headers: &HeaderMap) -> Duration {
             wait.get_or_insert(Duration::ZERO);
         }
     }
-    wait.unwrap_or(DEFAULT_WAIT)
+    wait
 }
 
 pub async fn read_body(request: Request, max_bytes: usize) -> Result<Vec<u8>, Refusal> {

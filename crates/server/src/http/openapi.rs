@@ -49,7 +49,7 @@ impl IntoParams for WriteParameters {
             parameter.parameter_in(utoipa::openapi::path::ParameterIn::Header).schema(Some(text)).build()
         };
         let key = "Names the work, in up to 255 characters, and stays the same on every retry. Required for a write.";
-        let prefer = "`wait=N` waits up to N seconds for the outcome (25 by default); `respond-async` does not wait.";
+        let prefer = "`wait=N` waits up to N seconds for the outcome (by default the API key's `waitSeconds`, or 25); `respond-async` does not wait.";
         [("Idempotency-Key", key), ("Prefer", prefer)].map(header).into()
     }
 }

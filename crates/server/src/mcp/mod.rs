@@ -77,7 +77,7 @@ fn error(code: i32, message: impl Into<String>) -> Answer {
 pub(crate) async fn post(
     service: Shared,
     caller: Caller,
-    WriteHeaders { wait, .. }: WriteHeaders,
+    WriteHeaders { arrival, .. }: WriteHeaders,
     mut request: Request,
 ) -> Result<Response, Refusal> {
     let headers = std::mem::take(request.headers_mut());
@@ -109,7 +109,7 @@ pub(crate) async fn post(
             let Some(tool) = params.name.as_deref().and_then(tools::named) else {
                 return Ok(reply(StatusCode::OK, id, error(INVALID_PARAMS, "Unknown tool: tools/list names them")));
             };
-            let outcome = tool.call(&service, &caller, params.arguments.map_or("{}", RawValue::get), wait).await;
+            let outcome = tool.call(&service, &caller, params.arguments.map_or("{}", RawValue::get), arrival).await;
             let (is_error, Ok(text) | Err(text)) = (outcome.is_err(), outcome);
             json!({ "content": [{ "type": "text", "text": text }], "isError": is_error })
         }

@@ -1,7 +1,6 @@
 //! The tools. Each does what its route does, and answers with that route's JSON as text.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use sendonce_chain::Request;
 use sendonce_client::wire::{CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, ListQuery, TransferRequest};
@@ -12,7 +11,7 @@ use serde_json::{Value, json};
 use super::arguments::{KEY, Shape, argument_name, object_schema};
 use crate::http::extract::{bare_key, parse_object};
 use crate::refusal::Refusal;
-use crate::service::{Caller, Service};
+use crate::service::{Arrival, Caller, Service};
 
 pub const INSTRUCTIONS: &str = "These tools move real money. Each piece of work is done at most once for its \
     idempotency_key, so repeating a call with the same key is always safe, and repeating it with a new key pays again. \
@@ -153,9 +152,9 @@ impl Tool {
         service: &Service,
         caller: &Caller,
         arguments: &str,
-        wait: Duration,
+        arrival: Arrival,
     ) -> Result<String, String> {
-        self.run(service, caller, arguments, wait).await.map_err(|refusal| match refusal.simulation {
+        self.run(service, caller, arguments, arrival).await.map_err(|refusal| match refusal.simulation {
             Some(simulation) => text(&simulation),
             None => text(&refusal.body),
         })
@@ -166,13 +165,13 @@ impl Tool {
         service: &Service,
         caller: &Caller,
         arguments: &str,
-        wait: Duration,
+        arrival: Arrival,
     ) -> Result<String, Refusal> {
         match &self.job {
             Job::Write(shape, parse) => {
                 let (body, key) = shape.to_body(arguments)?;
                 let request = parse(body.as_bytes()).map_err(in_tool_terms)?;
-                let sent = service.send(caller, &request, key.as_deref().map(bare_key).as_deref(), wait).await;
+                let sent = service.send(caller, &request, key.as_deref().map(bare_key).as_deref(), arrival).await;
                 Ok(text(&sent.map_err(in_tool_terms)?))
             }
             Job::Status => {
@@ -190,7 +189,7 @@ impl Tool {
             Job::Cancel => {
                 let CancelArguments { execution_id, note } = parse_object(arguments.as_bytes())?;
                 let request = DecisionRequest { note: note.unwrap_or_default(), ..Default::default() };
-                Ok(text(&service.decide(caller, &execution_id, Decision::Cancel, &request, wait).await?))
+                Ok(text(&service.decide(caller, &execution_id, Decision::Cancel, &request, arrival).await?))
             }
         }
     }

@@ -11,6 +11,7 @@ use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules,
 use sendonce_journal::{Admitted, JournalError, Retry};
 use tokio::time::{Instant, sleep};
 
+use super::deadlines::Deadlines;
 use super::explain::{Refused, explain};
 use super::waiters::Waiter;
 use super::{Caller, Service};
@@ -33,6 +34,7 @@ pub(super) struct Proposal<'a> {
     pub deferred: bool,
     /// The original, and who retries it.
     pub retry: Option<(Status, Decider)>,
+    pub deadlines: Deadlines,
 }
 
 impl Proposal<'_> {
@@ -142,7 +144,8 @@ impl Service {
         let key_limits =
             credential.admit(&lane.id.chain, action, default_fee_budget, now()).map_err(Refused::Policy)?;
         let depth = if *deferred { Depth::Deferred } else { depth };
-        let simulated = lane.chain.simulate(&lane.id.address, action, depth).await.map_err(simulation_failed)?;
+        let simulation = lane.chain.simulate(&lane.id.address, action, depth);
+        let simulated = proposal.deadlines.ask_chain(simulation).await.map_err(simulation_failed)?;
         admission::check_requirements(&simulated.requires).map_err(Refused::Requirement)?;
         let balance = match BalanceSource::of(&lane.rules, *deferred) {
             BalanceSource::NotNeeded => Balance::NotNeeded,
@@ -182,7 +185,11 @@ impl Service {
     /// The balance that the lane last published, from whichever instance runs it. None until the lane has started.
     async fn lane_balance(&self, lane: &LaneSetup) -> Result<Option<LaneBalance>, JournalError> {
         let started = self.journal.summary(&lane.id).await?.filter(|summary| summary.compared);
-        Ok(started.and_then(|summary| Some(LaneBalance { amount: summary.balance?, block: summary.balance_height? })))
+        // A balance that has not been read counts as nothing at block 0, which is stale and so is waited for.
+        Ok(started.map(|summary| LaneBalance {
+            amount: summary.balance.unwrap_or_default(),
+            block: summary.balance_height.unwrap_or_default(),
+        }))
     }
 
     /// Whether the journal would still turn work away for the lane's start, and not for a pause.

@@ -11,6 +11,7 @@ use sendonce_journal::Record;
 use tokio::time::{Instant, sleep};
 
 use super::admit::{Admission, Proposal};
+use super::deadlines::{Arrival, Deadlines};
 use super::look_up::execution_id;
 use super::{Caller, Service};
 use crate::catalog::LaneSetup;
@@ -34,7 +35,7 @@ impl Service {
         id: &str,
         decision: Decision,
         request: &DecisionRequest,
-        wait: Duration,
+        arrival: Arrival,
     ) -> Result<Execution, Refusal> {
         let id = execution_id(id)?;
         let record = self.record(caller, id).await?;
@@ -54,7 +55,9 @@ impl Service {
             .transpose()?;
         let needed = ruling(&record, decision, executed)? == Needed::Yes;
         let order = match decision {
-            Decision::Retry => return self.retry(caller, record.status(now()), by, wait).await,
+            Decision::Retry => {
+                return self.retry(caller, record.status(now()), by, arrival.deadlines(&caller.policy)).await;
+            }
             Decision::Close if needed => {
                 self.journal
                     .close_execution(id, by, now())
@@ -104,36 +107,42 @@ impl Service {
         caller: &Caller,
         original: Status,
         by: Decider,
-        wait: Duration,
+        deadlines: Deadlines,
     ) -> Result<Execution, Refusal> {
         if let Some(id) = original.retried_as {
-            return self.replay_retry(caller, id, wait).await;
+            return self.replay_retry(caller, id, deadlines).await;
         }
         let original_id = original.intent.id;
-        let admission = async { self.admit(self.propose_retry(caller, original, by).await?).await }.await;
+        let admission = async { self.admit(self.propose_retry(caller, original, by, deadlines).await?).await }.await;
         let refusal = match admission {
             Ok(Admission::New(status, waiter)) => {
-                return Ok(*self.write_reply(&*self.outcome(*status, waiter, wait).await));
+                return Ok(*self.write_reply(&*self.outcome(*status, waiter, deadlines.outcome).await));
             }
-            Ok(Admission::Taken(id)) => return self.replay_retry(caller, id, wait).await,
+            Ok(Admission::Taken(id)) => return self.replay_retry(caller, id, deadlines).await,
             Ok(Admission::ConditionNotMet(reading)) => Refusal::not_allowed(Decision::Retry, &reading.to_string()),
             Err(refusal) => refusal,
         };
         // A retry that was made meanwhile may be the very reason for the refusal, which would then be false.
         match self.record(caller, original_id).await?.status(now()).retried_as {
-            Some(id) => self.replay_retry(caller, id, wait).await,
+            Some(id) => self.replay_retry(caller, id, deadlines).await,
             None => Err(refusal),
         }
     }
 
     /// Answers with the retry that an earlier request made.
-    async fn replay_retry(&self, caller: &Caller, id: ExecutionId, wait: Duration) -> Result<Execution, Refusal> {
+    async fn replay_retry(&self, caller: &Caller, id: ExecutionId, deadlines: Deadlines) -> Result<Execution, Refusal> {
         let waiter = self.waiters.watch(id);
-        let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, wait).await;
+        let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, deadlines.outcome).await;
         Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
     }
 
-    async fn propose_retry(&self, caller: &Caller, original: Status, by: Decider) -> Result<Proposal<'_>, Refusal> {
+    async fn propose_retry(
+        &self,
+        caller: &Caller,
+        original: Status,
+        by: Decider,
+        deadlines: Deadlines,
+    ) -> Result<Proposal<'_>, Refusal> {
         let intent = original.intent.clone();
         let lane = self.configured(&intent.lane, Decision::Retry)?;
         if lane.org != caller.org {
@@ -166,6 +175,7 @@ impl Service {
             after: dependency.as_ref().map(|status| status.intent.id),
             deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
             retry: Some((original, by)),
+            deadlines,
         })
     }
 

@@ -6,6 +6,7 @@ use sendonce_core::tally::{self, Share};
 use sendonce_core::{Decimal, NATIVE};
 use sendonce_journal::Journal;
 
+use super::deadlines::MAX_WAIT_SECONDS;
 use super::keyring::{admin, hash};
 use super::{Caller, Service, plain_name};
 use crate::catalog::DEFAULT_ORG;
@@ -52,6 +53,9 @@ impl Service {
         }
         if new.rate_limit == Some(0) {
             return Err(Refusal::invalid("rateLimit", "must be at least 1"));
+        }
+        if new.wait_seconds.is_some_and(|seconds| seconds > MAX_WAIT_SECONDS) {
+            return Err(Refusal::invalid("waitSeconds", format!("must be at most {MAX_WAIT_SECONDS} seconds")));
         }
         let scope = Scope::parse(new.scope.as_str()).unwrap_or(Scope::Read);
         let credential = Credential {
@@ -130,6 +134,7 @@ impl Service {
             fee_budgets,
             contracts: new.allow.iter().map(contract).collect::<Result<_, _>>()?,
             recipients: new.allow_recipients.iter().enumerate().map(recipient).collect::<Result<_, _>>()?,
+            wait_seconds: new.wait_seconds,
         })
     }
 
@@ -228,6 +233,7 @@ impl Service {
             allow_keyless: credential.allow_keyless,
             expires_at: credential.expires_at.map(clock::show),
             rate_limit: credential.rate_limit,
+            wait_seconds: policy.wait_seconds,
             created_at: clock::show(credential.created_at),
             revoked_at: credential.revoked_at.map(clock::show),
         })

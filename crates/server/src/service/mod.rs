@@ -1,6 +1,7 @@
 //! The one service layer. HTTP, MCP and the console only translate to and from it.
 
 mod admit;
+mod deadlines;
 mod decide;
 mod explain;
 mod keyring;
@@ -17,11 +18,12 @@ use sendonce_journal::Journal;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admit::observed;
+pub use self::deadlines::Arrival;
 pub use self::keyring::Caller;
 pub(crate) use self::keyring::{ADMIN_KEY_VARIABLE, Keyring};
 pub use self::keys::create_first_key;
 pub(crate) use self::overview::{Attention, Choice, Dossier, Few};
-pub use self::send::{DEFAULT_WAIT, MAX_WAIT, Sent};
+pub use self::send::Sent;
 pub(crate) use self::sessions::SESSION_LIFETIME;
 pub(crate) use self::wallets::wallet_next_step;
 use crate::catalog::Catalog;

@@ -1,7 +1,5 @@
 //! The path of a request: a known key answers from the journal; anything else is read, tried or admitted.
 
-use std::time::Duration;
-
 use sendonce_chain::{Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
@@ -10,15 +8,13 @@ use sendonce_journal::JournalError;
 use serde_json::Value;
 
 use super::admit::{Admission, Proposal};
+use super::deadlines::{Arrival, Deadlines};
 use super::present::condition_result;
 use super::{Caller, Service, bounded_text, plain_name};
 use crate::catalog::LaneSetup;
 use crate::clock::{self, now};
 use crate::refusal::{Refusal, RefusalKind};
 
-/// How long a write waits for its outcome, unless the caller prefers otherwise. KeeperHub's clients give up at 30 s.
-pub const DEFAULT_WAIT: Duration = Duration::from_secs(25);
-pub const MAX_WAIT: Duration = Duration::from_secs(300);
 pub(super) const MAX_KEY_CHARS: usize = 255;
 
 #[derive(Debug, serde::Serialize)]
@@ -45,10 +41,10 @@ impl Service {
         caller: &Caller,
         request: &Request,
         key: Option<&str>,
-        wait: Duration,
+        arrival: Arrival,
     ) -> Result<Sent, Refusal> {
         let dry_run = request.shared().simulate;
-        self.route(caller, request, key, wait).await.map_err(|mut refusal| {
+        self.route(caller, request, key, arrival.deadlines(&caller.policy)).await.map_err(|mut refusal| {
             refusal.simulation = refusal.simulation.filter(|_| dry_run).map(|mut simulation| {
                 simulation.status = "simulated".into();
                 simulation.error = Some(refusal.body.error.clone());
@@ -64,7 +60,7 @@ impl Service {
         caller: &Caller,
         request: &Request,
         key: Option<&str>,
-        wait: Duration,
+        deadlines: Deadlines,
     ) -> Result<Sent, Refusal> {
         let shared = request.shared();
         let key = key
@@ -85,7 +81,7 @@ impl Service {
             // A read needs no wallet, but sees what the wallet would.
             let from =
                 lane().map_or_else(|_| alloy_primitives::Address::ZERO.to_string(), |lane| lane.id.address.clone());
-            return match parsed.resolve(&from).await? {
+            return match deadlines.ask_chain(parsed.resolve(&from)).await? {
                 Work::Read { result, condition } => Ok(unsent(result, condition, shared.simulate)),
                 Work::Write(_) => Err(Refusal::invalid("functionName", "is not a view function")),
             };
@@ -97,7 +93,7 @@ impl Service {
         ]);
         let keyed = Keyed { key, fingerprint, after, shared };
         if shared.simulate {
-            return Box::pin(self.dry_run(self.propose(caller, lane()?, parsed, &keyed).await?)).await;
+            return Box::pin(self.dry_run(self.propose(caller, lane()?, parsed, &keyed, deadlines).await?)).await;
         }
 
         caller.require(caller.scope.may_pay(), "send transactions")?;
@@ -106,22 +102,22 @@ impl Service {
             return Err(Refusal::new(RefusalKind::Invalid, "idempotency_key_required", error).at("Idempotency-Key"));
         }
         if let Some(id) = self.bound_to(caller, &keyed).await? {
-            return Box::pin(self.replay(caller, id, &keyed, wait)).await;
+            return Box::pin(self.replay(caller, id, &keyed, deadlines)).await;
         }
         // Boxed, so that a request that waits for its outcome does not keep this state.
         let admission =
-            Box::pin(async { self.admit(self.propose(caller, lane()?, parsed, &keyed).await?).await }).await;
+            Box::pin(async { self.admit(self.propose(caller, lane()?, parsed, &keyed, deadlines).await?).await }).await;
         let unbound = match admission {
             Ok(Admission::New(status, waiter)) => {
-                return Ok(Sent::Accepted(self.write_reply(&*self.outcome(*status, waiter, wait).await)));
+                return Ok(Sent::Accepted(self.write_reply(&*self.outcome(*status, waiter, deadlines.outcome).await)));
             }
-            Ok(Admission::Taken(id)) => return Box::pin(self.replay(caller, id, &keyed, wait)).await,
+            Ok(Admission::Taken(id)) => return Box::pin(self.replay(caller, id, &keyed, deadlines)).await,
             Ok(Admission::ConditionNotMet(reading)) => Ok(unsent(None, Some(reading), false)),
             Err(refusal) => Err(refusal),
         };
         // A duplicate that was accepted meanwhile may be the very reason for this answer, which would then be false.
         match self.bound_to(caller, &keyed).await? {
-            Some(id) => Box::pin(self.replay(caller, id, &keyed, wait)).await,
+            Some(id) => Box::pin(self.replay(caller, id, &keyed, deadlines)).await,
             None => unbound,
         }
     }
@@ -143,7 +139,7 @@ impl Service {
         caller: &Caller,
         id: ExecutionId,
         keyed: &Keyed<'_>,
-        wait: Duration,
+        deadlines: Deadlines,
     ) -> Result<Sent, Refusal> {
         let waiter = self.waiters.watch(id);
         let status = self.status_of_accepted(caller, id).await?;
@@ -156,7 +152,7 @@ impl Service {
             refusal.body.retryable = Some(false);
             return Err(refusal);
         }
-        let mut reply = self.write_reply(&*self.outcome(status, waiter, wait).await);
+        let mut reply = self.write_reply(&*self.outcome(status, waiter, deadlines.outcome).await);
         reply.idempotent_replay = Some(true);
         Ok(Sent::Accepted(reply))
     }
@@ -167,6 +163,7 @@ impl Service {
         lane: &'a LaneSetup,
         parsed: Box<dyn Parsed>,
         keyed: &Keyed<'_>,
+        deadlines: Deadlines,
     ) -> Result<Proposal<'a>, Refusal> {
         let shared = &keyed.shared;
         let texts =
@@ -177,7 +174,7 @@ impl Service {
             Some(id) => Some(self.latest(caller, id).await?.ok_or_else(unknown_dependency)?),
             None => None,
         };
-        let Work::Write(action) = parsed.resolve(&lane.id.address).await? else {
+        let Work::Write(action) = deadlines.ask_chain(parsed.resolve(&lane.id.address)).await? else {
             return Err(Refusal::invalid("functionName", "is a view function"));
         };
         Ok(Proposal {
@@ -191,6 +188,7 @@ impl Service {
             after: dependency.as_ref().map(|status| status.intent.id),
             deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
             retry: None,
+            deadlines,
         })
     }
 

@@ -9,7 +9,7 @@ use sendonce_core::{ExecutionId, Status, WireStatus};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{MAX_WAIT, Service};
+use super::Service;
 use crate::clock::now;
 
 /// A status can turn `unconfirmed` with no commit, and a signal can be lost, so a waiter also reads this often.
@@ -36,7 +36,9 @@ impl Waiters {
 
     pub fn wake(&self, status: &Arc<Status>) {
         let senders = self.0.lock().remove(&status.intent.id);
-        senders.into_iter().flatten().for_each(|sender| drop(sender.send(status.clone())));
+        for sender in senders.unwrap_or_default() {
+            drop(sender.send(status.clone()));
+        }
     }
 }
 
@@ -57,8 +59,13 @@ impl Drop for Waiter<'_> {
 impl Service {
     /// The status once a client would stop waiting, or the latest when the time is up. It never fails: the work has
     /// been accepted, and the caller must be told its id.
-    pub(super) async fn outcome<'a>(&'a self, status: Status, mut waiter: Waiter<'a>, wait: Duration) -> Arc<Status> {
-        let (mut status, deadline) = (Arc::new(status), Instant::now() + wait.min(MAX_WAIT));
+    pub(super) async fn outcome<'a>(
+        &'a self,
+        status: Status,
+        mut waiter: Waiter<'a>,
+        deadline: Instant,
+    ) -> Arc<Status> {
+        let mut status = Arc::new(status);
         let Some(lane) = self.catalog.lane(&status.intent.lane) else { return status };
         let mut elsewhere = Box::pin(lane.bells.committed_elsewhere.notified());
         while matches!(status.wire, WireStatus::Pending | WireStatus::Running)
@@ -67,7 +74,8 @@ impl Service {
         {
             tokio::select! {
                 Ok(news) = &mut waiter.news => {
-                    (status, waiter) = (news, self.waiters.watch(waiter.id));
+                    status = news;
+                    waiter = self.waiters.watch(waiter.id);
                     continue;
                 }
                 () = &mut elsewhere => sleep(SHORTEST_REREAD.min(Duration::from_millis(now().saturating_sub(status.intent.created_at) / 8))).await,
