@@ -39,6 +39,7 @@ impl BitcoinChain {
                 identity: Some(identity(&config)),
                 cookie_file: settings.cookie_file.clone(),
                 limits,
+                ..ProviderOptions::default()
             };
             Providers::new(settings.rpc.iter().map(ExposeSecret::expose_secret), &options)
                 .map_err(|error| SettingsError::new("rpc", error))

@@ -13,12 +13,25 @@ pub type SharedReply = Result<Arc<RawValue>, RpcError>;
 
 type ShapeCheck = fn(&RawValue) -> serde_json::Result<()>;
 
+/// Whose calls go first when a provider cannot take them all at once. None starves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Priority {
+    /// Sending and confirming what has been accepted.
+    #[default]
+    Work,
+    /// Checking a new request.
+    Request,
+    /// Reading a wallet's past, and audits.
+    History,
+}
+
 /// A method with its parameters, serialised once and cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(super) method: &'static str,
     pub(super) params: Arc<str>,
     pub(super) shape: Option<ShapeCheck>,
+    pub(super) is_optional: bool,
 }
 
 impl Call {
@@ -30,7 +43,7 @@ impl Call {
             // Only a map whose keys are not text gets here. No node takes this for parameters.
             Err(_) => "false".into(),
         };
-        Self { method, params, shape: None }
+        Self { method, params, shape: None, is_optional: false }
     }
 
     /// Makes a result that is not a `T` count as garbage, so that its provider is rested and another is asked.
@@ -38,6 +51,14 @@ impl Call {
     #[must_use]
     pub fn expecting<T: DeserializeOwned>(mut self) -> Self {
         self.shape = Some(|result| serde_json::from_str::<T>(result.get()).map(drop));
+        self
+    }
+
+    /// Marks a call that has a fallback and may cost more than the provider's plan ever allows. When it is throttled
+    /// it soon ends as [`RpcError::RateLimited`], and does not lower the learnt rate.
+    #[must_use]
+    pub fn optional(mut self) -> Self {
+        self.is_optional = true;
         self
     }
 

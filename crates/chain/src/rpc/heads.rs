@@ -66,7 +66,7 @@ struct Head {
 impl Heads {
     pub fn follow(providers: &[Provider]) -> Self {
         let feed = Arc::<Feed>::default();
-        let sockets = providers.iter().filter(|provider| provider.endpoint().is_socket());
+        let sockets = providers.iter().filter(|provider| provider.is_socket());
         Self { _tasks: sockets.map(|provider| follow(provider.clone(), feed.clone())).collect(), feed }
     }
 

@@ -16,15 +16,20 @@ const MAX_BATCH_CALLS: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ProviderStatus {
     /// Not asked anything yet.
     #[default]
     Unchecked,
     Healthy,
-    RateLimited,
     /// It gave no answer, or garbage, and has not passed the identity check since.
     Down,
     WrongChain,
+}
+
+impl ProviderStatus {
+    pub fn is_usable(self) -> bool {
+        matches!(self, Self::Healthy | Self::Unchecked)
+    }
 }
 
 /// A provider's state, safe to show.
@@ -32,7 +37,7 @@ pub enum Standing {
 #[serde(rename_all = "camelCase")]
 pub struct Health {
     pub name: String,
-    pub standing: Standing,
+    pub status: ProviderStatus,
     /// Whether it is behind the chain's other providers.
     pub lagging: bool,
     pub height: Option<u64>,
@@ -41,18 +46,25 @@ pub struct Health {
     /// Calls that got no answer. A node's own error is an answer.
     pub errors: u64,
     pub last_error: Option<String>,
+    /// Calls that were refused for the provider's rate limit.
+    pub throttled: u64,
+    /// The rate limit, learnt or configured.
+    pub calls_per_second: Option<u32>,
+    /// The most calls that one request may hold now.
+    pub batch_size: usize,
+    /// Calls that are queued.
+    pub waiting: usize,
 }
 
 impl Health {
     pub fn is_healthy(&self) -> bool {
-        matches!(self.standing, Standing::Healthy | Standing::Unchecked) && !self.lagging
+        self.status.is_usable() && !self.lagging
     }
 }
 
 #[derive(Default)]
 pub struct State {
-    /// Never `RateLimited`, which passes by itself.
-    standing: Standing,
+    status: ProviderStatus,
     failures_in_a_row: u32,
     checked_at: Option<Instant>,
     next_check_at: Option<Instant>,
@@ -62,12 +74,13 @@ pub struct State {
     batch_limit: Option<(usize, Instant)>,
     last_error: Option<String>,
     errors: u64,
+    throttled: u64,
     calls: u64,
     checks_in_flight: usize,
 }
 
 /// How an identity check ended.
-pub enum Check {
+pub enum IdentityVerdict {
     Passed,
     WrongChain(String),
     Failed(RpcError),
@@ -78,23 +91,27 @@ fn time_left(until: Option<Instant>) -> Option<Duration> {
 }
 
 impl State {
-    pub fn standing(&self) -> Standing {
-        if time_left(self.throttled_until).is_some() { Standing::RateLimited } else { self.standing }
+    pub fn status(&self) -> ProviderStatus {
+        self.status
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        time_left(self.throttled_until).is_some()
     }
 
     /// Whether a call may be sent now.
     pub fn admit(&self) -> Result<(), RpcError> {
         match time_left(self.throttled_until) {
             Some(retry_after) => Err(RpcError::RateLimited { retry_after }),
-            None if self.standing == Standing::Healthy => Ok(()),
+            None if self.status == ProviderStatus::Healthy => Ok(()),
             None => Err(RpcError::Unavailable(self.last_error.as_deref().unwrap_or("not checked yet").into())),
         }
     }
 
     /// Whether to start an identity check now. Checks may overlap, so that one that hangs does not hide a recovery.
     pub fn begin_check(&mut self) -> bool {
-        let due = !matches!(self.standing(), Standing::Healthy | Standing::RateLimited)
-            && time_left(self.next_check_at).is_none();
+        let due =
+            self.status != ProviderStatus::Healthy && !self.is_throttled() && time_left(self.next_check_at).is_none();
         if due {
             self.checks_in_flight += 1;
             self.next_check_at = Some(Instant::now() + MAX_REST);
@@ -103,25 +120,25 @@ impl State {
     }
 
     pub fn awaits_check(&self) -> bool {
-        self.checks_in_flight > 0 && matches!(self.standing(), Standing::Unchecked | Standing::Down)
+        self.checks_in_flight > 0 && matches!(self.status(), ProviderStatus::Unchecked | ProviderStatus::Down)
     }
 
-    pub fn end_check(&mut self, check: Check, sent_at: Instant) {
+    pub fn end_check(&mut self, check: IdentityVerdict, sent_at: Instant) {
         self.checks_in_flight -= 1;
         match check {
-            Check::Passed if self.is_superseded(sent_at) => {}
-            Check::Passed => {
-                self.standing = Standing::Healthy;
+            IdentityVerdict::Passed if self.is_superseded(sent_at) => {}
+            IdentityVerdict::Passed => {
+                self.status = ProviderStatus::Healthy;
                 self.checked_at = Some(Instant::now());
                 self.overtaken_until = None;
             }
-            Check::WrongChain(why) => {
-                self.standing = Standing::WrongChain;
+            IdentityVerdict::WrongChain(why) => {
+                self.status = ProviderStatus::WrongChain;
                 self.checked_at = Some(Instant::now());
                 self.last_error = Some(why);
             }
-            Check::Failed(error) => {
-                if self.standing == Standing::Down {
+            IdentityVerdict::Failed(error) => {
+                if self.status == ProviderStatus::Down {
                     self.rest();
                 }
                 self.failed(&error, 1, sent_at);
@@ -150,17 +167,18 @@ impl State {
     pub fn failed(&mut self, error: &RpcError, calls: usize, sent_at: Instant) {
         self.errors = self.errors.saturating_add(calls as u64);
         if let RpcError::RateLimited { retry_after } = error {
+            self.throttled += calls as u64;
             self.throttled_until = self.throttled_until.max(Some(Instant::now() + *retry_after));
         } else if self.is_superseded(sent_at) {
             // Left over from an outage that has ended.
             return;
-        } else if self.standing != Standing::WrongChain {
-            if self.standing != Standing::Down {
+        } else if self.status != ProviderStatus::WrongChain {
+            if self.status != ProviderStatus::Down {
                 self.rest();
             }
-            self.standing = Standing::Down;
+            self.status = ProviderStatus::Down;
         }
-        if self.standing != Standing::WrongChain {
+        if self.status != ProviderStatus::WrongChain {
             self.last_error = Some(error.to_string());
         }
     }
@@ -203,12 +221,16 @@ impl State {
     pub fn health(&self, name: &str) -> Health {
         Health {
             name: name.into(),
-            standing: self.standing(),
+            status: self.status(),
             lagging: false,
             height: self.height.map(|(height, _)| height),
             calls: self.calls,
             errors: self.errors,
             last_error: self.last_error.clone(),
+            throttled: self.throttled,
+            calls_per_second: None,
+            batch_size: self.batch_limit(),
+            waiting: 0,
         }
     }
 }

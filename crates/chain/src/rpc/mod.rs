@@ -15,12 +15,14 @@ pub mod http;
 mod provider;
 mod providers;
 mod socket;
+mod transport;
 pub mod wire;
 
-pub use call::{Call, Reply, SharedReply, decode};
+pub use call::{Call, Priority, Reply, SharedReply, decode};
 pub use coalescer::Coalescer;
 pub use endpoint::Endpoint;
 pub use error::{InvalidUrl, NodeError, RpcError};
-pub use health::{Health, Standing};
+pub use health::{Health, ProviderStatus};
 pub use provider::{Identity, Limits, Provider, ProviderOptions};
 pub use providers::Providers;
+pub use transport::{Transport, TransportReply};

@@ -4,10 +4,6 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use parking_lot::{Mutex, MutexGuard};
-use reqwest::{
-    StatusCode,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
-};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::{
@@ -16,13 +12,13 @@ use tokio::{
 };
 
 use super::{
-    Call, Health, InvalidUrl, Reply, RpcError, Standing,
+    Call, Health, InvalidUrl, Priority, ProviderStatus, Reply, RpcError, Transport,
     call::only,
     decode,
     endpoint::Endpoint,
-    health::{Check, State},
-    http::{Poster, Response},
-    socket::SocketPool,
+    health::{IdentityVerdict, State},
+    http::Response,
+    transport::Connection,
     wire::{self, Outcome, Received},
 };
 
@@ -31,8 +27,6 @@ const SMALL_BATCH_CALLS: usize = 25;
 /// Under the smallest limit that nodes put on a request. A larger call goes alone.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const CHUNKS_IN_FLIGHT: usize = 4;
-const MAX_HTTP_REQUESTS: usize = 64;
-const MAX_SOCKET_REQUESTS: usize = 16;
 /// How long a call waits for a provider that is down to pass its check.
 const RECOVERY_WAIT: Duration = Duration::from_secs(2);
 
@@ -72,25 +66,24 @@ pub struct ProviderOptions {
     /// Bitcoin Core's `.cookie`.
     pub cookie_file: Option<PathBuf>,
     pub limits: Limits,
+    /// A rate that is never exceeded. A lower one is still learnt.
+    pub max_calls_per_second: Option<u32>,
+    /// Carries the requests in place of the network.
+    pub transport: Option<Arc<dyn Transport>>,
 }
 
 /// One node. Clones share its connections and health.
 #[derive(Clone)]
-pub struct Provider(Arc<Inner>);
+pub struct Provider(Arc<Inner>, Priority);
 
 struct Inner {
     name: String,
     endpoint: Endpoint,
     options: ProviderOptions,
-    transport: Transport,
+    connection: Connection,
     requests: Semaphore,
     state: Mutex<State>,
     check_ended: Notify,
-}
-
-enum Transport {
-    Http(Poster),
-    Socket(SocketPool),
 }
 
 impl fmt::Debug for Provider {
@@ -103,21 +96,43 @@ impl Provider {
     /// Does no I/O. The provider is shown as `label:host:port`.
     pub fn new(label: impl fmt::Display, url: &str, options: ProviderOptions) -> Result<Self, InvalidUrl> {
         let endpoint = Endpoint::parse(url, options.cookie_file.clone())?;
-        let max_reply_bytes = options.limits.max_reply_bytes;
-        let (transport, requests) = if endpoint.is_socket() {
-            (Transport::Socket(SocketPool::new(max_reply_bytes)), MAX_SOCKET_REQUESTS)
-        } else {
-            (Transport::Http(Poster::new(endpoint.url.clone(), max_reply_bytes)), MAX_HTTP_REQUESTS)
-        };
-        Ok(Self(Arc::new(Inner {
-            name: format!("{label}:{}", endpoint.authority),
-            endpoint,
-            options,
-            transport,
-            requests: Semaphore::new(requests),
-            state: Mutex::default(),
-            check_ended: Notify::new(),
-        })))
+        let connection = Connection::new(&endpoint, &options);
+        Ok(Self(
+            Arc::new(Inner {
+                name: format!("{label}:{}", endpoint.authority),
+                endpoint,
+                options,
+                requests: Semaphore::new(connection.max_requests()),
+                connection,
+                state: Mutex::default(),
+                check_ended: Notify::new(),
+            }),
+            Priority::default(),
+        ))
+    }
+
+    /// A handle whose calls have this priority, and which shares everything else.
+    #[must_use]
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self(self.0.clone(), priority)
+    }
+
+    pub fn priority(&self) -> Priority {
+        self.1
+    }
+
+    /// Whether a rate limit is known, learnt or configured.
+    pub fn is_limited(&self) -> bool {
+        self.0.options.max_calls_per_second.is_some() || self.health().throttled > 0
+    }
+
+    /// Whether calls are waiting for the rate limit, or were in the last few seconds.
+    pub fn is_backlogged(&self) -> bool {
+        self.state().is_throttled()
+    }
+
+    pub(super) fn is_socket(&self) -> bool {
+        self.0.connection.is_socket()
     }
 
     pub fn name(&self) -> &str {
@@ -125,7 +140,7 @@ impl Provider {
     }
 
     pub fn health(&self) -> Health {
-        self.state().health(self.name())
+        Health { calls_per_second: self.0.options.max_calls_per_second, ..self.state().health(self.name()) }
     }
 
     /// Records the node's newest block, by which lagging providers are told.
@@ -229,55 +244,38 @@ impl Provider {
     async fn exchange(&self, calls: &[Call]) -> Outcome {
         let first_id = self.state().count_calls(calls.len());
         let (endpoint, limits) = (self.endpoint(), self.limits());
-        let outcome = match timeout(limits.timeout, self.transmit(calls, first_id)).await {
-            Ok(Ok(Response { status, retry_after, body: Some(body) })) => {
-                Received { endpoint, calls, first_id, status, retry_after, body: &body }.outcome()
-            }
-            Ok(Ok(Response { body: None, .. })) => {
-                if calls.len() > 1 {
-                    // If the replies are honest, fewer at once will fit.
-                    self.state().lower_batch_limit(calls.len() / 2);
+        let outcome =
+            match timeout(limits.timeout, self.0.connection.send(endpoint, || wire::encode(calls, first_id))).await {
+                Ok(Ok(Response { status, retry_after, body: Some(body) })) => {
+                    Received { endpoint, calls, first_id, status, retry_after, body: &body }.outcome()
                 }
-                Outcome::Failed(RpcError::Garbage(format!("it is over {} bytes long", limits.max_reply_bytes)))
-            }
-            Ok(Err(error)) => Outcome::Failed(error),
-            Err(_) => {
-                if calls.len() > SMALL_BATCH_CALLS {
-                    // If the node is only slow, fewer at once will be answered in time.
-                    self.state().lower_batch_limit((calls.len() / 4).max(SMALL_BATCH_CALLS));
+                Ok(Ok(Response { body: None, .. })) => {
+                    if calls.len() > 1 {
+                        // If the replies are honest, fewer at once will fit.
+                        self.state().lower_batch_limit(calls.len() / 2);
+                    }
+                    Outcome::Failed(RpcError::Garbage(format!("it is over {} bytes long", limits.max_reply_bytes)))
                 }
-                Outcome::Failed(RpcError::Timeout)
-            }
-        };
+                Ok(Err(error)) => Outcome::Failed(error),
+                Err(_) => {
+                    if calls.len() > SMALL_BATCH_CALLS {
+                        // If the node is only slow, fewer at once will be answered in time.
+                        self.state().lower_batch_limit((calls.len() / 4).max(SMALL_BATCH_CALLS));
+                    }
+                    Outcome::Failed(RpcError::Timeout)
+                }
+            };
         match outcome {
             Outcome::Failed(RpcError::Transport(why)) => Outcome::Failed(RpcError::Transport(endpoint.scrub(&why))),
             outcome => outcome,
         }
     }
 
-    async fn transmit(&self, calls: &[Call], first_id: u64) -> Result<Response, RpcError> {
-        let endpoint = self.endpoint();
-        let poster = match &self.0.transport {
-            Transport::Socket(pool) => return pool.exchange(endpoint, wire::encode(calls, first_id)).await,
-            Transport::Http(poster) => poster,
-        };
-        let post = || async {
-            let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-            headers.extend(endpoint.authorization().await?.map(|value| (AUTHORIZATION, value)));
-            poster.post(headers, wire::encode(calls, first_id)).await
-        };
-        let response = post().await?;
-        if response.status == StatusCode::UNAUTHORIZED && endpoint.read_cookie().await? {
-            return post().await;
-        }
-        Ok(response)
-    }
-
     /// Waits, for a bounded time, until the provider has passed its identity check.
     pub(super) async fn ready(&self) -> Result<(), RpcError> {
         let patience = match self.check_if_due() {
-            Standing::Unchecked => self.limits().timeout,
-            Standing::Down => RECOVERY_WAIT,
+            ProviderStatus::Unchecked => self.limits().timeout,
+            ProviderStatus::Down => RECOVERY_WAIT,
             _ => return self.state().admit(),
         };
         let check_ended = self.0.check_ended.notified();
@@ -288,15 +286,15 @@ impl Provider {
     }
 
     /// Checks run in the background and only on demand, so that an idle chain costs no calls.
-    pub(super) fn check_if_due(&self) -> Standing {
+    pub(super) fn check_if_due(&self) -> ProviderStatus {
         let mut state = self.state();
         if state.begin_check() {
             match self.0.options.identity.clone() {
                 Some(identity) => drop(tokio::spawn(self.clone().check(identity))),
-                None => state.end_check(Check::Passed, Instant::now()),
+                None => state.end_check(IdentityVerdict::Passed, Instant::now()),
             }
         }
-        state.standing()
+        state.status()
     }
 
     async fn check(self, identity: Identity) {
@@ -307,9 +305,9 @@ impl Provider {
             Outcome::BatchRefused(_) => only(Vec::new()),
         };
         let check = match reply.map(|result| (identity.verify)(&result)) {
-            Ok(Ok(())) => Check::Passed,
-            Ok(Err(why)) => Check::WrongChain(self.endpoint().scrub(&why)),
-            Err(error) => Check::Failed(error),
+            Ok(Ok(())) => IdentityVerdict::Passed,
+            Ok(Err(why)) => IdentityVerdict::WrongChain(self.endpoint().scrub(&why)),
+            Err(error) => IdentityVerdict::Failed(error),
         };
         self.update(|state| state.end_check(check, sent_at));
         self.0.check_ended.notify_waiters();
@@ -319,18 +317,18 @@ impl Provider {
         self.update(|state| state.failed(error, calls, sent_at));
     }
 
-    /// Changes the state, and logs a change of standing.
+    /// Changes the state, and logs a change of status.
     fn update(&self, change: impl FnOnce(&mut State)) {
-        let (before, Health { standing, last_error, .. }) = {
+        let (before, Health { status, last_error, .. }) = {
             let mut state = self.state();
-            let before = state.standing();
+            let before = state.status();
             change(&mut state);
             (before, state.health(self.name()))
         };
-        match standing {
-            _ if standing == before => {}
-            Standing::Healthy => tracing::info!(provider = self.name(), "provider in use"),
-            _ => tracing::warn!(provider = self.name(), ?standing, error = last_error, "provider not in use"),
+        match status {
+            _ if status == before => {}
+            ProviderStatus::Healthy => tracing::info!(provider = self.name(), "provider in use"),
+            _ => tracing::warn!(provider = self.name(), ?status, error = last_error, "provider not in use"),
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Call, Health, InvalidUrl, Provider, ProviderOptions, Reply, RpcError, Standing,
+    Call, Health, InvalidUrl, Priority, Provider, ProviderOptions, Reply, RpcError,
     call::{is_answer, only},
     decode,
     heads::Heads,
@@ -64,6 +64,22 @@ impl Providers {
         self
     }
 
+    /// A handle whose calls have this priority, as do the providers that it hands out. It shares everything else.
+    #[must_use]
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        Self { list: self.list.iter().map(|provider| provider.with_priority(priority)).collect(), ..self.clone() }
+    }
+
+    /// Whether the best provider has a rate limit, learnt or configured.
+    pub fn is_limited(&self) -> bool {
+        self.leader().is_some_and(Provider::is_limited)
+    }
+
+    /// Whether calls are waiting for the best provider's rate limit, or were in the last few seconds.
+    pub fn is_backlogged(&self) -> bool {
+        self.leader().is_some_and(Provider::is_backlogged)
+    }
+
     /// Every provider, in the configured order.
     pub fn list(&self) -> &[Provider] {
         &self.list
@@ -79,12 +95,17 @@ impl Providers {
     pub fn best(&self) -> Vec<Provider> {
         let top = self.top_height();
         let mut ranked = self.list.to_vec();
-        ranked.sort_by_cached_key(|provider| {
-            let usable = is_usable(provider);
-            let overtaken = provider.state().is_overtaken();
-            (!usable, overtaken, lags(provider, top))
-        });
+        for provider in &ranked {
+            provider.check_if_due();
+        }
+        ranked.sort_by_cached_key(|provider| rank(provider, top));
         ranked
+    }
+
+    /// The first of [`Self::best`], without starting a check.
+    pub(super) fn leader(&self) -> Option<&Provider> {
+        let top = self.top_height();
+        self.list.iter().min_by_key(|provider| rank(provider, top))
     }
 
     fn top_height(&self) -> u64 {
@@ -227,7 +248,14 @@ impl Providers {
 }
 
 fn is_usable(provider: &Provider) -> bool {
-    matches!(provider.check_if_due(), Standing::Healthy | Standing::Unchecked)
+    provider.check_if_due().is_usable()
+}
+
+/// The lowest is the best.
+fn rank(provider: &Provider, top: u64) -> (bool, bool, bool) {
+    let is_lagging = lags(provider, top);
+    let state = provider.state();
+    (!state.status().is_usable(), state.is_overtaken(), is_lagging)
 }
 
 fn lags(provider: &Provider, top: u64) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{Json, response::IntoResponse};
-use sendonce_chain::rpc::{Limits, Provider, ProviderOptions, Providers, RpcError, Standing};
+use sendonce_chain::rpc::{Limits, Provider, ProviderOptions, ProviderStatus, Providers, RpcError};
 use serde_json::Value;
 
 use crate::node::*;
@@ -46,7 +46,7 @@ fn bad_urls_are_refused_by_number_and_good_ones_need_no_runtime() {
     }
     assert!(Providers::new([""; 0], &options).is_err());
     let health = Providers::new(["wss://localhost/topsecret"], &options).unwrap().health();
-    assert_eq!((&*health[0].name, health[0].standing), ("1:localhost:443", Standing::Unchecked));
+    assert_eq!((&*health[0].name, health[0].status), ("1:localhost:443", ProviderStatus::Unchecked));
 }
 
 #[tokio::test]
@@ -101,7 +101,7 @@ async fn a_node_that_comes_back_on_another_chain_is_not_used() {
     assert!(!works().await);
     let sent = node.calls_of("echo").len();
     node.script(|request| on_chain(5, request));
-    eventually(async || !works().await && provider.health().standing == Standing::WrongChain).await;
+    eventually(async || !works().await && provider.health().status == ProviderStatus::WrongChain).await;
     let error = provider.call::<u64>(echo(1)).await.unwrap_err();
     assert_eq!(error.to_string(), "not asked: serves chain 5, not chain 1");
     assert_eq!(node.calls_of("echo").len(), sent);
@@ -129,7 +129,7 @@ async fn a_hanging_node_times_out() {
         let limits = Limits { timeout: Duration::from_millis(50), ..Limits::default() };
         let provider = Provider::new(1, &node.url(scheme), ProviderOptions { limits, ..Default::default() }).unwrap();
         assert!(matches!(soon(provider.call::<u64>(echo(1))).await, Err(RpcError::Timeout)));
-        assert_eq!(provider.health().standing, Standing::Down);
+        assert_eq!(provider.health().status, ProviderStatus::Down);
     }
 }
 

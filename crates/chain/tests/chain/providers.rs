@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::response::IntoResponse;
-use sendonce_chain::rpc::{Call, Coalescer, Limits, ProviderOptions, Providers, RpcError, Standing, decode};
+use sendonce_chain::rpc::{Call, Coalescer, Limits, ProviderOptions, ProviderStatus, Providers, RpcError, decode};
 
 use crate::node::*;
 
@@ -105,7 +105,7 @@ async fn a_provider_that_is_down_holds_nobody_up_and_returns() {
     let all = soon(providers.all(&echoes(1))).await;
     assert_echoed(&all[0].1, 1);
     assert!(matches!(all[1].1[0], Err(RpcError::Unavailable(_))));
-    assert_eq!(providers.health()[0].standing, Standing::Down);
+    assert_eq!(providers.health()[0].status, ProviderStatus::Down);
     // A check that hangs does not keep the next from starting.
     eventually(async || ranking(&providers) == "21" && flaky.calls_of("chain").len() >= 3).await;
     flaky.script(honest);

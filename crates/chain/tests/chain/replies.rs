@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Redirect, Response},
 };
-use sendonce_chain::rpc::{Call, Limits, Provider, ProviderOptions, RpcError, Standing, decode};
+use sendonce_chain::rpc::{Call, Limits, Provider, ProviderOptions, ProviderStatus, RpcError, decode};
 use serde_json::{Value, json};
 
 use crate::node::*;
@@ -51,7 +51,7 @@ async fn null_is_a_result_but_a_missing_doubled_or_empty_reply_is_not() {
     for position in [1, 2, 3, 5] {
         assert!(matches!(replies[position], Err(RpcError::Garbage(_))), "{position}: {:?}", replies[position]);
     }
-    assert_eq!((provider.health().standing, provider.health().errors), (Standing::Down, 4));
+    assert_eq!((provider.health().status, provider.health().errors), (ProviderStatus::Down, 4));
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn bitcoins_error_with_status_500_is_an_answer() {
     let error = provider.call::<u64>(echo(1)).await.unwrap_err();
     let error = error.node().unwrap();
     assert_eq!((error.code, &*error.message, error.data.as_ref().unwrap().get()), (-26, "dust", "\"0x01\""));
-    assert_eq!(provider.health().standing, Standing::Healthy);
+    assert_eq!(provider.health().status, ProviderStatus::Healthy);
 }
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn nonsense_is_no_answer_and_marks_the_provider() {
     for (number, script) in scripts.into_iter().enumerate() {
         let provider = Node::scripted(script).await.provider();
         assert!(provider.call::<u64>(echo(1)).await.unwrap_err().is_no_answer(), "script {number}");
-        assert_eq!(provider.health().standing, Standing::Down, "script {number}");
+        assert_eq!(provider.health().status, ProviderStatus::Down, "script {number}");
     }
 }
 
@@ -101,7 +101,7 @@ async fn endless_and_oversized_replies_are_cut_off() {
         let provider = Provider::new(1, &node.url(scheme), ProviderOptions { limits, ..Default::default() }).unwrap();
         let error = provider.call::<String>(echo(1)).await.unwrap_err();
         assert_eq!(error.to_string(), "unusable reply: it is over 65536 bytes long");
-        assert_eq!(provider.health().standing, Standing::Down);
+        assert_eq!(provider.health().status, ProviderStatus::Down);
     }
 }
 
@@ -172,7 +172,7 @@ async fn a_rate_limit_rests_the_provider_for_as_long_as_it_says() {
             let RpcError::RateLimited { retry_after } = error else { panic!("{error}") };
             assert!((100..=300).contains(&retry_after.as_secs()));
         }
-        assert_eq!((node.requests().len(), provider.health().standing), (1, Standing::RateLimited));
+        assert_eq!((node.requests().len(), provider.health().status), (1, ProviderStatus::Healthy));
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use alloy_primitives::{Address, U64, U256};
 use futures_util::future::join_all;
-use sendonce_chain::rpc::{Call, Provider, Standing, decode};
+use sendonce_chain::rpc::{Call, Provider, ProviderStatus, decode};
 use sendonce_core::port::{self, Finding, Purpose, Spend, TxHash, Verdict, Watched};
 use sendonce_core::{Action, Position};
 use serde::Serialize;
@@ -113,7 +113,7 @@ impl Observer {
                 let reads: Vec<_> = some.iter().map(|&height| self.receipts_of_block(provider, open, height)).collect();
                 found.extend(join_all(reads).await.into_iter().flatten());
                 // A node that has not coped with a block is not given thousands of calls on top.
-                if found.len() >= MAX_RECEIPTS_A_LOOK || provider.health().standing != Standing::Healthy {
+                if found.len() >= MAX_RECEIPTS_A_LOOK || provider.health().status != ProviderStatus::Healthy {
                     return found;
                 }
             }

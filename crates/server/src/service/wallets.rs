@@ -1,6 +1,6 @@
 //! Shows, pauses and unpauses wallets.
 
-use sendonce_chain::rpc::Standing;
+use sendonce_chain::rpc::ProviderStatus;
 use sendonce_client::wire::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
 use sendonce_core::decision::{Command, Order};
 use sendonce_core::rules::SlotKind;
@@ -99,7 +99,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         healthy: health.is_healthy(),
         error: health
             .last_error
-            .filter(|_| health.standing != Standing::Healthy)
+            .filter(|_| health.status != ProviderStatus::Healthy)
             .or(health.lagging.then(|| "it is behind the other providers".into())),
         name: health.name,
         height: health.height,
