@@ -15,6 +15,7 @@ mod contracts;
 mod crashes;
 mod faults;
 mod fixtures;
+mod formats;
 mod idempotency;
 mod limits;
 mod mcp;
