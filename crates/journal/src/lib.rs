@@ -77,7 +77,8 @@ impl Journal {
     }
 
     pub async fn ping(&self) -> Result<()> {
-        self.store.read("SELECT format FROM sendonce", &[]).await.map(drop)
+        let format = self.store.read("SELECT format FROM sendonce", &[]).await?;
+        db::schema::refuse_newer(db::only(&format)?.unsigned(0)?).map(drop)
     }
 
     /// As [`Self::ping`], and fails too just after a commit did, since a full disk can still be read.

@@ -60,6 +60,9 @@ impl Journal {
         let _lock = Lock::take(path)?;
         let mut file = sqlite::connect(path, true).await?;
         let mut server = postgres::connect(&options, Access::Serve).await?;
+        // An older file is migrated in the transaction that retires it, so a move that fails leaves it as it was.
+        file.begin(sqlite::BEGIN).await?;
+        schema::migrate(&mut file).await?;
         Box::pin(transfer(&mut file, &mut server)).await?;
         file.script("UPDATE sendonce SET move_ended = 1").await?;
         file.close().await
@@ -81,6 +84,7 @@ async fn transfer(file: &mut Link, server: &mut Link) -> Result<()> {
         if server.run(ours, &values![id]).await?.is_empty() {
             return Err(JournalError::Invalid("that database already holds a journal; give an empty one".into()));
         }
+        file.commit().await?;
         return server.commit().await;
     }
     let place = "SELECT current_database() || ' in cluster ' || system_identifier FROM pg_control_system()";
@@ -99,6 +103,7 @@ async fn transfer(file: &mut Link, server: &mut Link) -> Result<()> {
         return Err(JournalError::Damaged(format!("{first}; nothing was moved, and `sendonce audit` lists the rest")));
     }
     file.run("UPDATE sendonce SET move_id = ?, moved_to = ?", &values![id, place]).await?;
+    file.commit().await?;
     server.commit().await
 }
 

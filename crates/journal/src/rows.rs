@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use sendonce_core::intent::hash_parts;
 use sendonce_core::port::TxHash;
-use sendonce_core::{Entry, ExecutionFact, Fact, Intent, LaneFact, LaneId, SlotFact, State, Summary};
+use sendonce_core::{
+    Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Position, SlotFact, State, Summary,
+};
 
+use crate::body::Shape;
 use crate::db::{Row, Values, values};
 use crate::{Result, body};
 
@@ -68,8 +71,18 @@ pub struct Placed {
     pub entry: Entry,
 }
 
+/// Reads an entry's body. A fact with neither an execution nor a slot is about the lane.
+pub fn fact(execution: Option<ExecutionId>, slot: Option<Position>, body: &[u8]) -> Result<Fact> {
+    let shape = match (execution, slot) {
+        (Some(_), _) => Shape::ExecutionFact,
+        (None, Some(_)) => Shape::SlotFact,
+        (None, None) => Shape::LaneFact,
+    };
+    Ok(Fact::from_json(execution, slot, &body::unpack(shape, body)?)?)
+}
+
 pub fn entry(row: &Row) -> Result<Placed> {
-    let fact = Fact::from_json(row.maybe_id(2)?, row.maybe_unsigned(3)?, &body::unpack(row.get(5)?)?)?;
+    let fact = fact(row.maybe_id(2)?, row.maybe_unsigned(3)?, row.get(5)?)?;
     Ok(Placed { lane: row.int(0)?, number: row.unsigned(1)?, entry: Entry { at: row.unsigned(4)?, fact } })
 }
 
@@ -81,7 +94,7 @@ pub fn in_order(mut placed: Vec<Placed>) -> Vec<Entry> {
 }
 
 pub fn intent(row: &Row, column: usize) -> Result<Arc<Intent>> {
-    Ok(Arc::new(serde_json::from_str(&body::unpack(row.get(column)?)?)?))
+    Ok(Arc::new(serde_json::from_str(&body::unpack(Shape::Intent, row.get(column)?)?)?))
 }
 
 /// `compared` has a column of its own, so that a new lease can clear it.

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_core::{Entry, Fact};
+use sendonce_core::Entry;
 
 use super::{Differences, PAGE};
+use crate::Result;
 use crate::db::{Link, Row, values};
 use crate::rows::{self, ENTRY_COLUMNS, INTENT_COLUMNS, LaneKey};
-use crate::{Result, body};
 
 struct Table {
     name: &'static str,
@@ -28,7 +28,7 @@ fn intent_is_intact(row: &Row) -> Result<bool> {
 }
 
 fn entry_is_intact(row: &Row) -> Result<bool> {
-    let fact = Fact::from_json(row.maybe_id(6)?, row.maybe_unsigned(5)?, &body::unpack(row.get(7)?)?)?;
+    let fact = rows::fact(row.maybe_id(6)?, row.maybe_unsigned(5)?, row.get(7)?)?;
     let entry = Entry { at: row.unsigned(2)?, fact };
     Ok(rows::entry_row(row.int(0)?, row.unsigned(1)?, &entry, row.get(7)?) == row.values("iiiiiibb")?)
 }

@@ -68,9 +68,10 @@ impl Link {
         !self.broken && !self.in_transaction
     }
 
-    pub async fn begin(&mut self, statement: &str) -> Result<()> {
+    /// Begins a transaction with these statements, in one round trip, and gives any rows that they return.
+    pub async fn begin(&mut self, statements: &str) -> Result<Vec<Row>> {
         self.in_transaction = true;
-        self.script(statement).await
+        self.query_script(statements).await
     }
 
     /// Lifts the time limits until the end of this transaction, for work that reads the whole journal.
@@ -93,14 +94,20 @@ impl Link {
 
     /// Runs statements that take no arguments, as they are written.
     pub async fn script(&mut self, sql: &str) -> Result<()> {
+        self.query_script(sql).await.map(drop)
+    }
+
+    async fn query_script(&mut self, sql: &str) -> Result<Vec<Row>> {
         let script = sqlx::raw_sql(AssertSqlSafe(sql));
         self.broken = true;
-        match &mut self.wire {
-            Wire::Sqlite(connection) => script.execute(connection).await.map(drop)?,
-            Wire::Postgres(connection, _) => within(self.timeout, script.execute(connection)).await.map(drop)?,
-        }
+        let rows = match &mut self.wire {
+            Wire::Sqlite(connection) => script.fetch_all(connection).await?.into_iter().map(Row::Sqlite).collect(),
+            Wire::Postgres(connection, _) => {
+                within(self.timeout, script.fetch_all(connection)).await?.into_iter().map(Row::Postgres).collect()
+            }
+        };
         self.broken = false;
-        Ok(())
+        Ok(rows)
     }
 
     pub async fn run(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {

@@ -101,13 +101,16 @@ impl Store {
         Ok(self.first(Opening::Snapshot(begin)).await?.0)
     }
 
-    /// Begins a transaction that writes. It is rolled back unless it is committed.
+    /// Begins a transaction that writes. It is rolled back unless it is committed. It fails if a newer release has
+    /// migrated the journal.
     pub async fn begin(&self) -> Result<Borrowed<'_>> {
         if self.access == Access::Read {
             return Err(JournalError::Invalid("the journal was opened for reading only".into()));
         }
         let begin = if self.is_shared() { postgres::BEGIN } else { sqlite::BEGIN };
-        Ok(self.first(Opening::Write(begin)).await?.0)
+        let (transaction, format) = self.first(Opening::Write(begin)).await?;
+        schema::require_current(only(&format)?.unsigned(0)?)?;
+        Ok(transaction)
     }
 
     /// Commits, and tells this instance and the others.
@@ -145,7 +148,7 @@ impl Store {
             let outcome = match opening {
                 Opening::Read(sql, values) => link.run(sql, values).await,
                 Opening::ReadEach(sql, rows) => link.each(sql, rows.to_vec()).await,
-                Opening::Snapshot(begin) | Opening::Write(begin) => link.begin(begin).await.map(|()| Vec::new()),
+                Opening::Snapshot(begin) | Opening::Write(begin) => link.begin(begin).await,
             };
             match outcome {
                 Err(error) if error.is_unavailable() && self.is_shared() => {

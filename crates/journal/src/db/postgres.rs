@@ -14,9 +14,12 @@ const OLDEST_VERSION: i64 = 15;
 const PARAMETERS: &str =
     "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, application_name, options";
 
-/// Each write also leaves a note, for whichever server comes next, of whether it waited for a standby.
-pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; UPDATE sendonce SET synchronous = 1 - synchronous
-    WHERE synchronous <> (current_setting('synchronous_standby_names') <> '')::int";
+/// Each write also leaves a note, for whichever server comes next, of whether it waited for a standby. Even when
+/// that changes no row, it locks the table against a migration, so the format that is read next holds until the commit.
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    UPDATE sendonce SET waits_for_standby = 1 - waits_for_standby
+        WHERE waits_for_standby <> (current_setting('synchronous_standby_names') <> '')::int;
+    SELECT format FROM sendonce";
 
 /// Held by whoever creates, migrates or takes stock of the journal. Tallies use the locks with a single key.
 pub const SETUP_LOCK: &str = "SELECT pg_advisory_xact_lock(1936027236, 1)";
@@ -36,7 +39,7 @@ const SESSION: &str = "
 const STOCK: &str = "
     SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || 'entries'::regclass::oid,
         left(pg_walfile_name(pg_current_wal_lsn()), 8), extract(epoch FROM pg_postmaster_start_time())::text,
-        cluster, timeline, started, (synchronous = 1 AND pg_last_wal_receive_lsn() IS NOT NULL)::int
+        cluster, timeline, started, (waits_for_standby = 1 AND pg_last_wal_receive_lsn() IS NOT NULL)::int
     FROM sendonce";
 
 pub fn options(url: &str) -> Result<PgConnectOptions> {
@@ -73,7 +76,7 @@ pub async fn join(options: &PgConnectOptions, access: Access) -> Result<Link> {
     let mut link = connect(options, access).await?;
     let format = schema::format(&mut link).await?;
     if access == Access::Read {
-        schema::require_current(format)?;
+        schema::require_readable(format)?;
     } else if format < schema::FORMAT || Stock::take(&mut link).await?.has_changed() {
         link.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
         link.script(SETUP_LOCK).await?;
@@ -96,7 +99,7 @@ pub async fn adopt(link: &mut Link) -> Result<()> {
     link.run(fence, &values![stock.loss()]).await?;
     let Server { cluster, timeline, started } = stock.present;
     let record = "UPDATE sendonce SET cluster = ?, timeline = ?, started = ?,
-        synchronous = (current_setting('synchronous_standby_names') <> '')::int";
+        waits_for_standby = (current_setting('synchronous_standby_names') <> '')::int";
     link.run(record, &values![cluster, timeline, started]).await.map(drop)
 }
 

@@ -4,10 +4,17 @@ use super::{Link, only, values};
 use crate::{JournalError, Result};
 
 /// Each takes the journal from the format before it to its own.
-const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
 /// The format that this release writes.
 pub const FORMAT: u64 = MIGRATIONS.len() as u64;
+
+/// Every write holds a weaker lock on this table from its first statement. A migration therefore waits for the writes
+/// that are under way, and each later write sees the new format.
+const KEEP_WRITERS_OUT: &str = "LOCK TABLE sendonce IN ACCESS EXCLUSIVE MODE";
+
+/// Instances of the older release can no longer give up their lanes, so the migration takes the lanes from them.
+const VOID_LEASES: &str = "UPDATE lanes SET holder = NULL, epoch = epoch + 1, compared = 0; DELETE FROM instances";
 
 /// A word of a migration, on SQLite and on PostgreSQL. Each index of SQLite ends with the row's id by itself.
 const WORDS: [(&str, &str, &str); 7] = [
@@ -39,18 +46,25 @@ pub async fn format(link: &mut Link) -> Result<u64> {
     if link.run(exists, &[]).await?.is_empty() {
         return Ok(0);
     }
-    match only(&link.run("SELECT format FROM sendonce", &[]).await?)?.unsigned(0)? {
-        found if found > FORMAT => Err(JournalError::Newer { found }),
-        found => Ok(found),
-    }
+    refuse_newer(only(&link.run("SELECT format FROM sendonce", &[]).await?)?.unsigned(0)?)
 }
 
+pub fn refuse_newer(found: u64) -> Result<u64> {
+    if found > FORMAT { Err(JournalError::Newer { found }) } else { Ok(found) }
+}
+
+/// For a command that only reads, and so cannot migrate. Every format so far has the tables that these commands read.
+pub fn require_readable(format: u64) -> Result<()> {
+    if format == 0 { Err(JournalError::NotAJournal("the database".into())) } else { Ok(()) }
+}
+
+/// For a write. The format can change under a running instance, when another release migrates the journal.
 pub fn require_current(format: u64) -> Result<()> {
-    match format {
-        FORMAT => Ok(()),
-        0 => Err(JournalError::NotAJournal("the database".into())),
-        _ => Err(JournalError::Invalid(format!("the journal has the older format {format}; serve it once first"))),
+    if refuse_newer(format)? < FORMAT {
+        // The next connection migrates it.
+        return Err(JournalError::Unavailable(format!("it has gone back to format {format}")));
     }
+    Ok(())
 }
 
 /// The caller holds a transaction that keeps other migrations out.
@@ -59,6 +73,9 @@ pub async fn migrate(link: &mut Link) -> Result<()> {
     if found == FORMAT {
         return Ok(());
     }
+    if found > 0 && link.is_postgres() {
+        link.script(KEEP_WRITERS_OUT).await?;
+    }
     for migration in MIGRATIONS.iter().skip(found as usize) {
         let on_postgres = link.is_postgres();
         let spell =
@@ -66,6 +83,7 @@ pub async fn migrate(link: &mut Link) -> Result<()> {
         let sql = WORDS.into_iter().fold((*migration).to_owned(), spell);
         link.script(&sql).await?;
     }
+    link.script(VOID_LEASES).await?;
     link.run("UPDATE sendonce SET format = ?", &values![FORMAT]).await?;
     guard(link).await
 }

@@ -11,7 +11,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 use super::{Access, Link, only, schema};
 use crate::{JournalError, Result};
 
-pub const BEGIN: &str = "BEGIN IMMEDIATE";
+pub const BEGIN: &str = "BEGIN IMMEDIATE; SELECT format FROM sendonce";
 const OWNER_ONLY: u32 = 0o600;
 /// Enough for every statement in every length of run.
 const STATEMENTS_KEPT: usize = 192;
@@ -77,7 +77,7 @@ async fn prepare(path: &Path, access: Access) -> Result<()> {
     let mut link = connect(path, access == Access::Serve).await?;
     let format = schema::format(&mut link).await?;
     if access == Access::Read {
-        schema::require_current(format)?;
+        schema::require_readable(format)?;
         return link.close().await;
     }
     if format == 0 && !link.run("SELECT 1 FROM sqlite_schema", &[]).await?.is_empty() {
@@ -87,7 +87,7 @@ async fn prepare(path: &Path, access: Access) -> Result<()> {
         fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY)).map_err(JournalError::file(file))?;
     }
     link.script("PRAGMA journal_mode = WAL").await?;
-    link.begin(BEGIN).await?;
+    link.begin("BEGIN IMMEDIATE").await?;
     schema::migrate(&mut link).await?;
     refuse_retired(&mut link).await?;
     // The lock shows that the last server has gone, and the file may have been put back since.

@@ -67,7 +67,8 @@ impl Known {
         let sequels =
             "SELECT execution, body FROM ({rows}) AS r CROSS JOIN entries WHERE execution = column1 AND kind = 1";
         for row in link.each(sequels, originals).await? {
-            self.sequels.insert(row.id(0)?, retried_as(&serde_json::from_str(&body::unpack(row.get(1)?)?)?));
+            let json = body::unpack(body::Shape::ExecutionFact, row.get(1)?)?;
+            self.sequels.insert(row.id(0)?, retried_as(&serde_json::from_str(&json)?));
         }
         Ok(())
     }

@@ -26,6 +26,7 @@ mod constraints;
 mod failover;
 mod file;
 mod fixture;
+mod formats;
 mod instances;
 mod lanes;
 mod moving;
