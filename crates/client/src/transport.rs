@@ -12,7 +12,7 @@ use crate::{Client, Error, host};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A server may slow the client down, but not park it.
+/// A longer `Retry-After` is cut to this, so that a server cannot stall the client.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 /// A try that starts just before the deadline still gets this long.
 const SHORTEST_TRY: Duration = Duration::from_secs(2);

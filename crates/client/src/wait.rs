@@ -9,7 +9,7 @@ use crate::wire::Execution;
 use crate::{Client, Error, Outcome, Proof, classify};
 
 const DEFAULT_POLL_SECONDS: u64 = 2;
-/// A hint may slow the client down, but neither park it nor make it spin.
+/// The server's hint is kept in this range, so that the client neither stalls nor polls without a pause.
 const POLL_SECONDS: std::ops::RangeInclusive<u64> = 1..=30;
 /// A longer line of retries is taken for a loop.
 const MAX_RETRIES_FOLLOWED: usize = 100;
@@ -64,7 +64,8 @@ impl Client {
     }
 
     async fn first_status(&self, id: &str) -> Result<Execution, Error> {
-        let (started, mut backoff) = (tokio::time::Instant::now(), Backoff::new());
+        let started = tokio::time::Instant::now();
+        let mut backoff = Backoff::new();
         loop {
             match self.status(id).await {
                 Err(error) if error.is_not_found() => {}

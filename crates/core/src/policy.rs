@@ -123,8 +123,8 @@ impl Credential {
             }
             match find(&policy.daily_caps, chain, asset) {
                 Some(cap) => {
-                    let (name, rule) =
-                        (tally::spent(&self.id, chain, asset), LimitRule::DailyCap { asset: asset.into() });
+                    let name = tally::spent(&self.id, chain, asset);
+                    let rule = LimitRule::DailyCap { asset: asset.into() };
                     limits.push(Limit { name, since_bucket, max: cap.amount, rule });
                 }
                 None if policy.is_capped() => {

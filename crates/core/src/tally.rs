@@ -116,7 +116,8 @@ impl Share {
             }
         }
         if intent.permission.capped {
-            let (credential, chain) = (&intent.permission.credential, &intent.lane.chain);
+            let credential = &intent.permission.credential;
+            let chain = &intent.lane.chain;
             let bucket = intent.created_at / BUCKET;
             count(fees(credential, chain), bucket, self.fee);
             for (asset, amount) in intent.action.movements().filter(|_| self.spending) {

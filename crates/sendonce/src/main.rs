@@ -2,7 +2,9 @@
 
 mod commands;
 mod exit;
+mod jq;
 mod key_store;
+mod options;
 mod secret;
 mod session;
 mod terminal;
@@ -13,7 +15,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{audit, decide, demo, dev, execute, init, journal, key, pay, serve, wallet};
-use crate::session::{GlobalOptions, Session};
+use crate::options::GlobalOptions;
+use crate::session::Session;
 use crate::terminal::Terminal;
 
 const AFTER_HELP: &str = "\

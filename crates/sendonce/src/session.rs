@@ -1,4 +1,4 @@
-//! The options that all client commands share, and the connection that they make.
+//! What every client command works with: a connection to the server, and the terminal.
 
 use std::time::Duration;
 
@@ -6,31 +6,12 @@ use anyhow::Result;
 use sendonce_client::Client;
 
 use crate::exit::Exit;
-use crate::terminal::{Terminal, jq};
+use crate::options::{GlobalOptions, variable};
+use crate::terminal::Terminal;
 
 pub const DEFAULT_HOST: &str = "http://127.0.0.1:8420";
 /// How long a command with no `--timeout` goes on trying through temporary faults.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Global options")]
-pub struct GlobalOptions {
-    /// The server [default: $SENDONCE_HOST, else http://127.0.0.1:8420]
-    #[arg(short = 'H', long, global = true, value_name = "URL")]
-    pub host: Option<String>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-    /// Print JSON through a jq filter
-    #[arg(long, global = true, value_name = "FILTER", value_parser = jq::checked)]
-    pub jq: Option<String>,
-    /// Go ahead without asking
-    #[arg(short, long, global = true)]
-    pub yes: bool,
-    /// Print no colours
-    #[arg(long, global = true)]
-    pub no_color: bool,
-}
 
 pub struct Session {
     pub client: Client,
@@ -54,8 +35,4 @@ impl Session {
             .on_retry(move |fault| progress.trouble(&format!("{fault}; trying again")));
         Ok(Self { client, terminal: terminal.clone() })
     }
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }

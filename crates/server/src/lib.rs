@@ -10,6 +10,7 @@ mod lanes;
 mod mcp;
 mod metrics;
 mod refusal;
+mod routes;
 mod server;
 mod service;
 mod webhooks;

@@ -1,51 +1,29 @@
-//! `/metrics`. Counters are kept here; gauges are read at each scrape, from the journal and never from a node.
+//! The counters that this instance keeps for `/metrics`.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use axum::extract::{MatchedPath, Request};
-use axum::http::uri::Authority;
-use axum::http::{HeaderMap, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
-use prometheus_client::metrics::counter::{ConstCounter, Counter};
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::Registry;
 use sendonce_core::step::{Event, Notice};
-use sendonce_core::{Decimal, LaneId, State, Summary, Wait};
-use tokio::time::timeout;
+use sendonce_core::{LaneId, State};
 
-use crate::catalog::{Catalog, DEFAULT_ORG, LaneSetup};
-use crate::http::extract::bearer;
-use crate::http::{Refusals, Shared};
-use crate::refusal::Refusal;
-use crate::service::Service;
+use crate::catalog::Catalog;
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// From a block on a fast chain to a few on Bitcoin.
 const CONFIRM_SECONDS: [f64; 13] = [0.5, 1., 2., 5., 10., 30., 60., 120., 300., 900., 1_800., 3_600., 14_400.];
-/// Under Prometheus's default of ten seconds, so that a journal that hangs shows as down.
-const JOURNAL_WITHIN: Duration = Duration::from_secs(5);
-const PROXY_HEADERS: [&str; 4] = ["forwarded", "x-forwarded-for", "x-real-ip", "via"];
 
 pub(crate) struct Metrics {
-    on_loopback: bool,
-    lanes: HashMap<LaneId, LaneMeters>,
+    pub on_loopback: bool,
+    pub lanes: HashMap<LaneId, LaneMeters>,
     /// By route and status.
-    requests: Mutex<BTreeMap<String, BTreeMap<u16, u64>>>,
+    pub requests: Mutex<BTreeMap<String, BTreeMap<u16, u64>>>,
 }
 
-struct LaneMeters {
-    events: BTreeMap<Event, Counter>,
-    confirm_seconds: Histogram,
+pub(crate) struct LaneMeters {
+    pub events: BTreeMap<Event, Counter>,
+    pub confirm_seconds: Histogram,
 }
 
 impl Metrics {
@@ -63,7 +41,9 @@ impl Metrics {
         let Some(meters) = self.lanes.get(lane) else { return };
         for notice in notices {
             let (Notice::Execution(event, _) | Notice::Wallet(event, _)) = notice;
-            meters.events.get(event).map(Counter::inc);
+            if let Some(counter) = meters.events.get(event) {
+                counter.inc();
+            }
             if let Notice::Execution(Event::Completed, status) = notice
                 && let (State::Confirmed, Some(at)) = (status.state, status.settled_at)
             {
@@ -71,204 +51,5 @@ impl Metrics {
                 meters.confirm_seconds.observe(waited.as_secs_f64());
             }
         }
-    }
-
-    /// Whether the request can only be from a program on this machine. The host is checked because a web page can
-    /// point its own name at loopback.
-    fn is_local(&self, headers: &HeaderMap) -> bool {
-        let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let names_loopback = host.is_some_and(|host| {
-            let name = host.host().trim_matches(['[', ']']);
-            name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-        });
-        self.on_loopback && names_loopback && !PROXY_HEADERS.iter().any(|name| headers.contains_key(*name))
-    }
-}
-
-/// Counts by the route's pattern, so that no id becomes a label.
-pub(crate) async fn count_request(service: Shared, request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let response = next.run(request).await;
-    let (route, status) = (route.as_ref().map_or("other", MatchedPath::as_str), response.status().as_u16());
-    let mut requests = service.metrics.requests.lock();
-    match requests.get_mut(route) {
-        Some(statuses) => *statuses.entry(status).or_default() += 1,
-        None => drop(requests.insert(route.into(), [(status, 1)].into())),
-    }
-    response
-}
-
-/// Read the metrics, for Prometheus. A credential is needed unless the server listens on loopback.
-#[utoipa::path(get, path = "/metrics", tag = "health", responses((status = 200, description = "OpenMetrics text.", body = String, content_type = "application/openmetrics-text"), Refusals))]
-pub(crate) async fn scrape(service: Shared, headers: HeaderMap) -> Result<Response, Refusal> {
-    let org = match bearer(&headers) {
-        None if service.metrics.is_local(&headers) => None,
-        secret => Some(service.authenticate(secret).await?.org.clone()),
-    };
-    let mut registry = Registry::with_prefix("sendonce");
-    registry.register_collector(Box::new(Scrape::read(service.0, org).await));
-    let mut body = String::new();
-    text::encode(&mut body, &registry)
-        .map_err(|error| Refusal::unavailable("metrics_unavailable", error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response())
-}
-
-type Labels = Vec<(&'static str, String)>;
-
-struct Scrape {
-    service: Arc<Service>,
-    /// None sees every organisation.
-    org: Option<String>,
-    /// None while the journal cannot be read.
-    stored: Option<Stored>,
-}
-
-struct Stored {
-    summaries: HashMap<LaneId, Summary>,
-    pending_webhooks: Vec<(String, u64)>,
-}
-
-impl fmt::Debug for Scrape {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Scrape").finish_non_exhaustive()
-    }
-}
-
-fn family<M: EncodeMetric>(
-    encoder: &mut DescriptorEncoder,
-    (name, help): (&str, &str),
-    rows: impl IntoIterator<Item = (Labels, M)>,
-) -> fmt::Result {
-    let mut rows = rows.into_iter().peekable();
-    let Some((_, first)) = rows.peek() else { return Ok(()) };
-    let mut family = encoder.encode_descriptor(name, help, None, first.metric_type())?;
-    rows.try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
-}
-
-fn gauge(encoder: &mut DescriptorEncoder, (name, help): (&str, &str), value: usize) -> fmt::Result {
-    let gauge = ConstGauge::new(value);
-    gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)
-}
-
-fn flag(on: bool) -> ConstGauge<usize> {
-    ConstGauge::new(on.into())
-}
-
-impl Scrape {
-    async fn read(service: Arc<Service>, org: Option<String>) -> Self {
-        let mut scrape = Self { service, org, stored: None };
-        scrape.stored = timeout(JOURNAL_WITHIN, scrape.read_journal()).await.ok().flatten();
-        scrape
-    }
-
-    async fn read_journal(&self) -> Option<Stored> {
-        let journal = &self.service.journal;
-        let mut pending_webhooks = Vec::new();
-        for endpoint in self.service.webhooks.endpoints() {
-            if self.sees(&endpoint.org) {
-                pending_webhooks.push((endpoint.name.clone(), journal.pending_deliveries(&endpoint.name).await.ok()?));
-            }
-        }
-        Some(Stored { summaries: journal.lanes().await.ok()?.into_iter().collect(), pending_webhooks })
-    }
-
-    fn sees(&self, org: &str) -> bool {
-        self.org.as_deref().is_none_or(|own| own == org)
-    }
-
-    fn lanes(&self) -> impl Iterator<Item = (Labels, &LaneSetup)> {
-        let seen = self.service.catalog.lanes().iter().filter(|lane| self.sees(&lane.org));
-        seen.map(|lane| (vec![("wallet", lane.wallet.clone()), ("chain", lane.chain_name().into())], lane.as_ref()))
-    }
-
-    fn wallets(&self, encoder: &mut DescriptorEncoder, stored: &Stored) -> fmt::Result {
-        type Reading = fn(&Summary) -> usize;
-        let gauges: [(&str, &str, Reading); 7] = [
-            ("wallet_queued", "Executions that are accepted and not signed.", |lane| lane.unsent),
-            ("wallet_in_flight", "Executions that have a slot and no outcome.", |lane| lane.in_flight),
-            ("wallet_uncertain", "Executions that need an operator.", |lane| lane.uncertain),
-            ("wallet_paused", "Whether the wallet refuses new work.", |lane| lane.pause.is_some().into()),
-            ("wallet_blocked", "Whether an uncertain execution holds up the others.", |lane| {
-                matches!(lane.stall, Some(Wait::Operator { .. })).into()
-            }),
-            ("wallet_low_balance", "Whether it is under low_balance, or work waits for funds.", |lane| {
-                lane.low_balance.into()
-            }),
-            ("wallet_unexplained", "Outside payments that are neither matched nor dismissed.", |lane| {
-                lane.unexplained_count
-            }),
-        ];
-        let summaries =
-            || self.lanes().filter_map(|(labels, lane)| Some((labels, lane, stored.summaries.get(&lane.id)?)));
-        for (name, help, read) in gauges {
-            let rows = summaries().map(|(labels, _, summary)| (labels, ConstGauge::new(read(summary))));
-            family(encoder, (name, help), rows)?;
-        }
-        // Prometheus has only floats, so the exact decimal is rounded once, on its way out.
-        let balances = summaries().filter_map(|(labels, lane, summary)| {
-            let coins = Decimal::from_units(summary.balance?, lane.chain.info().decimals).to_string();
-            Some((labels, ConstGauge::<f64>::new(coins.parse().ok()?)))
-        });
-        family(encoder, ("wallet_balance", "The balance in whole coins, as last read."), balances)
-    }
-
-    fn work(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let held = self.lanes().map(|(labels, lane)| (labels, flag(lane.bells.runs_here.load(Ordering::Relaxed))));
-        family(encoder, ("lane_held", "Whether this instance runs the wallet on this chain."), held)?;
-        let meters =
-            || self.lanes().filter_map(|(labels, lane)| Some((labels, self.service.metrics.lanes.get(&lane.id)?)));
-        let events = meters().flat_map(|(labels, meters)| {
-            let labelled = move |event: &Event| [labels.clone(), vec![("event", event.to_string())]].concat();
-            meters.events.iter().map(move |(event, count)| (labelled(event), count.clone()))
-        });
-        family(encoder, ("events", "Outcomes and other events, by the names that webhooks have."), events)?;
-        let waits = meters().map(|(labels, meters)| (labels, meters.confirm_seconds.clone()));
-        family(encoder, ("confirm_seconds", "The time from acceptance to confirmation."), waits)
-    }
-
-    fn providers(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let mut providers = Vec::new();
-        for chain in self.service.catalog.chains() {
-            if self.lanes().any(|(_, lane)| lane.id.chain == chain.info().identity) {
-                let labels =
-                    |name: &String| vec![("chain", chain.info().listing.id.clone()), ("provider", name.clone())];
-                providers.extend(chain.providers().health().into_iter().map(|health| (labels(&health.name), health)));
-            }
-        }
-        let each = || providers.iter().map(|(labels, health)| (labels.clone(), health));
-        let up = each().map(|(labels, health)| (labels, flag(health.is_healthy())));
-        family(encoder, ("provider_up", "Whether the provider answers and keeps up."), up)?;
-        let calls = each().map(|(labels, health)| (labels, ConstCounter::new(health.calls)));
-        family(encoder, ("provider_calls", "Calls sent, each call of a batch counted."), calls)?;
-        let errors = each().map(|(labels, health)| (labels, ConstCounter::new(health.errors)));
-        family(encoder, ("provider_errors", "Calls that got no answer."), errors)
-    }
-
-    /// These tell of every organisation's use.
-    fn instance(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        let requests = self.service.metrics.requests.lock().clone();
-        let requests = requests.iter().flat_map(|(route, statuses)| {
-            let labels = move |status: &u16| vec![("route", route.clone()), ("status", status.to_string())];
-            statuses.iter().map(move |(status, count)| (labels(status), ConstCounter::new(*count)))
-        });
-        family(encoder, ("http_requests", "Requests answered."), requests)?;
-        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-        gauge(encoder, ("tasks", "Tasks alive in this process."), tasks)
-    }
-}
-
-impl Collector for Scrape {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let encoder = &mut encoder;
-        gauge(encoder, ("journal_up", "Whether the journal can be read."), self.stored.is_some().into())?;
-        if let Some(stored) = &self.stored {
-            self.wallets(encoder, stored)?;
-            let pending = stored.pending_webhooks.iter();
-            let pending = pending.map(|(name, count)| (vec![("endpoint", name.clone())], ConstGauge::new(*count)));
-            family(encoder, ("webhooks_pending", "Deliveries that the endpoint has not yet taken."), pending)?;
-        }
-        self.work(encoder)?;
-        self.providers(encoder)?;
-        if self.sees(DEFAULT_ORG) { self.instance(encoder) } else { Ok(()) }
     }
 }

@@ -14,7 +14,7 @@ use crate::config::{Config, ConfigError};
 use crate::metrics::Metrics;
 use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
 use crate::webhooks::Webhooks;
-use crate::{http, lanes};
+use crate::{http, lanes, routes};
 
 /// A lane whose instance is gone moves after this long.
 const DEFAULT_LEASE: Duration = Duration::from_secs(6);
@@ -71,7 +71,8 @@ impl Server {
         if lease < SHORTEST_LEASE {
             return Err(config.error(&["lease"], "must be at least 1s").into());
         }
-        let (catalog, webhooks) = (config.catalog(true)?, Webhooks::new(&config)?);
+        let catalog = config.catalog(true)?;
+        let webhooks = Webhooks::new(&config)?;
         let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
         let journal = config.open_journal().await?;
         let cannot_listen = |error| StartError::Listen(config.file.listen, error);
@@ -96,12 +97,12 @@ impl Server {
         let mut background = JoinSet::new();
         background.spawn(lanes::forward_signals(service.clone(), service.journal.signals()));
         for endpoint in service.webhooks.endpoints() {
-            background.spawn(endpoint.clone().deliver_for_ever(service.clone()));
+            background.spawn(endpoint.clone().deliver_for_ever(service.journal.clone()));
         }
         // Before any request is taken: acquiring a lane shuts its gate until it has compared journal and chain.
         let stop_lanes = CancellationToken::new();
         let lanes = tokio::spawn(lanes::supervise(service.clone(), lease, stop_lanes.clone()).await);
-        let requests = tokio::spawn(http::serve(listener, http::router(service.clone()), service.stopping.clone()));
+        let requests = tokio::spawn(http::serve(listener, routes::router(service.clone()), service.stopping.clone()));
         tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
 
         stop.await;

@@ -11,26 +11,24 @@ use futures_util::{StreamExt, stream};
 use hmac::{Hmac, Mac};
 use secrecy::ExposeSecret;
 use sendonce_chain::rpc::http::Poster;
-use sendonce_core::step::{Event, Notice};
-use sendonce_journal::{Delivery, JournalError};
-use serde_json::json;
+use sendonce_core::step::Event;
+use sendonce_journal::{Delivery, Journal, JournalError};
 use sha2::Sha256;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::catalog::{DEFAULT_ORG, LaneSetup};
-use crate::clock::{self, now};
+use crate::catalog::DEFAULT_ORG;
+use crate::clock::now;
 use crate::config::{Config, ConfigError};
-use crate::service::{Service, wallet_next_step};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// A claim outlasts its tries, and then lapses, so that a delivery survives the death of the instance that claimed it.
+/// A claim lasts longer than a try and then expires, so another instance takes over if this one dies.
 const CLAIM: Duration = Duration::from_secs(20);
-const AT_ONCE: usize = 32;
+const CONCURRENT_DELIVERIES: usize = 32;
 const POLL: Duration = Duration::from_secs(1);
 const LONGEST_DELAY: Duration = Duration::from_secs(3_600);
 /// While an endpoint takes nothing, it is tried at least this often.
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const MIN_SECRET_BYTES: usize = 24;
 
 pub(crate) struct Webhooks(Vec<Arc<Endpoint>>);
@@ -48,7 +46,8 @@ impl Webhooks {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let mut endpoints = Vec::new();
         for (name, table) in &config.file.webhooks {
-            let (url_key, secret_key) = (["webhooks", name, "url"], ["webhooks", name, "secret_env"]);
+            let url_key = ["webhooks", name, "url"];
+            let secret_key = ["webhooks", name, "secret_env"];
             let url = config.url(&url_key, &table.url)?.expose_secret().parse::<reqwest::Url>().ok();
             let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
             let secret = config.required_variable(&secret_key, &table.secret_env)?;
@@ -79,70 +78,48 @@ impl Webhooks {
     }
 
     pub fn wake(&self) {
-        self.0.iter().for_each(|endpoint| endpoint.queued.notify_one());
-    }
-}
-
-impl Service {
-    pub(crate) fn deliveries(&self, lane: &LaneSetup, notices: &[Notice]) -> Vec<Delivery> {
-        let mut deliveries = Vec::new();
-        for endpoint in self.webhooks.0.iter().filter(|endpoint| endpoint.org == lane.org) {
-            for notice in notices {
-                let (Notice::Execution(event, _) | Notice::Wallet(event, _)) = notice;
-                if endpoint.events.as_ref().is_some_and(|events| !events.contains(event)) {
-                    continue;
-                }
-                let data = match notice {
-                    Notice::Execution(_, status) => json!(self.present(status)),
-                    Notice::Wallet(_, detail) => json!({
-                        "wallet": lane.wallet,
-                        "chain": lane.chain_name(),
-                        "address": lane.chain.display_address(&lane.id.address),
-                        "detail": detail,
-                        "nextStep": wallet_next_step(*event, &lane.wallet),
-                    }),
-                };
-                let body = json!({ "type": event, "timestamp": clock::show(now()), "data": data }).to_string();
-                let id = format!("msg_{}", uuid::Uuid::now_v7().simple());
-                deliveries.push(Delivery { id, endpoint: endpoint.name.clone(), body });
-            }
+        for endpoint in &self.0 {
+            endpoint.queued.notify_one();
         }
-        deliveries
     }
 }
 
 impl Endpoint {
-    pub async fn deliver_for_ever(self: Arc<Self>, service: Arc<Service>) {
-        let mut rest = POLL;
+    pub fn wants(&self, event: Event) -> bool {
+        self.events.as_ref().is_none_or(|events| events.contains(&event))
+    }
+
+    pub async fn deliver_for_ever(self: Arc<Self>, journal: Journal) {
+        let mut backoff = POLL;
         loop {
-            match self.deliver_some(&service).await {
+            match self.deliver_some(&journal).await {
                 Ok((0, _)) => drop(timeout(POLL, self.queued.notified()).await),
-                Ok((_, 1..)) => rest = POLL,
-                // Resting keeps a dead endpoint's backlog from costing the journal anything.
+                Ok((_, 1..)) => backoff = POLL,
+                // Backing off keeps a dead endpoint's backlog from loading the journal.
                 Ok((_, 0)) | Err(_) => {
-                    sleep(rest).await;
-                    rest = (rest * 2).min(LONGEST_REST);
+                    sleep(backoff).await;
+                    backoff = (backoff * 2).min(LONGEST_BACKOFF);
                 }
             }
         }
     }
 
     /// How many were tried, and how many were taken.
-    async fn deliver_some(&self, service: &Service) -> Result<(usize, usize), JournalError> {
-        let claimed = service.journal.claim_deliveries(&self.name, AT_ONCE, CLAIM).await?;
+    async fn deliver_some(&self, journal: &Journal) -> Result<(usize, usize), JournalError> {
+        let claimed = journal.claim_deliveries(&self.name, CONCURRENT_DELIVERIES, CLAIM).await?;
         let tries = stream::iter(claimed).map(async |claim| (self.post(&claim.delivery).await, claim));
-        let results: Vec<_> = tries.buffered(AT_ONCE).collect().await;
+        let results: Vec<_> = tries.buffered(CONCURRENT_DELIVERIES).collect().await;
         let taken: Vec<String> =
             results.iter().filter(|(result, _)| result.is_ok()).map(|(_, claim)| claim.delivery.id.clone()).collect();
         if !taken.is_empty() {
-            service.journal.delivered(&taken).await?;
+            journal.delivered(&taken).await?;
         }
         if let Some(error) = results.iter().find_map(|(result, _)| result.as_ref().err()) {
             tracing::warn!(endpoint = self.name, error, "a webhook was not taken, and will be sent again");
         }
         for (_, claim) in results.iter().filter(|(result, _)| result.is_err()) {
             let delay = POLL.saturating_mul(2u32.saturating_pow(claim.tries)).min(LONGEST_DELAY);
-            service.journal.defer(&claim.delivery.id, delay).await?;
+            journal.defer(&claim.delivery.id, delay).await?;
         }
         Ok((results.len(), taken.len()))
     }
@@ -150,7 +127,9 @@ impl Endpoint {
     async fn post(&self, delivery: &Delivery) -> Result<(), String> {
         let timestamp = (now() / 1_000).to_string();
         let mut signer = self.signer.clone();
-        [&delivery.id, ".", &timestamp, ".", &delivery.body].iter().for_each(|part| signer.update(part.as_bytes()));
+        for part in [&delivery.id, ".", &timestamp, ".", &delivery.body] {
+            signer.update(part.as_bytes());
+        }
         let signature = format!("v1,{}", STANDARD.encode(signer.finalize().into_bytes()));
         let mut headers = HeaderMap::new();
         for (name, value) in [

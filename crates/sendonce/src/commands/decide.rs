@@ -204,7 +204,8 @@ async fn apply(decision: Decision, body: &DecisionRequest, to: &[Execution], sum
 
 impl Summary {
     fn text(&self, word: &str) -> Text {
-        let (done, skipped) = (count(self.executions.len(), "execution"), self.not_allowed.len());
+        let done = count(self.executions.len(), "execution");
+        let skipped = self.not_allowed.len();
         if self.dry_run {
             return Text::default().line(format!("Dry run: {word} would apply to {done}; {skipped} skipped."));
         }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::serve::ConfigFile;
 use crate::exit::Exit;
-use crate::session::variable;
+use crate::options::variable;
 use crate::terminal::Terminal;
 use crate::terminal::text::Text;
 

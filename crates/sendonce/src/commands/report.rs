@@ -19,7 +19,8 @@ pub fn show(asked_id: &str, execution: &Execution, terminal: &Terminal) -> Resul
 
 /// `unconfirmed` passes unless proof is asked for, because a non-zero exit invites a second send.
 pub fn judge(execution: &Execution, proof: Proof, terminal: &Terminal) -> Result<()> {
-    let (id, status) = (&execution.execution_id, &execution.status);
+    let id = &execution.execution_id;
+    let status = &execution.status;
     match classify(execution, proof) {
         Outcome::Success => Ok(()),
         Outcome::Pending | Outcome::Unconfirmed if proof == Proof::VerifiedReceipts => {

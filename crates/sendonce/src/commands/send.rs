@@ -61,7 +61,8 @@ fn client_for(flags: &Sending, client: &Client) -> Client {
 }
 
 async fn follow(reply: Execution, mut key: Key, wait: bool, client: &Client, terminal: &Terminal) -> Result<()> {
-    let (id, idempotent_replay) = (reply.execution_id.clone(), reply.idempotent_replay);
+    let id = reply.execution_id.clone();
+    let idempotent_replay = reply.idempotent_replay;
     key.remember(&id, terminal);
     if idempotent_replay == Some(true) && matches!(key, Key::Given(_)) {
         terminal.note("This key was used before. Nothing new was sent: this is the original execution.");
@@ -88,7 +89,7 @@ async fn follow(reply: Execution, mut key: Key, wait: bool, client: &Client, ter
         }
     };
 
-    // Shown first and forgotten second: a kill in between repeats the report, never the payment.
+    // The key is removed only after the outcome is shown, so a kill in between repeats the report and not the payment.
     report::show(&id, &execution, terminal).with_context(|| key.unknown_outcome())?;
     let verdict = report::judge(&execution, Proof::Status, terminal);
     if is_settled(&execution) {

@@ -59,7 +59,8 @@ pub fn log_to_stderr(level: LevelFilter) {
 
 /// Ends on SIGTERM or Ctrl-C. Both are caught from this call on.
 pub fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -33,7 +33,7 @@ pub struct Transfer {
     #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     token_address: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    terms: SharedFlags,
     #[command(flatten)]
     pub sending: Sending,
 }
@@ -73,14 +73,14 @@ pub struct ContractCall {
     #[arg(long, value_name = "ADDRESS")]
     safe: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    terms: SharedFlags,
     #[command(flatten)]
     pub sending: Sending,
 }
 
 /// What both kinds of request may ask for.
 #[derive(clap::Args)]
-struct Terms {
+struct SharedFlags {
     /// The wallet to send from, where several serve the chain
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,

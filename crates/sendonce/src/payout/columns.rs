@@ -3,7 +3,7 @@
 use sendonce_client::wire::Chain;
 
 use super::address;
-use super::sheet::Record;
+use super::record::Record;
 
 /// Headers are compared in lower case, with only their letters and digits.
 const RECIPIENT: [&str; 5] = ["recipient", "address", "to", "recipientaddress", "toaddress"];
@@ -13,7 +13,7 @@ const MAYBE_RECIPIENT: [&str; 6] = ["wallet", "walletaddress", "receiver", "paye
 const IN_ASSET: [&str; 6] = ["token", "asset", "currency", "symbol", "ticker", "erc20"];
 /// These count only as the whole header, which "Bitcoin address" and "Unit price" are not.
 const ASSET: [&str; 6] = ["coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
-/// A contract can also be one on paper, so such a column counts only where it holds addresses.
+/// "Contract" can also mean a legal one, so such a column counts only where it holds addresses.
 const MAYBE_ASSET: [&str; 2] = ["contract", "smartcontract"];
 const CHAIN: [&str; 7] = ["chain", "chainid", "chainname", "blockchain", "network", "networkid", "networkname"];
 

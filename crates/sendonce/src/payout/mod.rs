@@ -5,6 +5,7 @@ mod amount;
 mod columns;
 mod numerals;
 mod plan;
+mod record;
 mod sheet;
 #[cfg(test)]
 mod tests;

@@ -34,7 +34,7 @@ impl Readings {
         }
     }
 
-    /// `stated` is the user's word, and rules out the other reading. `likely` only chooses between two.
+    /// A mark that the user has `stated` rules out the other reading. A `likely` one only breaks a tie.
     pub fn amount(&self, stated: Option<DecimalMark>, likely: Option<DecimalMark>) -> Result<Amount, String> {
         let plain = match (&self.point, &self.comma, stated.or(likely)) {
             (None, None, _) => return Err("is not a positive number such as 12.5, with no unit or sign".into()),
@@ -43,7 +43,8 @@ impl Readings {
             }
             (Some(point), Some(comma), None) if point != comma => {
                 let show = |plain: &String| Amount::parse(plain).map_or(plain.clone(), |amount| amount.to_string());
-                let (point, comma) = (show(point), show(comma));
+                let point = show(point);
+                let comma = show(comma);
                 return Err(format!("could be {point} or {comma}: pass --decimal-mark point or --decimal-mark comma"));
             }
             (None, Some(comma), _) | (_, Some(comma), Some(DecimalMark::Comma)) => comma,

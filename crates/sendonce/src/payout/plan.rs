@@ -123,7 +123,7 @@ impl Plan {
         };
         let planned: Vec<PlannedRow> = rows.into_iter().map(plan_row).collect();
 
-        // A closed execution has failed for good, so it stands in nobody's way.
+        // A closed execution has failed for good, so no row has to match it.
         let left_over: Vec<&(u32, Execution)> = unmatched.values().flatten().filter(|(_, each)| !each.closed).collect();
         self.not_in_sheet += left_over.len();
         if let Some((_, execution)) = left_over.into_iter().min_by_key(|(number, _)| number) {
@@ -139,13 +139,15 @@ fn amount_of(execution: &Execution) -> Option<Amount> {
 }
 
 fn changed_amount(row: &Row, execution: &Execution) -> Fault {
-    let (id, status) = (&execution.execution_id, &execution.status);
+    let id = &execution.execution_id;
+    let status = &execution.status;
     let before = amount_of(execution).map_or("an unknown amount".into(), |amount| amount.to_string());
     let advice = match status.as_str() {
         "failed" => format!("To pay the new amount in its place, first run `sendonce close {id}`"),
         _ => "Put the amount back, and pay any difference in a row of its own".into(),
     };
-    let (recipient, amount) = (&row.recipient, row.amount);
+    let recipient = &row.recipient;
+    let amount = row.amount;
     Fault::at(
         row.line,
         format!(

@@ -6,6 +6,7 @@ use sendonce_client::wire::Chain;
 
 use super::columns::{self, Columns};
 use super::numerals::{Readings, is_digits};
+use super::record::Record;
 use super::{Amount, DecimalMark, Fault, Row, address};
 
 pub const MAX_SHEET_BYTES: usize = 32 << 20;
@@ -23,28 +24,6 @@ const QUOTED_CHARS: usize = 100;
 pub struct Sheet {
     pub rows: Vec<Row>,
     pub faults: Vec<Fault>,
-}
-
-pub(super) struct Record {
-    line: usize,
-    pub cells: Vec<String>,
-}
-
-impl Record {
-    pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
-    }
-
-    fn is_total(&self) -> bool {
-        let label = self.cells.iter().find(|cell| !cell.is_empty()).map(|cell| columns::simplified(cell));
-        label.is_some_and(|label| TOTAL_LABELS.contains(&label.as_str()))
-            && !self.cells.iter().any(|cell| address::appears_in(cell))
-    }
-
-    /// A quote that is not closed where it should be takes the rows below it into one cell.
-    fn swallows_rows(&self) -> bool {
-        self.cells.iter().filter_map(|cell| cell.split_once('\n')).any(|(_, below)| address::appears_in(below))
-    }
 }
 
 /// Reads the payments on `chain` from a file's bytes. `decimal_mark` is needed only where the sheet does not show it.
@@ -69,12 +48,13 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> 
     let mut records = above.split_off(header);
     let header = records.remove(0);
     let header_names = columns::names(&header);
-    records.retain(|record| !record.is_total() && columns::names(record) != header_names);
+    records.retain(|record| !is_total(record) && columns::names(record) != header_names);
     let columns = Columns::find(&header, &records, chain).map_err(|message| Fault::at(header.line, message))?;
 
     let marks: Vec<DecimalMark> =
         records.iter().filter_map(|record| Readings::of(record.cell(columns.amount)).evidence()).collect();
-    let reader = RowReader { chain, header: &header, columns, delimiter, stated_mark, marks: Marks::from(&marks) };
+    let reader =
+        RowReader { chain, header: &header, columns, delimiter, stated_mark, marks: ProvenMarks::from(&marks) };
 
     let mut sheet = Sheet::default();
     for title in &above {
@@ -109,6 +89,12 @@ fn decode(bytes: &[u8]) -> Result<String, Fault> {
     Ok(String::from_utf8_lossy(&utf8).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+fn is_total(record: &Record) -> bool {
+    let label = record.cells.iter().find(|cell| !cell.is_empty()).map(|cell| columns::simplified(cell));
+    label.is_some_and(|label| TOTAL_LABELS.contains(&label.as_str()))
+        && !record.cells.iter().any(|cell| address::appears_in(cell))
+}
+
 /// The records that are not empty, with their cells trimmed.
 fn split(text: &str, delimiter: u8) -> Result<Vec<Record>, Fault> {
     let is_padding = |character: char| character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}');
@@ -133,12 +119,12 @@ fn split(text: &str, delimiter: u8) -> Result<Vec<Record>, Fault> {
 }
 
 /// Which decimal marks the sheet's amounts prove to be in use.
-struct Marks {
+struct ProvenMarks {
     point: bool,
     comma: bool,
 }
 
-impl Marks {
+impl ProvenMarks {
     fn from(evidence: &[DecimalMark]) -> Self {
         Self { point: evidence.contains(&DecimalMark::Point), comma: evidence.contains(&DecimalMark::Comma) }
     }
@@ -150,7 +136,7 @@ struct RowReader<'a> {
     columns: Columns,
     delimiter: u8,
     stated_mark: Option<DecimalMark>,
-    marks: Marks,
+    marks: ProvenMarks,
 }
 
 impl RowReader<'_> {
@@ -188,7 +174,8 @@ impl RowReader<'_> {
         if record.swallows_rows() {
             return Err(UNCLOSED_QUOTE.into());
         }
-        let (amount, next) = (record.cell(self.columns.amount), record.cell(self.columns.amount + 1));
+        let amount = record.cell(self.columns.amount);
+        let next = record.cell(self.columns.amount + 1);
         let has_room_to_spill =
             record.cells.len() > self.header.cells.len() || self.header.cell(self.columns.amount + 1).is_empty();
         let continues_a_number = !next.is_empty() && is_digits(&next.replacen('.', "", 1));
@@ -210,10 +197,10 @@ impl RowReader<'_> {
 
     fn amount(&self, text: &str, is_coin: bool) -> Result<Amount, String> {
         let likely_mark = match self.marks {
-            Marks { point: true, comma: false } => Some(DecimalMark::Point),
-            Marks { point: false, comma: true } => Some(DecimalMark::Comma),
+            ProvenMarks { point: true, comma: false } => Some(DecimalMark::Point),
+            ProvenMarks { point: false, comma: true } => Some(DecimalMark::Comma),
             // Between commas, 1.125 is how programs write a fraction. "1,125" could be anything.
-            Marks { point: false, comma: false } if self.delimiter == b',' && !text.contains(',') => {
+            ProvenMarks { point: false, comma: false } if self.delimiter == b',' && !text.contains(',') => {
                 Some(DecimalMark::Point)
             }
             _ => None,

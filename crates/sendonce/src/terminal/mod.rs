@@ -1,7 +1,6 @@
 //! Everything that the client commands print or ask. Results go to standard output and the rest to standard error,
 //! and no text reaches either with its control characters.
 
-pub mod jq;
 mod progress;
 pub mod spreadsheet;
 pub mod text;
@@ -15,7 +14,8 @@ use serde::Serialize;
 use self::progress::Progress;
 use self::text::{Text, harmless, harmless_json};
 use crate::exit::Exit;
-use crate::session::{GlobalOptions, variable};
+use crate::jq;
+use crate::options::{GlobalOptions, variable};
 
 #[derive(Clone)]
 pub struct Terminal {

@@ -12,22 +12,22 @@ use sendonce_core::{LaneId, Rules};
 use sendonce_evm::signer::{AwsCredentials, KmsKey, LocalKey, Signer};
 use sendonce_evm::{EvmChain, EvmSettings, EvmWallet, Network, Relay};
 
-use super::file::{ChainTable, Number, Span, WalletTable};
+use super::file::{ChainTable, Number, TextDuration, WalletTable};
 use super::{Config, ConfigError, PASSWORD_VARIABLE};
 use crate::catalog::{Catalog, DEFAULT_ORG, LaneSetup};
 
 const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
 const DEFAULT_MAX_QUEUED: u64 = 100_000;
 
-enum Kind {
+enum ChainKind {
     Evm(Arc<Network>),
     Bitcoin(Arc<BitcoinChain>),
 }
 
-struct Built<'a> {
+struct BuiltChain<'a> {
     name: &'a str,
     table: &'a ChainTable,
-    kind: Kind,
+    kind: ChainKind,
     chain: Arc<dyn Chain>,
 }
 
@@ -41,7 +41,7 @@ enum Secret {
 impl Config {
     /// With `signers` false no secret is read, and no lane is made.
     pub(crate) fn catalog(&self, signers: bool) -> Result<Catalog, ConfigError> {
-        let mut chains: Vec<Built> = Vec::new();
+        let mut chains: Vec<BuiltChain> = Vec::new();
         for (name, table) in &self.file.chains {
             let built = self.chain(name, table)?;
             if let Some(twin) = chains.iter().find(|other| other.chain.info().identity == built.chain.info().identity) {
@@ -70,7 +70,7 @@ impl Config {
         written.iter().map(|url| self.url(keys, url)).collect()
     }
 
-    fn chain<'a>(&self, name: &'a str, table: &'a ChainTable) -> Result<Built<'a>, ConfigError> {
+    fn chain<'a>(&self, name: &'a str, table: &'a ChainTable) -> Result<BuiltChain<'a>, ConfigError> {
         let at = |key: &str, message: &dyn std::fmt::Display| self.error(&["chains", name, key], message);
         let misplaced = |keys: &[(&str, bool)], kind: &str| match keys.iter().find(|(_, given)| *given) {
             Some((key, _)) => Err(at(key, &format!("is only for {kind} chains"))),
@@ -78,7 +78,7 @@ impl Config {
         };
         let rpc = self.urls(&["chains", name, "rpc"], &table.rpc)?;
         let decimal = |number: &Option<Number>| number.clone().map(|number| number.0);
-        let (kind, chain): (Kind, Arc<dyn Chain>) = match (table.chain_id, &table.bitcoin) {
+        let (kind, chain): (ChainKind, Arc<dyn Chain>) = match (table.chain_id, &table.bitcoin) {
             (Some(chain_id), None) => {
                 misplaced(&table.bitcoin_keys(), "Bitcoin")?;
                 let abis = table.abis.iter().flatten().map(|(address, path)| {
@@ -102,7 +102,7 @@ impl Config {
                 };
                 let network = Network::new(settings).map_err(|error| at(error.key, &error.message))?;
                 let chain = EvmChain::new(network.clone()).map_err(|error| at(error.key, &error.message))?;
-                (Kind::Evm(network), chain)
+                (ChainKind::Evm(network), chain)
             }
             (None, Some(network)) => {
                 misplaced(&table.evm_keys(), "EVM")?;
@@ -119,7 +119,7 @@ impl Config {
                     explorer_url: table.explorer_url.clone(),
                 };
                 let chain = BitcoinChain::new(settings).map_err(|error| at(error.key, &error.message))?;
-                (Kind::Bitcoin(chain.clone()), chain)
+                (ChainKind::Bitcoin(chain.clone()), chain)
             }
             _ => {
                 return Err(
@@ -127,27 +127,27 @@ impl Config {
                 );
             }
         };
-        Ok(Built { name, table, kind, chain })
+        Ok(BuiltChain { name, table, kind, chain })
     }
 
-    fn lanes(&self, name: &str, table: &WalletTable, chains: &[Built]) -> Result<Vec<LaneSetup>, ConfigError> {
+    fn lanes(&self, name: &str, table: &WalletTable, chains: &[BuiltChain]) -> Result<Vec<LaneSetup>, ConfigError> {
         let at = |key: &str, message: &dyn std::fmt::Display| self.error(&["wallets", name, key], message);
         let (key, secret) = self.secret(name, table)?;
         let is_bitcoin = key.starts_with("descriptor");
-        let fits = |built: &&Built| matches!(built.kind, Kind::Bitcoin(_)) == is_bitcoin;
+        let fits = |built: &&BuiltChain| matches!(built.kind, ChainKind::Bitcoin(_)) == is_bitcoin;
         let named = |key: &str, wanted: &str| {
             let found = chains.iter().filter(fits).find(|built| built.name == wanted);
             found.ok_or_else(|| at(key, &format!("no chain of this wallet's kind is named {wanted}")))
         };
         table.private_rpc.keys().try_for_each(|chain| named("private_rpc", chain).map(drop))?;
-        let served: Vec<&Built> = match &table.chains {
+        let served: Vec<&BuiltChain> = match &table.chains {
             Some(names) => names.iter().map(|chain| named("chains", chain)).collect::<Result<_, _>>()?,
             None => chains.iter().filter(fits).collect(),
         };
         if served.is_empty() {
             return Err(self.error(&["wallets", name], "serves no chain; add one of its kind under [chains]"));
         }
-        let lane = |built: &Built| {
+        let lane = |built: &BuiltChain| {
             let private = table.private_rpc.get(built.name).map_or(&[][..], Vec::as_slice);
             let private = self.urls(&["wallets", name, "private_rpc"], private)?;
             if !private.is_empty() && (is_bitcoin || table.relay.is_some()) {
@@ -169,8 +169,8 @@ impl Config {
             };
             let slots = match (&signer, &built.kind) {
                 (Some(signer), _) => signer.slot_kind(),
-                (None, Kind::Evm(_)) => SlotKind::Sequence,
-                (None, Kind::Bitcoin(_)) => SlotKind::Coins(BitcoinWallet::LARGEST_SIZES),
+                (None, ChainKind::Evm(_)) => SlotKind::Sequence,
+                (None, ChainKind::Bitcoin(_)) => SlotKind::Coins(BitcoinWallet::LARGEST_SIZES),
             };
             let info = built.chain.info();
             let low_balance = table.low_balance.as_ref().map(|mark| mark.0.to_units(info.decimals)).transpose();
@@ -179,15 +179,15 @@ impl Config {
                 confirmations: info.confirmations,
                 fee_cap: info.fee_cap,
                 max_in_flight: built.table.max_in_flight.map_or(DEFAULT_MAX_IN_FLIGHT, usize::from),
-                unsent_lifetime: built.table.unsent_lifetime.map_or(info.unsent_lifetime, Span::millis),
-                batch_interval: built.table.batch_interval.map_or(0, Span::millis),
+                unsent_lifetime: built.table.unsent_lifetime.map_or(info.unsent_lifetime, TextDuration::millis),
+                batch_interval: built.table.batch_interval.map_or(0, TextDuration::millis),
                 block_time: info.block_time,
-                overdue_after: built.table.overdue_after.map(Span::millis),
-                evidence_deadline: built.table.evidence_deadline.map(Span::millis),
+                overdue_after: built.table.overdue_after.map(TextDuration::millis),
+                evidence_deadline: built.table.evidence_deadline.map(TextDuration::millis),
                 low_balance: low_balance.map_err(|error| at("low_balance", &error))?,
             };
-            let (id, org) =
-                (LaneId { chain: info.identity.clone(), address }, table.org.as_deref().unwrap_or(DEFAULT_ORG));
+            let id = LaneId { chain: info.identity.clone(), address };
+            let org = table.org.as_deref().unwrap_or(DEFAULT_ORG);
             let max_queued = built.table.max_queued.map_or(DEFAULT_MAX_QUEUED, u64::from);
             Ok(LaneSetup::new(id, name.into(), org.into(), built.chain.clone(), signer, rules, max_queued))
         };
@@ -245,7 +245,8 @@ impl Config {
             ),
             (.., WalletTable { relay, .. }) => {
                 let relay = relay.as_ref().ok_or_else(|| fail(&"is missing"))?;
-                let (url, api_key) = (self.url(&keys, &relay.url)?, self.required_variable(&keys, &relay.api_key_env)?);
+                let url = self.url(&keys, &relay.url)?;
+                let api_key = self.required_variable(&keys, &relay.api_key_env)?;
                 Secret::Relay(
                     Client::new(url.expose_secret(), api_key.expose_secret())
                         .map_err(|_| fail(&"has a url or an API key that cannot be used"))?,
@@ -276,19 +277,20 @@ impl Config {
 fn wallet(
     secret: &Secret,
     table: &WalletTable,
-    built: &Built,
+    built: &BuiltChain,
     private: Vec<SecretString>,
 ) -> Result<Arc<dyn Wallet>, String> {
     Ok(match (secret, &built.kind, &table.relay) {
-        (Secret::Signer(signer), Kind::Evm(network), _) => {
+        (Secret::Signer(signer), ChainKind::Evm(network), _) => {
             Arc::new(EvmWallet::new(network.clone(), signer.clone(), private).map_err(|error| error.to_string())?)
         }
-        (Secret::Relay(client), Kind::Evm(network), Some(relay)) => {
-            let (key_window, name) = (relay.key_window.map_or(0, Span::millis), relay.network.clone());
+        (Secret::Relay(client), ChainKind::Evm(network), Some(relay)) => {
+            let key_window = relay.key_window.map_or(0, TextDuration::millis);
+            let name = relay.network.clone();
             let through = Relay { client: client.clone(), key_window, network: name };
             Arc::new(EvmWallet::relayed(network.clone(), relay.address, through))
         }
-        (Secret::Descriptor(descriptor), Kind::Bitcoin(chain), _) => {
+        (Secret::Descriptor(descriptor), ChainKind::Bitcoin(chain), _) => {
             Arc::new(BitcoinWallet::new(chain.clone(), descriptor.clone()).map_err(|error| error.to_string())?)
         }
         _ => return Err(format!("cannot sign for {}", built.name)),

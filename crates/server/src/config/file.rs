@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
-pub struct Stamp {
+pub struct VersionOnly {
     pub version: Option<u32>,
 }
 
@@ -25,7 +25,7 @@ pub struct File {
     pub listen: SocketAddr,
     #[serde(default = "default_database")]
     pub database: SecretString,
-    pub lease: Option<Span>,
+    pub lease: Option<TextDuration>,
     #[serde(default)]
     pub chains: BTreeMap<String, ChainTable>,
     #[serde(default)]
@@ -51,9 +51,9 @@ pub struct ChainTable {
     pub explorer_url: Option<String>,
     pub max_in_flight: Option<std::num::NonZeroUsize>,
     pub max_queued: Option<std::num::NonZeroU64>,
-    pub unsent_lifetime: Option<Span>,
-    pub overdue_after: Option<Span>,
-    pub evidence_deadline: Option<Span>,
+    pub unsent_lifetime: Option<TextDuration>,
+    pub overdue_after: Option<TextDuration>,
+    pub evidence_deadline: Option<TextDuration>,
 
     pub chain_id: Option<u64>,
     pub max_fee_gwei: Option<Number>,
@@ -70,7 +70,7 @@ pub struct ChainTable {
     pub max_fee_sat_vb: Option<Number>,
     pub min_fee_sat_vb: Option<Number>,
     pub confirmation_target: Option<u64>,
-    pub batch_interval: Option<Span>,
+    pub batch_interval: Option<TextDuration>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +118,7 @@ pub struct RelayTable {
     pub url: SecretString,
     pub api_key_env: String,
     pub address: alloy_primitives::Address,
-    pub key_window: Option<Span>,
+    pub key_window: Option<TextDuration>,
     pub network: Option<String>,
 }
 
@@ -133,15 +133,15 @@ pub struct WebhookTable {
 
 /// A duration such as `"90s"` or `"1h 30m"`.
 #[derive(Clone, Copy)]
-pub struct Span(pub Duration);
+pub struct TextDuration(pub Duration);
 
-impl Span {
+impl TextDuration {
     pub fn millis(self) -> Millis {
         self.0.as_millis().try_into().unwrap_or(Millis::MAX)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for TextDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer).ok();
         let span = text.and_then(|text| humantime::parse_duration(&text).ok());

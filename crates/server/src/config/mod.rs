@@ -63,7 +63,7 @@ impl Config {
             line: error.span().map(|span| line_at(&text, span.start)),
             message: without_quoted_values(error.message()),
         };
-        let version = toml::from_str::<file::Stamp>(&text).map_err(located)?.version;
+        let version = toml::from_str::<file::VersionOnly>(&text).map_err(located)?.version;
         if let Some(version) = version.filter(|version| *version > FORMAT_VERSION) {
             let message =
                 format!("has version {version}, and this release reads up to {FORMAT_VERSION}; upgrade sendonce");
@@ -81,13 +81,15 @@ impl Config {
     pub(crate) fn error(&self, keys: &[&str], message: impl std::fmt::Display) -> ConfigError {
         let text = secrecy::ExposeSecret::expose_secret(&self.text);
         let root = DeTable::parse(text).ok();
-        let (mut table, mut line) = (root.as_ref().map(|root| root.get_ref()), None);
+        let mut table = root.as_ref().map(|root| root.get_ref());
+        let mut line = None;
         for key in keys {
             let Some((found, value)) = table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == key))
             else {
                 break;
             };
-            (table, line) = (value.get_ref().as_table(), Some(line_at(text, found.span().start)));
+            table = value.get_ref().as_table();
+            line = Some(line_at(text, found.span().start));
         }
         ConfigError { path: self.path.clone(), line, message: format!("{}: {message}", keys.join(".")) }
     }

@@ -2,16 +2,40 @@
 
 use std::collections::HashSet;
 
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use sendonce_client::wire::Wallet;
+use serde::Deserialize;
 
-use super::page::{Page, Tab};
-use super::session::Viewer;
+use super::guard::header;
+use super::page::{self, Page, Tab};
+use super::session::{Viewer, local, sign_in_page};
 use super::{executions, plot, show, wallets};
+use crate::http::Shared;
+use crate::http::extract::Query;
 use crate::refusal::Refusal;
-use crate::service::{Attention, Few};
+use crate::service::{Attention, Shortlist};
 
-pub async fn page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refusal> {
+#[derive(Deserialize)]
+pub struct FrontQuery {
+    next: Option<String>,
+    #[serde(default)]
+    span: plot::Span,
+}
+
+pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query<FrontQuery>, Refusal>) -> Response {
+    match (Viewer::of(&service, &headers).await, query.map(|query| query.0)) {
+        (Err(refusal), _) | (_, Err(refusal)) => page::refused(None, &refusal, "/"),
+        (Ok(Some(_)), Ok(FrontQuery { next: Some(next), .. })) => Redirect::to(local(Some(&next))).into_response(),
+        (Ok(Some(viewer)), Ok(query)) => viewer.show(attention_page(&viewer, query.span).await),
+        (Ok(None), Ok(query)) => {
+            sign_in_page(local(query.next.as_deref()), None, header(&headers, "sec-fetch-site") == Some("cross-site"))
+        }
+    }
+}
+
+async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refusal> {
     let Attention { wallets, uncertain, overdue } = viewer.service.attention(&viewer.caller).await?;
     let (bucket, buckets) = span.buckets();
     let activity = viewer.service.activity(&viewer.caller, bucket, buckets).await?;
@@ -28,14 +52,14 @@ pub async fn page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refusal> {
                 @if overdue.cut_short && overdue.executions.is_empty() { " Only the newest were checked for delay." }
             }
         }
-        (few(viewer, "Uncertain", "These wait for your decision, or for more evidence.", &uncertain, "uncertain"))
+        (shortlist(viewer, "Uncertain", "These wait for your decision, or for more evidence.", &uncertain, "uncertain"))
         @if !troubles.is_empty() {
             section #wallets .card {
                 header { h2 { "Wallets" } }
                 ul.rows { @for trouble in &troubles { (trouble) } }
             }
         }
-        (few(viewer, "Overdue", "These may still land, so do not send them again.", &overdue, "sent_unmined"))
+        (shortlist(viewer, "Overdue", "These may still land, so do not send them again.", &overdue, "sent_unmined"))
         (plot::plot(&activity, span))
     };
     Ok(Page::live(Tab::Attention, title, body))
@@ -51,7 +75,8 @@ fn troubles(wallets: &[Wallet]) -> Vec<Markup> {
             }
         }
     };
-    let (mut rows, mut chains) = (Vec::new(), HashSet::new());
+    let mut rows = Vec::new();
+    let mut chains = HashSet::new();
     for wallet in wallets {
         let subject = format!("{} on {}", wallet.name, wallet.chain);
         rows.extend(wallets::troubles(wallet).into_iter().map(|trouble| row(wallet, &subject, trouble)));
@@ -62,13 +87,13 @@ fn troubles(wallets: &[Wallet]) -> Vec<Markup> {
     rows
 }
 
-fn few(viewer: &Viewer, title: &str, about: &str, few: &Few, state: &str) -> Markup {
+fn shortlist(viewer: &Viewer, title: &str, about: &str, list: &Shortlist, state: &str) -> Markup {
     html! {
-        @if !few.executions.is_empty() {
+        @if !list.executions.is_empty() {
             section.card id=(title.to_lowercase()) {
                 header { h2 { (title) } p.hint { (about) } }
-                (executions::table(viewer, &few.executions))
-                @if few.cut_short { p.more { a href=(show::url("/executions", &[("state", state)])) { "See more" } } }
+                (executions::table(viewer, &list.executions))
+                @if list.cut_short { p.more { a href=(show::url("/executions", &[("state", state)])) { "See more" } } }
             }
         }
     }

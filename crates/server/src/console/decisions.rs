@@ -12,21 +12,21 @@ use super::form::{self, Form};
 use super::on_chain::OnChain;
 use super::session::Viewer;
 use super::show;
-use crate::http::extract::Named;
+use crate::http::extract::PathParams;
 use crate::refusal::Refusal;
-use crate::service::{Arrival, Choice, Dossier};
+use crate::service::{Arrival, Choice, ExecutionDetails};
 
 const OUTCOMES: [(Resolution, &str); 2] =
     [(Resolution::Executed, "executed"), (Resolution::NotExecuted, "not_executed")];
 
 pub async fn decide(
     viewer: Viewer,
-    path: Result<Named<(ExecutionId, Decision)>, Refusal>,
+    path: Result<PathParams<(ExecutionId, Decision)>, Refusal>,
     request: Request,
 ) -> Response {
-    let back = path.as_ref().map_or("/".into(), |Named((id, _))| show::execution_path(id));
+    let back = path.as_ref().map_or("/".into(), |PathParams((id, _))| show::execution_path(id));
     let decided = async {
-        let (Named((id, decision)), form) = (path?, Form::read(request).await?);
+        let (PathParams((id, decision)), form) = (path?, Form::read(request).await?);
         let given = form.optional("outcome");
         let request = DecisionRequest {
             note: form.required("note")?,
@@ -41,16 +41,16 @@ pub async fn decide(
     viewer.go_on(decided.await, &back)
 }
 
-pub fn offer(viewer: &Viewer, dossier: &Dossier, chain: OnChain) -> Markup {
+pub fn offer(viewer: &Viewer, details: &ExecutionDetails, chain: OnChain) -> Markup {
     html! {
-        @if !dossier.status.allowed.is_empty() {
+        @if !details.status.allowed.is_empty() {
             section #decisions .card {
                 header { h2 { "Decide" } }
-                @for choice in &dossier.choices { (choose(dossier, *choice, chain)) }
-                @if let Some(why) = dossier.only_executed {
+                @for choice in &details.choices { (choose(details, *choice, chain)) }
+                @if let Some(why) = details.only_executed {
                     p #only-executed .more.hint { "It cannot be resolved as not executed now: " (why) "." }
                 }
-                @if dossier.choices.is_empty() {
+                @if details.choices.is_empty() {
                     p #no-scope .more.hint {
                         "Your " (viewer.caller.scope) " key may make no decision here. An operator's key may."
                     }
@@ -60,7 +60,7 @@ pub fn offer(viewer: &Viewer, dossier: &Dossier, chain: OnChain) -> Markup {
     }
 }
 
-fn choose(dossier: &Dossier, choice: Choice, chain: OnChain) -> Markup {
+fn choose(details: &ExecutionDetails, choice: Choice, chain: OnChain) -> Markup {
     let (decision, outcome) = choice;
     let outcome = OUTCOMES.iter().find(|(known, _)| Some(*known) == outcome).map(|(_, word)| *word);
     let fields = html! {
@@ -72,12 +72,15 @@ fn choose(dossier: &Dossier, choice: Choice, chain: OnChain) -> Markup {
             }
         }
     };
-    let (title, effect) = describe(dossier, choice);
-    let action = format!("{}/{decision}", show::execution_path(&dossier.execution.execution_id));
+    let (title, effect) = describe(details, choice);
+    let action = format!("{}/{decision}", show::execution_path(&details.execution.execution_id));
     form::decision(outcome.unwrap_or(decision.as_str()), &action, title, effect, fields)
 }
 
-fn describe(Dossier { status, record, .. }: &Dossier, choice: Choice) -> (&'static str, &'static str) {
+fn describe(
+    ExecutionDetails { status, record, .. }: &ExecutionDetails,
+    choice: Choice,
+) -> (&'static str, &'static str) {
     let ledger = record.ledger();
     let slot = ledger.execution(record.intent.id).and_then(|execution| ledger.slot_of(execution));
     match choice {

@@ -3,45 +3,46 @@
 use axum::response::Response;
 use maud::{Markup, html};
 use sendonce_client::wire::Execution;
-use sendonce_core::{Reason, State, WireStatus};
+use sendonce_core::{State, WireStatus};
 
 use super::on_chain::OnChain;
 use super::page::{Page, Tab};
+use super::reasons::meaning;
 use super::session::Viewer;
 use super::show::{self, fact};
 use super::{decisions, timeline};
 use crate::clock;
-use crate::http::extract::Named;
+use crate::http::extract::PathParams;
 use crate::refusal::Refusal;
-use crate::service::Dossier;
+use crate::service::ExecutionDetails;
 
-pub async fn page(viewer: Viewer, id: Result<Named<String>, Refusal>) -> Response {
-    let dossier = async { viewer.service.dossier(&viewer.caller, &id?.0).await }.await;
-    viewer.show(dossier.map(|dossier| render(&viewer, &dossier)))
+pub async fn page(viewer: Viewer, id: Result<PathParams<String>, Refusal>) -> Response {
+    let details = async { viewer.service.details(&viewer.caller, &id?.0).await }.await;
+    viewer.show(details.map(|details| render(&viewer, &details)))
 }
 
-fn render(viewer: &Viewer, dossier: &Dossier) -> Page {
-    let execution = &dossier.execution;
+fn render(viewer: &Viewer, details: &ExecutionDetails) -> Page {
+    let execution = &details.execution;
     let chain = OnChain::named(&viewer.service, execution.network.as_deref());
     let body = html! {
         header #heading .heading {
             h1 { span { (show::action(execution)) } (show::state(execution)) }
             @if let Some(action) = &execution.action { p #recipient { "To " code { (action.to) } } }
-            p.hint #standing { (standing(dossier)) }
+            p.hint #standing { (standing(details)) }
         }
         div #columns .columns {
             div {
-                @if dossier.status.state == State::Uncertain { (doubt(dossier)) }
-                (decisions::offer(viewer, dossier, chain))
-                (timeline::timeline(dossier, chain))
+                @if details.status.state == State::Uncertain { (uncertainty(details)) }
+                (decisions::offer(viewer, details, chain))
+                (timeline::timeline(details, chain))
             }
-            (facts(dossier, chain))
+            (facts(details, chain))
         }
     };
     Page::live(Tab::Executions, format!("Execution {}", execution.execution_id), body)
 }
 
-fn standing(Dossier { execution, status, .. }: &Dossier) -> Markup {
+fn standing(ExecutionDetails { execution, status, .. }: &ExecutionDetails) -> Markup {
     html! {
         @match status.wire {
             WireStatus::Completed => "The work was done. ",
@@ -65,48 +66,7 @@ fn standing(Dossier { execution, status, .. }: &Dossier) -> Markup {
     }
 }
 
-/// A heading, and what that likely means for the money.
-pub fn meaning(reason: Reason) -> (&'static str, &'static str) {
-    match reason {
-        Reason::ForeignTransaction => (
-            "Another transaction took its place",
-            "Something else holds this wallet's key, such as a wallet app or a script. If its transaction did the same \
-             work, the recipient has been paid. If not, this work has not been done.",
-        ),
-        Reason::SlotSpentByUnknown => (
-            "Its place was taken, and no provider shows by what",
-            "Most often the transaction is ours, and the providers have dropped that part of history.",
-        ),
-        Reason::InputLost => (
-            "A coin that it spends is gone",
-            "It cannot be mined as it is, but could be if a reorg brings the coin back.",
-        ),
-        Reason::ProvidersDisagree => (
-            "The providers disagree about it",
-            "One of them is on another fork or serves wrong data. The transaction may well have been mined.",
-        ),
-        Reason::RelayOutcomeUnknown => (
-            "The relay has not said what became of it",
-            "The request may have reached the relay, which may have sent it or may still do so.",
-        ),
-        Reason::EffectNotObserved => (
-            "It was mined, but its effect was not seen",
-            "The contract did not revert, yet did not log what it should have. A token that returns false does this, \
-             and then nothing has moved. A token with unusual logs does too, and then the recipient has been paid.",
-        ),
-        Reason::JournalBehindChain => (
-            "The journal is behind the chain",
-            "The journal was restored or lost, so this may have been paid in the part that is missing.",
-        ),
-        Reason::PossiblyPaidBefore => (
-            "The same work may have been paid before",
-            "Either a client is repeating a request that a lost journal held, or this is new work that looks alike.",
-        ),
-        _ => ("Its outcome is not known", "The evidence allows no automatic step."),
-    }
-}
-
-fn doubt(Dossier { execution, status, .. }: &Dossier) -> Markup {
+fn uncertainty(ExecutionDetails { execution, status, .. }: &ExecutionDetails) -> Markup {
     let Some(reason) = status.reason else { return html! {} };
     let (heading, meaning) = meaning(reason);
     html! {
@@ -125,9 +85,10 @@ fn doubt(Dossier { execution, status, .. }: &Dossier) -> Markup {
     }
 }
 
-fn facts(Dossier { execution, status, asked_by, .. }: &Dossier, chain: OnChain) -> Markup {
+fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails, chain: OnChain) -> Markup {
     let Execution { execution_id, action, wallet, from, network, .. } = execution;
-    let (intent, action) = (&status.intent, action.as_ref());
+    let intent = &status.intent;
+    let action = action.as_ref();
     let code = |text: &String| html! { code { bdi { (text) } } };
     let text = |text: &String| html! { bdi { (text) } };
     let receipt = status.proof.as_ref().and_then(|(_, receipt)| receipt.as_ref());

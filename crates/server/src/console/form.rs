@@ -3,8 +3,8 @@
 use axum::extract::Request;
 use maud::{Markup, html};
 
+use crate::http::connections::SMALL_BODY_BYTES;
 use crate::http::extract::read_body;
-use crate::http::room::SMALL_BODY_BYTES;
 use crate::refusal::Refusal;
 use crate::service::MAX_TEXT_BYTES;
 

@@ -106,7 +106,8 @@ fn gauge(viewer: &Viewer, name: &str, cap: &CapUse) -> Markup {
 fn percent_used(used: &str, cap: &str) -> Option<u8> {
     let places = [used, cap].iter().filter_map(|text| text.split_once('.')).map(|(_, places)| places.len()).max();
     let units = |text| Decimal::parse(text).ok()?.to_units(places.unwrap_or(0).try_into().ok()?).ok();
-    let (used, cap) = (units(used)?, units(cap).filter(|cap| !cap.is_zero())?);
+    let used = units(used)?;
+    let cap = units(cap).filter(|cap| !cap.is_zero())?;
     Some(used.min(cap).saturating_mul(U256::from(100)).div_ceil(cap).saturating_to())
 }
 

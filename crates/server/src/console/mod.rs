@@ -12,6 +12,7 @@ mod keys;
 mod on_chain;
 mod page;
 mod plot;
+mod reasons;
 mod session;
 mod show;
 mod timeline;
@@ -27,7 +28,7 @@ use crate::service::Service;
 
 pub(crate) fn router() -> Router<Arc<Service>> {
     Router::new()
-        .route("/", get(session::front_page))
+        .route("/", get(attention::front_page))
         .route("/sign-in", post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
         .route("/executions", get(executions::page))

@@ -63,7 +63,8 @@ fn height(value: u64, top: u64) -> u64 {
 
 pub fn plot(activity: &[Activity], span: Span) -> Markup {
     let sum = |part: fn(&Activity) -> u64| activity.iter().map(part).fold(0, u64::saturating_add);
-    let (accepted, confirmed) = (sum(|bucket| bucket.accepted), sum(|bucket| bucket.confirmed));
+    let accepted = sum(|bucket| bucket.accepted);
+    let confirmed = sum(|bucket| bucket.confirmed);
     let waited = sum(|bucket| bucket.mean_confirm_ms.unwrap_or(0).saturating_mul(bucket.confirmed));
     let (_, name, bucket_name) = span.words();
     html! {
@@ -116,7 +117,9 @@ fn volume(activity: &[Activity], span: Span, label: &str) -> Markup {
 
 fn times(activity: &[Activity], span: Span, label: &str) -> Markup {
     let top = time_ceiling(activity.iter().filter_map(|bucket| bucket.mean_confirm_ms).max().unwrap_or(0));
-    let (mut line, mut dots, mut joined) = (String::new(), String::new(), false);
+    let mut line = String::new();
+    let mut dots = String::new();
+    let mut joined = false;
     for (index, bucket) in activity.iter().enumerate() {
         if let Some(mean) = bucket.mean_confirm_ms {
             let point = format!("{} {}", index * STEP + STEP / 2, HEIGHT - height(mean, top));

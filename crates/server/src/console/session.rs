@@ -8,14 +8,12 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::html;
-use serde::Deserialize;
 
 use super::form::Form;
 use super::guard::header;
 use super::page::{self, Page};
-use super::{attention, plot, show};
+use super::show;
 use crate::http::Shared;
-use crate::http::extract::Query;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::service::{Caller, SESSION_LIFETIME, Service};
 
@@ -28,7 +26,7 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    async fn of(service: &Arc<Service>, headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+    pub async fn of(service: &Arc<Service>, headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
         let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
         let mut cookies = cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
         let Some((_, token)) = cookies.find(|(name, _)| *name == COOKIE_NAME) else { return Ok(None) };
@@ -73,24 +71,6 @@ impl FromRequestParts<Arc<Service>> for Viewer {
     }
 }
 
-#[derive(Deserialize)]
-pub struct FrontQuery {
-    next: Option<String>,
-    #[serde(default)]
-    span: plot::Span,
-}
-
-pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query<FrontQuery>, Refusal>) -> Response {
-    match (Viewer::of(&service, &headers).await, query.map(|query| query.0)) {
-        (Err(refusal), _) | (_, Err(refusal)) => page::refused(None, &refusal, "/"),
-        (Ok(Some(_)), Ok(FrontQuery { next: Some(next), .. })) => Redirect::to(local(Some(&next))).into_response(),
-        (Ok(Some(viewer)), Ok(query)) => viewer.show(attention::page(&viewer, query.span).await),
-        (Ok(None), Ok(query)) => {
-            sign_in_page(local(query.next.as_deref()), None, header(&headers, "sec-fetch-site") == Some("cross-site"))
-        }
-    }
-}
-
 pub async fn sign_in(service: Shared, headers: HeaderMap, request: Request) -> Response {
     let form = match Form::read(request).await {
         Ok(form) => form,
@@ -112,7 +92,7 @@ pub async fn sign_out(headers: HeaderMap) -> Response {
 }
 
 fn set_cookie(request: &HeaderMap, token: &str, seconds: u64, next: &str) -> Response {
-    // The browser's own word for it serves behind a proxy that sets nothing.
+    // `Origin` shows that the browser used https even when the proxy in front sets no header.
     let mut schemes = ["origin", "x-forwarded-proto"].iter().filter_map(|name| header(request, name));
     let secure = if schemes.any(|value| value.starts_with("https")) { "; Secure" } else { "" };
     let cookie = format!("{COOKIE_NAME}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
@@ -120,13 +100,14 @@ fn set_cookie(request: &HeaderMap, token: &str, seconds: u64, next: &str) -> Res
 }
 
 /// A path of this server, or else the front page. Browsers read `//host` and `/\host` as another host.
-fn local(path: Option<&str>) -> &str {
+pub fn local(path: Option<&str>) -> &str {
     let plain = |path: &&str| path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     path.filter(plain).filter(|path| path.starts_with('/') && !path.starts_with("//")).unwrap_or("/")
 }
 
-/// A browser holds its cookie back from a link `from_elsewhere`, such as one in an alert, and sends it on the next.
-fn sign_in_page(next: &str, problem: Option<&str>, from_elsewhere: bool) -> Response {
+/// A browser sends no cookie when it follows a link from another site, such as one in an alert. With `from_elsewhere`
+/// the page offers a second click, on which the cookie is sent.
+pub fn sign_in_page(next: &str, problem: Option<&str>, from_elsewhere: bool) -> Response {
     let body = html! {
         form.card.narrow method="post" action="/sign-in" {
             h1 { "Sign in" }

@@ -6,11 +6,11 @@ use sendonce_core::port::{Finding, Purpose, Rejection, Spend, Terms, TxHash, Ver
 use sendonce_core::words::Outcome;
 use sendonce_core::{Decider, ExecutionFact, Fact, Millis, Position, Reason, SlotFact, U256};
 
-use super::execution::meaning;
 use super::on_chain::OnChain;
+use super::reasons::meaning;
 use super::show::{self, Tone};
 use crate::clock;
-use crate::service::Dossier;
+use crate::service::ExecutionDetails;
 
 struct Event {
     tone: Tone,
@@ -22,21 +22,21 @@ fn event(tone: Tone, title: impl Into<String>, detail: Markup) -> Event {
     Event { tone, title: title.into(), detail }
 }
 
-pub fn timeline(dossier: &Dossier, chain: OnChain) -> Markup {
-    let intent = &dossier.record.intent;
+pub fn timeline(details: &ExecutionDetails, chain: OnChain) -> Markup {
+    let intent = &details.record.intent;
     let accepted = html! {
         @if let Some(original) = intent.retry_of {
             "A retry of " (show::execution_link(original)) ", under the policy of "
         }
         @else { "Asked for by " }
-        bdi { (dossier.asked_by) } ". " (simulation(&intent.observed))
+        bdi { (details.asked_by) } ". " (simulation(&intent.observed))
     };
     let mut events: Vec<(Millis, Event)> = vec![(intent.created_at, event(Tone::Plain, "Accepted", accepted))];
-    let mut teller = Teller { chain, relayed: dossier.status.relayed, attempts: Vec::new() };
-    for entry in &dossier.record.entries {
+    let mut writer = TimelineWriter { chain, relayed: details.status.relayed, attempts: Vec::new() };
+    for entry in &details.record.entries {
         match &entry.fact {
-            Fact::Execution(_, fact) => events.push((entry.at, teller.of_execution(fact))),
-            Fact::Slot(position, fact) => events.push((entry.at, teller.of_slot(*position, fact))),
+            Fact::Execution(_, fact) => events.push((entry.at, writer.of_execution(fact))),
+            Fact::Slot(position, fact) => events.push((entry.at, writer.of_slot(*position, fact))),
             Fact::Lane(_) => {}
         }
     }
@@ -93,14 +93,14 @@ fn rejection_in_words(rejection: Rejection) -> &'static str {
     }
 }
 
-struct Teller<'a> {
+struct TimelineWriter<'a> {
     chain: OnChain<'a>,
     relayed: bool,
-    /// Those told so far.
+    /// The attempts that the timeline has shown so far.
     attempts: Vec<(TxHash, Purpose)>,
 }
 
-impl Teller<'_> {
+impl TimelineWriter<'_> {
     fn of_execution(&self, fact: &ExecutionFact) -> Event {
         match fact {
             ExecutionFact::Checked { observed } => event(Tone::Plain, "Checked again", simulation(observed)),

@@ -102,8 +102,9 @@ pub async fn decide(viewer: Viewer, request: Request) -> Response {
 }
 
 fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
-    let (id, chain, troubles) =
-        (anchor(wallet), OnChain::named(&viewer.service, Some(&wallet.chain)), troubles(wallet));
+    let id = anchor(wallet);
+    let chain = OnChain::named(&viewer.service, Some(&wallet.chain));
+    let troubles = troubles(wallet);
     let listed = |state: &str| show::url("/executions", &[("wallet", &wallet.name), ("state", state)]);
     let counts = [
         ("Queued", wallet.queued, "decided_unsent"),

@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use sendonce_client::wire::{Chain, CreatedKey, KeyInfo, KeyList, NewKey, WalletDecision, WalletList};
 
 use super::Shared;
-use super::extract::{Body, Named};
-use super::openapi::Refusals;
+use super::extract::{Body, PathParams};
+use super::openapi_parts::Refusals;
 use crate::refusal::Refusal;
 use crate::service::Caller;
 
@@ -29,7 +29,7 @@ pub async fn wallets(service: Shared, caller: Caller) -> Reply<WalletList> {
 pub async fn pause(
     service: Shared,
     caller: Caller,
-    Named(name): Named<String>,
+    PathParams(name): PathParams<String>,
     Body(body): Body<WalletDecision>,
 ) -> Reply<WalletList> {
     service.set_paused(&caller, &name, true, &body).await.map(Json)
@@ -40,7 +40,7 @@ pub async fn pause(
 pub async fn unpause(
     service: Shared,
     caller: Caller,
-    Named(name): Named<String>,
+    PathParams(name): PathParams<String>,
     Body(body): Body<WalletDecision>,
 ) -> Reply<WalletList> {
     service.set_paused(&caller, &name, false, &body).await.map(Json)
@@ -60,7 +60,7 @@ pub async fn create_key(service: Shared, caller: Caller, Body(body): Body<NewKey
 
 /// Revoke a key. Its unsent work is abandoned, and its unmined work cancelled.
 #[utoipa::path(post, path = "/api/keys/{id}/revoke", tag = "keys", params(("id" = String, Path)), responses((status = 200, description = "The key.", body = KeyInfo), Refusals))]
-pub async fn revoke_key(service: Shared, caller: Caller, Named(id): Named<String>) -> Reply<KeyInfo> {
+pub async fn revoke_key(service: Shared, caller: Caller, PathParams(id): PathParams<String>) -> Reply<KeyInfo> {
     service.revoke_key(&caller, &id).await.map(Json)
 }
 

@@ -11,8 +11,8 @@ use sendonce_client::wire::{
 use sendonce_core::Decision;
 
 use super::Shared;
-use super::extract::{Body, Named, Query, WriteHeaders};
-use super::openapi::{Refusals, WriteParameters, WriteReplies};
+use super::extract::{Body, PathParams, Query, WriteHeaders};
+use super::openapi_parts::{Refusals, WriteParameters, WriteReplies};
 use crate::refusal::Refusal;
 use crate::service::{Caller, Sent};
 
@@ -64,13 +64,17 @@ pub async fn check_and_execute(
 
 /// Read an execution's status.
 #[utoipa::path(get, path = "/api/execute/{id}/status", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The execution.", body = Execution, headers(("X-Poll-Interval-Hint" = u64, description = "The same as `pollIntervalHint`."))), Refusals))]
-pub async fn status(service: Shared, caller: Caller, Named(id): Named<String>) -> Result<Response, Refusal> {
+pub async fn status(service: Shared, caller: Caller, PathParams(id): PathParams<String>) -> Result<Response, Refusal> {
     Ok(with_hint(StatusCode::OK, &service.status(&caller, &id).await?))
 }
 
 /// Read an execution's intent and journal entries.
 #[utoipa::path(get, path = "/api/execute/{id}/history", tag = "execute", params(("id" = String, Path)), responses((status = 200, description = "The history.", body = History), Refusals))]
-pub async fn history(service: Shared, caller: Caller, Named(id): Named<String>) -> Result<Json<History>, Refusal> {
+pub async fn history(
+    service: Shared,
+    caller: Caller,
+    PathParams(id): PathParams<String>,
+) -> Result<Json<History>, Refusal> {
     service.history(&caller, &id).await.map(Json)
 }
 
@@ -97,7 +101,7 @@ pub async fn list(
 pub async fn decide(
     service: Shared,
     caller: Caller,
-    Named((id, decision)): Named<(String, Decision)>,
+    PathParams((id, decision)): PathParams<(String, Decision)>,
     headers: WriteHeaders,
     Body(body): Body<DecisionRequest>,
 ) -> Result<Response, Refusal> {

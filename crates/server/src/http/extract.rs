@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, header};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
-use super::room::{BODY_BUDGET_BYTES, Place};
+use super::connections::{BODY_BUDGET_BYTES, Connection};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::service::{Arrival, Caller, Service};
 
@@ -79,28 +79,39 @@ fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
 }
 
 pub async fn read_body(request: Request, max_bytes: usize) -> Result<Vec<u8>, Refusal> {
-    let place = request.extensions().get::<Arc<Place>>().cloned();
+    let connection = request.extensions().get::<Arc<Connection>>().cloned();
     let chunks = request.into_body().into_data_stream();
-    place.iter().for_each(|place| place.await_client());
-    let body = tokio::time::timeout(BODY_WITHIN, collect(chunks, max_bytes, place.as_deref())).await;
-    place.iter().for_each(|place| place.serve());
+    if let Some(connection) = &connection {
+        connection.mark_idle();
+    }
+    let body = tokio::time::timeout(BODY_WITHIN, collect(chunks, max_bytes, connection.as_deref())).await;
+    if let Some(connection) = &connection {
+        connection.mark_busy();
+    }
     body.unwrap_or_else(|_| {
         let error = format!("The body did not arrive within the limit of {} seconds", BODY_WITHIN.as_secs());
         Err(Refusal::new(RefusalKind::BodyTooSlow, "body_too_slow", error))
     })
 }
 
-/// A body that there is no room for is still read to its end, or its sender might never see the refusal.
-async fn collect(mut chunks: BodyDataStream, max_bytes: usize, place: Option<&Place>) -> Result<Vec<u8>, Refusal> {
-    let (mut kept, mut size) = (Some(Vec::new()), 0);
+/// A body that is over the budget is still read to its end, or its sender might never see the refusal.
+async fn collect(
+    mut chunks: BodyDataStream,
+    max_bytes: usize,
+    connection: Option<&Connection>,
+) -> Result<Vec<u8>, Refusal> {
+    let mut kept = Some(Vec::new());
+    let mut size = 0;
     while let Some(chunk) = chunks.next().await {
         let Some(chunk) = chunk.ok().filter(|chunk| size + chunk.len() <= max_bytes) else {
             let error = format!("The body was cut short, or is over the limit of {max_bytes} bytes");
             return Err(Refusal::new(RefusalKind::BodyTooLarge, "body_too_large", error));
         };
         size += chunk.len();
-        kept = kept.filter(|_| place.is_none_or(|place| place.hold_body(size)));
-        kept.iter_mut().for_each(|kept| kept.extend_from_slice(&chunk));
+        kept = kept.filter(|_| connection.is_none_or(|connection| connection.hold_body(size)));
+        if let Some(kept) = &mut kept {
+            kept.extend_from_slice(&chunk);
+        }
     }
     kept.ok_or_else(|| {
         let error = format!(
@@ -110,9 +121,11 @@ async fn collect(mut chunks: BodyDataStream, max_bytes: usize, place: Option<&Pl
     })
 }
 
-/// The parser bounds only what it builds, and much of a request is kept as text.
+/// The JSON parser limits the depth only of what it parses, and much of a request is kept as raw text.
 pub fn check_depth(json: &[u8]) -> Result<(), String> {
-    let (mut bytes, mut depth, mut in_string) = (json.iter(), 0_usize, false);
+    let mut bytes = json.iter();
+    let mut depth = 0_usize;
+    let mut in_string = false;
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
@@ -156,7 +169,8 @@ pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
         if !error.inner().is_data() {
             return malformed(error.inner().to_string());
         }
-        let (path, message) = (error.path().to_string(), error.inner().to_string());
+        let path = error.path().to_string();
+        let message = error.inner().to_string();
         let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
         // These errors are the enclosing object's, so their path stops short of the field.
         let named = ["missing field `", "duplicate field `"]
@@ -172,10 +186,10 @@ pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
     Ok(value)
 }
 
-/// A part of the path. One that cannot be read names nothing.
-pub struct Named<T>(pub T);
+/// Parameters from the path. If they cannot be parsed, the answer is 404.
+pub struct PathParams<T>(pub T);
 
-impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Named<T> {
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for PathParams<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {

@@ -4,8 +4,8 @@ use axum::Json;
 use sendonce_client::wire::{AbiQuery, Profile, RegisteredAbi};
 
 use super::Shared;
-use super::extract::{Named, Query};
-use super::openapi::Refusals;
+use super::extract::{PathParams, Query};
+use super::openapi_parts::Refusals;
 use crate::refusal::Refusal;
 use crate::service::Caller;
 
@@ -14,7 +14,7 @@ use crate::service::Caller;
 pub async fn abi(
     service: Shared,
     _: Caller,
-    Named(chain): Named<String>,
+    PathParams(chain): PathParams<String>,
     Query(query): Query<AbiQuery>,
 ) -> Result<Json<RegisteredAbi>, Refusal> {
     service.registered_abi(&chain, &query.address).map(Json)

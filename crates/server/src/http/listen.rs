@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::room::{Place, Room};
+use super::connections::{Connection, ConnectionLimiter};
 
 /// This also bounds the requests that wait, as a connection carries one at a time.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -44,7 +44,7 @@ fn connection_limit() -> usize {
     MAX_CONNECTIONS.min(usable.try_into().unwrap_or(usize::MAX))
 }
 
-fn turn_away(stream: TcpStream, limit: usize) {
+fn refuse_connection(stream: TcpStream, limit: usize) {
     let error = format!(
         "The server holds at most {limit} connections, and waits {} seconds for a request. Try again under the same key",
         MAX_IDLE.as_secs()
@@ -59,13 +59,14 @@ fn turn_away(stream: TcpStream, limit: usize) {
 /// Returns once `stop` is cancelled and the requests in progress have been answered.
 pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToken) {
     let limit = connection_limit();
-    let (room, connections) = (Room::new(limit), TaskTracker::new());
+    let limiter = ConnectionLimiter::new(limit);
+    let tasks = TaskTracker::new();
     let mut sweep = tokio::time::interval(SWEEP_EVERY);
     for number in 0.. {
         let accepted = tokio::select! {
             () = stop.cancelled() => break,
             _ = sweep.tick() => {
-                room.close_idle_for(MAX_IDLE);
+                limiter.close_idle_for(MAX_IDLE);
                 continue;
             }
             accepted = listener.accept() => accepted,
@@ -76,42 +77,50 @@ pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToke
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        match room.enter(number).await {
-            Some(place) => drop(connections.spawn(converse(stream, place, router.clone(), stop.child_token(), limit))),
-            None => turn_away(stream, limit),
+        match limiter.admit(number).await {
+            Some(connection) => {
+                drop(tasks.spawn(serve_connection(stream, connection, router.clone(), stop.child_token(), limit)))
+            }
+            None => refuse_connection(stream, limit),
         }
     }
     drop(listener);
-    connections.close();
-    drop(tokio::time::timeout(DRAIN, connections.wait()).await);
+    tasks.close();
+    drop(tokio::time::timeout(DRAIN, tasks.wait()).await);
 }
 
-async fn converse(mut stream: TcpStream, place: Arc<Place>, router: Router, stop: CancellationToken, limit: usize) {
+async fn serve_connection(
+    mut stream: TcpStream,
+    connection: Arc<Connection>,
+    router: Router,
+    stop: CancellationToken,
+    limit: usize,
+) {
     drop(stream.set_nodelay(true));
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-        place.serve();
-        request.extensions_mut().insert(place.clone());
-        router.call(request).inspect(|_| place.answered())
+        connection.mark_busy();
+        request.extensions_mut().insert(connection.clone());
+        router.call(request).inspect(|_| connection.mark_answered())
     });
     let was_closed = {
         let mut http = http1::Builder::new();
         http.header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES);
-        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+        let mut exchange = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
         let mut stop_was_seen = false;
         loop {
             tokio::select! {
                 biased;
-                () = place.closing() => break true,
-                _ = &mut connection => break false,
+                () = connection.closing() => break true,
+                _ = &mut exchange => break false,
                 () = stop.cancelled(), if !stop_was_seen => {
                     stop_was_seen = true;
-                    connection.as_mut().graceful_shutdown();
+                    exchange.as_mut().graceful_shutdown();
                 }
             }
         }
     };
-    if was_closed && place.awaits_request() {
-        turn_away(stream, limit);
+    if was_closed && connection.awaits_request() {
+        refuse_connection(stream, limit);
     }
 }

@@ -1,12 +1,14 @@
 //! The HTTP API: routes, and the translation of requests and refusals.
 
 mod administer;
+pub(crate) mod connections;
 mod execute;
 pub(crate) mod extract;
 mod keeperhub;
 mod listen;
+mod metrics;
 mod openapi;
-pub(crate) mod room;
+mod openapi_parts;
 
 use std::sync::Arc;
 
@@ -16,14 +18,13 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 pub(crate) use self::listen::{bind, serve};
-pub(crate) use self::openapi::Refusals;
-use crate::metrics;
+pub(crate) use self::metrics::count_request;
 use crate::refusal::{Refusal, RefusalKind};
 use crate::service::Service;
 
 pub(crate) type Shared = axum::extract::State<Arc<Service>>;
 
-pub(crate) fn router(service: Arc<Service>) -> Router {
+pub(crate) fn router() -> Router<Arc<Service>> {
     Router::new()
         .route("/api/execute", get(execute::list))
         .route("/api/execute/transfer", post(execute::transfer))
@@ -41,18 +42,10 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
         .route("/api/wallets/{name}/unpause", post(administer::unpause))
         .route("/api/keys", get(administer::keys).post(administer::create_key))
         .route("/api/keys/{id}/revoke", post(administer::revoke_key))
-        .route("/mcp", post(crate::mcp::post))
         .route("/healthz", get(administer::healthz))
         .route("/readyz", get(administer::readyz))
         .route("/metrics", get(metrics::scrape))
         .route("/openapi.json", get(openapi::document))
-        .merge(crate::console::router())
-        .fallback(async || Refusal::not_found("Route"))
-        .method_not_allowed_fallback(async || {
-            Refusal::new(RefusalKind::MethodNotAllowed, "method_not_allowed", "Method not allowed")
-        })
-        .layer(axum::middleware::from_fn_with_state(service.clone(), metrics::count_request))
-        .with_state(service)
 }
 
 pub(crate) fn status_of(kind: RefusalKind) -> StatusCode {

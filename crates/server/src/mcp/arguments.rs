@@ -14,7 +14,7 @@ use crate::refusal::Refusal;
 pub const KEY: &str = "idempotency_key";
 /// Fields whose argument is not simply their name in snake_case.
 const RENAMED: [(&str, &str); 2] = [("recipientAddress", "to_address"), ("Idempotency-Key", KEY)];
-/// Taken, but not listed: another argument says the same, and each one costs an agent its attention.
+/// These are accepted but not listed. Another argument says the same, and a shorter list is easier for an agent.
 const UNLISTED: [&str; 5] = ["network", "abiFunction", "memo", "note", "reason"];
 
 /// The argument for a field, or for a path such as `action.functionArgs`.
@@ -136,7 +136,7 @@ fn not_an_object(path: &str) -> Refusal {
     Refusal::invalid(path, "must be an object")
 }
 
-/// An object's members as they were written. A map would let the second of two amounts win in silence.
+/// An object's members as they were written. A map would silently keep only the second of two amounts.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

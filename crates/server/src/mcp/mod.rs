@@ -86,7 +86,9 @@ pub(crate) async fn post(
         Ok(message) => message,
         Err(answer) => return Ok(reply(StatusCode::BAD_REQUEST, None, answer)),
     };
-    let (id, method, params) = (message.id, message.method.as_str(), message.params.unwrap_or_default());
+    let id = message.id;
+    let method = message.method.as_str();
+    let params = message.params.unwrap_or_default();
     // A notification is never acted on: its sender would not learn the execution's id.
     if id.is_none() {
         return Ok(StatusCode::ACCEPTED.into_response());
@@ -136,7 +138,7 @@ fn parse(body: &[u8]) -> Result<Message<'_>, Answer> {
 
 /// Whether the request speaks [`STATELESS_VERSION`].
 fn check_headers(headers: &HeaderMap, method: &str, params: &Params) -> Result<bool, Answer> {
-    // A gateway may have let the request through on the word of these.
+    // A gateway may have allowed the request because of these headers, so they must match the body.
     for (header, in_body) in [("mcp-method", Some(method)), ("mcp-name", params.name.as_deref())] {
         if in_body.is_some_and(|in_body| headers.get_all(header).iter().any(|value| value != in_body)) {
             return Err(error(HEADER_MISMATCH, format!("The {header} header does not match the body")));

@@ -214,7 +214,8 @@ fn journal_failed(error: JournalError) -> Refused {
 }
 
 fn opening_status(intent: Arc<Intent>) -> Result<Status, JournalError> {
-    let (id, at) = (intent.id, intent.created_at);
+    let id = intent.id;
+    let at = intent.created_at;
     let ledger = Ledger::replay([intent], []);
     let execution =
         ledger.execution(id).ok_or_else(|| JournalError::Unavailable(format!("execution {id} cannot be shown")))?;

@@ -182,7 +182,8 @@ impl Service {
     /// Hands a command to the lane, on whichever instance it runs, and waits for its answer.
     pub(super) async fn command(&self, lane: &LaneId, command: Command) -> Result<Result<(), String>, Refusal> {
         let number = self.journal.submit(lane, &command).await?;
-        let (deadline, mut pause) = (Instant::now() + ANSWER_WITHIN, Duration::from_millis(2));
+        let deadline = Instant::now() + ANSWER_WITHIN;
+        let mut pause = Duration::from_millis(2);
         while Instant::now() < deadline && !self.stopping.is_cancelled() {
             sleep(pause).await;
             if let Some(answer) = self.journal.answer(number).await? {

@@ -13,7 +13,8 @@ use crate::refusal::{Refusal, RefusalKind};
 pub(super) type Refused = admission::Refused<Refusal>;
 
 pub(super) fn explain(refused: Refused, lane: &LaneSetup, action: &Action) -> Refusal {
-    let (wallet, chain) = (&lane.wallet, lane.chain_name());
+    let wallet = &lane.wallet;
+    let chain = lane.chain_name();
     match refused {
         Refused::FailsSimulation(refusal) | Refused::Unavailable(refusal) => refusal,
         Refused::Policy(denied) => denied.into(),
@@ -38,7 +39,9 @@ pub(super) fn explain(refused: Refused, lane: &LaneSetup, action: &Action) -> Re
 }
 
 fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
-    let (limit, wallet, info) = (&over.limit, &lane.wallet, lane.chain.info());
+    let limit = &over.limit;
+    let wallet = &lane.wallet;
+    let info = lane.chain.info();
     let is_coin = limit.asset() == NATIVE;
     let (decimals, symbol) = match action.token.as_ref().filter(|_| !is_coin) {
         Some(token) => (token.decimals.unwrap_or(0), token.symbol.as_deref().unwrap_or(limit.asset())),

@@ -26,9 +26,9 @@ const DEFAULT_RATE_LIMIT: u32 = 20_000;
 
 /// An authenticated credential.
 #[derive(Clone)]
-pub struct Caller(Arc<Holder>);
+pub struct Caller(Arc<CallerState>);
 
-struct Holder {
+struct CallerState {
     credential: Credential,
     limiter: DefaultDirectRateLimiter,
 }
@@ -44,14 +44,14 @@ impl std::ops::Deref for Caller {
 impl Caller {
     fn new(credential: Credential) -> Self {
         let rate = NonZeroU32::new(credential.rate_limit.unwrap_or(DEFAULT_RATE_LIMIT)).unwrap_or(NonZeroU32::MIN);
-        Self(Arc::new(Holder { credential, limiter: RateLimiter::direct(Quota::per_second(rate)) }))
+        Self(Arc::new(CallerState { credential, limiter: RateLimiter::direct(Quota::per_second(rate)) }))
     }
 
-    pub(crate) fn require(&self, allowed: bool, deed: &str) -> Result<(), Refusal> {
+    pub(crate) fn require(&self, allowed: bool, action: &str) -> Result<(), Refusal> {
         let refusal = || {
             Refusal::forbidden(
                 "insufficient_scope",
-                format!("Refused by rule scope: a {} key may not {deed}", self.scope),
+                format!("Refused by rule scope: a {} key may not {action}", self.scope),
             )
         };
         if allowed { Ok(()) } else { Err(refusal()) }

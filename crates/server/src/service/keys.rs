@@ -111,7 +111,7 @@ impl Service {
         let chains = self.catalog.chains();
         let contract = |text: &String| {
             let mut readings: Vec<_> = chains.iter().map(|chain| chain.contract_rule(text)).collect();
-            // A chain with contracts has the more useful complaint.
+            // If no chain accepts the rule, one that has contracts gives the more useful error.
             let best = readings
                 .iter()
                 .position(Result::is_ok)
@@ -202,7 +202,8 @@ impl Service {
                 used: used.to_string(),
             })
         };
-        let (mut daily_caps, mut fee_budgets) = (Vec::new(), Vec::new());
+        let mut daily_caps = Vec::new();
+        let mut fee_budgets = Vec::new();
         for cap in &policy.daily_caps {
             daily_caps.push(in_use(cap, tally::spent(&credential.id, &cap.chain, &cap.asset)).await?);
         }

@@ -41,12 +41,12 @@ impl Service {
 
     pub async fn status(&self, caller: &Caller, id: &str) -> Result<Execution, Refusal> {
         let status = self.record(caller, execution_id(id)?).await?.status(now());
-        self.watch_closely(&status);
+        self.request_refresh(&status);
         Ok(self.present(&status))
     }
 
     /// Someone is reading this, so its lane should look at the chain soon.
-    pub(super) fn watch_closely(&self, status: &Status) {
+    pub(super) fn request_refresh(&self, status: &Status) {
         if let Some(lane) = self.catalog.lane(&status.intent.lane).filter(|_| !status.is_final) {
             lane.bells.refresh.notify_one();
         }

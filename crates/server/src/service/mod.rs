@@ -3,6 +3,7 @@
 mod admit;
 mod deadlines;
 mod decide;
+mod deliveries;
 mod explain;
 mod keyring;
 mod keys;
@@ -22,7 +23,7 @@ pub use self::deadlines::Arrival;
 pub use self::keyring::Caller;
 pub(crate) use self::keyring::{ADMIN_KEY_VARIABLE, Keyring};
 pub use self::keys::create_first_key;
-pub(crate) use self::overview::{Attention, Choice, Dossier, Few};
+pub(crate) use self::overview::{Attention, Choice, ExecutionDetails, Shortlist};
 pub use self::send::Sent;
 pub(crate) use self::sessions::SESSION_LIFETIME;
 pub(crate) use self::wallets::wallet_next_step;

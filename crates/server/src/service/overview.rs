@@ -11,32 +11,32 @@ use super::{Caller, Service};
 use crate::clock::now;
 use crate::refusal::Refusal;
 
-/// Of the uncertain executions, and of the overdue ones.
+/// The front page lists at most this many uncertain executions, and as many overdue ones.
 const MOST_SHOWN: u32 = 20;
 
 pub struct Attention {
     pub wallets: Vec<Wallet>,
-    pub uncertain: Few,
-    pub overdue: Few,
+    pub uncertain: Shortlist,
+    pub overdue: Shortlist,
 }
 
 #[derive(Default)]
-pub struct Few {
+pub struct Shortlist {
     pub executions: Vec<Execution>,
     /// There are, or may be, others.
     pub cut_short: bool,
 }
 
 /// All that is known of one execution, from one snapshot.
-pub struct Dossier {
+pub struct ExecutionDetails {
     pub execution: Execution,
     pub status: Status,
     pub record: Record,
     /// The name of the key that asked for it.
     pub asked_by: String,
-    /// What its state allows now, and the caller's scope too.
+    /// The decisions that both its state and the caller's scope allow now.
     pub choices: Vec<Choice>,
-    /// Where it can be resolved only as executed: why.
+    /// Why it cannot be resolved as not executed, if that is so.
     pub only_executed: Option<&'static str>,
 }
 
@@ -48,14 +48,15 @@ impl Service {
         let uncertain = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
         Ok(Attention {
             wallets: self.wallets(caller).await?.wallets,
-            uncertain: Few { executions: uncertain.executions, cut_short: uncertain.next_cursor.is_some() },
+            uncertain: Shortlist { executions: uncertain.executions, cut_short: uncertain.next_cursor.is_some() },
             overdue: self.overdue(caller).await?,
         })
     }
 
     /// Being overdue depends on the time and is in no index, so work in flight is read: a page of each state at most.
-    async fn overdue(&self, caller: &Caller) -> Result<Few, Refusal> {
-        let (mut late, mut cut_short) = (Vec::new(), false);
+    async fn overdue(&self, caller: &Caller) -> Result<Shortlist, Refusal> {
+        let mut late = Vec::new();
+        let mut cut_short = false;
         for state in [State::SentUnmined, State::SubmissionPrepared] {
             let filter = Filter { state: Some(state), limit: MAX_LIST_LIMIT as usize, ..Default::default() };
             let page = self.journal.list(&caller.org, &filter).await?;
@@ -67,16 +68,18 @@ impl Service {
         late.sort_by_key(|status| status.intent.created_at);
         cut_short |= late.len() > MOST_SHOWN as usize;
         let executions = late.iter().take(MOST_SHOWN as usize).map(|status| self.present(status)).collect();
-        Ok(Few { executions, cut_short })
+        Ok(Shortlist { executions, cut_short })
     }
 
-    pub(crate) async fn dossier(&self, caller: &Caller, id: &str) -> Result<Dossier, Refusal> {
+    pub(crate) async fn details(&self, caller: &Caller, id: &str) -> Result<ExecutionDetails, Refusal> {
         let record = self.record(caller, execution_id(id)?).await?;
-        let (status, ledger) = (record.status(now()), record.ledger());
-        self.watch_closely(&status);
+        let status = record.status(now());
+        let ledger = record.ledger();
+        self.request_refresh(&status);
         let asker = &record.intent.permission.credential;
         let permitted = |decision: &Decision| caller.scope.may_decide(*decision, *asker == caller.id);
-        let (mut choices, mut only_executed) = (Vec::new(), None);
+        let mut choices = Vec::new();
+        let mut only_executed = None;
         for decision in status.allowed.iter().copied().filter(permitted) {
             if decision != Decision::Resolve {
                 choices.push((decision, None));
@@ -89,7 +92,7 @@ impl Service {
             }
         }
         let asked_by = self.keyring.by_id(asker).map_or_else(|| asker.clone(), |asker| asker.name.clone());
-        Ok(Dossier { execution: self.present(&status), status, record, asked_by, choices, only_executed })
+        Ok(ExecutionDetails { execution: self.present(&status), status, record, asked_by, choices, only_executed })
     }
 
     /// The last `count` buckets up to now, oldest first, empty ones included.

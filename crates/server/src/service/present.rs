@@ -21,7 +21,8 @@ pub(super) fn condition_result(reading: &Reading) -> ConditionResult {
 impl Service {
     /// An execution stays readable when its chain has left the configuration.
     pub(crate) fn present(&self, status: &Status) -> Execution {
-        let (intent, action) = (&status.intent, &status.intent.action);
+        let intent = &status.intent;
+        let action = &status.intent.action;
         let chain = self.catalog.chain(&intent.lane.chain);
         let listing = chain.map(|chain| &chain.info().listing);
         let address = |address: &str| chain.map_or(address.into(), |chain| chain.display_address(address));
@@ -106,7 +107,8 @@ impl Service {
 
     pub(super) fn write_reply(&self, status: &Status) -> Box<Execution> {
         let condition = status.intent.observed.condition.as_deref();
-        let (executed, condition_result) = (condition.map(|_| true), condition.map(condition_result));
+        let executed = condition.map(|_| true);
+        let condition_result = condition.map(condition_result);
         Box::new(Execution { executed, condition_result, ..self.present(status) })
     }
 }

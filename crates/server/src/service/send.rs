@@ -27,8 +27,8 @@ pub enum Sent {
     Simulated(Box<Simulation>),
 }
 
-/// A write, as far as it can be known without asking a node.
-struct Keyed<'a> {
+/// What is known of a write before any node is asked.
+struct KeyedWrite<'a> {
     key: Option<String>,
     fingerprint: Digest,
     after: Option<ExecutionId>,
@@ -91,7 +91,7 @@ impl Service {
             meaning.as_slice(),
             after.unwrap_or_else(ExecutionId::nil).as_bytes(),
         ]);
-        let keyed = Keyed { key, fingerprint, after, shared };
+        let keyed = KeyedWrite { key, fingerprint, after, shared };
         if shared.simulate {
             return Box::pin(self.dry_run(self.propose(caller, lane()?, parsed, &keyed, deadlines).await?)).await;
         }
@@ -104,7 +104,7 @@ impl Service {
         if let Some(id) = self.bound_to(caller, &keyed).await? {
             return Box::pin(self.replay(caller, id, &keyed, deadlines)).await;
         }
-        // Boxed, so that a request that waits for its outcome does not keep this state.
+        // The future is boxed, so that its memory is freed while the request waits for its outcome.
         let admission =
             Box::pin(async { self.admit(self.propose(caller, lane()?, parsed, &keyed, deadlines).await?).await }).await;
         let unbound = match admission {
@@ -122,7 +122,7 @@ impl Service {
         }
     }
 
-    async fn bound_to(&self, caller: &Caller, keyed: &Keyed<'_>) -> Result<Option<ExecutionId>, Refusal> {
+    async fn bound_to(&self, caller: &Caller, keyed: &KeyedWrite<'_>) -> Result<Option<ExecutionId>, Refusal> {
         let Some(key) = &keyed.key else { return Ok(None) };
         Ok(self.journal.find_key(&caller.org, key).await?)
     }
@@ -138,7 +138,7 @@ impl Service {
         &self,
         caller: &Caller,
         id: ExecutionId,
-        keyed: &Keyed<'_>,
+        keyed: &KeyedWrite<'_>,
         deadlines: Deadlines,
     ) -> Result<Sent, Refusal> {
         let waiter = self.waiters.watch(id);
@@ -162,7 +162,7 @@ impl Service {
         caller: &Caller,
         lane: &'a LaneSetup,
         parsed: Box<dyn Parsed>,
-        keyed: &Keyed<'_>,
+        keyed: &KeyedWrite<'_>,
         deadlines: Deadlines,
     ) -> Result<Proposal<'a>, Refusal> {
         let shared = &keyed.shared;
@@ -193,8 +193,10 @@ impl Service {
     }
 
     async fn dry_run(&self, proposal: Proposal<'_>) -> Result<Sent, Refusal> {
-        let (lane, action) = (proposal.lane, &proposal.action);
-        let (chain, info) = (&lane.chain, lane.chain.info());
+        let lane = proposal.lane;
+        let action = &proposal.action;
+        let chain = &lane.chain;
+        let info = lane.chain.info();
         let known = Simulation {
             from: Some(chain.display_address(&lane.id.address)),
             to: Some(chain.display_address(&action.to)),
@@ -248,11 +250,14 @@ fn unknown_dependency() -> Refusal {
 /// The reply where nothing is to be sent: a read, or a condition that is not met.
 fn unsent(result: Option<Value>, condition: Option<Reading>, dry_run: bool) -> Sent {
     let Some(reading) = condition else { return Sent::Read(ReadReply { result: result.unwrap_or_default() }) };
-    let (executed, condition_result) = (reading.met, condition_result(&reading));
+    let executed = reading.met;
+    let condition_result = condition_result(&reading);
     if !dry_run {
         return Sent::NotExecuted(ConditionNotMet { executed, condition_result, result });
     }
-    let (status, executed, condition_result) = ("simulated".into(), Some(executed), Some(condition_result));
+    let status = "simulated".into();
+    let executed = Some(executed);
+    let condition_result = Some(condition_result);
     Sent::Simulated(Box::new(wire::Simulation {
         success: true,
         status,

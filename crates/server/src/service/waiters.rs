@@ -14,13 +14,13 @@ use crate::clock::now;
 
 /// A status can turn `unconfirmed` with no commit, and a signal can be lost, so a waiter also reads this often.
 const REREAD: Duration = Duration::from_secs(5);
-/// Between reads while another instance commits all the time.
+/// The least time between two reads, for when another instance commits all the time.
 const SHORTEST_REREAD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<HashMap<ExecutionId, Vec<oneshot::Sender<Arc<Status>>>>>);
 
-/// Made before the status is read, so that no change falls between the two.
+/// Create it before reading the status, so that no change is missed in between.
 pub(crate) struct Waiter<'a> {
     waiters: &'a Waiters,
     id: ExecutionId,
@@ -56,6 +56,12 @@ impl Drop for Waiter<'_> {
     }
 }
 
+/// Young work is read again sooner, so that the delay adds little to a fast chain's reply.
+fn reread_delay(status: &Status) -> Duration {
+    let age = Duration::from_millis(now().saturating_sub(status.intent.created_at));
+    SHORTEST_REREAD.min(age / 8)
+}
+
 impl Service {
     /// The status once a client would stop waiting, or the latest when the time is up. It never fails: the work has
     /// been accepted, and the caller must be told its id.
@@ -78,7 +84,7 @@ impl Service {
                     waiter = self.waiters.watch(waiter.id);
                     continue;
                 }
-                () = &mut elsewhere => sleep(SHORTEST_REREAD.min(Duration::from_millis(now().saturating_sub(status.intent.created_at) / 8))).await,
+                () = &mut elsewhere => sleep(reread_delay(&status)).await,
                 () = sleep_until(deadline.min(Instant::now() + REREAD)) => {}
                 () = self.stopping.cancelled() => {}
             }

@@ -34,8 +34,8 @@ impl Service {
         paused: bool,
         request: &WalletDecision,
     ) -> Result<WalletList, Refusal> {
-        let deed = if paused { "pause" } else { "unpause" };
-        caller.require(caller.scope.may_operate(), &format!("{deed} a wallet"))?;
+        let action = if paused { "pause" } else { "unpause" };
+        caller.require(caller.scope.may_operate(), &format!("{action} a wallet"))?;
         let by = caller.deciding(request.note.as_deref().unwrap_or_default())?;
         let chain =
             request.chain.as_ref().map(|chain| self.catalog.chain_named("chain", Some(chain.as_str()))).transpose()?;
@@ -59,16 +59,19 @@ impl Service {
         };
         let dismiss = request.dismiss.iter().enumerate().map(hash).collect::<Result<_, _>>()?;
         let order = if paused { Order::Pause } else { Order::Unpause { dismiss, dismiss_all: request.dismiss_all } };
-        let obey = async |lane: &LaneSetup| {
+        let send_orders = async |lane: &LaneSetup| {
             for order in request.since_block.map(Order::Survey).into_iter().chain([order.clone()]) {
                 let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
-                answer.map_err(|why| Refusal::not_allowed(format!("{deed} {name} on {}", lane.chain_name()), &why))?;
+                answer
+                    .map_err(|why| Refusal::not_allowed(format!("{action} {name} on {}", lane.chain_name()), &why))?;
             }
             Ok::<(), Refusal>(())
         };
-        // All at once, so that a dead chain does not keep the wallet running on the others.
+        // The lanes are asked together, so that a dead chain does not keep the wallet running on the others.
         let mut orders = Vec::new();
-        lanes.iter().for_each(|lane| orders.push(obey(lane)));
+        for lane in &lanes {
+            orders.push(send_orders(lane));
+        }
         futures_util::future::join_all(orders).await.into_iter().collect::<Result<(), _>>()?;
         self.describe(lanes).await
     }
@@ -84,7 +87,8 @@ impl Service {
 }
 
 fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
-    let (chain, info) = (&lane.chain, lane.chain.info());
+    let chain = &lane.chain;
+    let info = lane.chain.info();
     let blocked_by = match summary.stall {
         Some(Wait::Operator { execution }) => Some(execution.to_string()),
         _ => None,

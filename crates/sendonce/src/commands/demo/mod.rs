@@ -16,7 +16,7 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::network::Network;
-use self::payments::{Payment, Tally, Told};
+use self::payments::{ClientOutcome, Payment, Tally};
 use self::process::Process;
 use super::playground::{Playground, leave_signal};
 use crate::terminal::Terminal;
@@ -46,12 +46,13 @@ struct Demo<'a> {
     network: Network,
     client: Client,
     terminal: &'a Terminal,
-    told: Vec<Told>,
+    told: Vec<ClientOutcome>,
     outcome: Outcome,
 }
 
 pub async fn run(terminal: &Terminal) -> Result<()> {
-    let (stop, began) = (leave_signal()?, Instant::now());
+    let stop = leave_signal()?;
+    let began = Instant::now();
     let playground = Playground::new(BLOCK_TIME)?;
     let mut server = Process::new(&playground)?;
     let played = tokio::select! {
@@ -96,12 +97,12 @@ impl Demo<'_> {
     }
 
     /// The next payments, all at once, each to its outcome.
-    fn pay(&self) -> impl Future<Output = Result<Vec<Told>>> + use<> {
+    fn pay(&self) -> impl Future<Output = Result<Vec<ClientOutcome>>> + use<> {
         let numbers = (self.told.len()..).take(PAYMENTS_AN_ACT);
         try_join_all(numbers.map(|number| Payment::numbered(number).make(self.client.clone())))
     }
 
-    fn end_act(&mut self, told: Vec<Told>, sentence: &str) -> Result<()> {
+    fn end_act(&mut self, told: Vec<ClientOutcome>, sentence: &str) -> Result<()> {
         let completed = told.iter().filter(|told| told.hash.is_some()).count();
         self.told.extend(told);
         self.say(&[&format!("   {sentence} {completed} of {PAYMENTS_AN_ACT} completed.")])
@@ -121,7 +122,8 @@ impl Demo<'_> {
         let chain = &self.playground.chain;
         // From here on the node takes transactions and says nothing, so the kill cannot come too late.
         chain.faults(|faults| faults.hold_send_reply = true);
-        let (before, paying) = (chain.sends().len(), self.pay());
+        let before = chain.sends().len();
+        let paying = self.pay();
         let crash = async {
             while chain.sends().len() == before {
                 sleep(POLL).await;
@@ -142,7 +144,8 @@ impl Demo<'_> {
         self.say(&["", "3. The node takes each transaction, and answers \"nonce too low\" as if it had not."])?;
         let chain = &self.playground.chain;
         chain.faults(|faults| {
-            (faults.false_send_error, faults.send_error) = (When::Always, Some("nonce too low".into()))
+            faults.false_send_error = When::Always;
+            faults.send_error = Some("nonce too low".into());
         });
         let before = chain.sends().len();
         let told = self.pay().await?;
@@ -161,7 +164,7 @@ impl Outcome {
             ("  Paid exactly once", tally.paid_once),
             ("  Paid too much", tally.overpaid),
             ("  Paid too little", tally.underpaid),
-            ("  Told a wrong status", tally.misreported),
+            ("  ClientOutcome a wrong status", tally.misreported),
         ];
         let text = Text::default().line("").line("What the chain itself shows:").line("");
         let text = text.fields(fields.map(|(name, number)| (name, Some(format!("{number:>3}"))))).line("");

@@ -27,8 +27,10 @@ struct Route {
 impl Network {
     pub async fn start(server: SocketAddr) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, route) = (listener.local_addr()?, Arc::new(Route { server: server.into(), to_lose: 0.into() }));
-        let (mut accepting, shared) = (JoinSet::new(), route.clone());
+        let address = listener.local_addr()?;
+        let route = Arc::new(Route { server: server.into(), to_lose: 0.into() });
+        let mut accepting = JoinSet::new();
+        let shared = route.clone();
         accepting.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {

@@ -21,7 +21,7 @@ pub struct Payment {
 }
 
 /// What a client ended up believing.
-pub struct Told {
+pub struct ClientOutcome {
     payment: Payment,
     pub replayed: bool,
     /// The transaction, if the status is `completed` with a verified receipt.
@@ -38,7 +38,7 @@ impl Payment {
         Self { number, to, token, units: hundredth * U256::from(number + 1), decimals }
     }
 
-    pub async fn make(self, client: Client) -> Result<Told> {
+    pub async fn make(self, client: Client) -> Result<ClientOutcome> {
         let request = TransferRequest {
             network: Some(CHAIN.to_owned().into()),
             recipient_address: self.to.to_string(),
@@ -53,7 +53,7 @@ impl Payment {
         let status = client.wait(*reply, |_| ()).await?;
         let completed = classify(&status, Proof::VerifiedReceipts) == Outcome::Success;
         let hash = status.transaction_hash.filter(|_| completed).and_then(|hash| hash.parse().ok());
-        Ok(Told { payment: self, replayed, hash })
+        Ok(ClientOutcome { payment: self, replayed, hash })
     }
 
     fn received(&self, chain: &Sandbox) -> Result<U256> {
@@ -78,10 +78,11 @@ pub struct Tally {
 
 impl Tally {
     /// Read from the chain's own state, past the server and the faulty node.
-    pub fn of(Playground { chain, wallet, .. }: &Playground, told: &[Told]) -> Result<Self> {
-        let (pooled, transactions) = (chain.pooled().len(), chain.nonce(*wallet).try_into()?);
+    pub fn of(Playground { chain, wallet, .. }: &Playground, told: &[ClientOutcome]) -> Result<Self> {
+        let pooled = chain.pooled().len();
+        let transactions = chain.nonce(*wallet).try_into()?;
         let mut tally = Self { asked: told.len(), transactions, pooled, ..Self::default() };
-        for Told { payment, hash, .. } in told {
+        for ClientOutcome { payment, hash, .. } in told {
             match payment.received(chain)?.cmp(&payment.units) {
                 Ordering::Equal => tally.paid_once += 1,
                 Ordering::Greater => tally.overpaid += 1,
@@ -107,7 +108,8 @@ mod tests {
     #[test]
     fn a_double_payment_and_a_missing_one_are_both_differences() {
         let playground = Playground::new(Duration::from_secs(3_600)).unwrap();
-        let told = [0, 1, 2].map(|number| Told { payment: Payment::numbered(number), replayed: false, hash: None });
+        let told =
+            [0, 1, 2].map(|number| ClientOutcome { payment: Payment::numbered(number), replayed: false, hash: None });
         playground.chain.fund(told[0].payment.to, 2 * told[0].payment.units.to::<u128>());
         playground.chain.mint(told[1].payment.to, told[1].payment.units.to());
         let tally = Tally::of(&playground, &told).unwrap();

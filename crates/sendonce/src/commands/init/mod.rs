@@ -59,7 +59,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Made {
+struct Created {
     config: PathBuf,
     keystore: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,7 +122,7 @@ pub async fn run(args: Args, terminal: &Terminal) -> Result<()> {
         true => "sendonce serve".into(),
         false => format!("sendonce serve --config {}", shell_word(&path.to_string_lossy())),
     };
-    let made = Made {
+    let made = Created {
         config: path.clone(),
         keystore: folder.join(KEYSTORE),
         password_file: generates.then(|| folder.join(PASSWORD_FILE)),
@@ -158,7 +158,7 @@ fn write_keystore(path: &Path, bitcoin: Option<&str>, password: &SecretString) -
     }
 }
 
-impl Made {
+impl Created {
     fn text(&self, listen: SocketAddr) -> Text {
         let shown = |path: &PathBuf| path.display().to_string();
         let mut text = Text::default().fields([

@@ -21,7 +21,9 @@ struct MadeFolders(Vec<PathBuf>);
 
 impl Drop for MadeFolders {
     fn drop(&mut self) {
-        self.0.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in &self.0 {
+            drop(fs::remove_dir(folder));
+        }
     }
 }
 
@@ -55,7 +57,9 @@ impl Staging {
             published.push(TempPath::try_from_path(target)?);
         }
         File::open(&self.folder)?.sync_all()?;
-        published.iter_mut().for_each(|file| file.disable_cleanup(true));
+        for file in &mut published {
+            file.disable_cleanup(true);
+        }
         Ok(())
     }
 }

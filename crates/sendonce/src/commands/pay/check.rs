@@ -8,18 +8,18 @@ use sendonce::payout::{Amount, Fault};
 use sendonce_client::Error;
 use sendonce_client::wire::Simulation;
 
-use super::payment::{Payment, Standing};
+use super::payment::{Payment, RowStatus};
 use super::{CONCURRENT_REQUESTS, Run};
 use crate::commands::report::why_it_would_fail;
 
 pub struct Checked {
-    pub funds: Funds,
+    pub funds: WalletReadings,
     pub faults: Vec<Fault>,
 }
 
 /// What the dry runs showed of the wallet. Assets are named by token address, and the coin by `None`.
 #[derive(Default)]
-pub struct Funds {
+pub struct WalletReadings {
     pub from: Option<String>,
     pub symbols: BTreeMap<Option<String>, String>,
     pub balances: BTreeMap<Option<String>, Amount>,
@@ -29,8 +29,10 @@ pub struct Funds {
 
 impl Run<'_> {
     pub async fn check(&self, payees: &[Vec<Payment>]) -> Result<Checked> {
-        let new: Vec<&Payment> = payees.iter().flatten().filter(|each| each.standing() == Standing::New).collect();
-        let (mut funds, mut faults, mut fees) = (Funds::default(), Vec::new(), Vec::new());
+        let new: Vec<&Payment> = payees.iter().flatten().filter(|each| each.status() == RowStatus::New).collect();
+        let mut funds = WalletReadings::default();
+        let mut faults = Vec::new();
+        let mut fees = Vec::new();
         funds.symbols.insert(None, self.chain.symbol.clone());
         let client = self.client.clone().retry_for(self.patience);
         let mut dry_runs = stream::iter(&new)
@@ -64,7 +66,7 @@ impl Run<'_> {
     }
 
     /// A dry run of a token payment does not give the balance that pays its fee.
-    async fn coin_balance(&self, funds: &Funds) -> Result<Option<Amount>> {
+    async fn coin_balance(&self, funds: &WalletReadings) -> Result<Option<Amount>> {
         let is_sender = |address: &str| funds.from.as_ref().is_some_and(|from| from.eq_ignore_ascii_case(address));
         let mut wallets = self.client.wallets().await?.wallets.into_iter();
         let wallet = wallets.find(|wallet| wallet.chain == self.chain.id && is_sender(&wallet.address));
@@ -72,7 +74,7 @@ impl Run<'_> {
     }
 }
 
-impl Funds {
+impl WalletReadings {
     fn learn(&mut self, token: &Option<String>, simulation: Simulation) {
         self.balances.extend(amount(&simulation.balance).map(|balance| (token.clone(), balance)));
         self.symbols.extend(simulation.symbol.map(|symbol| (token.clone(), symbol)));

@@ -7,7 +7,7 @@ use sendonce_client::Error;
 use sendonce_client::wire::{Execution, ListQuery, MAX_LIST_LIMIT};
 
 use super::Run;
-use super::payment::{Payment, Progress, Standing};
+use super::payment::{Payment, Progress, RowStatus};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(10);
@@ -34,20 +34,21 @@ impl Run<'_> {
     /// Waits until no row is pending, or none has settled for too long.
     pub async fn follow(&self, payees: &mut [Vec<Payment>]) -> Result<(), Error> {
         let mut payments: Vec<&mut Payment> = payees.iter_mut().flatten().collect();
-        // An accepted row of unknown standing may have a retry that has not been read yet.
+        // An accepted row of unknown status may have a retry that has not been read yet.
         payments.retain(|payment| payment.execution().is_some());
         let total = payments.len();
-        payments.retain(|payment| matches!(payment.standing(), Standing::Pending | Standing::Unknown));
+        payments.retain(|payment| matches!(payment.status(), RowStatus::Pending | RowStatus::Unknown));
         let mut last_progress = Instant::now();
         while !payments.is_empty() {
-            let (started, open_before) = (Instant::now(), payments.len());
+            let started = Instant::now();
+            let open_before = payments.len();
             let mut by_key = self.executions_by_key().await?;
             for payment in &mut payments {
                 if let Some(execution) = by_key.remove(&payment.key) {
                     payment.progress = Progress::Accepted(Box::new(execution));
                 }
             }
-            payments.retain(|payment| payment.standing() == Standing::Pending);
+            payments.retain(|payment| payment.status() == RowStatus::Pending);
             let Some(first) = payments.first() else { break };
             let waiting_for = first.detail().unwrap_or_else(|| "waiting for the chain".into());
             self.terminal.progress.counting(&waiting_for, total - payments.len(), total);

@@ -17,7 +17,7 @@ use sendonce_client::Client;
 use sendonce_client::wire::{Chain, TransferRequest};
 use serde_json::json;
 
-use self::payment::{Payment, Standing};
+use self::payment::{Payment, RowStatus};
 use self::report::{Report, ResultSheet};
 use crate::exit::Exit;
 use crate::session::Session;
@@ -94,7 +94,7 @@ pub async fn run(args: Args, Session { client, terminal }: &Session) -> Result<(
     let before = report(&payees);
     terminal.preview(&before.preview())?;
     if !args.dry_run {
-        let new_rows = before.count(Standing::New);
+        let new_rows = before.count(RowStatus::New);
         if new_rows > 0 {
             terminal.confirm(&format!("Pay {} on {}?", count(new_rows, "row"), run.chain.id))?;
         }
@@ -149,7 +149,9 @@ fn refuse_faults(mut faults: Vec<Fault>, terminal: &Terminal) -> Result<()> {
         return Ok(());
     }
     faults.sort();
-    faults.iter().for_each(|fault| terminal.note(&fault.to_string()));
+    for fault in &faults {
+        terminal.note(&fault.to_string());
+    }
     terminal.show(&json!({ "faults": faults }), Default::default)?;
     bail!("nothing was sent, as the sheet has {}", count(faults.len(), "fault"))
 }

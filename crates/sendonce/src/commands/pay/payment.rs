@@ -20,7 +20,7 @@ pub enum Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum RowStatus {
     Paid,
     New,
     Pending,
@@ -30,7 +30,7 @@ pub enum Standing {
     Refused,
 }
 
-impl Standing {
+impl RowStatus {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Paid => "paid",
@@ -44,7 +44,7 @@ impl Standing {
     }
 }
 
-impl serde::Serialize for Standing {
+impl serde::Serialize for RowStatus {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
     }
@@ -64,20 +64,20 @@ impl Payment {
         }
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> RowStatus {
         let execution = match &self.progress {
-            Progress::NotSent => return Standing::New,
-            Progress::Refused(_) => return Standing::Refused,
-            Progress::NoAnswer(_) => return Standing::Unknown,
+            Progress::NotSent => return RowStatus::New,
+            Progress::Refused(_) => return RowStatus::Refused,
+            Progress::NoAnswer(_) => return RowStatus::Unknown,
             Progress::Accepted(execution) => execution,
         };
         match classify(execution, Proof::Status) {
-            Outcome::Success => Standing::Paid,
-            Outcome::Unconfirmed if execution.state.as_deref() == Some("uncertain") => Standing::Uncertain,
+            Outcome::Success => RowStatus::Paid,
+            Outcome::Unconfirmed if execution.state.as_deref() == Some("uncertain") => RowStatus::Uncertain,
             // One that is only overdue is still being driven, and is worth waiting for.
-            Outcome::Pending | Outcome::Unconfirmed => Standing::Pending,
-            Outcome::Failure(_) if is_settled(execution) && execution.retried_as.is_none() => Standing::Failed,
-            _ => Standing::Unknown,
+            Outcome::Pending | Outcome::Unconfirmed => RowStatus::Pending,
+            Outcome::Failure(_) if is_settled(execution) && execution.retried_as.is_none() => RowStatus::Failed,
+            _ => RowStatus::Unknown,
         }
     }
 
@@ -89,15 +89,15 @@ impl Payment {
             Progress::Accepted(execution) => execution,
         };
         let id = &execution.execution_id;
-        match (self.standing(), classify(execution, Proof::Status)) {
-            (Standing::Paid, _) => None,
-            (Standing::Pending, _) => execution.waiting_for.clone(),
-            (Standing::Uncertain, _) => {
+        match (self.status(), classify(execution, Proof::Status)) {
+            (RowStatus::Paid, _) => None,
+            (RowStatus::Pending, _) => execution.waiting_for.clone(),
+            (RowStatus::Uncertain, _) => {
                 let parts = [&execution.reason, &execution.reason_detail, &execution.next_step];
                 Some(parts.into_iter().flatten().map(|part| part.trim_end_matches('.')).collect::<Vec<_>>().join(". "))
             }
-            (Standing::Failed, Outcome::Failure(why)) if execution.closed => Some(format!("{why}; closed for good")),
-            (Standing::Failed, Outcome::Failure(why)) => Some(format!("{why}; to pay it: sendonce retry {id}")),
+            (RowStatus::Failed, Outcome::Failure(why)) if execution.closed => Some(format!("{why}; closed for good")),
+            (RowStatus::Failed, Outcome::Failure(why)) => Some(format!("{why}; to pay it: sendonce retry {id}")),
             _ => Some(format!("see: sendonce ex status {id}")),
         }
     }

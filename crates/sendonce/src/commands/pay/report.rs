@@ -10,8 +10,8 @@ use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use super::Args;
-use super::check::Funds;
-use super::payment::{Payment, Standing};
+use super::check::WalletReadings;
+use super::payment::{Payment, RowStatus};
 use crate::exit::Exit;
 use crate::terminal::spreadsheet::to_csv;
 use crate::terminal::text::{Text, count};
@@ -26,7 +26,7 @@ pub struct Report {
     chain: String,
     dry_run: bool,
     from: Option<String>,
-    counts: BTreeMap<Standing, usize>,
+    counts: BTreeMap<RowStatus, usize>,
     totals: Vec<Total>,
     /// For the rows that were new, in the coin.
     estimated_fees: Amount,
@@ -54,20 +54,24 @@ struct RowReport {
     recipient: String,
     amount: Amount,
     token: Option<String>,
-    result: Standing,
+    result: RowStatus,
     execution_id: Option<String>,
     transaction_hash: Option<String>,
     detail: Option<String>,
 }
 
 impl Report {
-    pub fn new(args: &Args, payees: &[Vec<Payment>], funds: &Funds, not_in_sheet: usize) -> Self {
+    pub fn new(args: &Args, payees: &[Vec<Payment>], funds: &WalletReadings, not_in_sheet: usize) -> Self {
         let mut rows: Vec<RowReport> = payees.iter().flatten().map(RowReport::from).collect();
         rows.sort_by_key(|row| row.line);
         let mut counts = BTreeMap::new();
-        rows.iter().for_each(|row| *counts.entry(row.result).or_default() += 1);
+        for row in &rows {
+            *counts.entry(row.result).or_default() += 1;
+        }
         let mut by_asset: BTreeMap<&Option<String>, Vec<&Payment>> = BTreeMap::new();
-        payees.iter().flatten().for_each(|payment| by_asset.entry(&payment.row.token).or_default().push(payment));
+        for payment in payees.iter().flatten() {
+            by_asset.entry(&payment.row.token).or_default().push(payment);
+        }
         Self {
             batch: args.batch.clone(),
             chain: args.chain.clone(),
@@ -82,7 +86,7 @@ impl Report {
         }
     }
 
-    pub fn count(&self, standing: Standing) -> usize {
+    pub fn count(&self, standing: RowStatus) -> usize {
         self.counts.get(&standing).copied().unwrap_or(0)
     }
 
@@ -124,7 +128,7 @@ impl Report {
             return Text::default().line("Dry run: the sheet has no faults, and nothing was sent.");
         }
         let unpaid: Vec<&RowReport> =
-            self.rows.iter().filter(|row| !matches!(row.result, Standing::Paid | Standing::New)).collect();
+            self.rows.iter().filter(|row| !matches!(row.result, RowStatus::Paid | RowStatus::New)).collect();
         let mut text = Text::default();
         if !unpaid.is_empty() {
             let rows = unpaid.iter().take(ROWS_SHOWN).map(|row| {
@@ -140,15 +144,15 @@ impl Report {
     }
 
     pub fn verdict(&self) -> Result<()> {
-        let unpaid = self.rows.len() - self.count(Standing::Paid);
+        let unpaid = self.rows.len() - self.count(RowStatus::Paid);
         if self.dry_run || unpaid == 0 {
             return Ok(());
         }
-        let advice = match self.count(Standing::Failed) {
+        let advice = match self.count(RowStatus::Failed) {
             0 => "Run the same command again to go on: it pays nobody twice.",
             _ => "Running the same command again pays nobody twice, and does not resend a failed row.",
         };
-        match [Standing::Pending, Standing::Uncertain, Standing::Unknown].map(|each| self.count(each)).iter().sum() {
+        match [RowStatus::Pending, RowStatus::Uncertain, RowStatus::Unknown].map(|each| self.count(each)).iter().sum() {
             0 => bail!("{} not paid. {advice}", count(unpaid, "row")),
             open => bail!(Exit::Unknown(format!(
                 "{} with no outcome yet: pay none of them another way. {advice}",
@@ -164,9 +168,9 @@ impl Report {
 }
 
 impl Total {
-    fn new(token: &Option<String>, payments: &[&Payment], funds: &Funds) -> Self {
-        let sum = |standing: Option<Standing>| {
-            let counted = payments.iter().filter(|payment| standing.is_none_or(|only| payment.standing() == only));
+    fn new(token: &Option<String>, payments: &[&Payment], funds: &WalletReadings) -> Self {
+        let sum = |standing: Option<RowStatus>| {
+            let counted = payments.iter().filter(|payment| standing.is_none_or(|only| payment.status() == only));
             counted.map(|payment| payment.row.amount).sum()
         };
         let recorded_symbol =
@@ -175,8 +179,8 @@ impl Total {
             token: token.clone(),
             symbol: funds.symbols.get(token).cloned().or_else(recorded_symbol),
             total: sum(None),
-            paid: sum(Some(Standing::Paid)),
-            unsent: sum(Some(Standing::New)),
+            paid: sum(Some(RowStatus::Paid)),
+            unsent: sum(Some(RowStatus::New)),
             balance: funds.balances.get(token).copied(),
         }
     }
@@ -189,7 +193,7 @@ impl From<&Payment> for RowReport {
             recipient: payment.row.recipient.clone(),
             amount: payment.row.amount,
             token: payment.row.token.clone(),
-            result: payment.standing(),
+            result: payment.status(),
             execution_id: payment.execution().map(|execution| execution.execution_id.clone()),
             transaction_hash: payment.execution().and_then(|execution| execution.transaction_hash.clone()),
             detail: payment.detail(),

@@ -5,16 +5,17 @@ use std::cell::Cell;
 use futures_util::{StreamExt, stream};
 use sendonce_client::{Client, Error, Prefer, WriteError, WriteReply};
 
-use super::payment::{Payment, Progress, Standing};
+use super::payment::{Payment, Progress, RowStatus};
 use super::{CONCURRENT_REQUESTS, Run};
 
 impl Run<'_> {
     /// A row's own refusal leaves the other payees to go on. Any other fault would meet them too, and ends the sending.
     pub async fn send(&self, payees: &mut [Vec<Payment>]) {
         let client = self.client.clone().prefer(Prefer::RespondAsync);
-        let is_new = |payment: &Payment| payment.standing() == Standing::New;
+        let is_new = |payment: &Payment| payment.status() == RowStatus::New;
         let total = payees.iter().flatten().filter(|payment| is_new(payment)).count();
-        let (sent, stopped) = (Cell::new(0), Cell::new(false));
+        let sent = Cell::new(0);
+        let stopped = Cell::new(false);
         let send_payee = async |payee: &mut Vec<Payment>| {
             for payment in payee.iter_mut().filter(|payment| is_new(payment)) {
                 if stopped.get() {

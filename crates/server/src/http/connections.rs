@@ -1,4 +1,4 @@
-//! Who holds the server's connections and memory, so that slow or surplus clients cannot starve the rest.
+//! Limits connections and the memory of request bodies, so that slow or surplus clients cannot starve the rest.
 //!
 //! A connection is idle whenever it is the client's turn: to send headers, to send a body, or to read a reply.
 
@@ -16,34 +16,39 @@ pub const SMALL_BODY_BYTES: usize = 16 << 10;
 pub const BODY_BUDGET_BYTES: usize = 64 << 20;
 
 /// Since when a connection has been idle, and its number.
-type Turn = (Instant, u64);
+type IdleKey = (Instant, u64);
 
-pub struct Room {
-    places: Arc<Semaphore>,
+pub struct ConnectionLimiter {
+    permits: Arc<Semaphore>,
     body_budget: Arc<Semaphore>,
-    /// Each with the signal that closes it.
-    idle: Mutex<BTreeMap<Turn, Arc<Notify>>>,
+    /// The idle connections, oldest first, each with the signal that closes it.
+    idle: Mutex<BTreeMap<IdleKey, Arc<Notify>>>,
 }
 
-impl Room {
+impl ConnectionLimiter {
     pub fn new(connections: usize) -> Arc<Self> {
-        let [places, body_budget] = [connections, BODY_BUDGET_BYTES].map(|size| Arc::new(Semaphore::new(size)));
-        Arc::new(Self { places, body_budget, idle: Mutex::default() })
+        let [permits, body_budget] = [connections, BODY_BUDGET_BYTES].map(|size| Arc::new(Semaphore::new(size)));
+        Arc::new(Self { permits, body_budget, idle: Mutex::default() })
     }
 
-    /// In a full room, the connection that has been idle longest makes way. None if all are being served.
-    pub async fn enter(self: &Arc<Self>, number: u64) -> Option<Arc<Place>> {
-        let permit = match self.places.clone().try_acquire_owned() {
+    /// At the limit, this closes the connection that has been idle longest. None if no connection is idle.
+    pub async fn admit(self: &Arc<Self>, number: u64) -> Option<Arc<Connection>> {
+        let permit = match self.permits.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {
                 self.idle.lock().pop_first()?.1.notify_one();
-                self.places.clone().acquire_owned().await.ok()?
+                self.permits.clone().acquire_owned().await.ok()?
             }
         };
-        let place =
-            Place { room: self.clone(), number, closing: Arc::default(), state: Mutex::default(), _permit: permit };
-        place.await_client();
-        Some(Arc::new(place))
+        let connection = Connection {
+            limiter: self.clone(),
+            number,
+            closing: Arc::default(),
+            state: Mutex::default(),
+            _permit: permit,
+        };
+        connection.mark_idle();
+        Some(Arc::new(connection))
     }
 
     pub fn close_idle_for(&self, limit: Duration) {
@@ -54,9 +59,9 @@ impl Room {
     }
 }
 
-/// One connection's part of the room. Each request carries it as an extension.
-pub struct Place {
-    room: Arc<Room>,
+/// One connection's share of the limits. Each request carries it as an extension.
+pub struct Connection {
+    limiter: Arc<ConnectionLimiter>,
     number: u64,
     closing: Arc<Notify>,
     state: Mutex<State>,
@@ -71,20 +76,21 @@ struct State {
     body: Option<OwnedSemaphorePermit>,
 }
 
-impl Place {
-    pub fn await_client(&self) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+impl Connection {
+    pub fn mark_idle(&self) {
+        let mut state = self.state.lock();
+        let now = Instant::now();
         if state.idle_since.is_none() {
             state.idle_since = Some(now);
-            self.room.idle.lock().insert((now, self.number), self.closing.clone());
+            self.limiter.idle.lock().insert((now, self.number), self.closing.clone());
         }
     }
 
-    pub fn serve(&self) {
+    pub fn mark_busy(&self) {
         let mut state = self.state.lock();
         state.is_answered = false;
         if let Some(since) = state.idle_since.take() {
-            self.room.idle.lock().remove(&(since, self.number));
+            self.limiter.idle.lock().remove(&(since, self.number));
         }
     }
 
@@ -101,30 +107,34 @@ impl Place {
         if bytes <= covered {
             return true;
         }
-        let (wanted, earlier) = (u32::try_from(bytes - covered).unwrap_or(u32::MAX), held.take());
-        let Ok(mut share) = self.room.body_budget.clone().try_acquire_many_owned(wanted) else { return false };
-        earlier.into_iter().for_each(|earlier| share.merge(earlier));
+        let wanted = u32::try_from(bytes - covered).unwrap_or(u32::MAX);
+        let earlier = held.take();
+        let Ok(mut share) = self.limiter.body_budget.clone().try_acquire_many_owned(wanted) else { return false };
+        if let Some(earlier) = earlier {
+            share.merge(earlier);
+        }
         *held = Some(share);
         true
     }
 
-    pub fn answered(&self) {
+    pub fn mark_answered(&self) {
         {
             let mut state = self.state.lock();
-            (state.body, state.is_answered) = (None, true);
+            state.body = None;
+            state.is_answered = true;
         }
-        self.await_client();
+        self.mark_idle();
     }
 
-    /// Ends when the connection has to go.
+    /// Returns when the limiter closes this connection.
     pub async fn closing(&self) {
         self.closing.notified().await;
     }
 }
 
-impl Drop for Place {
+impl Drop for Connection {
     fn drop(&mut self) {
-        // This takes it off the list of the idle.
-        self.serve();
+        // A closed connection must not stay in the list of idle ones.
+        self.mark_busy();
     }
 }
