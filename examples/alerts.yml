@@ -78,6 +78,17 @@ groups:
         annotations:
           summary: "{{ $labels.provider }} on {{ $labels.chain }} leaves many calls unanswered"
 
+      # Some throttling is normal while a limit is learnt. A queue that never empties means that the plan is too small.
+      - alert: SendonceProviderAtItsLimit
+        expr: |
+          min_over_time(sendonce_provider_waiting_calls[15m]) > 0
+          or rate(sendonce_provider_throttled_calls_total[15m]) / rate(sendonce_provider_calls_total[15m]) > 0.25
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The rate limit of {{ $labels.provider }} slows payments on {{ $labels.chain }}"
+          description: "`sendonce wallet list` shows the limit. Raise it with the provider, or use another."
+
       - alert: SendonceRequestsFailing
         expr: sum by (instance) (rate(sendonce_http_requests_total{status=~"5.."}[5m])) > 0.1
         for: 10m

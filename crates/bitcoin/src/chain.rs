@@ -39,6 +39,7 @@ impl BitcoinChain {
                 identity: Some(identity(&config)),
                 cookie_file: settings.cookie_file.clone(),
                 limits,
+                max_calls_per_second: settings.max_calls_per_second,
                 ..ProviderOptions::default()
             };
             Providers::new(settings.rpc.iter().map(ExposeSecret::expose_secret), &options)

@@ -27,6 +27,8 @@ pub struct BitcoinSettings {
     /// `mainnet`, `testnet4`, `signet` or `regtest`.
     pub network: String,
     pub rpc: Vec<SecretString>,
+    /// For each provider. Where it is not set, the limit is learnt.
+    pub max_calls_per_second: Option<u32>,
     pub cookie_file: Option<PathBuf>,
     pub confirmations: Option<u64>,
     /// The number of confirmations at which a block is final.

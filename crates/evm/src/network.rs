@@ -69,7 +69,8 @@ impl Network {
             Some(depth) => Finality::Depth(at_least("finality_depth", depth, confirmations - 1)?),
             None => Finality::TagOr(defaults.finality_depth.max(confirmations)),
         };
-        let providers = providers_of(chain_id, &settings.rpc).map_err(|error| SettingsError::new("rpc", error))?;
+        let providers = providers_at_rate(chain_id, &settings.rpc, settings.max_calls_per_second)
+            .map_err(|error| SettingsError::new("rpc", error))?;
         let providers = providers.with_height_probe(Call::new("eth_blockNumber", ()), |reply| {
             decode::<U64>(reply).map(|height| height.to())
         });
@@ -122,6 +123,14 @@ impl Network {
 
 /// Providers that are used only once they have shown that they serve this chain.
 pub(crate) fn providers_of(chain_id: u64, urls: &[SecretString]) -> Result<Providers, InvalidUrl> {
+    providers_at_rate(chain_id, urls, None)
+}
+
+fn providers_at_rate(
+    chain_id: u64,
+    urls: &[SecretString],
+    max_calls_per_second: Option<u32>,
+) -> Result<Providers, InvalidUrl> {
     let identity = Identity::new(Call::new("eth_chainId", ()), move |result| {
         match serde_json::from_str::<U64>(result.get()).map(|id| id.to::<u64>()) {
             Ok(id) if id == chain_id => Ok(()),
@@ -129,7 +138,7 @@ pub(crate) fn providers_of(chain_id: u64, urls: &[SecretString]) -> Result<Provi
             Err(_) => Err("does not give a chain id".into()),
         }
     });
-    let options = ProviderOptions { identity: Some(identity), ..ProviderOptions::default() };
+    let options = ProviderOptions { identity: Some(identity), max_calls_per_second, ..ProviderOptions::default() };
     Providers::new(urls.iter().map(ExposeSecret::expose_secret), &options)
 }
 

@@ -16,6 +16,8 @@ pub struct EvmSettings {
     pub name: String,
     pub chain_id: u64,
     pub rpc: Vec<SecretString>,
+    /// For each provider. Where it is not set, the limit is learnt.
+    pub max_calls_per_second: Option<u32>,
     pub confirmations: Option<u64>,
     /// A block this far under the head is final, whatever the `finalized` tag says.
     pub finality_depth: Option<u64>,

@@ -96,6 +96,17 @@ pub struct ProviderHealth {
     /// What last went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The calls that this instance has sent it since starting, for all wallets. Each call of a batch counts.
+    pub calls: u64,
+    /// How many of those it refused for its rate limit.
+    pub throttled_calls: u64,
+    /// Its rate limit, learnt or configured. Absent while none is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls_per_second: Option<u32>,
+    /// The most calls that are sent to it in one request.
+    pub batch_size: u64,
+    /// The calls that are waiting for their turn.
+    pub waiting_calls: u64,
 }
 
 /// A decision to pause or unpause a wallet. The reply lists that wallet.

@@ -1,5 +1,6 @@
 //! `wallet list`, `wallet pause` and `wallet unpause`.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -179,7 +180,30 @@ fn overview(wallets: &[Wallet]) -> Text {
         ]
     });
     let header = ["wallet", "chain", "address", "balance", "state", "queued", "in flight", "uncertain", "providers"];
-    wallets.iter().flat_map(remarks).fold(Text::default().table(header, rows), Text::line)
+    let text = wallets.iter().flat_map(remarks).fold(Text::default().table(header, rows), Text::line);
+    with_providers(text, wallets)
+}
+
+/// The wallets of one chain share its providers, so each chain is listed once.
+fn with_providers(text: Text, wallets: &[Wallet]) -> Text {
+    let by_chain: BTreeMap<_, _> = wallets.iter().map(|wallet| (&wallet.chain, &wallet.providers)).collect();
+    let mut rows = Vec::new();
+    for (chain, providers) in by_chain {
+        for provider in providers {
+            rows.push([
+                provider.name.clone(),
+                chain.clone(),
+                provider.calls.to_string(),
+                provider.throttled_calls.to_string(),
+                provider.waiting_calls.to_string(),
+                provider.calls_per_second.map_or("none known".into(), |rate| format!("{rate} a second")),
+            ]);
+        }
+    }
+    if rows.is_empty() {
+        return text;
+    }
+    text.line("").table(["provider", "chain", "calls", "throttled", "waiting", "rate limit"], rows)
 }
 
 fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {

@@ -194,6 +194,7 @@ async fn a_session_holds_in_another_process_opens_no_api_and_ends_with_its_key()
     let visitor = Visitor::signed_in(&rig, &key).await;
     rig.server.restart().await;
     let page = visitor.get("/wallets").await;
+    assert!(page.text.contains("0 throttled") && page.text.contains("No rate limit is known"), "{}", page.text);
     assert_eq!((page.status, page.header("cache-control")), (200, Some("no-store")));
     let policy = page.header("content-security-policy").unwrap();
     assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"));

@@ -96,3 +96,26 @@ async fn the_example_alerts_use_only_metrics_that_exist() {
         assert!(text.lines().any(|line| line.split(['{', ' ']).next() == Some(name)), "{name} is not in {text}");
     }
 }
+
+#[tokio::test]
+async fn a_providers_calls_and_limit_show_in_the_metrics_the_api_and_the_command_line() {
+    let rig = Rig::with(&[], "chains.local.max_calls_per_second = 400").await;
+    rig.server.wait_for_state(&rig.pay(0).await, "confirmed").await;
+    await_value(&rig.server, "sendonce_provider_calls_per_second", "400").await;
+    await_value(&rig.server, "sendonce_provider_throttled_calls_total", "0").await;
+    let listed = rig.server.cli(&["wallet", "list"]).await.success().stdout;
+    assert!(listed.contains("400 a second"), "{listed}");
+    let provider =
+        async || rig.server.get("/api/wallets").await.expect_status(200)["wallets"][0]["providers"][0].take();
+    let received: usize = rig.proxy.counts().values().sum();
+    let shown = provider().await;
+    assert!(received > 0 && shown["calls"].as_u64().unwrap() >= received as u64, "{received}: {shown}");
+    assert_eq!(shown["callsPerSecond"], 400);
+
+    rig.proxy.set_fault(Fault::Respond(429, String::new()));
+    tokio::join!(rig.pay(1), async {
+        eventually("a throttled call to show", async || provider().await["throttledCalls"] != 0).await;
+        rig.proxy.heal();
+    });
+    assert_ne!(value(&rig.server, "sendonce_provider_throttled_calls_total").await.unwrap(), "0");
+}

@@ -77,6 +77,9 @@ impl Config {
             None => Ok(()),
         };
         let rpc = self.urls(&["chains", name, "rpc"], &table.rpc)?;
+        if table.max_calls_per_second == Some(0) {
+            return Err(at("max_calls_per_second", &"must be at least 1; leave it out to have the limit learnt"));
+        }
         let decimal = |number: &Option<Number>| number.clone().map(|number| number.0);
         let (kind, chain): (ChainKind, Arc<dyn Chain>) = match (table.chain_id, &table.bitcoin) {
             (Some(chain_id), None) => {
@@ -89,6 +92,7 @@ impl Config {
                     name: name.into(),
                     chain_id,
                     rpc,
+                    max_calls_per_second: table.max_calls_per_second,
                     confirmations: table.confirmations,
                     finality_depth: table.finality_depth,
                     max_fee_gwei: decimal(&table.max_fee_gwei),
@@ -110,6 +114,7 @@ impl Config {
                     name: name.into(),
                     network: network.clone(),
                     rpc,
+                    max_calls_per_second: table.max_calls_per_second,
                     cookie_file: table.cookie_file.as_ref().map(|path| self.folder().join(path)),
                     confirmations: table.confirmations,
                     finality_depth: table.finality_depth,

@@ -46,6 +46,7 @@ fn default_database() -> SecretString {
 #[serde(deny_unknown_fields)]
 pub struct ChainTable {
     pub rpc: Vec<SecretString>,
+    pub max_calls_per_second: Option<u32>,
     pub confirmations: Option<u64>,
     pub finality_depth: Option<u64>,
     pub explorer_url: Option<String>,

@@ -151,6 +151,15 @@ fn providers(wallet: &Wallet) -> Markup {
                     p {
                         code { (provider.name) }
                         @if let Some(height) = provider.height { " at block " (height) }
+                        span.hint {
+                            "Calls: " (show::number(provider.calls)) " sent, "
+                            (show::number(provider.throttled_calls)) " throttled, "
+                            (show::number(provider.waiting_calls)) " waiting. "
+                            @match provider.calls_per_second {
+                                Some(rate) => { "Limit: " (rate) " a second." }
+                                None => "No rate limit is known.",
+                            }
+                        }
                         @if let Some(error) = &provider.error { span.hint { bdi { (error) } } }
                     }
                 }

@@ -200,6 +200,14 @@ impl Scrape {
         family(encoder, ("provider_up", "Whether the provider answers and keeps up."), up)?;
         let calls = each().map(|(labels, health)| (labels, ConstCounter::new(health.calls)));
         family(encoder, ("provider_calls", "Calls sent, each call of a batch counted."), calls)?;
+        let throttled = each().map(|(labels, health)| (labels, ConstCounter::new(health.throttled)));
+        family(encoder, ("provider_throttled_calls", "Calls that it refused for its rate limit."), throttled)?;
+        let rates = each().filter_map(|(labels, health)| Some((labels, ConstGauge::new(health.calls_per_second?))));
+        family(encoder, ("provider_calls_per_second", "Its rate limit, learnt or configured."), rates)?;
+        let sizes = each().map(|(labels, health)| (labels, ConstGauge::new(health.batch_size)));
+        family(encoder, ("provider_batch_size", "The most calls that are sent in one request."), sizes)?;
+        let waiting = each().map(|(labels, health)| (labels, ConstGauge::new(health.waiting)));
+        family(encoder, ("provider_waiting_calls", "Calls that are waiting for their turn."), waiting)?;
         let errors = each().map(|(labels, health)| (labels, ConstCounter::new(health.errors)));
         family(encoder, ("provider_errors", "Calls that got no answer."), errors)
     }

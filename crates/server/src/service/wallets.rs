@@ -107,6 +107,11 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
             .or(health.lagging.then(|| "it is behind the other providers".into())),
         name: health.name,
         height: health.height,
+        calls: health.calls,
+        throttled_calls: health.throttled,
+        calls_per_second: health.calls_per_second,
+        batch_size: health.batch_size as u64,
+        waiting_calls: health.waiting as u64,
     });
     let unexplained = summary.unexplained.into_iter().map(|outside| UnexplainedTransaction {
         transaction_hash: chain.display_hash(outside.tx),
