@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -123,6 +124,29 @@ fn a_sorted_and_extended_sheet_pays_only_what_is_new() {
     assert_eq!(payer.asked(), once_each);
     assert_eq!(server.keys().len(), 5);
     assert!(!server.routes().iter().any(|route| route.ends_with("/status")));
+}
+
+#[test]
+fn rows_that_a_slow_provider_turns_away_are_repeated_after_the_pause_that_was_asked_for() {
+    let memory = Arc::new(Mutex::new(Memory::default()));
+    let shared = memory.clone();
+    let mut refused_at = HashMap::new();
+    let server = Server::answering(move |request| {
+        if request.route != "POST /api/execute/transfer" {
+            return shared.lock().answer(request);
+        }
+        let first_try = *refused_at.entry(request.body.to_string()).or_insert(request.at);
+        if request.at - first_try < Duration::from_secs(1) {
+            return refusal(503, "chain_unavailable").with_header("Retry-After: 1");
+        }
+        shared.lock().answer(request)
+    });
+    let payer = Payer { server, memory };
+    let rows: Vec<(usize, &str)> = (1..=12).map(|number| (number, "1")).collect();
+    payer.sheet(&rows).run(PAY).exits(0).prints("12 rows: 12 paid");
+    assert_eq!(payer.asked(), (1..=12).map(|number| (number, "1".to_owned())).collect::<Vec<_>>());
+    // Each row has two tries of its dry run and two of its write.
+    assert_eq!(payer.server.routes().iter().filter(|route| route.starts_with("POST")).count(), 12 * 4);
 }
 
 #[test]

@@ -8,8 +8,9 @@ use sendonce::payout::{Amount, Fault};
 use sendonce_client::Error;
 use sendonce_client::wire::Simulation;
 
+use super::Run;
+use super::concurrency::{ConcurrencyLimiter, MOST_REQUESTS};
 use super::payment::{Payment, RowStatus};
-use super::{CONCURRENT_REQUESTS, Run};
 use crate::commands::report::why_it_would_fail;
 
 pub struct Checked {
@@ -35,9 +36,10 @@ impl Run<'_> {
         let mut fees = Vec::new();
         funds.symbols.insert(None, self.chain.symbol.clone());
         let client = self.client.clone().retry_for(self.patience);
+        let limiter = ConcurrencyLimiter::default();
         let mut dry_runs = stream::iter(&new)
-            .map(async |payment| (&payment.row, client.simulate(&self.request(payment)).await))
-            .buffer_unordered(CONCURRENT_REQUESTS)
+            .map(async |payment| (&payment.row, limiter.run(client.simulate(&self.request(payment))).await))
+            .buffer_unordered(MOST_REQUESTS)
             .enumerate();
         while let Some((index, (row, dry_run))) = dry_runs.next().await {
             self.terminal.progress.counting("checking", index + 1, new.len());

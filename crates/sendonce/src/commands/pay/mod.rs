@@ -1,6 +1,7 @@
 //! `pay`: checks a whole payout sheet, then pays the rows that its batch has not paid yet.
 
 mod check;
+mod concurrency;
 mod follow;
 mod payment;
 mod report;
@@ -24,7 +25,6 @@ use crate::session::Session;
 use crate::terminal::Terminal;
 use crate::terminal::text::count;
 
-const CONCURRENT_REQUESTS: usize = 64;
 const EVM_PATIENCE: Duration = Duration::from_secs(15 * 60);
 const BITCOIN_PATIENCE: Duration = Duration::from_secs(4 * 60 * 60);
 

@@ -5,8 +5,9 @@ use std::cell::Cell;
 use futures_util::{StreamExt, stream};
 use sendonce_client::{Client, Error, Prefer, WriteError, WriteReply};
 
+use super::Run;
+use super::concurrency::{ConcurrencyLimiter, MOST_REQUESTS};
 use super::payment::{Payment, Progress, RowStatus};
-use super::{CONCURRENT_REQUESTS, Run};
 
 impl Run<'_> {
     /// A row's own refusal leaves the other payees to go on. Any other fault would meet them too, and ends the sending.
@@ -16,15 +17,20 @@ impl Run<'_> {
         let total = payees.iter().flatten().filter(|payment| is_new(payment)).count();
         let sent = Cell::new(0);
         let stopped = Cell::new(false);
+        let limiter = ConcurrencyLimiter::default();
+        let send_unless_stopped = async |payment: &Payment| {
+            if stopped.get() {
+                return None;
+            }
+            Some(self.send_row(&client, payment).await.unwrap_or_else(|error| {
+                stopped.set(stopped.get() || !concerns_one_row(&error));
+                after(error)
+            }))
+        };
         let send_payee = async |payee: &mut Vec<Payment>| {
             for payment in payee.iter_mut().filter(|payment| is_new(payment)) {
-                if stopped.get() {
-                    break;
-                }
-                payment.progress = self.send_row(&client, payment).await.unwrap_or_else(|error| {
-                    stopped.set(stopped.get() || !concerns_one_row(&error));
-                    after(error)
-                });
+                let Some(progress) = limiter.run(send_unless_stopped(payment)).await else { break };
+                payment.progress = progress;
                 sent.set(sent.get() + 1);
                 self.terminal.progress.counting("sending", sent.get(), total);
                 // Another run may hold this key, and then the payee's later keys may be for other rows too.
@@ -33,7 +39,7 @@ impl Run<'_> {
                 }
             }
         };
-        stream::iter(payees).for_each_concurrent(CONCURRENT_REQUESTS, |payee| send_payee(payee)).await;
+        stream::iter(payees).for_each_concurrent(MOST_REQUESTS, |payee| send_payee(payee)).await;
     }
 
     async fn send_row(&self, client: &Client, payment: &Payment) -> Result<Progress, WriteError> {
