@@ -26,7 +26,8 @@ pub fn check(input: &[u8]) {
     let received = Received { endpoint: &endpoint, calls: &calls, first_id: FIRST_ID, status, retry_after: None, body };
     match received.outcome() {
         Outcome::BatchRefused(limit) => assert!((1..calls.len()).contains(&limit)),
-        Outcome::Failed(error) => assert!(error.is_no_answer()),
+        Outcome::BatchFailed => assert!(calls.len() > 1),
+        Outcome::Failed(error) | Outcome::Forbidden(error) => assert!(error.is_no_answer()),
         Outcome::Replies(replies) => {
             assert_eq!(replies.len(), calls.len());
             for (id, reply) in (FIRST_ID..).zip(&replies) {

@@ -17,7 +17,7 @@ pub enum RpcError {
     Timeout,
     #[error("unusable reply: {0}")]
     Garbage(String),
-    #[error("rate limited for {} ms", .retry_after.as_millis())]
+    #[error("the provider's rate limit was reached; try again in {} s", .retry_after.as_secs().max(1))]
     RateLimited { retry_after: Duration },
     /// The call was not sent, because the provider is resting or serves another chain.
     #[error("not asked: {0}")]

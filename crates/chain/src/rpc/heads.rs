@@ -20,6 +20,8 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::{
     Call, Provider, RpcError,
+    call::only,
+    scheduler::JobKind,
     socket::{self, Socket},
     wire,
 };
@@ -103,10 +105,11 @@ async fn follow(provider: Provider, feed: Arc<Feed>) {
 
 /// `None` if the node refuses.
 async fn subscribe(provider: &Provider) -> Result<Option<Socket>, RpcError> {
-    provider.ready().await?;
+    let call = Call::new("eth_subscribe", ["newHeads"]);
+    only(provider.schedule(vec![call.clone()], JobKind::TurnOnly).await)?;
     let mut socket = socket::connect(provider.endpoint(), MAX_HEAD_BYTES).await?;
     let id = provider.state().count_calls(1);
-    let request = wire::encode(&[Call::new("eth_subscribe", ["newHeads"])], id);
+    let request = wire::encode(&[call], id);
     socket.send(Message::text(request)).await.map_err(socket::failed)?;
     loop {
         if let Message::Text(text) = receive(&mut socket).await? {

@@ -10,9 +10,10 @@ use super::RpcError;
 /// The rest after a second failure in a row. It doubles from there; the first failure costs only a check.
 const MIN_REST: Duration = Duration::from_millis(125);
 const MAX_REST: Duration = Duration::from_secs(1);
-/// How long a reported height is compared with others, and a learnt batch limit is kept.
+/// How long a reported height is compared with others.
 const MEMORY: Duration = Duration::from_secs(60);
-const MAX_BATCH_CALLS: usize = 1_000;
+/// For this long after an answer, a call that a gateway turns away casts no doubt on the provider.
+const TRUST: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +34,7 @@ impl ProviderStatus {
 }
 
 /// A provider's state, safe to show.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
     pub name: String,
@@ -43,7 +44,7 @@ pub struct Health {
     pub height: Option<u64>,
     /// Calls sent, each call of a batch counted.
     pub calls: u64,
-    /// Calls that got no answer. A node's own error is an answer.
+    /// Calls that got no answer. A node's own error is an answer, and throttled calls are counted apart.
     pub errors: u64,
     pub last_error: Option<String>,
     /// Calls that were refused for the provider's rate limit.
@@ -68,13 +69,11 @@ pub struct State {
     failures_in_a_row: u32,
     checked_at: Option<Instant>,
     next_check_at: Option<Instant>,
-    throttled_until: Option<Instant>,
+    answered_at: Option<Instant>,
     overtaken_until: Option<Instant>,
     height: Option<(u64, Instant)>,
-    batch_limit: Option<(usize, Instant)>,
     last_error: Option<String>,
     errors: u64,
-    throttled: u64,
     calls: u64,
     checks_in_flight: usize,
 }
@@ -83,6 +82,7 @@ pub struct State {
 pub enum IdentityVerdict {
     Passed,
     WrongChain(String),
+    Throttled,
     Failed(RpcError),
 }
 
@@ -95,23 +95,17 @@ impl State {
         self.status
     }
 
-    pub fn is_throttled(&self) -> bool {
-        time_left(self.throttled_until).is_some()
-    }
-
     /// Whether a call may be sent now.
     pub fn admit(&self) -> Result<(), RpcError> {
-        match time_left(self.throttled_until) {
-            Some(retry_after) => Err(RpcError::RateLimited { retry_after }),
-            None if self.status == ProviderStatus::Healthy => Ok(()),
-            None => Err(RpcError::Unavailable(self.last_error.as_deref().unwrap_or("not checked yet").into())),
+        match self.status {
+            ProviderStatus::Healthy => Ok(()),
+            _ => Err(RpcError::Unavailable(self.last_error.as_deref().unwrap_or("not checked yet").into())),
         }
     }
 
-    /// Whether to start an identity check now. Checks may overlap, so that one that hangs does not hide a recovery.
-    pub fn begin_check(&mut self) -> bool {
-        let due =
-            self.status != ProviderStatus::Healthy && !self.is_throttled() && time_left(self.next_check_at).is_none();
+    /// Whether to start an identity check now.
+    pub fn begin_check(&mut self, may_overlap: bool) -> bool {
+        let due = time_left(self.next_check_at).is_none() && (may_overlap || self.checks_in_flight == 0);
         if due {
             self.checks_in_flight += 1;
             self.next_check_at = Some(Instant::now() + MAX_REST);
@@ -126,6 +120,7 @@ impl State {
     pub fn end_check(&mut self, check: IdentityVerdict, sent_at: Instant) {
         self.checks_in_flight -= 1;
         match check {
+            IdentityVerdict::Throttled => {}
             IdentityVerdict::Passed if self.is_superseded(sent_at) => {}
             IdentityVerdict::Passed => {
                 self.status = ProviderStatus::Healthy;
@@ -161,26 +156,37 @@ impl State {
     pub fn answered(&mut self) {
         self.failures_in_a_row = 0;
         self.overtaken_until = None;
+        self.answered_at = Some(Instant::now());
     }
 
-    /// Records that `calls` calls, sent at `sent_at`, got no answer.
-    pub fn failed(&mut self, error: &RpcError, calls: usize, sent_at: Instant) {
+    pub fn has_answered_since(&self, time: Instant) -> bool {
+        self.answered_at.is_some_and(|at| at > time)
+    }
+
+    pub fn has_answered_lately(&self) -> bool {
+        self.answered_at.max(self.checked_at).is_some_and(|at| at.elapsed() < TRUST)
+    }
+
+    /// Records that `calls` calls got no answer, through no fault of the provider as a whole.
+    pub fn count_errors(&mut self, error: &RpcError, calls: usize) {
         self.errors = self.errors.saturating_add(calls as u64);
-        if let RpcError::RateLimited { retry_after } = error {
-            self.throttled += calls as u64;
-            self.throttled_until = self.throttled_until.max(Some(Instant::now() + *retry_after));
-        } else if self.is_superseded(sent_at) {
-            // Left over from an outage that has ended.
-            return;
-        } else if self.status != ProviderStatus::WrongChain {
-            if self.status != ProviderStatus::Down {
-                self.rest();
-            }
-            self.status = ProviderStatus::Down;
-        }
-        if self.status != ProviderStatus::WrongChain {
+        if self.status == ProviderStatus::Healthy {
             self.last_error = Some(error.to_string());
         }
+    }
+
+    /// Records that `calls` calls, sent at `sent_at`, got no answer, and takes the provider out of use.
+    pub fn failed(&mut self, error: &RpcError, calls: usize, sent_at: Instant) {
+        self.errors = self.errors.saturating_add(calls as u64);
+        // A superseded failure is left over from an outage that has ended.
+        if self.is_superseded(sent_at) || self.status == ProviderStatus::WrongChain {
+            return;
+        }
+        if self.status != ProviderStatus::Down {
+            self.rest();
+        }
+        self.status = ProviderStatus::Down;
+        self.last_error = Some(error.to_string());
     }
 
     /// Puts off the next check, for longer each time.
@@ -210,27 +216,16 @@ impl State {
         self.height.filter(|(_, at)| at.elapsed() < MEMORY).map(|(height, _)| height)
     }
 
-    pub fn batch_limit(&self) -> usize {
-        self.batch_limit.filter(|(_, at)| at.elapsed() < MEMORY).map_or(MAX_BATCH_CALLS, |(limit, _)| limit)
-    }
-
-    pub fn lower_batch_limit(&mut self, limit: usize) {
-        self.batch_limit = Some((limit.clamp(1, self.batch_limit()), Instant::now()));
-    }
-
+    /// Leaves out what the scheduler knows.
     pub fn health(&self, name: &str) -> Health {
         Health {
             name: name.into(),
             status: self.status(),
-            lagging: false,
             height: self.height.map(|(height, _)| height),
             calls: self.calls,
             errors: self.errors,
             last_error: self.last_error.clone(),
-            throttled: self.throttled,
-            calls_per_second: None,
-            batch_size: self.batch_limit(),
-            waiting: 0,
+            ..Health::default()
         }
     }
 }

@@ -1,34 +1,26 @@
 //! One node.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::VecDeque, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesOrdered};
+use futures_util::future::join;
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use tokio::{
-    sync::{Notify, Semaphore},
-    time::{Instant, timeout},
-};
+use tokio::{sync::Notify, task::AbortHandle, time::Instant};
 
 use super::{
-    Call, Health, InvalidUrl, Priority, ProviderStatus, Reply, RpcError, Transport,
+    Call, Health, Identity, InvalidUrl, Priority, ProviderStatus, Reply, RpcError, Transport,
     call::only,
     decode,
+    dispatch::Tasks,
     endpoint::Endpoint,
-    health::{IdentityVerdict, State},
-    http::Response,
+    health::State,
+    scheduler::{JobKind, Scheduler},
     transport::Connection,
-    wire::{self, Outcome, Received},
 };
 
-/// A timeout shrinks batches no further than this.
-const SMALL_BATCH_CALLS: usize = 25;
-/// Under the smallest limit that nodes put on a request. A larger call goes alone.
-const MAX_BATCH_BYTES: usize = 1 << 20;
-const CHUNKS_IN_FLIGHT: usize = 4;
-/// How long a call waits for a provider that is down to pass its check.
-const RECOVERY_WAIT: Duration = Duration::from_secs(2);
+/// How many tasks that nobody waits for may go on asking a provider.
+const MAX_STRAGGLERS: usize = 1_024;
+const MAX_STRAGGLERS_IF_BACKLOGGED: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -40,22 +32,6 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self { timeout: Duration::from_secs(10), max_reply_bytes: 32 << 20 }
-    }
-}
-
-type Verify = dyn Fn(&RawValue) -> Result<(), String> + Send + Sync;
-
-/// How to tell that a node serves the right chain.
-#[derive(Clone)]
-pub struct Identity {
-    call: Call,
-    verify: Arc<Verify>,
-}
-
-impl Identity {
-    /// `verify` gets the result of `call`. Its error is shown to the operator: "serves chain 5, not chain 1".
-    pub fn new(call: Call, verify: impl Fn(&RawValue) -> Result<(), String> + Send + Sync + 'static) -> Self {
-        Self { call, verify: Arc::new(verify) }
     }
 }
 
@@ -72,18 +48,25 @@ pub struct ProviderOptions {
     pub transport: Option<Arc<dyn Transport>>,
 }
 
-/// One node. Clones share its connections and health.
+/// One node. Clones share its connections, queue and health.
 #[derive(Clone)]
-pub struct Provider(Arc<Inner>, Priority);
+pub struct Provider {
+    pub(super) shared: Arc<Shared>,
+    pub(super) priority: Priority,
+}
 
-struct Inner {
+/// Whoever holds two of the locks takes them in the order of the fields.
+pub(super) struct Shared {
     name: String,
     endpoint: Endpoint,
-    options: ProviderOptions,
-    connection: Connection,
-    requests: Semaphore,
+    pub options: ProviderOptions,
+    pub connection: Connection,
+    pub tasks: Mutex<Tasks>,
+    scheduler: Mutex<Scheduler>,
     state: Mutex<State>,
-    check_ended: Notify,
+    stragglers: Mutex<VecDeque<AbortHandle>>,
+    pub queue_changed: Notify,
+    pub check_ended: Notify,
 }
 
 impl fmt::Debug for Provider {
@@ -97,50 +80,54 @@ impl Provider {
     pub fn new(label: impl fmt::Display, url: &str, options: ProviderOptions) -> Result<Self, InvalidUrl> {
         let endpoint = Endpoint::parse(url, options.cookie_file.clone())?;
         let connection = Connection::new(&endpoint, &options);
-        Ok(Self(
-            Arc::new(Inner {
-                name: format!("{label}:{}", endpoint.authority),
-                endpoint,
-                options,
-                requests: Semaphore::new(connection.max_requests()),
-                connection,
-                state: Mutex::default(),
-                check_ended: Notify::new(),
-            }),
-            Priority::default(),
-        ))
+        let shared = Shared {
+            name: format!("{label}:{}", endpoint.authority),
+            scheduler: Mutex::new(Scheduler::new(&options, connection.max_requests())),
+            endpoint,
+            options,
+            connection,
+            tasks: Mutex::default(),
+            state: Mutex::default(),
+            stragglers: Mutex::default(),
+            queue_changed: Notify::new(),
+            check_ended: Notify::new(),
+        };
+        Ok(Self { shared: Arc::new(shared), priority: Priority::default() })
     }
 
     /// A handle whose calls have this priority, and which shares everything else.
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> Self {
-        Self(self.0.clone(), priority)
+        Self { shared: self.shared.clone(), priority }
     }
 
     pub fn priority(&self) -> Priority {
-        self.1
+        self.priority
+    }
+
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    pub fn health(&self) -> Health {
+        let scheduler = self.scheduler();
+        Health {
+            throttled: scheduler.throttled_calls(),
+            calls_per_second: scheduler.calls_per_second().and_then(|rate| rate.try_into().ok()),
+            batch_size: scheduler.batch_size(Instant::now()),
+            waiting: scheduler.waiting_calls(),
+            ..self.state().health(self.name())
+        }
     }
 
     /// Whether a rate limit is known, learnt or configured.
     pub fn is_limited(&self) -> bool {
-        self.0.options.max_calls_per_second.is_some() || self.health().throttled > 0
+        self.scheduler().calls_per_second().is_some()
     }
 
     /// Whether calls are waiting for the rate limit, or were in the last few seconds.
     pub fn is_backlogged(&self) -> bool {
-        self.state().is_throttled()
-    }
-
-    pub(super) fn is_socket(&self) -> bool {
-        self.0.connection.is_socket()
-    }
-
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    pub fn health(&self) -> Health {
-        Health { calls_per_second: self.0.options.max_calls_per_second, ..self.state().health(self.name()) }
+        self.scheduler().is_backlogged(Instant::now())
     }
 
     /// Records the node's newest block, by which lagging providers are told.
@@ -158,167 +145,40 @@ impl Provider {
         decode(&only(self.batch(&[call.expecting::<T>()]).await))
     }
 
-    /// One reply for each call, in the order asked. The node may run them in any order.
+    /// One reply for each call, in the order asked. The node may run them in any order. Dropping the future withdraws
+    /// the calls that have not left.
     pub async fn batch(&self, calls: &[Call]) -> Vec<Reply> {
-        self.send_chunks(calls, CHUNKS_IN_FLIGHT).await
+        // Optional calls travel apart, so that their refusal takes no other call with it.
+        let (optional, needed) = calls.iter().cloned().partition(|call| call.is_optional);
+        let (needed, optional) =
+            join(self.schedule(needed, JobKind::AnyOrder), self.schedule(optional, JobKind::AnyOrder)).await;
+        let (mut needed, mut optional) = (needed.into_iter(), optional.into_iter());
+        calls.iter().filter_map(|call| if call.is_optional { optional.next() } else { needed.next() }).collect()
     }
 
-    /// As [`Self::batch`], but a chunk leaves only when the one before is answered, for nodes that refuse nonce gaps.
+    /// As [`Self::batch`], but a request leaves only when the one before is answered, for nodes that refuse nonce gaps.
     pub async fn batch_in_order(&self, calls: &[Call]) -> Vec<Reply> {
-        self.send_chunks(calls, 1).await
+        self.schedule(calls.to_vec(), JobKind::InOrder).await
     }
 
-    async fn send_chunks(&self, calls: &[Call], at_once: usize) -> Vec<Reply> {
-        if !calls.is_empty()
-            && let Err(error) = self.ready().await
-        {
-            return vec![Err(error); calls.len()];
-        }
-        let mut replies = Vec::with_capacity(calls.len());
-        let mut in_flight = FuturesOrdered::new();
-        let mut unsent = calls;
-        loop {
-            while in_flight.len() < at_once && !unsent.is_empty() {
-                let chunk;
-                (chunk, unsent) = self.split_chunk(unsent);
-                in_flight.push_back(self.send_chunk(chunk));
-            }
-            match in_flight.next().await {
-                Some(answered) => replies.extend(answered),
-                None => return replies,
-            }
+    /// Lets a task that nobody waits for run on, and ends the oldest such tasks if the provider cannot keep up.
+    pub(super) fn adopt_straggler(&self, task: AbortHandle) {
+        let max = if self.is_backlogged() { MAX_STRAGGLERS_IF_BACKLOGGED } else { MAX_STRAGGLERS };
+        let mut stragglers = self.shared.stragglers.lock();
+        stragglers.retain(|task| !task.is_finished());
+        stragglers.push_back(task);
+        let surplus = stragglers.len().saturating_sub(max);
+        for oldest in stragglers.drain(..surplus) {
+            oldest.abort();
         }
     }
 
-    /// Sends `calls` in as many round trips as the node turns out to need.
-    async fn send_chunk(&self, mut calls: &[Call]) -> Vec<Reply> {
-        let _permit = self.0.requests.acquire().await;
-        let mut replies = Vec::with_capacity(calls.len());
-        while !calls.is_empty() {
-            let admitted = self.state().admit();
-            let (chunk, rest) = self.split_chunk(calls);
-            let outcome = match admitted {
-                Ok(()) => self.round_trip(chunk).await,
-                Err(error) => Outcome::Failed(error),
-            };
-            match outcome {
-                Outcome::BatchRefused(_) => continue,
-                Outcome::Replies(answered) => replies.extend(answered),
-                Outcome::Failed(error) => replies.extend(std::iter::repeat_n(Err(error), chunk.len())),
-            }
-            calls = rest;
-        }
-        replies
-    }
-
-    /// Takes as many calls as one request may hold, and at least one.
-    fn split_chunk<'a>(&self, calls: &'a [Call]) -> (&'a [Call], &'a [Call]) {
-        let mut bytes = 0;
-        let fits = |call: &&Call| {
-            bytes += call.params.len();
-            bytes <= MAX_BATCH_BYTES
-        };
-        let limit = self.state().batch_limit();
-        calls.split_at(calls.iter().take(limit).take_while(fits).count().max(1).min(calls.len()))
-    }
-
-    /// One request, with its effect on the provider's health.
-    async fn round_trip(&self, calls: &[Call]) -> Outcome {
-        let sent_at = Instant::now();
-        let outcome = self.exchange(calls).await;
-        match &outcome {
-            Outcome::BatchRefused(limit) => self.state().lower_batch_limit(*limit),
-            Outcome::Failed(error) => self.record_failure(error, calls.len(), sent_at),
-            Outcome::Replies(replies) => {
-                let mut unanswered =
-                    replies.iter().filter_map(|reply| reply.as_ref().err()).filter(|e| e.is_no_answer());
-                match unanswered.next() {
-                    Some(error) => self.record_failure(error, 1 + unanswered.count(), sent_at),
-                    None => self.state().answered(),
-                }
-            }
-        }
-        outcome
-    }
-
-    async fn exchange(&self, calls: &[Call]) -> Outcome {
-        let first_id = self.state().count_calls(calls.len());
-        let (endpoint, limits) = (self.endpoint(), self.limits());
-        let outcome =
-            match timeout(limits.timeout, self.0.connection.send(endpoint, || wire::encode(calls, first_id))).await {
-                Ok(Ok(Response { status, retry_after, body: Some(body) })) => {
-                    Received { endpoint, calls, first_id, status, retry_after, body: &body }.outcome()
-                }
-                Ok(Ok(Response { body: None, .. })) => {
-                    if calls.len() > 1 {
-                        // If the replies are honest, fewer at once will fit.
-                        self.state().lower_batch_limit(calls.len() / 2);
-                    }
-                    Outcome::Failed(RpcError::Garbage(format!("it is over {} bytes long", limits.max_reply_bytes)))
-                }
-                Ok(Err(error)) => Outcome::Failed(error),
-                Err(_) => {
-                    if calls.len() > SMALL_BATCH_CALLS {
-                        // If the node is only slow, fewer at once will be answered in time.
-                        self.state().lower_batch_limit((calls.len() / 4).max(SMALL_BATCH_CALLS));
-                    }
-                    Outcome::Failed(RpcError::Timeout)
-                }
-            };
-        match outcome {
-            Outcome::Failed(RpcError::Transport(why)) => Outcome::Failed(RpcError::Transport(endpoint.scrub(&why))),
-            outcome => outcome,
-        }
-    }
-
-    /// Waits, for a bounded time, until the provider has passed its identity check.
-    pub(super) async fn ready(&self) -> Result<(), RpcError> {
-        let patience = match self.check_if_due() {
-            ProviderStatus::Unchecked => self.limits().timeout,
-            ProviderStatus::Down => RECOVERY_WAIT,
-            _ => return self.state().admit(),
-        };
-        let check_ended = self.0.check_ended.notified();
-        if self.state().awaits_check() {
-            let _ = timeout(patience, check_ended).await;
-        }
-        self.state().admit()
-    }
-
-    /// Checks run in the background and only on demand, so that an idle chain costs no calls.
-    pub(super) fn check_if_due(&self) -> ProviderStatus {
-        let mut state = self.state();
-        if state.begin_check() {
-            match self.0.options.identity.clone() {
-                Some(identity) => drop(tokio::spawn(self.clone().check(identity))),
-                None => state.end_check(IdentityVerdict::Passed, Instant::now()),
-            }
-        }
-        state.status()
-    }
-
-    async fn check(self, identity: Identity) {
-        let sent_at = Instant::now();
-        let reply = match self.exchange(&[identity.call]).await {
-            Outcome::Replies(replies) => only(replies),
-            Outcome::Failed(error) => Err(error),
-            Outcome::BatchRefused(_) => only(Vec::new()),
-        };
-        let check = match reply.map(|result| (identity.verify)(&result)) {
-            Ok(Ok(())) => IdentityVerdict::Passed,
-            Ok(Err(why)) => IdentityVerdict::WrongChain(self.endpoint().scrub(&why)),
-            Err(error) => IdentityVerdict::Failed(error),
-        };
-        self.update(|state| state.end_check(check, sent_at));
-        self.0.check_ended.notify_waiters();
-    }
-
-    fn record_failure(&self, error: &RpcError, calls: usize, sent_at: Instant) {
+    pub(super) fn record_failure(&self, error: &RpcError, calls: usize, sent_at: Instant) {
         self.update(|state| state.failed(error, calls, sent_at));
     }
 
     /// Changes the state, and logs a change of status.
-    fn update(&self, change: impl FnOnce(&mut State)) {
+    pub(super) fn update(&self, change: impl FnOnce(&mut State)) {
         let (before, Health { status, last_error, .. }) = {
             let mut state = self.state();
             let before = state.status();
@@ -332,15 +192,25 @@ impl Provider {
         }
     }
 
+    pub(super) fn scheduler(&self) -> MutexGuard<'_, Scheduler> {
+        let mut scheduler = self.shared.scheduler.lock();
+        scheduler.advance(Instant::now());
+        scheduler
+    }
+
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock()
+        self.shared.state.lock()
+    }
+
+    pub(super) fn is_socket(&self) -> bool {
+        self.shared.connection.is_socket()
     }
 
     pub(super) fn endpoint(&self) -> &Endpoint {
-        &self.0.endpoint
+        &self.shared.endpoint
     }
 
     pub(super) fn limits(&self) -> Limits {
-        self.0.options.limits
+        self.shared.options.limits
     }
 }

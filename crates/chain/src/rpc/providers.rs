@@ -9,6 +9,7 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::watch,
+    task::JoinSet,
     time::{Instant, timeout, timeout_at},
 };
 
@@ -145,19 +146,22 @@ impl Providers {
                 let open = calls.iter().zip(&replies).enumerate().filter(|(_, (_, reply))| !is_answer(reply));
                 let (positions, open): (Vec<_>, Vec<_>) = open.map(|(at, (call, _))| (at, call.clone())).unzip();
                 latest = Some(provider.clone());
-                // Spawned, so that a provider that hangs is found out even after another has answered.
-                asked.push(tokio::spawn(async move { positions.into_iter().zip(provider.batch(&open).await) }));
+                asked.push(async move { positions.into_iter().zip(provider.batch(&open).await) });
             }
             match timeout(self.grace, asked.next()).await {
                 Ok(Some(answers)) => {
-                    for (position, new) in answers.into_iter().flatten() {
+                    for (position, new) in answers {
                         if let Some(old) = replies.get_mut(position).filter(|old| tells_more(&new, old)) {
                             *old = new;
                         }
                     }
                 }
                 Ok(None) => break,
-                Err(_) => latest.take().iter().for_each(overtake),
+                Err(_) => {
+                    if let Some(slow) = latest.take() {
+                        overtake(&slow);
+                    }
+                }
             }
         }
         replies
@@ -194,8 +198,8 @@ impl Providers {
     }
 
     /// Runs `ask` on every usable provider at once, or on all if none is usable. Once one has succeeded the others
-    /// get the grace period; then they count as timed out, and finish in the background. Returns an entry for every
-    /// provider, best first.
+    /// get the grace period; then they count as timed out, and finish in the background, unless too many such
+    /// tasks pile up. Returns an entry for every provider, best first. Dropping the future ends the tasks.
     pub async fn all_with<T, F>(&self, ask: impl Fn(Provider) -> F) -> Vec<(Provider, Result<T, RpcError>)>
     where
         T: Send + 'static,
@@ -203,13 +207,14 @@ impl Providers {
     {
         let ranked = self.best();
         let none_usable = !ranked.iter().any(is_usable);
-        let mut running = FuturesUnordered::new();
+        let mut running = JoinSet::new();
+        let mut handles = Vec::new();
         let mut awaited = Vec::new();
         let mut results = Vec::new();
         for (position, provider) in ranked.iter().enumerate() {
             let refusal = if none_usable || is_usable(provider) { None } else { provider.state().admit().err() };
             if refusal.is_none() {
-                running.push(tokio::spawn(ask(provider.clone())).map(move |result| (position, result)));
+                handles.push((provider, running.spawn(ask(provider.clone()).map(move |result| (position, result)))));
                 if !none_usable && !provider.state().is_overtaken() {
                     awaited.push(position);
                 }
@@ -219,16 +224,21 @@ impl Providers {
         let mut deadline = None;
         loop {
             let next = match deadline {
-                None => running.next().await,
-                Some(_) if awaited.is_empty() => running.next().now_or_never().flatten(),
-                Some(deadline) => timeout_at(deadline, running.next()).await.ok().flatten(),
+                None => running.join_next().await,
+                Some(_) if awaited.is_empty() => running.try_join_next(),
+                Some(deadline) => timeout_at(deadline, running.join_next()).await.ok().flatten(),
             };
-            let Some((position, joined)) = next else { break };
+            let Some(joined) = next else { break };
+            let Ok((position, result)) = joined else { continue };
             awaited.retain(|other| *other != position);
-            if let (Some(slot), Ok(result)) = (results.get_mut(position), joined) {
+            if let Some(slot) = results.get_mut(position) {
                 deadline = deadline.or(result.is_ok().then(|| Instant::now() + self.grace));
                 *slot = result;
             }
+        }
+        running.detach_all();
+        for (provider, task) in handles.into_iter().filter(|(_, task)| !task.is_finished()) {
+            provider.adopt_straggler(task);
         }
         awaited.into_iter().filter_map(|position| ranked.get(position)).for_each(overtake);
         ranked.into_iter().zip(results).collect()

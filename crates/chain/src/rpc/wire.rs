@@ -22,6 +22,10 @@ pub enum Outcome {
     Replies(Vec<Reply>),
     /// The node takes fewer calls at once: at most this many, as far as can be told.
     BatchRefused(usize),
+    /// The batch failed as a whole and the node did not say why. Its size or one of its calls may be the reason.
+    BatchFailed,
+    /// A gateway turned a lone call away, for its method or for the credentials.
+    Forbidden(RpcError),
     Failed(RpcError),
 }
 
@@ -63,6 +67,11 @@ pub fn rate_limited(retry_after: Option<Duration>) -> RpcError {
     RpcError::RateLimited { retry_after: retry_after.unwrap_or(DEFAULT_RETRY_AFTER).min(MAX_RETRY_AFTER) }
 }
 
+/// Whether a gateway spoke, and not the node behind it.
+pub fn is_from_gateway(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 401..=403 | 502..=504)
+}
+
 /// A reply, with what is needed to read it.
 pub struct Received<'a> {
     pub endpoint: &'a Endpoint,
@@ -74,7 +83,8 @@ pub struct Received<'a> {
 }
 
 impl Received<'_> {
-    /// The body counts for more than the status: Bitcoin Core sends its errors with 404 and 500.
+    /// The body counts for more than the status: Bitcoin Core sends its errors with 404 and 500, and gateways
+    /// theirs with 403.
     pub fn outcome(&self) -> Outcome {
         let entries = if self.body.trim_ascii_start().starts_with(b"[") {
             serde_json::from_slice(self.body)
@@ -83,50 +93,75 @@ impl Received<'_> {
         };
         let is_json_rpc = entries.is_ok();
         let entries = entries.unwrap_or_default();
-        let told_to_wait = self.status == StatusCode::SERVICE_UNAVAILABLE && self.retry_after.is_some();
-        if told_to_wait || self.status == StatusCode::TOO_MANY_REQUESTS {
+        if self.is_throttled() {
+            let has_results = entries.iter().any(|entry| entry.result.is_some() && self.position(entry).is_some());
+            let throttled = || rate_limited(self.retry_after);
+            if !has_results {
+                return Outcome::Failed(throttled());
+            }
+            let replies = self.match_up(&entries).into_iter();
+            return Outcome::Replies(replies.map(|reply| reply.map_err(|_| throttled())).collect());
+        }
+        let is_batch = self.calls.len() > 1;
+        let first_error = entries.first().and_then(|entry| entry.error.as_ref());
+        let about_the_whole = is_batch && entries.len() == 1;
+        let has_replies = !about_the_whole && entries.iter().any(|entry| self.position(entry).is_some());
+        if !has_replies && first_error.is_some_and(ErrorObject::is_rate_limit) {
             return Outcome::Failed(rate_limited(self.retry_after));
         }
-        if let Some(limit) = self.batch_limit(&entries) {
+        if is_batch && let Some(limit) = self.batch_limit(&entries) {
             return Outcome::BatchRefused(limit);
         }
-        let about_the_whole = entries.len() == 1 && self.calls.len() > 1;
-        if !about_the_whole && !self.is_turned_away() && entries.iter().any(|entry| self.position(entry).is_some()) {
+        if is_batch && (!has_replies || self.fails_every_call(&entries)) {
+            return Outcome::BatchFailed;
+        }
+        if has_replies && !self.status.is_redirection() {
             return Outcome::Replies(self.match_up(&entries));
         }
-        Outcome::Failed(match entries.first().and_then(|entry| entry.error.as_ref()) {
-            Some(error) if error.is_rate_limit() => rate_limited(self.retry_after),
-            Some(error) => RpcError::Transport(format!("the request was refused: {}", error.message)),
+        let error = match first_error {
+            Some(error) => {
+                RpcError::Transport(format!("the request was refused: {}", self.endpoint.scrub(&error.message)))
+            }
+            None if self.is_forbidden() => RpcError::Transport(format!(
+                "HTTP {}: check the provider's credentials, and that its plan allows {}",
+                self.status,
+                self.calls.first().map_or("the call", Call::method)
+            )),
             None if !self.status.is_success() => RpcError::Transport(format!("HTTP {}", self.status)),
             None if is_json_rpc => RpcError::Garbage("it does not answer what was asked".into()),
             None => RpcError::Garbage("it is not JSON-RPC".into()),
-        })
+        };
+        if self.is_forbidden() && !is_batch { Outcome::Forbidden(error) } else { Outcome::Failed(error) }
     }
 
-    /// Whether a gateway spoke, and not the node behind it.
-    fn is_turned_away(&self) -> bool {
-        matches!(self.status.as_u16(), 300..=399 | 401..=403 | 502..=504)
+    fn is_throttled(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS
+            || (self.status == StatusCode::SERVICE_UNAVAILABLE && self.retry_after.is_some())
     }
 
+    fn is_forbidden(&self) -> bool {
+        matches!(self.status.as_u16(), 401..=403)
+    }
+
+    /// Whether the errors in a batch's reply are about the batch, though each has the id of a call.
+    fn fails_every_call(&self, entries: &[Entry]) -> bool {
+        let errors = || entries.iter().filter_map(|entry| entry.error.as_ref());
+        let blames_request =
+            |error: &&ErrorObject| error.code == INVALID_REQUEST || matches!(self.status.as_u16(), 400 | 413 | 500);
+        // geth gives this for every call past its limit on the size of a reply.
+        errors().any(|error| error.message == "response too large")
+            || errors().filter(|error| !error.is_rate_limit()).filter(blames_request).count() == entries.len()
+    }
+
+    /// The limit, if the reply says that the batch is too large.
     fn batch_limit(&self, entries: &[Entry]) -> Option<usize> {
         let asked = self.calls.len();
-        if asked == 1 {
-            return None;
-        }
         let mut errors = entries.iter().filter_map(|entry| entry.error.as_ref());
-        let first = errors.clone().next();
-        let lone = entries.len() == 1;
-        let all_refused = lone || (!self.status.is_success() && errors.clone().count() == entries.len());
-        let about_batches = |error: &ErrorObject| {
-            (lone && error.code == INVALID_REQUEST) || error.message.to_ascii_lowercase().contains("batch")
-        };
-        if all_refused && let Some(error) = first.filter(|error| about_batches(error)) {
-            let stated = error.message.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok());
-            return Some(stated.filter(|limit| (1..asked).contains(limit)).max().unwrap_or(asked / 2));
-        }
-        // geth gives the second for every call past its limit on the size of a reply.
-        (self.status == StatusCode::PAYLOAD_TOO_LARGE || errors.any(|error| error.message == "response too large"))
-            .then_some(asked / 2)
+        let all_refused = entries.len() == 1 || (!self.status.is_success() && errors.clone().count() == entries.len());
+        let error =
+            errors.next().filter(|error| all_refused && error.message.to_ascii_lowercase().contains("batch"))?;
+        let stated = error.message.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse().ok());
+        Some(stated.filter(|limit| (1..asked).contains(limit)).max().unwrap_or(asked / 2))
     }
 
     fn position(&self, entry: &Entry) -> Option<usize> {

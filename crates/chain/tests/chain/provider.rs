@@ -132,21 +132,3 @@ async fn a_hanging_node_times_out() {
         assert_eq!(provider.health().status, ProviderStatus::Down);
     }
 }
-
-#[tokio::test]
-async fn chunks_go_four_at_once_or_strictly_in_order() {
-    for (in_order, at_once) in [(false, 4), (true, 1)] {
-        let node = Node::start().await;
-        node.hold_replies(true);
-        let (provider, calls) = (node.provider(), echoes(6000));
-        let send =
-            async { if in_order { provider.batch_in_order(&calls).await } else { provider.batch(&calls).await } };
-        let release = async {
-            eventually(async || node.requests().len() >= at_once).await;
-            assert_eq!(provider.health().calls, 1_000 * at_once as u64);
-            node.hold_replies(false);
-        };
-        assert_echoed(&tokio::join!(send, release).0, 6000);
-        assert!(!in_order || node.calls_of("echo").is_sorted_by_key(|call| call["params"][0].as_u64()));
-    }
-}

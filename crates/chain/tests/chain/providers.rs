@@ -146,7 +146,8 @@ async fn heads_are_not_live_over_http_or_on_another_chain() {
 async fn callers_that_arrive_during_round_trips_share_the_next() {
     let node = Node::start().await;
     let providers = providers(&[&node], "http");
-    providers.call::<u64>(echo(0)).await.unwrap();
+    // Round trips are small until the node has shown that it takes many calls.
+    providers.first_answer(&vec![Call::new("warm", [0]); 1_000]).await;
     let coalescer = Coalescer::new(providers);
     let ask = |number: u64| {
         let coalescer = coalescer.clone();
@@ -167,6 +168,6 @@ async fn callers_that_arrive_during_round_trips_share_the_next() {
     for caller in callers {
         soon(caller).await.unwrap();
     }
-    assert_eq!((node.calls_of("head").len(), node.calls_of("echo").len()), (5, 305));
+    assert_eq!((node.calls_of("head").len(), node.calls_of("echo").len()), (5, 304));
     soon(ask(1)).await.unwrap();
 }

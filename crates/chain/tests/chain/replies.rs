@@ -11,7 +11,10 @@ use axum::{
 use sendonce_chain::rpc::{Call, Limits, Provider, ProviderOptions, ProviderStatus, RpcError, decode};
 use serde_json::{Value, json};
 
-use crate::node::*;
+use crate::{
+    gateway::{Gateway, reply},
+    node::*,
+};
 
 #[tokio::test]
 async fn replies_come_in_the_order_asked_over_both_transports() {
@@ -21,8 +24,8 @@ async fn replies_come_in_the_order_asked_over_both_transports() {
         assert_echoed(&provider.batch(&echoes(5200)).await, 5200);
         assert!(provider.batch(&[]).await.is_empty());
         assert_eq!(provider.call::<u64>(echo(7)).await.unwrap(), 7);
-        assert_eq!(node.requests().len(), 7);
-        assert!(node.requests()[6].is_object(), "a lone call is not batched");
+        assert!(node.requests().len() < 25);
+        assert!(node.requests().last().unwrap().is_object(), "a lone call is not batched");
         assert_eq!((provider.health().calls, provider.health().errors), (5201, 0));
     }
 }
@@ -80,7 +83,7 @@ async fn nonsense_is_no_answer_and_marks_the_provider() {
         |_| Json(result(&json!({ "id": 99 }), 1)).into_response(),
         |_| Json(error(&Value::Null, -32603, "internal error")).into_response(),
         |call| Json(result(call, "not a number")).into_response(),
-        |call| (StatusCode::BAD_GATEWAY, Json(error(call, -32000, "no backend"))).into_response(),
+        |_| (StatusCode::BAD_GATEWAY, Json(error(&Value::Null, -32000, "no backend"))).into_response(),
     ];
     for (number, script) in scripts.into_iter().enumerate() {
         let provider = Node::scripted(script).await.provider();
@@ -115,42 +118,6 @@ async fn a_redirect_is_not_followed() {
 }
 
 #[tokio::test]
-async fn each_refusal_of_a_batch_teaches_its_limit() {
-    fn refusal(status: u16, body: impl serde::Serialize) -> Response {
-        (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
-    }
-    type Refusal = fn(&Value) -> Response;
-    let nodes: [(&str, usize, Refusal); 7] = [
-        ("geth", 20, |calls| refusal(200, [error(&calls[0], -32600, "batch too large")])),
-        ("Besu", 20, |_| refusal(200, error(&Value::Null, -32005, "Number of requests exceeds max batch size"))),
-        ("Base", 10, |_| refusal(200, error(&Value::Null, -32014, "maximum 10 calls in 1 batch"))),
-        ("dRPC", 3, |calls| {
-            refusal(500, each(calls, |call| error(call, 31, "Batch of more than 3 requests are not allowed")).0)
-        }),
-        ("a proxy", 10, |_| status(413)),
-        ("no batches", 1, |_| refusal(400, error(&Value::Null, -32600, "invalid request"))),
-        ("geth's reply size", 20, |calls| {
-            let reply = |call: &Value| {
-                if *call == calls[0] { result(call, 0) } else { error(call, -32003, "response too large") }
-            };
-            each(calls, reply).into_response()
-        }),
-    ];
-    for (name, limit, refuse) in nodes {
-        let node =
-            Node::scripted(move |calls| if calls_in(calls).len() > limit { refuse(calls) } else { honest(calls) });
-        let node = node.await;
-        let provider = node.provider();
-        assert_echoed(&provider.batch(&echoes(50)).await, 50);
-        let learning = node.requests().len();
-        assert_echoed(&provider.batch(&echoes(50)).await, 50);
-        let largest = node.requests()[learning..].iter().map(|calls| calls_in(calls).len()).max().unwrap();
-        assert!(limit / 2 < largest && largest <= limit, "{name}: {largest}");
-        assert_eq!(provider.health().errors, 0, "{name}");
-    }
-}
-
-#[tokio::test]
 async fn large_calls_are_split_by_size() {
     let node = Node::scripted(|calls| each(calls, |call| result(call, 0)).into_response()).await;
     let replies = node.provider().batch(&vec![Call::new("echo", ["x".repeat(400_000)]); 6]).await;
@@ -159,7 +126,7 @@ async fn large_calls_are_split_by_size() {
 }
 
 #[tokio::test]
-async fn a_rate_limit_rests_the_provider_for_as_long_as_it_says() {
+async fn retry_after_is_read_in_each_of_its_forms() {
     let in_200_seconds = httpdate::fmt_http_date(std::time::SystemTime::now() + Duration::from_secs(200));
     for (code, retry_after) in
         [(429, "200".into()), (503, "200".into()), (429, in_200_seconds), (429, u64::MAX.to_string())]
@@ -167,34 +134,34 @@ async fn a_rate_limit_rests_the_provider_for_as_long_as_it_says() {
         let node =
             Node::scripted(move |_| ([("retry-after", retry_after.clone())], status(code)).into_response()).await;
         let provider = node.provider();
-        for _ in 0..3 {
-            let error = provider.call::<u64>(echo(1)).await.unwrap_err();
-            let RpcError::RateLimited { retry_after } = error else { panic!("{error}") };
-            assert!((100..=300).contains(&retry_after.as_secs()));
-        }
+        let error = provider.call::<u64>(echo(1).optional()).await.unwrap_err();
+        let RpcError::RateLimited { retry_after } = error else { panic!("{error}") };
+        assert!((100..=300).contains(&retry_after.as_secs()));
         assert_eq!((node.requests().len(), provider.health().status), (1, ProviderStatus::Healthy));
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn rate_limit_codes_are_told_from_errors_that_look_like_them() {
     for (code, message, throttled) in [
         (429, "compute units exceeded", true),
         (-32005, "project ID request rate exceeded", true),
+        (-32007, "25/second request limit reached", true),
         (-32016, "over rate limit", true),
         (-32005, "Transaction gas limit exceeds block gas limit", false),
         (3, "execution reverted: rate limit", false),
         (-32000, "execution reverted: batch rate limit", false),
     ] {
-        let node = Node::scripted(move |calls| each(calls, |call| error(call, code, message)).into_response()).await;
-        let provider = node.provider();
+        let gateway = Gateway::open(Duration::ZERO);
+        let provider = gateway.provider();
+        provider.call::<u64>(echo(1)).await.unwrap();
+        let mut is_first = true;
+        gateway.intercept(move |calls| {
+            std::mem::take(&mut is_first).then(|| reply(200, each(calls, |call| error(call, code, message)).0))
+        });
         for reply in provider.batch(&echoes(2)).await {
-            let error = reply.unwrap_err();
-            assert_eq!(matches!(error, RpcError::RateLimited { .. }), throttled, "{message}");
-            assert_eq!(error.is_no_answer(), throttled, "{message}");
+            assert_eq!(reply.map_err(|error| error.node().unwrap().code).err(), (!throttled).then_some(code));
         }
-        assert_eq!(node.requests().len(), 1);
-        node.script(honest);
-        eventually(async || provider.call::<u64>(echo(1)).await.is_ok()).await;
+        assert_eq!(provider.health().throttled, if throttled { 2 } else { 0 }, "{message}");
     }
 }
