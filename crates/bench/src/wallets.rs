@@ -5,18 +5,24 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use sendonce_testkit::{Anvil, Port, Postgres, Wallet, eventually, recipient};
 
-use crate::meter::{self, per_second, timed};
+use crate::meter::{self, median, per_second, ratio, timed};
 use crate::server;
 use crate::work::{self, AMOUNT, TRANSFER, audit, for_each, key, submit, until_mined, until_settled};
 
-pub async fn many(payments: usize) {
-    for (chains, each, with_dead_chain) in [(1, 1, false), (5, 20, false), (5, 20, true)] {
-        let (time, memory) = spread(payments, chains, each, with_dead_chain).await;
+pub async fn many(payments: usize, runs: usize) {
+    let mut one_wallet = None;
+    for (chains, each, with_dead_chain) in [(1, 1, false), (1, 100, false), (5, 20, false), (5, 20, true)] {
+        let mut results = Vec::new();
+        for _ in 0..runs {
+            results.push(spread(payments, chains, each, with_dead_chain).await);
+        }
+        let (time, memory) = median(results);
+        let rate = per_second(payments, time);
+        let share = ratio(rate, *one_wallet.get_or_insert(rate));
         let dead = if with_dead_chain { ", and 20 more on a dead chain" } else { "" };
+        let wallets = chains * each;
         println!(
-            "  {} wallet(s) on {chains} chain(s){dead}: {} a second, {memory} MiB",
-            chains * each,
-            per_second(payments, time)
+            "  {wallets} wallet(s) on {chains} chain(s){dead}: {rate} a second, {share} of one wallet's, {memory} MiB"
         );
     }
 }

@@ -84,11 +84,16 @@ pub fn key(index: usize) -> String {
     format!("invoice-2027-{index:08}")
 }
 
-/// A write that must be accepted at the first try.
-pub async fn submit(api: &Api, path: &str, index: usize, body: &Value) -> Reply {
+/// A write that waits only until it is durable.
+pub async fn write(api: &Api, path: &str, index: usize, body: &Value) -> Reply {
     let request =
         api.request(Method::POST, path).header("Idempotency-Key", key(index)).header("Prefer", "respond-async");
-    let reply = Reply::to(request.json(body)).await.unwrap();
+    Reply::to(request.json(body)).await.unwrap()
+}
+
+/// A write that must be accepted at the first try.
+pub async fn submit(api: &Api, path: &str, index: usize, body: &Value) -> Reply {
+    let reply = write(api, path, index, body).await;
     assert_eq!(reply.status, 202, "{}", reply.text);
     reply
 }
@@ -116,7 +121,7 @@ pub async fn until_settled(api: &Api) {
     }
 }
 
-fn recipients(indices: Range<usize>) -> Vec<Address> {
+pub fn recipients(indices: Range<usize>) -> Vec<Address> {
     indices.map(recipient).collect()
 }
 

@@ -6,16 +6,18 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use reqwest::Method;
+use sendonce_sandbox::{Gateway, Usage};
 use tempfile::TempDir;
 use toml::{Table, Value};
 
 use crate::postgres::Backup;
 use crate::process::{Output, Process, read_log};
-use crate::{Api, CHAIN_ID, Port, Postgres, Reply, Wallet};
+use crate::{Api, CHAIN_ID, Port, Postgres, Reply, Wallet, tools};
 
 /// The `SENDONCE_ADMIN_KEY` of every server.
 pub const ADMIN_KEY: &str = "kh_admin_key_for_the_tests_only";
@@ -42,6 +44,18 @@ impl ServerBuilder {
             "chains.local = {{ chain_id = {CHAIN_ID}, rpc = ['{rpc_url}'], confirmations = 1 }}
              wallets.main.private_key_env = 'HOT_WALLET_KEY'"
         ))
+    }
+
+    /// Adds the chain `local`, on the defaults of its id.
+    pub fn chain(mut self, chain_id: u64, rpc_url: &str) -> Self {
+        self.network.get_or_insert("local");
+        self.config(&format!("chains.local = {{ chain_id = {chain_id}, rpc = ['{rpc_url}'] }}"))
+    }
+
+    /// Adds an EVM wallet.
+    pub fn wallet(self, name: &str, wallet: &Wallet) -> Self {
+        let variable = format!("KEY_OF_{}", name.to_uppercase());
+        self.env(&variable, &wallet.private_key).config(&format!("wallets.{name}.private_key_env = '{variable}'"))
     }
 
     /// Adds the chain `btc`, with one confirmation, and the wallet `btc`.
@@ -144,11 +158,9 @@ enum Files {
 }
 
 impl Server {
-    /// `binary` is `env!("CARGO_BIN_EXE_sendonce")`. `SENDONCE_TEST_BINARY` overrides it, to try a test on another
-    /// build.
+    /// `binary` is `env!("CARGO_BIN_EXE_sendonce")`, which [`tools::binary`] may override.
     pub fn builder(binary: impl Into<PathBuf>) -> ServerBuilder {
-        let binary = std::env::var_os("SENDONCE_TEST_BINARY").map_or_else(|| binary.into(), PathBuf::from);
-        ServerBuilder { binary, config: Table::new(), env: BTreeMap::new(), network: None }
+        ServerBuilder { binary: tools::binary(binary), config: Table::new(), env: BTreeMap::new(), network: None }
     }
 
     /// A client to move into a task.
@@ -200,6 +212,23 @@ impl Server {
         *self.process.lock() = Some(process.clone());
         let health = || Reply::to(self.request(Method::GET, "/healthz"));
         process.ready(|| async { health().await.is_ok_and(|reply| reply.status == 200) }).await;
+    }
+
+    /// Waits until the calls of start-up have ended, or for a minute at most, and takes them off the gateway's bill.
+    pub async fn settle(&self, gateway: &Gateway) -> Usage {
+        const QUIET: Duration = Duration::from_millis(2_500);
+        const AT_MOST: Duration = Duration::from_secs(60);
+        let began = Instant::now();
+        while began.elapsed() < AT_MOST {
+            let before = gateway.usage();
+            tokio::time::sleep(QUIET).await;
+            let listed = self.get("/api/wallets").await.expect_status(200);
+            let is_starting = listed["wallets"].as_array().expect("wallets").iter().any(|it| it["comparing"] == true);
+            if !is_starting && gateway.usage() == before {
+                break;
+            }
+        }
+        gateway.take_usage()
     }
 
     /// Sends SIGKILL.

@@ -14,6 +14,11 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders below the root")
 }
 
+/// The build under test: `built`, unless `SENDONCE_TEST_BINARY` names another to try the tests on.
+pub fn binary(built: impl Into<PathBuf>) -> PathBuf {
+    std::env::var_os("SENDONCE_TEST_BINARY").map_or_else(|| built.into(), PathBuf::from)
+}
+
 /// The npm packages. As `NODE_PATH`, it lets a script `require` them.
 pub fn node_modules() -> PathBuf {
     NODE.join("node_modules")
