@@ -1,11 +1,13 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sendonce_sandbox::{BatchLimit, OverLimit, Policy, Profile, RateLimit, Refill, Reply};
+use tokio::time::Instant;
 
 use super::*;
 
 fn behind(policy: Policy) -> Sandbox {
-    let chain = start(|_| {});
+    let chain = Sandbox::in_process(Options { mining: Mining::Manual, ..Options::default() }).unwrap();
+    chain.fund(payer(), ETHER);
     chain.gateway().set_policy(policy);
     chain
 }
@@ -25,7 +27,7 @@ fn error_codes(replies: &Value) -> Value {
     replies.as_array().unwrap().iter().map(|reply| reply["error"]["code"].clone()).collect()
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_window_throttles_each_call_past_the_limit_until_the_next_second() {
     let rate_limit = Some(RateLimit::new(3, Refill::Window, OverLimit::EachCall));
     let chain = behind(Policy { rate_limit, ..Policy::default() });
@@ -41,16 +43,16 @@ async fn a_window_throttles_each_call_past_the_limit_until_the_next_second() {
     assert_eq!(error_codes(&ask(&chain, batch(4)).await.1), json!([null, null, null, -32016]));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_bucket_refuses_a_whole_request_that_does_not_fit_and_fills_evenly() {
     let limit = RateLimit { retry_after_secs: Some(2), ..RateLimit::new(2, Refill::Bucket, OverLimit::WholeRequest) };
     let chain = behind(Policy { rate_limit: Some(limit), ..Policy::default() });
-    let refused = post(&chain.url(), &batch(3)).await.unwrap();
-    assert!(refused.status() == 429 && refused.headers()["retry-after"] == "2");
+    let refused = chain.endpoint().answer(batch(3).to_string().as_bytes()).await;
+    assert!(matches!(refused, Reply::Http { status: 429, retry_after_secs: Some(2), .. }), "{refused:?}");
     assert!(chain.calls().is_empty());
     assert_eq!((ask(&chain, batch(2)).await.0, ask(&chain, batch(2)).await.0), (200, 429));
     tokio::time::sleep(Duration::from_millis(500)).await;
-    assert_eq!(ask(&chain, batch(1)).await.0, 200);
+    assert_eq!((ask(&chain, batch(1)).await.0, ask(&chain, batch(1)).await.0), (200, 429));
 }
 
 #[tokio::test]
@@ -85,7 +87,8 @@ async fn a_forbidden_method_gets_403_alone_and_an_error_in_a_batch() {
 async fn old_state_and_long_ranges_of_logs_are_refused_however_the_block_is_named() {
     let chain = behind(Policy { max_state_age: Some(5), max_log_range: Some(10), ..Policy::default() });
     chain.mine(20);
-    let old_hash = result(&chain.url(), "eth_getBlockByNumber", json!(["0x1", false])).await["hash"].take();
+    let old_hash =
+        ask(&chain, request(1, "eth_getBlockByNumber", json!(["0x1", false]))).await.1["result"]["hash"].take();
     let blocks = [json!("0xf"), json!("safe"), json!("0xe"), json!("finalized"), json!({"blockHash": old_hash})];
     for (block, status) in blocks.into_iter().zip([200, 200, 403, 403, 403]) {
         assert_eq!(ask(&chain, request(1, "eth_getBalance", json!([PAYEE, block]))).await.0, status, "{block}");
@@ -100,7 +103,7 @@ async fn old_state_and_long_ranges_of_logs_are_refused_however_the_block_is_name
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_slow_sends_of_a_batch_add_up() {
     let send_time = Duration::from_millis(50);
     let chain = behind(Policy { send_time, ..Policy::default() });
@@ -108,6 +111,6 @@ async fn the_slow_sends_of_a_batch_add_up() {
     let sends = (0..4).map(send).collect();
     let began = Instant::now();
     assert_eq!(error_codes(&ask(&chain, sends).await.1), json!([null, null, null, null]));
-    assert!(began.elapsed() >= 4 * send_time);
+    assert_eq!(began.elapsed(), 4 * send_time);
     assert_eq!(chain.pooled().len(), 4);
 }
