@@ -23,7 +23,7 @@ impl Journal {
         let partial = sqlite::beside(to, &format!(".{}.partial", Uuid::new_v4().simple()));
         let partial = std::path::absolute(partial).map_err(JournalError::file(to))?;
         sqlite::create(&partial).map_err(JournalError::file(to))?;
-        let outcome = copy(path, &partial).await.and_then(|()| name(&partial, to).map_err(JournalError::file(to)));
+        let outcome = copy(path, &partial).await.and_then(|()| publish(&partial, to).map_err(JournalError::file(to)));
         let removed = fs::remove_file(&partial).map_err(JournalError::file(&partial));
         outcome.and(removed)
     }
@@ -39,8 +39,8 @@ async fn copy(from: &Path, to: &Path) -> Result<()> {
     copy.close().await
 }
 
-/// Unlike a rename, a link fails if the name has been taken meanwhile.
-fn name(partial: &Path, to: &Path) -> std::io::Result<()> {
+/// Gives the copy its name. Unlike a rename, a hard link fails if the name has been taken meanwhile.
+fn publish(partial: &Path, to: &Path) -> std::io::Result<()> {
     File::open(partial)?.sync_all()?;
     fs::hard_link(partial, to)?;
     partial.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())

@@ -5,7 +5,8 @@
 
 use lz4_flex::block;
 
-use crate::{FORMAT, JournalError, Result};
+use crate::format::FORMAT;
+use crate::{JournalError, Result};
 
 /// What a body describes. Facts about different subjects can have the same `kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

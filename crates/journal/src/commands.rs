@@ -3,25 +3,25 @@
 use sendonce_core::LaneId;
 use sendonce_core::decision::Command;
 
-use crate::db::{only, values};
+use crate::db::{Rows, values};
 use crate::{Journal, Result, Signal, lanes};
 
 impl Journal {
     /// Gives the command's number.
     pub async fn submit(&self, lane: &LaneId, command: &Command) -> Result<u64> {
-        let mut link = self.store.begin().await?;
-        let key = lanes::lock(&mut link, lane).await?;
+        let mut connection = self.store.begin().await?;
+        let key = lanes::lock(&mut connection, lane).await?;
         let sql = "INSERT INTO commands (lane, body) VALUES (?, ?) RETURNING seq";
-        let number = only(&link.run(sql, &values![key, serde_json::to_string(command)?]).await?)?.unsigned(0)?;
-        self.store.commit(link, &[Signal::Inbox(lane.clone())]).await?;
+        let number = connection.run(sql, &values![key, serde_json::to_string(command)?]).await?.one()?;
+        self.store.commit(connection, &[Signal::Inbox(lane.clone())]).await?;
         Ok(number)
     }
 
     /// None until the lane has carried the command out, or refused it with a reason.
     pub async fn answer(&self, number: u64) -> Result<Option<Result<(), String>>> {
         let sql = "SELECT refusal FROM commands WHERE seq = ? AND answered = 1";
-        let found = self.store.read(sql, &values![number]).await?;
-        found.first().map(|row| Ok(row.get::<Option<String>>(0)?.map_or(Ok(()), Err))).transpose()
+        let answer: Option<Option<String>> = self.store.read(sql, &values![number]).await?.optional()?;
+        Ok(answer.map(|refusal| refusal.map_or(Ok(()), Err)))
     }
 
     /// Drops an unanswered command. A lane that has already read it carries it out all the same.

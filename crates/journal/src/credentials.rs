@@ -4,7 +4,7 @@ use alloy_primitives::B256;
 use sendonce_core::Millis;
 use sendonce_core::policy::Credential;
 
-use crate::db::{Row, Value, only, values};
+use crate::db::{Json, Row, Rows, Value, values};
 use crate::{Journal, Result, Signal};
 
 impl Journal {
@@ -22,17 +22,19 @@ impl Journal {
     }
 
     async fn change_credentials(&self, sql: &str, values: &[Value]) -> Result<bool> {
-        let mut link = self.store.begin().await?;
-        link.script("UPDATE sendonce SET credentials_version = credentials_version + 1").await?;
-        let found = !link.run(sql, values).await?.is_empty();
-        self.store.commit(link, &[Signal::Credentials]).await?;
+        let mut connection = self.store.begin().await?;
+        connection.script("UPDATE sendonce SET credentials_version = credentials_version + 1").await?;
+        let found = !connection.run(sql, values).await?.is_empty();
+        self.store.commit(connection, &[Signal::Credentials]).await?;
         Ok(found)
     }
 
-    /// Revoked ones too, oldest first.
+    /// Every credential, revoked or not, oldest first.
     pub async fn credentials(&self) -> Result<Vec<(B256, Credential)>> {
-        let read =
-            |row: &Row| Ok((row.bytes(0)?.into(), Credential { revoked_at: row.maybe_unsigned(1)?, ..row.json(2)? }));
+        let read = |row: &Row| {
+            let (secret_hash, revoked_at, Json(credential)) = row.read()?;
+            Ok((B256::new(secret_hash), Credential { revoked_at, ..credential }))
+        };
         let found = self.store.read("SELECT secret_hash, revoked_at, body FROM credentials ORDER BY id", &[]).await?;
         let mut credentials: Vec<(B256, Credential)> = found.iter().map(read).collect::<Result<_>>()?;
         credentials.sort_by_key(|(_, credential)| credential.created_at);
@@ -41,6 +43,6 @@ impl Journal {
 
     /// Changes whenever a credential is added or revoked.
     pub async fn credentials_version(&self) -> Result<u64> {
-        only(&self.store.read("SELECT credentials_version FROM sendonce", &[]).await?)?.unsigned(0)
+        self.store.read("SELECT credentials_version FROM sendonce", &[]).await?.one()
     }
 }

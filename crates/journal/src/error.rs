@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sqlx::error::ErrorKind;
 
-use crate::FORMAT;
+use crate::format::FORMAT;
 
 pub type Result<T, E = JournalError> = std::result::Result<T, E>;
 

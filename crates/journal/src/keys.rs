@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sendonce_core::ExecutionId;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::db::{Row, Store, Values, values};
-use crate::{Journal, Result, rows, write};
+use crate::db::{Row, Rows, Store, Values, values};
+use crate::{Journal, Result, queue, rows};
 
 const MAX_BATCH: usize = 512;
 
@@ -22,7 +22,7 @@ pub struct Key {
 
 impl Key {
     pub fn new(org: &str, key: &str) -> Self {
-        Self { org: rows::tag(&[org]), key: key.into() }
+        Self { org: rows::name_hash(&[org]), key: key.into() }
     }
 
     pub fn values(&self) -> Values {
@@ -32,7 +32,7 @@ impl Key {
 
 /// Reads the answer to [`OWNERS`].
 pub fn owners(rows: &[Row]) -> Result<HashMap<Key, ExecutionId>> {
-    rows.iter().map(|row| Ok((Key { org: row.int(0)?, key: row.get(1)? }, row.id(2)?))).collect()
+    Ok(rows.all()?.into_iter().map(|(org, key, id)| (Key { org, key }, id)).collect())
 }
 
 pub struct LookUp {
@@ -42,7 +42,7 @@ pub struct LookUp {
 
 impl Journal {
     pub async fn find_key(&self, org: &str, key: &str) -> Result<Option<ExecutionId>> {
-        write::ask(&self.look_ups, |reply| LookUp { key: Key::new(org, key), reply }).await
+        queue::ask(&self.look_ups, |reply| LookUp { key: Key::new(org, key), reply }).await
     }
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 use sendonce_core::LaneId;
 use uuid::Uuid;
 
-use crate::db::{only, values};
-use crate::rows::{self, LaneKey};
+use crate::db::{Json, Rows, millis, values};
+use crate::rows::LaneKey;
 use crate::{Journal, Result, Signal, lanes};
 
 /// How long an instance counts as live between announcing itself and its first heartbeat.
@@ -42,10 +42,16 @@ pub struct Mark {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub lane: LaneId,
-    /// If its lease has not expired.
+    /// None once the lease has expired.
     pub holder: Option<String>,
     /// The live instances that can run it, sorted.
     pub candidates: Vec<String>,
+}
+
+impl Placement {
+    fn unheld(lane: &LaneId) -> Self {
+        Self { lane: lane.clone(), holder: None, candidates: Vec::new() }
+    }
 }
 
 impl Lease {
@@ -62,32 +68,27 @@ impl Lease {
     }
 }
 
-/// Short enough to add to any time.
-pub fn millis(duration: Duration) -> i64 {
-    u32::try_from(duration.as_millis()).unwrap_or(u32::MAX).into()
-}
-
 impl Journal {
     /// None while another live instance holds the lane. A holder may take its own lane again, which fences its old
     /// lease. New keys are refused until the new lease commits a summary that says `compared`.
     pub async fn acquire(&self, lane: &LaneId, holder: &str, ttl: Duration) -> Result<Option<Lease>> {
-        let mut link = self.store.begin().await?;
-        let key = lanes::lock(&mut link, lane).await?;
+        let mut connection = self.store.begin().await?;
+        let key = lanes::lock(&mut connection, lane).await?;
         let rival = "SELECT 1 FROM lanes AS l JOIN instances AS i ON i.holder = l.holder
             WHERE l.id = ? AND l.holder <> ? AND i.expires > {now}";
-        if self.is_shared() && !link.run(rival, &values![key, holder]).await?.is_empty() {
-            return link.commit().await.map(|()| None);
+        if self.is_shared() && !connection.run(rival, &values![key, holder]).await?.is_empty() {
+            return connection.commit().await.map(|()| None);
         }
         let token = Uuid::new_v4().as_u64_pair().1.cast_signed();
         let end_last =
             "INSERT INTO tenures (token, commits) SELECT token, commits FROM lanes WHERE id = ? AND token <> 0";
-        link.run(end_last, &values![key]).await?;
+        connection.run(end_last, &values![key]).await?;
         let take = "UPDATE lanes SET holder = ?, token = ?, epoch = epoch + 1, compared = 0 WHERE id = ?
             RETURNING epoch, commits";
-        let taken = link.run(take, &values![holder, token, key]).await?;
-        let (epoch, mark) = (only(&taken)?.unsigned(0)?, Mark { token, commits: only(&taken)?.unsigned(1)? });
-        link.run(HEARTBEAT, &values![holder, millis(ttl)]).await?;
-        self.store.commit(link, &[Signal::Leases]).await?;
+        let (epoch, commits) = connection.run(take, &values![holder, token, key]).await?.one()?;
+        let mark = Mark { token, commits };
+        connection.run(HEARTBEAT, &values![holder, millis(ttl)]).await?;
+        self.store.commit(connection, &[Signal::Leases]).await?;
         Ok(Some(Lease { lane: lane.clone(), key, holder: holder.into(), epoch, mark, in_doubt: false }))
     }
 
@@ -99,7 +100,7 @@ impl Journal {
         }
         let held = "SELECT chain, address, epoch FROM lanes WHERE holder = ? ORDER BY id";
         let held = self.store.read(held, &values![holder]).await?;
-        held.iter().map(|row| Ok((rows::lane_id(row)?, row.unsigned(2)?))).collect()
+        held.iter().map(|row| Ok((row.read()?, row.column("epoch")?))).collect()
     }
 
     /// Does nothing if the lane has been acquired since.
@@ -110,43 +111,43 @@ impl Journal {
 
     /// Says which lanes this instance can sign for.
     pub async fn announce(&self, holder: &str, lanes: &[LaneId]) -> Result<()> {
-        let mut link = self.store.begin().await?;
-        link.run("DELETE FROM instances WHERE expires < {now} - ?", &values![millis(FORGOTTEN_AFTER)]).await?;
+        let mut connection = self.store.begin().await?;
+        connection.run("DELETE FROM instances WHERE expires < {now} - ?", &values![millis(FORGOTTEN_AFTER)]).await?;
         let sql = "INSERT INTO instances (holder, expires, lanes) VALUES (?, {now} + ?, ?)
             ON CONFLICT (holder) DO UPDATE SET lanes = excluded.lanes";
-        link.run(sql, &values![holder, millis(FIRST_HEARTBEAT), serde_json::to_string(lanes)?]).await?;
-        self.store.commit(link, &[Signal::Leases]).await
+        connection.run(sql, &values![holder, millis(FIRST_HEARTBEAT), serde_json::to_string(lanes)?]).await?;
+        self.store.commit(connection, &[Signal::Leases]).await
     }
 
     /// Every lane that the journal or a live instance knows, sorted.
     pub async fn placement(&self) -> Result<Vec<Placement>> {
         let sql = "WITH live AS (SELECT holder, lanes FROM instances WHERE expires > {now} OR ? = 0)
-            SELECT chain, address, live.holder, NULL FROM lanes AS l LEFT JOIN live ON live.holder = l.holder
+            SELECT chain, address, live.holder AS holder, NULL AS can_run
+            FROM lanes AS l LEFT JOIN live ON live.holder = l.holder
             UNION ALL SELECT NULL, NULL, holder, lanes FROM live";
-        let mut lanes: BTreeMap<LaneId, (Option<String>, Vec<String>)> = BTreeMap::new();
+        let mut placements: BTreeMap<LaneId, Placement> = BTreeMap::new();
         for row in self.store.read(sql, &values![self.is_shared()]).await? {
-            if row.get::<Option<&str>>(3)?.is_none() {
-                lanes.entry(rows::lane_id(&row)?).or_default().0 = row.get(2)?;
-                continue;
-            }
-            for lane in row.json::<Vec<LaneId>>(3)? {
-                lanes.entry(lane).or_default().1.push(row.get(2)?);
+            if let Some(Json(lanes)) = row.column::<Option<Json<Vec<LaneId>>>>("can_run")? {
+                for lane in lanes {
+                    placements.entry(lane).or_insert_with_key(Placement::unheld).candidates.push(row.column("holder")?);
+                }
+            } else {
+                placements.entry(row.read()?).or_insert_with_key(Placement::unheld).holder = row.column("holder")?;
             }
         }
-        let place = |(lane, (holder, mut candidates)): (LaneId, (Option<String>, Vec<String>))| {
-            candidates.sort();
-            Placement { lane, holder, candidates }
-        };
-        Ok(lanes.into_iter().map(place).collect())
+        for placement in placements.values_mut() {
+            placement.candidates.sort();
+        }
+        Ok(placements.into_values().collect())
     }
 
     /// Releases all of an instance's lanes, and forgets it.
     pub async fn leave(&self, holder: &str) -> Result<()> {
-        let mut link = self.store.begin().await?;
+        let mut connection = self.store.begin().await?;
         let release =
             "UPDATE lanes SET holder = NULL WHERE id IN (SELECT id FROM lanes WHERE holder = ? ORDER BY id {lock})";
-        link.run(release, &values![holder]).await?;
-        link.run("DELETE FROM instances WHERE holder = ?", &values![holder]).await?;
-        self.store.commit(link, &[Signal::Leases]).await
+        connection.run(release, &values![holder]).await?;
+        connection.run("DELETE FROM instances WHERE holder = ?", &values![holder]).await?;
+        self.store.commit(connection, &[Signal::Leases]).await
     }
 }

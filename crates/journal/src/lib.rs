@@ -15,16 +15,18 @@ mod commands;
 mod credentials;
 mod db;
 mod error;
+mod format;
 mod keys;
 mod lanes;
 mod leases;
 mod list;
 mod moving;
 mod outbox;
+mod queue;
 mod records;
 mod recovery;
 mod rows;
-mod signals;
+mod tallies;
 mod write;
 
 use std::path::Path;
@@ -33,17 +35,17 @@ use std::sync::Arc;
 use tokio::sync::{broadcast, mpsc};
 
 pub use activity::Activity;
-pub use db::schema::FORMAT;
+pub use db::Signal;
 pub use error::{JournalError, Result};
+pub use format::FORMAT;
 pub use leases::{Lease, Mark, Placement};
 pub use list::{Filter, Page, Search};
 pub use outbox::{Claimed, Delivery};
 pub use records::Record;
 pub use recovery::{Cursor, Inbox, Recovered};
-pub use signals::Signal;
 pub use write::{Admission, Admitted, Retry};
 
-use db::{Access, Store};
+use db::{Access, Rows, Store};
 
 #[derive(Clone)]
 pub struct Journal {
@@ -78,7 +80,7 @@ impl Journal {
 
     pub async fn ping(&self) -> Result<()> {
         let format = self.store.read("SELECT format FROM sendonce", &[]).await?;
-        db::schema::refuse_newer(db::only(&format)?.unsigned(0)?).map(drop)
+        db::schema::refuse_newer(format.one()?).map(drop)
     }
 
     /// As [`Self::ping`], and fails too just after a commit did, since a full disk can still be read.

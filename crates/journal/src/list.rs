@@ -6,7 +6,7 @@ use sendonce_core::port::TxHash;
 use sendonce_core::{ExecutionId, State};
 
 use crate::db::{Values, values};
-use crate::rows::{self, tag};
+use crate::rows::{self, HASH_OF_GUARD, HASH_OF_SLOT, name_hash};
 use crate::{Journal, JournalError, Record, Result};
 
 /// The most records on a page, whatever is asked for.
@@ -41,8 +41,8 @@ pub struct Page {
 }
 
 /// A way to find intents, as `i`, by one index.
-struct Walk {
-    from: &'static str,
+struct IndexScan {
+    from: String,
     values: Values,
     /// What to sort by. With `* 1` no index has that order.
     order: &'static str,
@@ -55,7 +55,7 @@ impl Journal {
         let limit = filter.limit.clamp(1, MAX_PAGE);
         let (conditions, checks) = conditions(org, filter);
         let (mut branches, mut values) = (Vec::new(), Values::new());
-        for Walk { from, values: sought, order } in walks(org, filter) {
+        for IndexScan { from, values: sought, order } in scans(org, filter) {
             branches.push(format!(
                 "SELECT seq FROM (SELECT i.seq FROM {from} {conditions} AND {order} < ?
                     ORDER BY {order} DESC LIMIT ?) AS b"
@@ -96,47 +96,52 @@ fn key_range(prefix: &str) -> Values {
     values![prefix.as_bytes(), [prefix.as_bytes(), &[0xff]].concat()]
 }
 
-fn walks(org: &str, filter: &Filter) -> Vec<Walk> {
-    let sorted = |from, values| Walk { from, values, order: "i.seq {order}" };
-    let unsorted = |from, values| Walk { from, values, order: "i.seq * 1" };
+fn scans(org: &str, filter: &Filter) -> Vec<IndexScan> {
+    let sorted = |from: &str, values| IndexScan { from: from.into(), values, order: "i.seq {order}" };
+    let unsorted = |from: &str, values| IndexScan { from: from.into(), values, order: "i.seq * 1" };
     let by_key =
-        |key: &str| unsorted("intents AS i WHERE i.org = ? AND i.key = ?", values![tag(&[org]), key.as_bytes()]);
+        |key: &str| unsorted("intents AS i WHERE i.org = ? AND i.key = ?", values![name_hash(&[org]), key.as_bytes()]);
     if let (Some(key), None) = (&filter.key, &filter.search) {
         return vec![by_key(key)];
     }
     if let Some(search) = &filter.search {
-        let mut walks = vec![by_key(&search.key)];
-        walks.extend(search.id.map(|id| unsorted("intents AS i WHERE i.id = ?", values![id])));
+        let mut scans = vec![by_key(&search.key)];
+        scans.extend(search.id.map(|id| unsorted("intents AS i WHERE i.id = ?", values![id])));
         let by_recipient =
-            |address: &String| sorted("intents AS i WHERE i.recipient = ?", values![tag(&[org, address])]);
-        walks.extend(search.address.as_ref().map(by_recipient));
+            |address: &String| sorted("intents AS i WHERE i.recipient = ?", values![name_hash(&[org, address])]);
+        scans.extend(search.address.as_ref().map(by_recipient));
         if let Some(hash) = &search.hash {
-            let of_slot = "hashes AS h CROSS JOIN bindings AS s CROSS JOIN intents AS i
-                WHERE h.hash = ? AND h.guard = 0 AND s.lane = h.lane AND s.slot = h.subject AND i.seq = s.seq";
-            let of_guard = "hashes AS h CROSS JOIN intents AS i WHERE h.hash = ? AND h.guard = 1 AND i.seq = h.subject";
-            walks.extend([of_slot, of_guard].map(|from| unsorted(from, values![rows::short(hash)])));
+            let of_slot = &format!(
+                "hashes AS h CROSS JOIN bindings AS s CROSS JOIN intents AS i WHERE h.hash = ?
+                    AND h.guard = {HASH_OF_SLOT} AND s.lane = h.lane AND s.slot = h.subject AND i.seq = s.seq"
+            );
+            let of_guard = &format!(
+                "hashes AS h CROSS JOIN intents AS i
+                    WHERE h.hash = ? AND h.guard = {HASH_OF_GUARD} AND i.seq = h.subject"
+            );
+            scans.extend([of_slot, of_guard].map(|from| unsorted(from, values![rows::short(hash)])));
         }
-        return walks;
+        return scans;
     }
     vec![match (filter.key_prefix.as_deref().filter(|prefix| !prefix.is_empty()), filter.state, &filter.wallet) {
         (Some(prefix), ..) => {
             let from = "intents AS i WHERE i.org = ? AND i.key >= ? AND i.key < ?";
-            unsorted(from, [values![tag(&[org])], key_range(prefix)].concat())
+            unsorted(from, [values![name_hash(&[org])], key_range(prefix)].concat())
         }
         // Nearly everything ends up confirmed, so that state narrows less than a wallet does.
         (_, None | Some(State::Confirmed), Some(wallet)) => {
-            sorted("intents AS i WHERE i.wallet = ?", values![tag(&[org, wallet])])
+            sorted("intents AS i WHERE i.wallet = ?", values![name_hash(&[org, wallet])])
         }
-        (_, Some(state), _) => Walk {
-            from: "executions AS x CROSS JOIN intents AS i WHERE x.org = ? AND x.state = ? AND i.seq = x.seq",
-            values: values![tag(&[org]), rows::state_code(state)],
+        (_, Some(state), _) => IndexScan {
+            from: "executions AS x CROSS JOIN intents AS i WHERE x.org = ? AND x.state = ? AND i.seq = x.seq".into(),
+            values: values![name_hash(&[org]), rows::state_code(state)],
             order: "x.seq {order}",
         },
-        _ => sorted("intents AS i WHERE i.org = ?", values![tag(&[org])]),
+        _ => sorted("intents AS i WHERE i.org = ?", values![name_hash(&[org])]),
     }]
 }
 
-/// What each intent that a walk finds is checked against.
+/// What each intent that a scan finds is checked against.
 fn conditions(org: &str, filter: &Filter) -> (String, Values) {
     let (mut sql, mut all) = (String::new(), Values::new());
     let mut require = |condition: &str, values: Option<Values>| {
@@ -145,10 +150,10 @@ fn conditions(org: &str, filter: &Filter) -> (String, Values) {
             all.extend(values);
         }
     };
-    require(" AND i.org + 0 = ?", Some(values![tag(&[org])]));
+    require(" AND i.org + 0 = ?", Some(values![name_hash(&[org])]));
     require(" AND i.key = ?", filter.key.as_ref().map(|key| values![key.as_bytes()]));
     require(" AND i.key >= ? AND i.key < ?", filter.key_prefix.as_deref().map(key_range));
-    require(" AND i.wallet + 0 = ?", filter.wallet.as_ref().map(|wallet| values![tag(&[org, wallet])]));
+    require(" AND i.wallet + 0 = ?", filter.wallet.as_ref().map(|wallet| values![name_hash(&[org, wallet])]));
     let state = filter.state.map(|state| values![rows::state_code(state)]);
     require(" AND (SELECT state FROM executions WHERE seq = i.seq) = ?", state);
     (sql, all)

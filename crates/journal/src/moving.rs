@@ -5,48 +5,66 @@
 
 use uuid::Uuid;
 
+use self::Column::{Blob, Int, Serial, Text};
 use crate::db::sqlite::{self, Lock};
-use crate::db::{Access, Link, Location, Value, Values, only, postgres, schema, values};
+use crate::db::{Access, Connection, Location, Row, Rows, Value, Values, postgres, schema, typed_row, values};
 use crate::{Journal, JournalError, Result, audit};
 
 const PAGE: u64 = 1024;
 
-struct Table {
-    name: &'static str,
-    /// The first `key` of them are the primary key.
-    columns: &'static str,
-    kinds: &'static str,
-    key: usize,
-    /// PostgreSQL numbers its new rows.
-    serial: bool,
+#[derive(Clone, Copy)]
+enum Column {
+    Int(&'static str),
+    Text(&'static str),
+    Blob(&'static str),
+    /// An integer that PostgreSQL counts up for new rows.
+    Serial(&'static str),
 }
 
-const fn table(name: &'static str, columns: &'static str, kinds: &'static str, key: usize, serial: bool) -> Table {
-    Table { name, columns, kinds, key, serial }
+struct Table {
+    name: &'static str,
+    primary_key: &'static [Column],
+    others: &'static [Column],
 }
 
 /// Bindings come before slots, which freeze them.
+#[rustfmt::skip]
 const TABLES: [Table; 13] = [
-    table(
-        "lanes",
-        "id,chain,address,epoch,token,commits,intents,entries,paused,suspect,summary",
-        "ittiiiiiitt",
-        1,
-        true,
-    ),
-    table("intents", "seq,lane,number,org,wallet,recipient,checksum,id,key,body", "iiiiiiibbb", 1, true),
-    table("entries", "seq,lane,number,at,kind,checksum,slot,execution,body", "iiiiiiibb", 1, true),
-    table("executions", "seq,lane,org,state,open", "iiiii", 1, false),
-    table("bindings", "seq,lane,slot", "iii", 1, false),
-    table("slots", "lane,slot,open,pinned", "iiib", 2, false),
-    table("hashes", "hash,lane,guard,subject", "biii", 4, false),
-    table("tallies", "name,bucket,total", "tib", 2, false),
-    table("activity", "org,span,start,lane,accepted,confirmed,waited", "iiiiiii", 4, false),
-    table("tenures", "token,commits", "ii", 1, false),
-    table("commands", "seq,lane,answered,refusal,body", "iiitt", 1, true),
-    table("credentials", "id,secret_hash,revoked_at,body", "tbit", 1, false),
-    table("deliveries", "seq,due,tries,id,endpoint,body", "iiittt", 1, true),
+    Table::new("lanes", &[Serial("id")], &[
+        Text("chain"), Text("address"), Int("epoch"), Int("token"), Int("commits"), Int("intents"), Int("entries"),
+        Int("paused"), Text("suspect"), Text("summary"),
+    ]),
+    Table::new("intents", &[Serial("seq")], &[
+        Int("lane"), Int("number"), Int("org"), Int("wallet"), Int("recipient"), Int("checksum"), Blob("id"),
+        Blob("key"), Blob("body"),
+    ]),
+    Table::new("entries", &[Serial("seq")], &[
+        Int("lane"), Int("number"), Int("at"), Int("kind"), Int("checksum"), Int("slot"), Blob("execution"),
+        Blob("body"),
+    ]),
+    Table::new("executions", &[Int("seq")], &[Int("lane"), Int("org"), Int("state"), Int("open")]),
+    Table::new("bindings", &[Int("seq")], &[Int("lane"), Int("slot")]),
+    Table::new("slots", &[Int("lane"), Int("slot")], &[Int("open"), Blob("pinned")]),
+    Table::new("hashes", &[Blob("hash"), Int("lane"), Int("guard"), Int("subject")], &[]),
+    Table::new("tallies", &[Text("name"), Int("bucket")], &[Blob("total")]),
+    Table::new("activity", &[Int("org"), Int("span"), Int("start"), Int("lane")], &[
+        Int("accepted"), Int("confirmed"), Int("waited"),
+    ]),
+    Table::new("tenures", &[Int("token")], &[Int("commits")]),
+    Table::new("commands", &[Serial("seq")], &[Int("lane"), Int("answered"), Text("refusal"), Text("body")]),
+    Table::new("credentials", &[Text("id")], &[Blob("secret_hash"), Int("revoked_at"), Text("body")]),
+    Table::new("deliveries", &[Serial("seq")], &[Int("due"), Int("tries"), Text("id"), Text("endpoint"), Text("body")]),
 ];
+
+typed_row! {
+    /// What the file says of any earlier try at the move, and the one value of its own that moves with it.
+    struct FileState {
+        move_id: Option<String>,
+        moved_to: Option<String>,
+        move_ended: bool,
+        credentials_version: i64,
+    }
+}
 
 impl Journal {
     /// Needs an empty database, and no server on the file. It closes this journal. Open the file with
@@ -69,14 +87,13 @@ impl Journal {
     }
 }
 
-async fn transfer(file: &mut Link, server: &mut Link) -> Result<()> {
+async fn transfer(file: &mut Connection, server: &mut Connection) -> Result<()> {
     let state = file.run("SELECT move_id, moved_to, move_ended, credentials_version FROM sendonce", &[]).await?;
-    let state = only(&state)?;
-    let id = state.get::<Option<String>>(0)?.unwrap_or_else(|| Uuid::new_v4().to_string());
-    let (moved_to, ended, credentials_version) = (state.get::<Option<String>>(1)?, state.flag(2)?, state.int(3)?);
+    let FileState { move_id, moved_to, move_ended, credentials_version } = state.one()?;
+    let id = move_id.unwrap_or_else(|| Uuid::new_v4().to_string());
 
     server.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-    server.be_patient().await?;
+    server.lift_timeouts().await?;
     server.script(postgres::SETUP_LOCK).await?;
     if schema::format(server).await? > 0 {
         // A write, so that the commit waits for any standby that the first one did not.
@@ -88,8 +105,8 @@ async fn transfer(file: &mut Link, server: &mut Link) -> Result<()> {
         return server.commit().await;
     }
     let place = "SELECT current_database() || ' in cluster ' || system_identifier FROM pg_control_system()";
-    let place: String = only(&server.run(place, &[]).await?)?.get(0)?;
-    if let Some(first) = moved_to.filter(|first| ended || *first != place) {
+    let place: String = server.run(place, &[]).await?.one()?;
+    if let Some(first) = moved_to.filter(|first| move_ended || *first != place) {
         return Err(JournalError::Invalid(format!("this journal has been moved to the database {first} already")));
     }
 
@@ -108,30 +125,46 @@ async fn transfer(file: &mut Link, server: &mut Link) -> Result<()> {
 }
 
 impl Table {
+    const fn new(name: &'static str, primary_key: &'static [Column], others: &'static [Column]) -> Self {
+        Self { name, primary_key, others }
+    }
+
     /// Each page is compared with what PostgreSQL says it stored.
-    async fn copy(&self, file: &mut Link, server: &mut Link) -> Result<()> {
-        let Self { name, columns, kinds, .. } = self;
-        let key: Vec<&str> = columns.split(',').take(self.key).collect();
-        let (marks, key) = (vec!["?"; key.len()].join(","), key.join(","));
+    async fn copy(&self, file: &mut Connection, server: &mut Connection) -> Result<()> {
+        let name = self.name;
+        let all_columns = [self.primary_key, self.others].concat();
+        let (key, columns) = (names(self.primary_key), names(&all_columns));
+        let marks = vec!["?"; self.primary_key.len()].join(",");
         let insert = format!("INSERT INTO {name} ({columns}) {{rows}} RETURNING {columns}");
         let mut last: Vec<Value> = Vec::new();
         loop {
             let after = if last.is_empty() { String::new() } else { format!("WHERE ({key}) > ({marks})") };
-            let read =
-                file.run(&format!("SELECT {columns} FROM {name} {after} ORDER BY {key} LIMIT {PAGE}"), &last).await?;
-            let page: Vec<Values> = read.iter().map(|row| row.values(kinds)).collect::<Result<_>>()?;
+            let select = format!("SELECT {columns} FROM {name} {after} ORDER BY {key} LIMIT {PAGE}");
+            let page = read(&file.run(&select, &last).await?, &all_columns)?;
             let Some(end) = page.last() else { break };
-            last = end.iter().take(self.key).cloned().collect();
-            let stored = server.each(&insert, page.clone()).await?;
-            if stored.iter().map(|row| row.values(kinds)).collect::<Result<Vec<_>>>()? != page {
+            last = end.iter().take(self.primary_key.len()).cloned().collect();
+            if read(&server.each(&insert, page.clone()).await?, &all_columns)? != page {
                 return Err(JournalError::Damaged(format!("PostgreSQL changed a row of {name}; nothing was moved")));
             }
         }
-        if self.serial {
-            server
-                .script(&format!("SELECT setval(pg_get_serial_sequence('{name}', '{key}'), max({key})) FROM {name}"))
-                .await?;
+        if let [Serial(_)] = self.primary_key {
+            let count_on = format!("SELECT setval(pg_get_serial_sequence('{name}', '{key}'), max({key})) FROM {name}");
+            server.script(&count_on).await?;
         }
         Ok(())
     }
+}
+
+fn names(columns: &[Column]) -> String {
+    let name = |&(Int(name) | Text(name) | Blob(name) | Serial(name)): &Column| name;
+    columns.iter().map(name).collect::<Vec<_>>().join(",")
+}
+
+fn read(rows: &[Row], columns: &[Column]) -> Result<Vec<Values>> {
+    let value = |row: &Row, column| match column {
+        Int(name) | Serial(name) => row.column(name).map(Value::Int),
+        Text(name) => row.column(name).map(Value::Text),
+        Blob(name) => row.column(name).map(Value::Blob),
+    };
+    rows.iter().map(|row| columns.iter().map(|column| value(row, *column)).collect()).collect()
 }

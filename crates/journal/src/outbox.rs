@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::db::{Row, Values, only, values};
-use crate::leases::millis;
+use crate::db::{Rows, Values, millis, typed_row, values};
 use crate::{Journal, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,29 +20,38 @@ pub struct Claimed {
     pub tries: u32,
 }
 
+typed_row! {
+    struct ClaimedRow {
+        seq: i64,
+        id: String,
+        body: String,
+        earlier_tries: i64,
+    }
+}
+
 impl Journal {
-    /// Those that are due, oldest first. No one else is given them for `hold`.
+    /// Claims the deliveries that are due, oldest first. No other caller gets them until `hold` has passed.
     pub async fn claim_deliveries(&self, endpoint: &str, limit: usize, hold: Duration) -> Result<Vec<Claimed>> {
         let sql = "WITH taken AS MATERIALIZED (
                 SELECT seq FROM deliveries WHERE endpoint = ? AND due <= {now} ORDER BY due, seq LIMIT ? {skip_locked}
             )
             UPDATE deliveries SET due = {now} + ?, tries = tries + 1 WHERE seq IN (SELECT seq FROM taken)
-            RETURNING seq, id, body, tries - 1";
+            RETURNING seq, id, body, tries - 1 AS earlier_tries";
         let values = values![endpoint, i64::try_from(limit).unwrap_or(i64::MAX), millis(hold)];
-        let read = |row: &Row| {
-            let delivery = Delivery { id: row.get(1)?, endpoint: endpoint.into(), body: row.get(2)? };
-            Ok((row.int(0)?, Claimed { delivery, tries: row.int(3)?.try_into().unwrap_or(u32::MAX) }))
+        let mut rows: Vec<ClaimedRow> = self.store.write(sql, &values, &[]).await?.all()?;
+        rows.sort_by_key(|row| row.seq);
+        let claimed = |ClaimedRow { id, body, earlier_tries, .. }| Claimed {
+            delivery: Delivery { id, endpoint: endpoint.into(), body },
+            tries: earlier_tries.try_into().unwrap_or(u32::MAX),
         };
-        let mut claimed: Vec<_> = self.store.write(sql, &values, &[]).await?.iter().map(read).collect::<Result<_>>()?;
-        claimed.sort_by_key(|(seq, _)| *seq);
-        Ok(claimed.into_iter().map(|(_, claimed)| claimed).collect())
+        Ok(rows.into_iter().map(claimed).collect())
     }
 
     pub async fn delivered(&self, ids: &[String]) -> Result<()> {
         let ids: Vec<Values> = ids.iter().map(|id| values![id]).collect();
-        let mut link = self.store.begin().await?;
-        link.each("DELETE FROM deliveries WHERE id IN ({rows})", ids).await?;
-        link.commit().await
+        let mut connection = self.store.begin().await?;
+        connection.each("DELETE FROM deliveries WHERE id IN ({rows})", ids).await?;
+        connection.commit().await
     }
 
     /// Makes it due again after `delay`.
@@ -54,6 +62,6 @@ impl Journal {
 
     pub async fn pending_deliveries(&self, endpoint: &str) -> Result<u64> {
         let sql = "SELECT count(*) FROM deliveries WHERE endpoint = ?";
-        only(&self.store.read(sql, &values![endpoint]).await?)?.unsigned(0)
+        self.store.read(sql, &values![endpoint]).await?.one()
     }
 }

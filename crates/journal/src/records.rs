@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use sendonce_core::{Entry, ExecutionId, Fact, Intent, Ledger, Millis, Position, Status, Summary};
 
-use crate::db::{Value, values};
-use crate::rows::{self, ENTRY, LaneKey, Placed};
+use crate::db::{FromRow, Row, Value, values};
+use crate::rows::{self, ENTRY, LaneKey, StoredEntry};
 use crate::{Journal, Result};
 
 #[derive(Clone, Debug)]
 pub struct Record {
     pub intent: Arc<Intent>,
-    /// Its own and its slot's, in the journal's order.
+    /// The entries of the execution and of its slot, in the journal's order.
     pub entries: Vec<Entry>,
-    /// Its lane's.
+    /// The summary of its lane.
     pub summary: Arc<Summary>,
 }
 
@@ -37,6 +37,20 @@ enum Subject {
     Slot(LaneKey, Position),
 }
 
+struct PickedIntent {
+    seq: i64,
+    lane: LaneKey,
+    slot: Option<Position>,
+    intent: Arc<Intent>,
+}
+
+impl FromRow<'_> for PickedIntent {
+    fn from_row(row: &Row) -> Result<Self> {
+        let intent = rows::intent(row.column("body")?)?;
+        Ok(Self { seq: row.column("number")?, lane: row.column("lane")?, slot: row.column("slot")?, intent })
+    }
+}
+
 impl Journal {
     /// Another organisation's execution is not found.
     pub async fn record(&self, org: &str, id: ExecutionId) -> Result<Option<Record>> {
@@ -51,32 +65,36 @@ impl Journal {
                 SELECT i.seq, i.id, i.lane, i.body, (SELECT slot FROM bindings WHERE seq = i.seq) AS slot
                 FROM ({chosen}) AS c CROSS JOIN intents AS i WHERE i.seq = c.seq
             )
-            SELECT lane, seq, id, slot, 0, body, 0, '' FROM picked
-            UNION ALL SELECT {ENTRY}, 1, '' FROM picked AS p CROSS JOIN entries AS e WHERE e.execution = p.id
-            UNION ALL SELECT {ENTRY}, 1, '' FROM (SELECT DISTINCT lane, slot FROM picked) AS p CROSS JOIN entries AS e
+            SELECT 'intent' AS part, lane, seq AS number, id AS execution, slot, 0 AS at, body,
+                0 AS compared, '' AS summary FROM picked
+            UNION ALL SELECT 'entry', {ENTRY}, 0, '' FROM picked AS p CROSS JOIN entries AS e WHERE e.execution = p.id
+            UNION ALL SELECT 'entry', {ENTRY}, 0, ''
+                FROM (SELECT DISTINCT lane, slot FROM picked) AS p CROSS JOIN entries AS e
                 WHERE e.lane = p.lane AND e.slot = p.slot
-            UNION ALL SELECT id, compared, NULL, NULL, 0, NULL, 2, summary FROM lanes
+            UNION ALL SELECT 'lane', id, 0, NULL, NULL, 0, NULL, compared, summary FROM lanes
                 WHERE id IN (SELECT lane FROM picked)"
         );
-        let (mut picked, mut summaries) = (Vec::new(), HashMap::new());
-        let mut entries: HashMap<Subject, Vec<Placed>> = HashMap::new();
+        let mut picked: Vec<PickedIntent> = Vec::new();
+        let mut entries: HashMap<Subject, Vec<StoredEntry>> = HashMap::new();
+        let mut summaries: HashMap<LaneKey, Arc<Summary>> = HashMap::new();
         for row in self.store.read(&sql, values).await? {
-            let lane = row.int(0)?;
-            match row.int(6)? {
-                0 => picked.push((row.int(1)?, lane, row.maybe_unsigned(3)?, rows::intent(&row, 5)?)),
-                1 => {
-                    let placed = rows::entry(&row)?;
-                    let subject = match placed.entry.fact {
-                        Fact::Slot(position, _) => Subject::Slot(lane, position),
-                        _ => Subject::Execution(row.id(2)?),
+            match row.column("part")? {
+                "intent" => picked.push(row.read()?),
+                "entry" => {
+                    let stored: StoredEntry = row.read()?;
+                    let subject = match stored.entry.fact {
+                        Fact::Slot(position, _) => Subject::Slot(stored.lane, position),
+                        _ => Subject::Execution(row.column("execution")?),
                     };
-                    entries.entry(subject).or_default().push(placed);
+                    entries.entry(subject).or_default().push(stored);
                 }
-                _ => drop(summaries.insert(lane, Arc::new(rows::summary(&row, 7, 1)?))),
+                _ => {
+                    summaries.insert(row.column("lane")?, Arc::new(row.read()?));
+                }
             }
         }
-        picked.sort_by_key(|(seq, ..)| *seq);
-        let record = |(seq, lane, slot, intent): (i64, LaneKey, Option<Position>, Arc<Intent>)| {
+        picked.sort_by_key(|intent| intent.seq);
+        let record = |PickedIntent { seq, lane, slot, intent }| {
             let mut own = entries.remove(&Subject::Execution(intent.id)).unwrap_or_default();
             own.extend(slot.and_then(|slot| entries.get(&Subject::Slot(lane, slot))).into_iter().flatten().cloned());
             let summary = summaries.get(&lane).cloned().unwrap_or_default();

@@ -6,8 +6,8 @@ use sendonce_core::decision::Command;
 use sendonce_core::port::Memo;
 use sendonce_core::{Entry, Fact, Intent, LaneFact, LaneId};
 
-use crate::db::{Link, values};
-use crate::rows::{self, ENTRY, LaneKey, Placed};
+use crate::db::{Connection, Json, Rows, values};
+use crate::rows::{self, ENTRY, EntryKind, LaneKey, StoredEntry};
 use crate::{Journal, JournalError, Lease, Mark, Result, Signal};
 
 const LOST_COMMITS: &str = "the database has lost commits that it had acknowledged";
@@ -23,9 +23,9 @@ pub struct Cursor {
 
 #[derive(Debug)]
 pub struct Recovered {
-    /// The open ones, in the order of their admission.
+    /// The open intents, in the order of their admission.
     pub intents: Vec<Arc<Intent>>,
-    /// In order: the lane's own but for memos, and those of open executions, open slots and the highest closed slot.
+    /// The entries of the lane itself (without memos), of open executions and slots, and of the highest closed slot.
     pub entries: Vec<Entry>,
     /// From the last whole one on.
     pub memos: Vec<Memo>,
@@ -51,16 +51,16 @@ impl Journal {
             let sql = "UPDATE lanes SET suspect = ? WHERE id = ? AND token = ? AND epoch = ?";
             self.store.write(sql, &values![LOST_COMMITS, lease.key, lease.mark.token, lease.epoch], &[]).await?;
         }
-        let mut link = self.store.snapshot().await?;
+        let mut connection = self.store.snapshot().await?;
         let held = "SELECT suspect FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL";
-        let held = link.run(held, &values![lease.key, lease.mark.token, lease.epoch]).await?;
-        let suspect = held.first().ok_or(JournalError::Fenced)?.get(0)?;
-        let (intents, cursor) = open_intents(&mut link, lease.key).await?;
-        let mut placed = open_entries(&mut link, lease.key).await?;
-        placed.extend(memos(&mut link, lease.key).await?);
-        link.commit().await?;
+        let held = connection.run(held, &values![lease.key, lease.mark.token, lease.epoch]).await?;
+        let suspect = held.optional()?.ok_or(JournalError::Fenced)?;
+        let (intents, cursor) = open_intents(&mut connection, lease.key).await?;
+        let mut stored = open_entries(&mut connection, lease.key).await?;
+        stored.extend(memos(&mut connection, lease.key).await?);
+        connection.commit().await?;
         let (mut entries, mut memos) = (Vec::new(), Vec::new());
-        for entry in rows::in_order(placed) {
+        for entry in rows::in_order(stored) {
             match entry.fact {
                 Fact::Lane(LaneFact::Memo { memo }) => memos.push(memo),
                 _ => entries.push(entry),
@@ -85,30 +85,33 @@ impl Journal {
         let reached = "SELECT commits FROM tenures WHERE token = ?
             UNION ALL SELECT commits FROM lanes WHERE chain = ? AND address = ? AND token = ?";
         let reached = self.store.read(reached, &values![last.token, &lane.chain, &lane.address, last.token]).await?;
-        Ok(reached.first().map(|row| row.unsigned(0)).transpose()? < Some(last.commits))
+        Ok(reached.optional::<u64>()? < Some(last.commits))
     }
 
     /// What was admitted or submitted since the cursor, in order. Fails once the lease is lost.
     pub async fn inbox(&self, lease: &Lease, cursor: Cursor) -> Result<Inbox> {
         // An intent stays open at least until its lane has seen it.
-        let sql = "SELECT 0, id, NULL, '' FROM lanes WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL
-            UNION ALL SELECT 1, x.seq, (SELECT body FROM intents WHERE seq = x.seq), '' FROM executions AS x
+        let sql = "SELECT 'lease' AS part, id AS seq, NULL AS intent, '' AS command FROM lanes
+                WHERE id = ? AND token = ? AND epoch = ? AND holder IS NOT NULL
+            UNION ALL SELECT 'intent', x.seq, (SELECT body FROM intents WHERE seq = x.seq), '' FROM executions AS x
                 WHERE x.lane = ? AND x.open = 1 AND x.seq > ?
-            UNION ALL SELECT 2, seq, NULL, body FROM commands WHERE lane = ? AND answered = 0 AND seq > ?
-            ORDER BY 1, 2";
+            UNION ALL SELECT 'command', seq, NULL, body FROM commands WHERE lane = ? AND answered = 0 AND seq > ?
+            ORDER BY part, seq";
         let key = lease.key;
         let values = values![key, lease.mark.token, lease.epoch, key, cursor.intent, key, cursor.command];
-        let (mut inbox, mut held) = (Inbox { intents: Vec::new(), commands: Vec::new(), cursor }, false);
+        let mut inbox = Inbox { intents: Vec::new(), commands: Vec::new(), cursor };
+        let mut held = false;
         for row in self.store.read(sql, &values).await? {
-            match row.int(0)? {
-                0 => held = true,
-                1 => {
-                    inbox.cursor.intent = row.int(1)?;
-                    inbox.intents.push(rows::intent(&row, 2)?);
+            match row.column("part")? {
+                "lease" => held = true,
+                "intent" => {
+                    inbox.cursor.intent = row.column("seq")?;
+                    inbox.intents.push(rows::intent(row.column("intent")?)?);
                 }
                 _ => {
-                    inbox.cursor.command = row.unsigned(1)?;
-                    inbox.commands.push((inbox.cursor.command, row.json(3)?));
+                    let Json(command) = row.column("command")?;
+                    inbox.cursor.command = row.column("seq")?;
+                    inbox.commands.push((inbox.cursor.command, command));
                 }
             }
         }
@@ -116,43 +119,46 @@ impl Journal {
     }
 }
 
-async fn open_intents(link: &mut Link, lane: LaneKey) -> Result<(Vec<Arc<Intent>>, Cursor)> {
+async fn open_intents(connection: &mut Connection, lane: LaneKey) -> Result<(Vec<Arc<Intent>>, Cursor)> {
     let sql = "SELECT x.seq, (SELECT body FROM intents WHERE seq = x.seq) FROM executions AS x
         WHERE x.lane = ? AND x.open = 1 AND x.seq > ? ORDER BY x.seq LIMIT ?";
     let (mut intents, mut cursor) = (Vec::new(), Cursor::default());
     loop {
-        let page = link.run(sql, &values![lane, cursor.intent, PAGE]).await?;
-        let Some(last) = page.last() else { return Ok((intents, cursor)) };
-        cursor.intent = last.int(0)?;
-        for row in &page {
-            intents.push(rows::intent(row, 1)?);
+        let page = connection.run(sql, &values![lane, cursor.intent, PAGE]).await?;
+        if page.is_empty() {
+            return Ok((intents, cursor));
+        }
+        for (seq, body) in page.all()? {
+            cursor.intent = seq;
+            intents.push(rows::intent(body)?);
         }
     }
 }
 
-async fn open_entries(link: &mut Link, lane: LaneKey) -> Result<Vec<Placed>> {
+async fn open_entries(connection: &mut Connection, lane: LaneKey) -> Result<Vec<StoredEntry>> {
+    let of_lane = EntryKind::of_lane(&[EntryKind::Lane]);
     let others = format!(
-        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND e.kind > 1 AND e.kind = 2
+        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND {of_lane}
         UNION ALL SELECT {ENTRY} FROM executions AS x CROSS JOIN entries AS e
             WHERE x.lane = ? AND x.open = 1 AND e.execution = (SELECT id FROM intents WHERE seq = x.seq)"
     );
-    let mut placed: Vec<Placed> =
-        link.run(&others, &values![lane, lane]).await?.iter().map(rows::entry).collect::<Result<_>>()?;
-    let slots = "SELECT slot FROM slots WHERE lane = ? AND open = 1
+    let mut stored: Vec<StoredEntry> = connection.run(&others, &values![lane, lane]).await?.all()?;
+    let slots = "SELECT lane, slot FROM slots WHERE lane = ? AND open = 1
         UNION ALL
-        SELECT slot FROM (SELECT slot FROM slots WHERE lane = ? AND open = 0 ORDER BY slot DESC LIMIT 1) AS s";
-    let slots = link.run(slots, &values![lane, lane]).await?;
+        SELECT * FROM (SELECT lane, slot FROM slots WHERE lane = ? AND open = 0 ORDER BY slot DESC LIMIT 1) AS s";
+    let slots = connection.run(slots, &values![lane, lane]).await?.all()?;
     for page in slots.chunks(PAGE as usize) {
-        let page = page.iter().map(|row| Ok(values![lane, row.int(0)?])).collect::<Result<_>>()?;
-        placed.extend(crate::audit::slot_entries(link, page).await?);
+        stored.extend(rows::slot_entries(connection, page).await?);
     }
-    Ok(placed)
+    Ok(stored)
 }
 
-async fn memos(link: &mut Link, lane: LaneKey) -> Result<Vec<Placed>> {
+async fn memos(connection: &mut Connection, lane: LaneKey) -> Result<Vec<StoredEntry>> {
+    let any_memo = EntryKind::of_lane(&[EntryKind::Memo, EntryKind::WholeMemo]);
+    let whole_memo = EntryKind::of_lane(&[EntryKind::WholeMemo]);
     let sql = format!(
-        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND e.kind > 1 AND e.kind IN (3, 4) AND e.number >= coalesce(
-            (SELECT number FROM entries WHERE lane = ? AND kind > 1 AND kind = 4 ORDER BY number DESC LIMIT 1), 0)"
+        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND {any_memo} AND e.number >= coalesce(
+            (SELECT number FROM entries WHERE lane = ? AND {whole_memo} ORDER BY number DESC LIMIT 1), 0)"
     );
-    link.run(&sql, &values![lane, lane]).await?.iter().map(rows::entry).collect()
+    connection.run(&sql, &values![lane, lane]).await?.all()
 }

@@ -1,25 +1,61 @@
 //! How records become rows, and back. All of this is part of the stored format.
 
+use std::fmt;
 use std::sync::Arc;
 
 use sendonce_core::intent::hash_parts;
 use sendonce_core::port::TxHash;
 use sendonce_core::{
-    Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Position, SlotFact, State, Summary,
+    Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Millis, Position, SlotFact, State, Summary,
 };
 
 use crate::body::Shape;
-use crate::db::{Row, Values, values};
+use crate::db::{Connection, FromRow, Json, Row, Rows, Values, table_row, values};
 use crate::{Result, body};
 
 /// A lane's row id.
 pub type LaneKey = i64;
 
-pub const INTENT_COLUMNS: &str = "lane, number, org, wallet, recipient, checksum, id, key, body";
-pub const ENTRY_COLUMNS: &str = "lane, number, at, kind, checksum, slot, execution, body";
+/// The `kind` of a row of `entries`. It exists for the partial indexes, whose conditions name these numbers.
+#[derive(Clone, Copy)]
+pub enum EntryKind {
+    ExecutionOrSlot = 0,
+    /// An execution has at most one of these.
+    RetryOrClose = 1,
+    Lane = 2,
+    Memo = 3,
+    /// A memo that needs none of the memos before it.
+    WholeMemo = 4,
+}
 
-/// Stands for a name in an index.
-pub fn tag(parts: &[&str]) -> i64 {
+impl EntryKind {
+    fn of(fact: &Fact) -> Self {
+        match fact {
+            Fact::Execution(_, ExecutionFact::Retried { .. } | ExecutionFact::Closed { .. }) => Self::RetryOrClose,
+            Fact::Execution(..) | Fact::Slot(..) => Self::ExecutionOrSlot,
+            Fact::Lane(LaneFact::Memo { memo }) if memo.whole => Self::WholeMemo,
+            Fact::Lane(LaneFact::Memo { .. }) => Self::Memo,
+            Fact::Lane(_) => Self::Lane,
+        }
+    }
+
+    /// The condition for entries of the lane itself. It repeats the condition of the index `entries_of_lanes`, without
+    /// which SQLite would not use that index.
+    pub fn of_lane(kinds: &[Self]) -> String {
+        let kinds: Vec<String> = kinds.iter().map(Self::to_string).collect();
+        format!("kind > {} AND kind IN ({})", Self::RetryOrClose, kinds.join(", "))
+    }
+}
+
+/// A kind goes into the text of a statement, because a planner cannot match an argument with a partial index.
+impl fmt::Display for EntryKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (*self as i64).fmt(out)
+    }
+}
+
+/// Indexes hold 64 bits of the hash of a name, in place of the name.
+pub fn name_hash(parts: &[&str]) -> i64 {
     let parts: Vec<&[u8]> = parts.iter().map(|part| part.as_bytes()).collect();
     i64::from_be_bytes(*hash_parts(&parts).first_chunk().unwrap_or(&[0; 8]))
 }
@@ -30,80 +66,123 @@ fn checksum(numbers: [u64; 4], id: &[u8], body: &[u8]) -> i64 {
     i32::from_be_bytes(*hash.first_chunk().unwrap_or(&[0; 4])).into()
 }
 
-/// The values of [`INTENT_COLUMNS`]. Keys are stored as bytes, so that no collation has a say in comparing them.
-pub fn intent_row(lane: LaneKey, number: u64, intent: &Intent, body: Vec<u8>) -> Values {
-    let org = intent.org.as_str();
-    values![
-        lane,
-        number,
-        tag(&[org]),
-        tag(&[org, &intent.wallet]),
-        tag(&[org, intent.action.recipient()]),
-        checksum([lane.cast_unsigned(), number, 0, 0], &[], &body),
-        intent.id,
-        intent.key.as_deref().map(str::as_bytes),
-        body,
-    ]
+table_row! {
+    /// A row of `intents`. The organisation, wallet and recipient are each a [`name_hash`].
+    pub struct IntentRow {
+        pub lane: LaneKey,
+        pub number: u64,
+        pub org: i64,
+        pub wallet: i64,
+        pub recipient: i64,
+        pub checksum: i64,
+        pub id: ExecutionId,
+        /// It is stored as bytes, so that no collation has a say in comparing keys.
+        pub key: Option<Vec<u8>>,
+        pub body: Vec<u8>,
+    }
 }
 
-/// The values of [`ENTRY_COLUMNS`].
-pub fn entry_row(lane: LaneKey, number: u64, entry: &Entry, body: Vec<u8>) -> Values {
-    let (kind, slot, execution): (i64, _, _) = match &entry.fact {
-        Fact::Execution(id, ExecutionFact::Retried { .. } | ExecutionFact::Closed { .. }) => (1, None, Some(*id)),
-        Fact::Execution(id, _) => (0, None, Some(*id)),
-        Fact::Slot(position, _) => (0, Some(*position), None),
-        Fact::Lane(LaneFact::Memo { memo }) => (if memo.whole { 4 } else { 3 }, None, None),
-        Fact::Lane(_) => (2, None, None),
-    };
-    let place = [lane.cast_unsigned(), number, entry.at, slot.unwrap_or_default()];
-    let checksum = checksum(place, execution.unwrap_or_default().as_bytes(), &body);
-    values![lane, number, entry.at, kind, checksum, slot, execution, body]
+impl IntentRow {
+    pub fn new(lane: LaneKey, number: u64, intent: &Intent, body: Vec<u8>) -> Self {
+        let org = intent.org.as_str();
+        Self {
+            lane,
+            number,
+            org: name_hash(&[org]),
+            wallet: name_hash(&[org, &intent.wallet]),
+            recipient: name_hash(&[org, intent.action.recipient()]),
+            checksum: checksum([lane.cast_unsigned(), number, 0, 0], &[], &body),
+            id: intent.id,
+            key: intent.key.clone().map(String::into_bytes),
+            body,
+        }
+    }
 }
 
-/// What [`entry`] reads, of `entries AS e`.
+table_row! {
+    /// A row of `entries`.
+    pub struct EntryRow {
+        pub lane: LaneKey,
+        pub number: u64,
+        pub at: Millis,
+        pub kind: i64,
+        pub checksum: i64,
+        pub slot: Option<Position>,
+        pub execution: Option<ExecutionId>,
+        pub body: Vec<u8>,
+    }
+}
+
+impl EntryRow {
+    pub fn new(lane: LaneKey, number: u64, entry: &Entry, body: Vec<u8>) -> Self {
+        let (slot, execution) = match &entry.fact {
+            Fact::Execution(id, _) => (None, Some(*id)),
+            Fact::Slot(position, _) => (Some(*position), None),
+            Fact::Lane(_) => (None, None),
+        };
+        let place = [lane.cast_unsigned(), number, entry.at, slot.unwrap_or_default()];
+        let checksum = checksum(place, execution.unwrap_or_default().as_bytes(), &body);
+        Self { lane, number, at: entry.at, kind: EntryKind::of(&entry.fact) as i64, checksum, slot, execution, body }
+    }
+}
+
+/// The columns of `entries AS e` that a [`StoredEntry`] is read from.
 pub const ENTRY: &str = "e.lane, e.number, e.execution, e.slot, e.at, e.body";
 
 /// An entry, and where it stands in the journal.
 #[derive(Clone)]
-pub struct Placed {
+pub struct StoredEntry {
     pub lane: LaneKey,
     pub number: u64,
     pub entry: Entry,
 }
 
-/// Reads an entry's body. A fact with neither an execution nor a slot is about the lane.
-pub fn fact(execution: Option<ExecutionId>, slot: Option<Position>, body: &[u8]) -> Result<Fact> {
-    let shape = match (execution, slot) {
-        (Some(_), _) => Shape::ExecutionFact,
-        (None, Some(_)) => Shape::SlotFact,
-        (None, None) => Shape::LaneFact,
-    };
-    Ok(Fact::from_json(execution, slot, &body::unpack(shape, body)?)?)
+impl FromRow<'_> for StoredEntry {
+    fn from_row(row: &Row) -> Result<Self> {
+        let (execution, slot) = (row.column("execution")?, row.column("slot")?);
+        let shape = match (execution, slot) {
+            (Some(_), _) => Shape::ExecutionFact,
+            (None, Some(_)) => Shape::SlotFact,
+            (None, None) => Shape::LaneFact,
+        };
+        let fact = Fact::from_json(execution, slot, &body::unpack(shape, row.column("body")?)?)?;
+        let entry = Entry { at: row.column("at")?, fact };
+        Ok(Self { lane: row.column("lane")?, number: row.column("number")?, entry })
+    }
 }
 
-pub fn entry(row: &Row) -> Result<Placed> {
-    let fact = fact(row.maybe_id(2)?, row.maybe_unsigned(3)?, row.get(5)?)?;
-    Ok(Placed { lane: row.int(0)?, number: row.unsigned(1)?, entry: Entry { at: row.unsigned(4)?, fact } })
+/// The entries of these slots.
+pub async fn slot_entries(connection: &mut Connection, slots: &[(LaneKey, Position)]) -> Result<Vec<StoredEntry>> {
+    let sql = format!(
+        "SELECT {ENTRY} FROM ({{rows}}) AS r CROSS JOIN entries AS e WHERE e.lane = column1 AND e.slot = column2"
+    );
+    let slots: Vec<Values> = slots.iter().map(|(lane, slot)| values![*lane, *slot]).collect();
+    connection.each(&sql, slots).await?.all()
 }
 
 /// The entries of one lane in the journal's order, each once.
-pub fn in_order(mut placed: Vec<Placed>) -> Vec<Entry> {
-    placed.sort_by_key(|placed| placed.number);
-    placed.dedup_by_key(|placed| placed.number);
-    placed.into_iter().map(|placed| placed.entry).collect()
+pub fn in_order(mut stored: Vec<StoredEntry>) -> Vec<Entry> {
+    stored.sort_by_key(|stored| stored.number);
+    stored.dedup_by_key(|stored| stored.number);
+    stored.into_iter().map(|stored| stored.entry).collect()
 }
 
-pub fn intent(row: &Row, column: usize) -> Result<Arc<Intent>> {
-    Ok(Arc::new(serde_json::from_str(&body::unpack(Shape::Intent, row.get(column)?)?)?))
+pub fn intent(body: &[u8]) -> Result<Arc<Intent>> {
+    Ok(Arc::new(serde_json::from_str(&body::unpack(Shape::Intent, body)?)?))
 }
 
 /// `compared` has a column of its own, so that a new lease can clear it.
-pub fn summary(row: &Row, body: usize, compared: usize) -> Result<Summary> {
-    Ok(Summary { compared: row.flag(compared)?, ..row.json(body)? })
+impl FromRow<'_> for Summary {
+    fn from_row(row: &Row) -> Result<Self> {
+        let Json(summary) = row.column("summary")?;
+        Ok(Self { compared: row.column("compared")?, ..summary })
+    }
 }
 
-pub fn lane_id(row: &Row) -> Result<LaneId> {
-    Ok(LaneId { chain: row.get(0)?, address: row.get(1)? })
+impl FromRow<'_> for LaneId {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self { chain: row.column("chain")?, address: row.column("address")? })
+    }
 }
 
 pub fn lane_values(lane: &LaneId) -> Values {
@@ -123,6 +202,11 @@ pub fn state_code(state: State) -> i64 {
         State::Resolved => 8,
     }
 }
+
+/// In the column `guard` of `hashes`: the subject is the slot that the transaction belongs to.
+pub const HASH_OF_SLOT: i64 = 0;
+/// In the column `guard` of `hashes`: the subject is the intent whose guard the transaction set.
+pub const HASH_OF_GUARD: i64 = 1;
 
 /// The half of a hash that is indexed.
 pub fn short(hash: &TxHash) -> Vec<u8> {

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sendonce_core::step::ExecutionRow;
 use sendonce_core::tally::Tallies;
-use sendonce_core::{Fact, Ledger, Position, SlotFact};
+use sendonce_core::{ExecutionId, Fact, Ledger, Position, SlotFact};
 
-use super::{PAGE, slot_entries};
 use crate::Result;
-use crate::db::{Link, Values, values};
-use crate::rows::{self, ENTRY, LaneKey, Placed};
+use crate::db::{Connection, Rows, Values, values};
+use crate::rows::{self, ENTRY, LaneKey, StoredEntry};
 use crate::write::look_ups::LookUps;
 
-pub struct Walk {
+/// How many slots or intents are folded at once.
+const PAGE: u64 = 512;
+
+pub struct PagedFold {
     /// The last lane and slot that were folded, until all have been.
     slot: Option<(LaneKey, i64)>,
     intent: i64,
@@ -20,56 +22,58 @@ pub struct Walk {
     pub tallies: Tallies,
 }
 
-impl Default for Walk {
+impl Default for PagedFold {
     fn default() -> Self {
         Self { slot: Some((i64::MIN, i64::MIN)), intent: i64::MIN, tallies: Tallies::new() }
     }
 }
 
-impl Walk {
-    /// The look-up rows that the next page should have. Intents with no slot are told by `bindings`, which the caller
-    /// has checked or rewritten by the time that they come.
-    pub async fn next(&mut self, link: &mut Link) -> Result<Option<LookUps>> {
+impl PagedFold {
+    /// The look-up rows that the next page should have. Intents with no slot come last, and are found through
+    /// `bindings`, which the caller has checked or rewritten by then.
+    pub async fn next(&mut self, connection: &mut Connection) -> Result<Option<LookUps>> {
         if let Some((lane, slot)) = self.slot {
             let sql = "SELECT DISTINCT lane, slot FROM entries WHERE slot IS NOT NULL AND (lane, slot) > (?, ?)
                 ORDER BY lane, slot LIMIT ?";
-            let page = link.run(sql, &values![lane, slot, PAGE]).await?;
-            self.slot = match page.last() {
-                Some(row) => Some((row.int(0)?, row.int(1)?)),
-                None => None,
-            };
-            let slots = page.iter().map(|row| row.values("ii")).collect::<Result<_>>()?;
-            let placed = slot_entries(link, slots).await?;
-            let members = placed.iter().flat_map(|placed| match &placed.entry.fact {
+            let page = connection.run(sql, &values![lane, slot, PAGE]).await?;
+            let slots: Vec<(LaneKey, Position)> = page.all()?;
+            self.slot = slots.last().map(|(lane, slot)| (*lane, slot.cast_signed()));
+            let stored = rows::slot_entries(connection, &slots).await?;
+            let members = stored.iter().flat_map(|stored| match &stored.entry.fact {
                 Fact::Slot(_, SlotFact::Bound { intents, .. }) => intents.as_slice(),
                 _ => &[],
             });
             let members = members.map(|id| values![*id]).collect();
-            return self.fold(link, members, placed).await.map(Some);
+            return self.fold(connection, members, stored).await.map(Some);
         }
         let sql = "SELECT seq, id FROM intents AS i
             WHERE seq > ? AND (SELECT slot FROM bindings WHERE seq = i.seq) IS NULL ORDER BY seq LIMIT ?";
-        let page = link.run(sql, &values![self.intent, PAGE]).await?;
-        let Some(last) = page.last() else { return Ok(None) };
-        self.intent = last.int(0)?;
-        let ids = page.iter().map(|row| Ok(values![row.id(1)?])).collect::<Result<_>>()?;
-        self.fold(link, ids, Vec::new()).await.map(Some)
+        let page: Vec<(i64, ExecutionId)> = connection.run(sql, &values![self.intent, PAGE]).await?.all()?;
+        let Some((last_seq, _)) = page.last() else { return Ok(None) };
+        self.intent = *last_seq;
+        let ids = page.into_iter().map(|(_, id)| values![id]).collect();
+        self.fold(connection, ids, Vec::new()).await.map(Some)
     }
 
-    async fn fold(&mut self, link: &mut Link, ids: BTreeSet<Values>, mut placed: Vec<Placed>) -> Result<LookUps> {
+    async fn fold(
+        &mut self,
+        connection: &mut Connection,
+        ids: BTreeSet<Values>,
+        mut stored: Vec<StoredEntry>,
+    ) -> Result<LookUps> {
         let mut ledgers: BTreeMap<LaneKey, Ledger> = BTreeMap::new();
         let intents = "SELECT lane, body FROM ({rows}) AS r CROSS JOIN intents WHERE id = column1";
-        for row in link.each(intents, ids.clone()).await? {
-            ledgers.entry(row.int(0)?).or_default().admit(rows::intent(&row, 1)?);
+        for (lane, body) in connection.each(intents, ids.clone()).await?.all()? {
+            ledgers.entry(lane).or_default().admit(rows::intent(body)?);
         }
         let own = format!("SELECT {ENTRY} FROM ({{rows}}) AS r CROSS JOIN entries AS e WHERE e.execution = column1");
-        for row in link.each(&own, ids).await? {
-            placed.push(rows::entry(&row)?);
+        for row in connection.each(&own, ids).await? {
+            stored.push(row.read()?);
         }
-        placed.sort_by_key(|placed| placed.number);
+        stored.sort_by_key(|stored| stored.number);
 
         let mut look_ups = LookUps::default();
-        for Placed { lane, entry, .. } in &placed {
+        for StoredEntry { lane, entry, .. } in &stored {
             ledgers.entry(*lane).or_default().apply(entry);
             look_ups.derive(*lane, entry);
         }

@@ -3,34 +3,46 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_core::Entry;
+use sendonce_core::LaneId;
 
-use super::{Differences, PAGE};
+use super::differences::Differences;
 use crate::Result;
-use crate::db::{Link, Row, values};
-use crate::rows::{self, ENTRY_COLUMNS, INTENT_COLUMNS, LaneKey};
+use crate::db::{Connection, Row, TableRow, typed_row, values};
+use crate::rows::{self, EntryRow, IntentRow, LaneKey, StoredEntry};
+
+/// How many rows are in memory at once.
+const PAGE: u64 = 512;
 
 struct Table {
     name: &'static str,
-    /// The first two are the lane and the number.
-    columns: &'static str,
+    columns: &'static [&'static str],
     is_intact: fn(&Row) -> Result<bool>,
 }
 
 const TABLES: [Table; 2] = [
-    Table { name: "intents", columns: INTENT_COLUMNS, is_intact: intent_is_intact },
-    Table { name: "entries", columns: ENTRY_COLUMNS, is_intact: entry_is_intact },
+    Table { name: "intents", columns: IntentRow::COLUMNS, is_intact: intent_is_intact },
+    Table { name: "entries", columns: EntryRow::COLUMNS, is_intact: entry_is_intact },
 ];
 
 fn intent_is_intact(row: &Row) -> Result<bool> {
-    let intent = rows::intent(row, 8)?;
-    Ok(rows::intent_row(row.int(0)?, row.unsigned(1)?, &intent, row.get(8)?) == row.values("iiiiiibbb")?)
+    let stored: IntentRow = row.read()?;
+    let intent = rows::intent(&stored.body)?;
+    Ok(IntentRow::new(stored.lane, stored.number, &intent, stored.body.clone()) == stored)
 }
 
 fn entry_is_intact(row: &Row) -> Result<bool> {
-    let fact = rows::fact(row.maybe_id(6)?, row.maybe_unsigned(5)?, row.get(7)?)?;
-    let entry = Entry { at: row.unsigned(2)?, fact };
-    Ok(rows::entry_row(row.int(0)?, row.unsigned(1)?, &entry, row.get(7)?) == row.values("iiiiiibb")?)
+    let stored: EntryRow = row.read()?;
+    let StoredEntry { entry, .. } = row.read()?;
+    Ok(EntryRow::new(stored.lane, stored.number, &entry, stored.body.clone()) == stored)
+}
+
+typed_row! {
+    /// Where a row of either table stands: in that table, and among the rows of its lane.
+    struct RowNumbers {
+        seq: i64,
+        lane: LaneKey,
+        number: i64,
+    }
 }
 
 #[derive(Default)]
@@ -40,20 +52,24 @@ struct Lane {
     seen: i64,
 }
 
-pub(super) async fn check(link: &mut Link, found: &mut Differences) -> Result<()> {
+pub(super) async fn check(connection: &mut Connection, found: &mut Differences) -> Result<()> {
     for Table { name: table, columns, is_intact } in TABLES {
         let mut lanes: BTreeMap<LaneKey, Lane> = BTreeMap::new();
-        for row in link.run(&format!("SELECT chain, address, id, {table} FROM lanes"), &[]).await? {
-            lanes.insert(row.int(2)?, Lane { name: rows::lane_id(&row)?.to_string(), written: row.int(3)?, seen: 0 });
+        for row in connection.run(&format!("SELECT chain, address, id, {table} FROM lanes"), &[]).await? {
+            let name = row.read::<LaneId>()?.to_string();
+            lanes.insert(row.column("id")?, Lane { name, written: row.column(table)?, seen: 0 });
         }
-        let sql = format!("SELECT {columns}, seq FROM {table} WHERE seq > ? ORDER BY seq LIMIT {PAGE}");
-        let (mut after, seq) = (i64::MIN, columns.split(',').count());
+        let sql = format!("SELECT {}, seq FROM {table} WHERE seq > ? ORDER BY seq LIMIT {PAGE}", columns.join(", "));
+        let mut after = i64::MIN;
         loop {
-            let page = link.run(&sql, &values![after]).await?;
-            let Some(last) = page.last() else { break };
-            after = last.int(seq)?;
+            let page = connection.run(&sql, &values![after]).await?;
+            if page.is_empty() {
+                break;
+            }
             for row in &page {
-                let (lane, number, seq) = (lanes.entry(row.int(0)?).or_default(), row.int(1)?, row.int(seq)?);
+                let RowNumbers { seq, lane, number } = row.read()?;
+                after = seq;
+                let lane = lanes.entry(lane).or_default();
                 let Lane { name, seen, .. } = &*lane;
                 if is_intact(row) != Ok(true) {
                     found.add(format!("row {seq} of {table}, of wallet {name}, has been altered"));

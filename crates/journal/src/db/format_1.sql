@@ -1,4 +1,4 @@
--- Every integer is a BIGINT, and a flag is 0 or 1. A tag is 64 bits of the hash of a name.
+-- Every integer is a BIGINT, and a flag is 0 or 1. An org, wallet or recipient is 64 bits of its hash.
 
 CREATE TABLE sendonce (
     format BIGINT NOT NULL,

@@ -1,187 +1,20 @@
 //! The thin layer over the two databases.
 
-pub mod link;
+mod connection;
 mod pool;
 pub mod postgres;
+mod row;
 pub mod schema;
+mod signals;
 pub mod sqlite;
+mod store;
 mod value;
 mod warnings;
 
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
-use sqlx::postgres::PgConnectOptions;
-
-pub use link::Link;
-pub use pool::Borrowed;
-use pool::Pool;
+pub use connection::{Access, Connection};
+pub use row::{FromRow, Json, Row, Rows, TableRow};
+pub(crate) use row::{table_row, typed_row};
+pub use signals::Signal;
+pub use store::{Location, Store};
 pub(crate) use value::values;
-pub use value::{Row, Value, Values, only};
-
-use crate::signals::Signals;
-use crate::{JournalError, Result, Signal};
-
-const READERS: u32 = 3;
-/// One for the grouped commits, and others so that leases and webhooks do not queue behind them.
-const POSTGRES_WRITERS: u32 = 3;
-/// How long a failed commit counts against the database. Longer than a stopped lane takes to try again.
-const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Serve,
-    Read,
-}
-
-pub enum Location {
-    File(PathBuf),
-    Server(Box<PgConnectOptions>),
-}
-
-pub struct Store {
-    pub location: Location,
-    pub access: Access,
-    pub signals: Signals,
-    readers: Pool,
-    writers: Pool,
-    lock: Mutex<Option<sqlite::Lock>>,
-    failed_commit: Mutex<Option<(JournalError, Instant)>>,
-}
-
-impl Store {
-    pub async fn open(url: &str, base_dir: &Path, access: Access) -> Result<Self> {
-        let signals = Signals::default();
-        let (location, lock, writers) = match url.strip_prefix("sqlite://") {
-            Some(file) => {
-                let (path, lock) = sqlite::open(&base_dir.join(file), access).await?;
-                (Location::File(path), lock, 1)
-            }
-            None => {
-                let options = postgres::options(url)?;
-                if access == Access::Serve {
-                    signals.listen(options.clone());
-                }
-                (Location::Server(Box::new(options)), None, POSTGRES_WRITERS)
-            }
-        };
-        let (readers, writers) = (Pool::new(READERS), Pool::new(writers));
-        Ok(Self {
-            location,
-            access,
-            signals,
-            readers,
-            writers,
-            lock: Mutex::new(lock),
-            failed_commit: Mutex::default(),
-        })
-    }
-
-    pub fn is_shared(&self) -> bool {
-        matches!(self.location, Location::Server(_))
-    }
-
-    /// Runs one statement, which sees one snapshot.
-    pub async fn read(&self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
-        let (link, rows) = self.first(Opening::Read(sql, values)).await?;
-        link.give_back();
-        Ok(rows)
-    }
-
-    pub async fn read_each(&self, sql: &str, rows: &[Values]) -> Result<Vec<Row>> {
-        let (link, rows) = self.first(Opening::ReadEach(sql, rows)).await?;
-        link.give_back();
-        Ok(rows)
-    }
-
-    /// Begins a transaction whose statements all see the same snapshot.
-    pub async fn snapshot(&self) -> Result<Borrowed<'_>> {
-        let begin = if self.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
-        Ok(self.first(Opening::Snapshot(begin)).await?.0)
-    }
-
-    /// Begins a transaction that writes. It is rolled back unless it is committed. It fails if a newer release has
-    /// migrated the journal.
-    pub async fn begin(&self) -> Result<Borrowed<'_>> {
-        if self.access == Access::Read {
-            return Err(JournalError::Invalid("the journal was opened for reading only".into()));
-        }
-        let begin = if self.is_shared() { postgres::BEGIN } else { sqlite::BEGIN };
-        let (transaction, format) = self.first(Opening::Write(begin)).await?;
-        schema::require_current(only(&format)?.unsigned(0)?)?;
-        Ok(transaction)
-    }
-
-    /// Commits, and tells this instance and the others.
-    pub async fn commit(&self, mut transaction: Borrowed<'_>, signals: &[Signal]) -> Result<()> {
-        self.signals.tell_others(&mut transaction, signals).await?;
-        transaction.commit().await.inspect_err(|error| {
-            if error.is_unavailable() {
-                *self.failed_commit.lock() = Some((error.clone(), Instant::now()));
-            }
-        })?;
-        self.signals.tell_self(signals);
-        Ok(())
-    }
-
-    pub fn recent_commit_failure(&self) -> Option<JournalError> {
-        let failure = self.failed_commit.lock().clone();
-        failure.filter(|(_, at)| at.elapsed() < FAILURE_COUNTS_FOR).map(|(error, _)| error)
-    }
-
-    /// Runs one statement as a transaction.
-    pub async fn write(&self, sql: &str, values: &[Value], signals: &[Signal]) -> Result<Vec<Row>> {
-        let mut transaction = self.begin().await?;
-        let rows = transaction.run(sql, values).await?;
-        self.commit(transaction, signals).await?;
-        Ok(rows)
-    }
-
-    /// The first statement on a connection changes nothing, so it can be repeated if the connection had died.
-    async fn first(&self, opening: Opening<'_>) -> Result<(Borrowed<'_>, Vec<Row>)> {
-        let writes = matches!(opening, Opening::Write(_));
-        let pool = if writes { &self.writers } else { &self.readers };
-        let mut may_repeat = true;
-        loop {
-            let (mut link, used) = pool.borrow(async { Box::pin(self.connect(writes)).await }).await?;
-            let outcome = match opening {
-                Opening::Read(sql, values) => link.run(sql, values).await,
-                Opening::ReadEach(sql, rows) => link.each(sql, rows.to_vec()).await,
-                Opening::Snapshot(begin) | Opening::Write(begin) => link.begin(begin).await,
-            };
-            match outcome {
-                Err(error) if error.is_unavailable() && self.is_shared() => {
-                    self.readers.forget_idle();
-                    self.writers.forget_idle();
-                    if !(used && std::mem::take(&mut may_repeat)) || error == JournalError::timed_out() {
-                        return Err(error);
-                    }
-                }
-                outcome => return Ok((link, outcome?)),
-            }
-        }
-    }
-
-    async fn connect(&self, writes: bool) -> Result<Link> {
-        match &self.location {
-            Location::File(path) => sqlite::join(path, writes, self.access).await,
-            Location::Server(options) => postgres::join(options, self.access).await,
-        }
-    }
-
-    pub async fn close(&self) {
-        self.signals.stop();
-        self.readers.close().await;
-        self.writers.close().await;
-        self.lock.lock().take();
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Opening<'a> {
-    Read(&'a str, &'a [Value]),
-    ReadEach(&'a str, &'a [Values]),
-    Snapshot(&'static str),
-    Write(&'static str),
-}
+pub use value::{Value, Values, millis};

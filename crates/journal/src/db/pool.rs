@@ -1,44 +1,46 @@
 //! Connections kept for reuse. sqlx's own pool pings each one that comes back, with no time limit: that costs a round
-//! trip a statement, and a server that has vanished would keep every place taken.
+//! trip a statement, and a server that has vanished would tie up the whole pool.
 
 use std::ops::{Deref, DerefMut};
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Link;
-use super::link::ANSWER_TIMEOUT;
+use super::connection::{ANSWER_TIMEOUT, Connection};
 use crate::{JournalError, Result};
 
 pub struct Pool {
     size: u32,
-    places: Semaphore,
-    idle: Mutex<Vec<Link>>,
+    permits: Semaphore,
+    idle: Mutex<Vec<Connection>>,
 }
 
-/// A connection in use. It goes back to its pool only by [`Borrowed::give_back`]; dropping it closes it.
-pub struct Borrowed<'a> {
-    link: Link,
+/// A connection in use. It goes back to its pool only by [`PooledConnection::give_back`]; dropping it closes it.
+pub struct PooledConnection<'a> {
+    connection: Connection,
     pool: &'a Pool,
-    _place: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl Pool {
     pub fn new(size: u32) -> Self {
-        Self { size, places: Semaphore::new(size as usize), idle: Mutex::default() }
+        Self { size, permits: Semaphore::new(size as usize), idle: Mutex::default() }
     }
 
     /// Also tells whether the connection has been used before, and so may have died since.
-    pub async fn borrow(&self, connect: impl Future<Output = Result<Link>>) -> Result<(Borrowed<'_>, bool)> {
-        let place = tokio::time::timeout(ANSWER_TIMEOUT, self.places.acquire()).await;
-        let place = place.map_err(|_| JournalError::timed_out())?.map_err(|_| JournalError::closed())?;
+    pub async fn borrow(
+        &self,
+        connect: impl Future<Output = Result<Connection>>,
+    ) -> Result<(PooledConnection<'_>, bool)> {
+        let permit = tokio::time::timeout(ANSWER_TIMEOUT, self.permits.acquire()).await;
+        let permit = permit.map_err(|_| JournalError::timed_out())?.map_err(|_| JournalError::closed())?;
         let idle = self.idle.lock().pop();
         let used = idle.is_some();
-        let link = match idle {
-            Some(link) => link,
+        let connection = match idle {
+            Some(connection) => connection,
             None => connect.await?,
         };
-        Ok((Borrowed { link, pool: self, _place: place }, used))
+        Ok((PooledConnection { connection, pool: self, _permit: permit }, used))
     }
 
     pub fn forget_idle(&self) {
@@ -46,41 +48,41 @@ impl Pool {
     }
 
     pub async fn close(&self) {
-        let _all = self.places.acquire_many(self.size).await;
-        self.places.close();
+        let _all = self.permits.acquire_many(self.size).await;
+        self.permits.close();
         let idle = std::mem::take(&mut *self.idle.lock());
-        for link in idle {
-            if let Err(error) = link.close().await {
+        for connection in idle {
+            if let Err(error) = connection.close().await {
                 tracing::debug!("closing a connection: {error}");
             }
         }
     }
 }
 
-impl Borrowed<'_> {
+impl PooledConnection<'_> {
     pub fn give_back(self) {
-        if self.link.is_reusable() {
-            self.pool.idle.lock().push(self.link);
+        if self.connection.is_reusable() {
+            self.pool.idle.lock().push(self.connection);
         }
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.link.commit().await?;
+        self.connection.commit().await?;
         self.give_back();
         Ok(())
     }
 }
 
-impl Deref for Borrowed<'_> {
-    type Target = Link;
+impl Deref for PooledConnection<'_> {
+    type Target = Connection;
 
-    fn deref(&self) -> &Link {
-        &self.link
+    fn deref(&self) -> &Connection {
+        &self.connection
     }
 }
 
-impl DerefMut for Borrowed<'_> {
-    fn deref_mut(&mut self) -> &mut Link {
-        &mut self.link
+impl DerefMut for PooledConnection<'_> {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.connection
     }
 }

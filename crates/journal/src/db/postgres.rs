@@ -4,13 +4,16 @@ use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use url::Url;
 
-use super::link::{ANSWER_TIMEOUT, within};
-use super::{Access, Link, only, schema, values};
+use super::connection::{ANSWER_TIMEOUT, Access, Connection, within};
+use super::row::{Rows, typed_row};
+use super::schema;
+use super::value::values;
+use crate::format::FORMAT;
 use crate::{JournalError, Result};
 
 const OLDEST_VERSION: i64 = 15;
 
-/// sqlx would ignore any other and log its value, so a misspelling could turn TLS off or show a password.
+/// sqlx would ignore any other parameter and log its value, so a misspelling could turn TLS off or show a password.
 const PARAMETERS: &str =
     "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, application_name, options";
 
@@ -21,7 +24,7 @@ pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
         WHERE waits_for_standby <> (current_setting('synchronous_standby_names') <> '')::int;
     SELECT format FROM sendonce";
 
-/// Held by whoever creates, migrates or takes stock of the journal. Tallies use the locks with a single key.
+/// Whoever creates, migrates or adopts the journal holds this lock. Tallies use the locks with a single key.
 pub const SETUP_LOCK: &str = "SELECT pg_advisory_xact_lock(1936027236, 1)";
 
 /// The timeouts free the locks of an instance that froze. Every statement is written for one index, and its plan is
@@ -34,12 +37,14 @@ const SESSION: &str = "
     SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off";
 
-/// Which server this is, beside which one last held the journal. A dump that was loaded has new table ids. Only a
-/// server that was a streaming standby has received any log.
-const STOCK: &str = "
-    SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || 'entries'::regclass::oid,
-        left(pg_walfile_name(pg_current_wal_lsn()), 8), extract(epoch FROM pg_postmaster_start_time())::text,
-        cluster, timeline, started, (waits_for_standby = 1 AND pg_last_wal_receive_lsn() IS NOT NULL)::int
+/// The cluster's name includes a table's id, because loading a dump gives tables new ids. A server has received log
+/// records only if it was a streaming standby.
+const SERVER_CHECK: &str = "
+    SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || 'entries'::regclass::oid AS cluster,
+        left(pg_walfile_name(pg_current_wal_lsn()), 8) AS timeline,
+        extract(epoch FROM pg_postmaster_start_time())::text AS started,
+        cluster AS last_cluster, timeline AS last_timeline, started AS last_started,
+        (waits_for_standby = 1 AND pg_last_wal_receive_lsn() IS NOT NULL)::int AS was_synchronous_standby
     FROM sendonce";
 
 pub fn options(url: &str) -> Result<PgConnectOptions> {
@@ -55,92 +60,84 @@ pub fn options(url: &str) -> Result<PgConnectOptions> {
     Ok(options.application_name(&name).disable_statement_logging())
 }
 
-/// A session that may be written to, whatever the database holds.
-pub async fn connect(options: &PgConnectOptions, access: Access) -> Result<Link> {
-    let mut link = Link::postgres(within(ANSWER_TIMEOUT, options.connect()).await?);
+/// Opens a session without looking at what the database holds.
+pub async fn connect(options: &PgConnectOptions, access: Access) -> Result<Connection> {
+    let mut connection = Connection::postgres(within(ANSWER_TIMEOUT, options.connect()).await?);
     let about = "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery()::int";
-    let about = link.run(about, &[]).await?;
-    let (version, standby) = (only(&about)?.int(0)?, only(&about)?.flag(1)?);
+    let (version, standby): (i64, bool) = connection.run(about, &[]).await?.one()?;
     if version < OLDEST_VERSION {
         return Err(JournalError::Invalid(format!("PostgreSQL {version} is too old; use {OLDEST_VERSION} or later")));
     }
     if standby && access == Access::Serve {
         return Err(JournalError::Unavailable("the PostgreSQL server is a standby, not the primary".into()));
     }
-    link.script(SESSION).await?;
-    Ok(link)
+    connection.script(SESSION).await?;
+    Ok(connection)
 }
 
-/// A connection for a pool. Any new one may have reached another server than the last did.
-pub async fn join(options: &PgConnectOptions, access: Access) -> Result<Link> {
-    let mut link = connect(options, access).await?;
-    let format = schema::format(&mut link).await?;
+/// Any new connection may have reached a different server, so each one checks the journal that it finds.
+pub async fn connect_for_pool(options: &PgConnectOptions, access: Access) -> Result<Connection> {
+    let mut connection = connect(options, access).await?;
+    let format = schema::format(&mut connection).await?;
     if access == Access::Read {
         schema::require_readable(format)?;
-    } else if format < schema::FORMAT || Stock::take(&mut link).await?.has_changed() {
-        link.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
-        link.script(SETUP_LOCK).await?;
-        schema::migrate(&mut link).await?;
-        adopt(&mut link).await?;
-        link.commit().await?;
+    } else if format < FORMAT || ServerCheck::run(&mut connection).await?.has_changed() {
+        connection.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        connection.script(SETUP_LOCK).await?;
+        schema::migrate(&mut connection).await?;
+        adopt(&mut connection).await?;
+        connection.commit().await?;
     }
-    Ok(link)
+    Ok(connection)
 }
 
 /// Records that this server now holds the journal. On any change of server, even a restart, which may have been from
 /// older files, each lane must be compared with its chain again.
-pub async fn adopt(link: &mut Link) -> Result<()> {
-    let stock = Stock::take(link).await?;
-    if !stock.has_changed() {
+pub async fn adopt(connection: &mut Connection) -> Result<()> {
+    let server = ServerCheck::run(connection).await?;
+    if !server.has_changed() {
         return Ok(());
     }
     let fence = "UPDATE lanes SET epoch = epoch + 1, compared = 0, suspect = coalesce(?, suspect)
         WHERE id IN (SELECT id FROM lanes ORDER BY id {lock})";
-    link.run(fence, &values![stock.loss()]).await?;
-    let Server { cluster, timeline, started } = stock.present;
+    connection.run(fence, &values![server.possible_loss()]).await?;
     let record = "UPDATE sendonce SET cluster = ?, timeline = ?, started = ?,
         waits_for_standby = (current_setting('synchronous_standby_names') <> '')::int";
-    link.run(record, &values![cluster, timeline, started]).await.map(drop)
+    connection.run(record, &values![server.cluster, server.timeline, server.started]).await.map(drop)
 }
 
-#[derive(PartialEq)]
-struct Server {
-    cluster: String,
-    timeline: String,
-    started: String,
+typed_row! {
+    /// The server that this connection has reached, and the one that last held the journal.
+    struct ServerCheck {
+        cluster: String,
+        timeline: String,
+        started: String,
+        last_cluster: String,
+        last_timeline: String,
+        last_started: String,
+        was_synchronous_standby: bool,
+    }
 }
 
-struct Stock {
-    present: Server,
-    last: Server,
-    was_synchronous_standby: bool,
-}
-
-impl Stock {
-    async fn take(link: &mut Link) -> Result<Self> {
-        let rows = link.run(STOCK, &[]).await?;
-        let row = only(&rows)?;
-        Ok(Self {
-            present: Server { cluster: row.get(0)?, timeline: row.get(1)?, started: row.get(2)? },
-            last: Server { cluster: row.get(3)?, timeline: row.get(4)?, started: row.get(5)? },
-            was_synchronous_standby: row.flag(6)?,
-        })
+impl ServerCheck {
+    async fn run(connection: &mut Connection) -> Result<Self> {
+        connection.run(SERVER_CHECK, &[]).await?.one()
     }
 
     fn has_changed(&self) -> bool {
-        self.present != self.last
+        self.cluster != self.last_cluster || self.timeline != self.last_timeline || self.started != self.last_started
     }
 
-    fn loss(&self) -> Option<&'static str> {
-        match () {
-            () if self.last.cluster.is_empty() => None,
-            () if self.present.cluster != self.last.cluster => {
-                Some("the journal was loaded from a dump or into another cluster, and may lack later commits")
-            }
-            () if self.present.timeline != self.last.timeline && !self.was_synchronous_standby => Some(
-                "PostgreSQL failed over or was restored without synchronous replication, and may have lost commits",
-            ),
-            () => None,
+    /// Why the journal may have lost commits, if it may have.
+    fn possible_loss(&self) -> Option<&'static str> {
+        if self.last_cluster.is_empty() {
+            None
+        } else if self.cluster != self.last_cluster {
+            Some("the journal was loaded from a dump or into another cluster, and may lack later commits")
+        } else if self.timeline != self.last_timeline && !self.was_synchronous_standby {
+            Some("PostgreSQL failed over or was restored without synchronous replication, and may have lost commits")
+        } else {
+            None
         }
     }
 }

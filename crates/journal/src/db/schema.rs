@@ -1,13 +1,13 @@
 //! The stored format, and the triggers that guard it.
 
-use super::{Link, only, values};
+use super::connection::Connection;
+use super::row::Rows;
+use super::value::values;
+use crate::format::FORMAT;
 use crate::{JournalError, Result};
 
 /// Each takes the journal from the format before it to its own.
-const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
-
-/// The format that this release writes.
-pub const FORMAT: u64 = MIGRATIONS.len() as u64;
+const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
 /// Every write holds a weaker lock on this table from its first statement. A migration therefore waits for the writes
 /// that are under way, and each later write sees the new format.
@@ -36,17 +36,17 @@ const SLOT_EXISTS: &str = "EXISTS (SELECT 1 FROM slots WHERE lane = NEW.lane AND
 const FROZEN: &str = "'the intents of a slot are frozen once it is bound'";
 const APPEND_ONLY: &str = "'the journal is append-only'";
 
-/// 0 where there is no journal. A newer format is refused.
-pub async fn format(link: &mut Link) -> Result<u64> {
-    let exists = if link.is_postgres() {
+/// Gives 0 where there is no journal. A newer format is refused.
+pub async fn format(connection: &mut Connection) -> Result<u64> {
+    let exists = if connection.is_postgres() {
         "SELECT 1 FROM pg_tables WHERE tablename = 'sendonce' AND schemaname = ANY (current_schemas(false))"
     } else {
         "SELECT 1 FROM sqlite_schema WHERE name = 'sendonce'"
     };
-    if link.run(exists, &[]).await?.is_empty() {
+    if connection.run(exists, &[]).await?.is_empty() {
         return Ok(0);
     }
-    refuse_newer(only(&link.run("SELECT format FROM sendonce", &[]).await?)?.unsigned(0)?)
+    refuse_newer(connection.run("SELECT format FROM sendonce", &[]).await?.one()?)
 }
 
 pub fn refuse_newer(found: u64) -> Result<u64> {
@@ -68,29 +68,29 @@ pub fn require_current(format: u64) -> Result<()> {
 }
 
 /// The caller holds a transaction that keeps other migrations out.
-pub async fn migrate(link: &mut Link) -> Result<()> {
-    let found = format(link).await?;
+pub async fn migrate(connection: &mut Connection) -> Result<()> {
+    let found = format(connection).await?;
     if found == FORMAT {
         return Ok(());
     }
-    if found > 0 && link.is_postgres() {
-        link.script(KEEP_WRITERS_OUT).await?;
+    if found > 0 && connection.is_postgres() {
+        connection.script(KEEP_WRITERS_OUT).await?;
     }
     for migration in MIGRATIONS.iter().skip(found as usize) {
-        let on_postgres = link.is_postgres();
-        let spell =
+        let on_postgres = connection.is_postgres();
+        let expand =
             |sql: String, (word, sqlite, postgres)| sql.replace(word, if on_postgres { postgres } else { sqlite });
-        let sql = WORDS.into_iter().fold((*migration).to_owned(), spell);
-        link.script(&sql).await?;
+        let sql = WORDS.into_iter().fold((*migration).to_owned(), expand);
+        connection.script(&sql).await?;
     }
-    link.script(VOID_LEASES).await?;
-    link.run("UPDATE sendonce SET format = ?", &values![FORMAT]).await?;
-    guard(link).await
+    connection.script(VOID_LEASES).await?;
+    connection.run("UPDATE sendonce SET format = ?", &values![FORMAT]).await?;
+    create_triggers(connection).await
 }
 
-pub async fn guard(link: &mut Link) -> Result<()> {
+pub async fn create_triggers(connection: &mut Connection) -> Result<()> {
     let mut sql = String::new();
-    if link.is_postgres() {
+    if connection.is_postgres() {
         sql += &format!(
             "CREATE OR REPLACE FUNCTION sendonce_refuse() RETURNS trigger LANGUAGE plpgsql AS
                 $$ BEGIN RAISE EXCEPTION {APPEND_ONLY}; END $$;
@@ -118,19 +118,19 @@ pub async fn guard(link: &mut Link) -> Result<()> {
             }
         }
     }
-    link.script(&sql).await
+    connection.script(&sql).await
 }
 
 /// Empties the tables that follow from the intents and entries.
-pub async fn clear_look_ups(link: &mut Link) -> Result<()> {
-    let unguard = if link.is_postgres() {
+pub async fn clear_look_ups(connection: &mut Connection) -> Result<()> {
+    let drop_triggers = if connection.is_postgres() {
         "DROP TRIGGER IF EXISTS append_only ON bindings; DROP TRIGGER IF EXISTS append_only ON slots"
     } else {
         "DROP TRIGGER IF EXISTS no_delete_bindings; DROP TRIGGER IF EXISTS no_delete_slots"
     };
-    link.script(unguard).await?;
+    connection.script(drop_triggers).await?;
     for table in ["executions", "bindings", "slots", "hashes", "tallies"] {
-        link.script(&format!("DELETE FROM {table}")).await?;
+        connection.script(&format!("DELETE FROM {table}")).await?;
     }
-    guard(link).await
+    create_triggers(connection).await
 }

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use sqlx::ConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 
-use super::{Access, Link, only, schema};
+use super::connection::{Access, Connection};
+use super::row::Rows;
+use super::schema;
 use crate::{JournalError, Result};
 
 pub const BEGIN: &str = "BEGIN IMMEDIATE; SELECT format FROM sendonce";
@@ -56,7 +58,7 @@ pub fn create(path: &Path) -> std::io::Result<()> {
     File::options().write(true).create_new(true).mode(OWNER_ONLY).open(path).map(drop)
 }
 
-/// Gives the file's one true path, and for a server the lock on it.
+/// Gives the file's canonical path, and for a server the lock on it.
 pub async fn open(path: &Path, access: Access) -> Result<(PathBuf, Option<Lock>)> {
     if access == Access::Serve {
         let made = create(path).or_else(|error| (error.kind() == ErrorKind::AlreadyExists).then_some(()).ok_or(error));
@@ -74,47 +76,46 @@ pub async fn open(path: &Path, access: Access) -> Result<(PathBuf, Option<Lock>)
 }
 
 async fn prepare(path: &Path, access: Access) -> Result<()> {
-    let mut link = connect(path, access == Access::Serve).await?;
-    let format = schema::format(&mut link).await?;
+    let mut connection = connect(path, access == Access::Serve).await?;
+    let format = schema::format(&mut connection).await?;
     if access == Access::Read {
         schema::require_readable(format)?;
-        return link.close().await;
+        return connection.close().await;
     }
-    if format == 0 && !link.run("SELECT 1 FROM sqlite_schema", &[]).await?.is_empty() {
+    if format == 0 && !connection.run("SELECT 1 FROM sqlite_schema", &[]).await?.is_empty() {
         return Err(JournalError::NotAJournal("the file".into()));
     }
     for file in ["", "-wal", "-shm"].map(|suffix| beside(path, suffix)).iter().filter(|file| file.exists()) {
         fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY)).map_err(JournalError::file(file))?;
     }
-    link.script("PRAGMA journal_mode = WAL").await?;
-    link.begin("BEGIN IMMEDIATE").await?;
-    schema::migrate(&mut link).await?;
-    refuse_retired(&mut link).await?;
+    connection.script("PRAGMA journal_mode = WAL").await?;
+    connection.begin("BEGIN IMMEDIATE").await?;
+    schema::migrate(&mut connection).await?;
+    refuse_retired(&mut connection).await?;
     // The lock shows that the last server has gone, and the file may have been put back since.
-    link.script("UPDATE lanes SET holder = NULL, compared = 0; DELETE FROM instances").await?;
-    link.commit().await?;
-    link.close().await
+    connection.script("UPDATE lanes SET holder = NULL, compared = 0; DELETE FROM instances").await?;
+    connection.commit().await?;
+    connection.close().await
 }
 
-pub async fn connect(path: &Path, writes: bool) -> Result<Link> {
+pub async fn connect(path: &Path, writes: bool) -> Result<Connection> {
     let options = SqliteConnectOptions::new().filename(path).read_only(!writes).row_buffer_size(256);
     let options = options.statement_cache_capacity(STATEMENTS_KEPT).disable_statement_logging();
-    let mut link = Link::sqlite(options.connect().await?);
-    link.script(if writes { WRITER } else { READER }).await?;
-    Ok(link)
+    let mut connection = Connection::sqlite(options.connect().await?);
+    connection.script(if writes { WRITER } else { READER }).await?;
+    Ok(connection)
 }
 
-/// A connection for a pool.
-pub async fn join(path: &Path, writes: bool, access: Access) -> Result<Link> {
-    let mut link = connect(path, writes).await?;
+pub async fn connect_for_pool(path: &Path, writes: bool, access: Access) -> Result<Connection> {
+    let mut connection = connect(path, writes).await?;
     if access == Access::Serve {
-        refuse_retired(&mut link).await?;
+        refuse_retired(&mut connection).await?;
     }
-    Ok(link)
+    Ok(connection)
 }
 
-async fn refuse_retired(link: &mut Link) -> Result<()> {
-    let retired = only(&link.run("SELECT moved_to IS NOT NULL FROM sendonce", &[]).await?)?.flag(0)?;
+async fn refuse_retired(connection: &mut Connection) -> Result<()> {
+    let retired: bool = connection.run("SELECT moved_to IS NOT NULL FROM sendonce", &[]).await?.one()?;
     if retired { Err(JournalError::Retired) } else { Ok(()) }
 }
 
@@ -128,8 +129,8 @@ mod tests {
         const FULL: i64 = 2;
         let folder = tempfile::tempdir().unwrap();
         let (path, _lock) = open(&folder.path().join("journal.db"), Access::Serve).await.unwrap();
-        let mut writer = join(&path, true, Access::Serve).await.unwrap();
+        let mut writer = connect_for_pool(&path, true, Access::Serve).await.unwrap();
         let setting = writer.run("PRAGMA synchronous", &[]).await.unwrap();
-        assert_eq!(only(&setting).unwrap().int(0), Ok(FULL));
+        assert_eq!(setting.one(), Ok(FULL));
     }
 }

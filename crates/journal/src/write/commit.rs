@@ -2,21 +2,12 @@
 
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::words::PauseCause;
-use sendonce_core::{Commit, Fact, LaneFact, LaneId};
+use sendonce_core::{Commit, Fact, LaneFact};
 
 use super::batch::Batch;
-use super::{Admitted, Work};
+use super::work::{Admitted, LaneCommit, Work};
 use crate::db::values;
-use crate::{Delivery, Journal, JournalError, Lease, Mark, Result, Signal};
-
-pub struct LaneCommit {
-    pub lane: LaneId,
-    pub commit: Commit,
-    holder: String,
-    epoch: u64,
-    mark: Mark,
-    deliveries: Vec<Delivery>,
-}
+use crate::{Delivery, Journal, JournalError, Lease, Result, Signal};
 
 impl Journal {
     /// Writes all of it or none. After any error the lease is of no more use: acquire the lane again, and recover.
@@ -54,7 +45,8 @@ impl Batch {
         };
         lane.commits += 1;
         if let Some(summary) = &commit.summary {
-            (lane.compared, lane.paused) = (summary.compared, summary.pause.is_some());
+            lane.compared = summary.compared;
+            lane.paused = summary.pause.is_some();
             lane.summary = Some(serde_json::to_string(summary)?);
         }
         if answers_suspicion(commit) {
@@ -81,7 +73,7 @@ impl Batch {
     }
 }
 
-/// A suspicion has to outlast a crash until the lane has acted on it.
+/// The reason why a journal may be behind stays stored, across crashes, until the lane has paused or compared.
 fn answers_suspicion(commit: &Commit) -> bool {
     let pauses =
         |fact: &Fact| matches!(fact, Fact::Lane(LaneFact::Paused { cause: PauseCause::JournalBehindChain, .. }));

@@ -4,64 +4,27 @@
 mod admit;
 mod batch;
 mod commit;
+mod known;
 pub mod look_ups;
 pub mod totals;
+mod work;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use sendonce_core::tally::Limit;
-use sendonce_core::{Decider, ExecutionId, Intent, Millis, U256};
+use sendonce_core::{Decider, ExecutionId, Millis};
 use tokio::sync::{mpsc, oneshot};
 
+use self::work::Work;
+pub use self::work::{Admission, Admitted, Retry};
 use crate::db::Store;
-use crate::{Delivery, Journal, JournalError, Result};
+use crate::{Journal, JournalError, Result, queue};
 
 /// The most writes in one transaction, and the most that queue for the next.
 const MAX_BATCH: usize = 512;
-/// The longest that a caller waits for a write or a look-up, its time in the queue included.
-const MAX_WAIT: Duration = Duration::from_secs(20);
-
-#[derive(Clone, Debug)]
-pub struct Admission {
-    pub intent: Arc<Intent>,
-    pub limits: Vec<Limit>,
-    /// Given when, and only when, the intent has `retry_of`.
-    pub retry: Option<Retry>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Retry {
-    pub by: Decider,
-    pub deliveries: Vec<Delivery>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Admitted {
-    New,
-    KeyTaken(ExecutionId),
-    /// `used` is the total without this intent.
-    OverLimit {
-        limit: Limit,
-        used: U256,
-    },
-    Paused,
-    NotCompared,
-    Revoked,
-    AlreadyRetried(ExecutionId),
-    Closed,
-}
 
 pub struct Job {
     work: Work,
     reply: oneshot::Sender<Result<Admitted>>,
-}
-
-/// A close and a lane's commit answer [`Admitted::New`] once they are written.
-enum Work {
-    Admit(Admission),
-    Close { id: ExecutionId, by: Decider, at: Millis },
-    Commit(Box<commit::LaneCommit>),
 }
 
 impl Journal {
@@ -82,21 +45,8 @@ impl Journal {
     }
 
     async fn write(&self, work: Work) -> Result<Admitted> {
-        ask(&self.writes, |reply| Job { work, reply }).await
+        queue::ask(&self.writes, |reply| Job { work, reply }).await
     }
-}
-
-/// Queues a request for a task that serves many at once, and waits for the reply.
-pub async fn ask<Request, T>(
-    queue: &mpsc::Sender<Request>,
-    request: impl FnOnce(oneshot::Sender<Result<T>>) -> Request,
-) -> Result<T> {
-    let (reply, answer) = oneshot::channel();
-    let exchange = async {
-        queue.send(request(reply)).await.map_err(|_| JournalError::closed())?;
-        answer.await.map_err(|_| JournalError::closed())?
-    };
-    tokio::time::timeout(MAX_WAIT, exchange).await.map_err(|_| JournalError::timed_out())?
 }
 
 pub fn spawn(store: &Arc<Store>) -> mpsc::Sender<Job> {
@@ -118,13 +68,14 @@ pub fn spawn(store: &Arc<Store>) -> mpsc::Sender<Job> {
     sender
 }
 
-/// After a failure nothing is assumed. The second try waits for the lanes' locks, so the first has ended by then, and
-/// it finds what the first wrote.
+/// A transaction that failed may have been committed all the same. The second try waits for the lanes' locks, so the
+/// first has ended by then, and the second finds whatever it wrote.
 async fn write_all(store: &Store, jobs: &[Job]) -> Vec<Result<Admitted>> {
     let work: Vec<&Work> = jobs.iter().map(|job| &job.work).collect();
-    let (mut outcome, mut again) = (batch::write(store, &work, false).await, false);
-    if outcome.as_ref().is_err_and(JournalError::is_unavailable) {
-        (outcome, again) = (batch::write(store, &work, true).await, true);
+    let mut outcome = batch::write(store, &work, false).await;
+    let again = outcome.as_ref().is_err_and(JournalError::is_unavailable);
+    if again {
+        outcome = batch::write(store, &work, again).await;
     }
     match outcome {
         Ok(outcomes) => outcomes,

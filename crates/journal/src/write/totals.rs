@@ -1,4 +1,4 @@
-//! The tallies that a batch reads and changes. They are wider than either database's integers, so they are summed here.
+//! The tallies that a batch reads and changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,9 @@ use sendonce_core::U256;
 use sendonce_core::amount::I256;
 use sendonce_core::tally::{Limit, Share, Tallies, TallyKey};
 
-use super::Work;
-use crate::db::{Link, Row, Values, values};
+use super::work::Work;
+use crate::db::{Connection, Values, values};
+use crate::tallies::{read, sum};
 use crate::{Result, rows};
 
 #[derive(Default)]
@@ -17,7 +18,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(super) async fn lock(link: &mut Link, work: &[&Work]) -> Result<Self> {
+    pub async fn lock(connection: &mut Connection, work: &[&Work]) -> Result<Self> {
         let mut touched = Tallies::new();
         let key = |limit: &Limit| (TallyKey { name: limit.name.clone(), bucket: limit.since_bucket }, I256::ZERO);
         for work in work {
@@ -34,18 +35,18 @@ impl Totals {
         for TallyKey { name, bucket } in touched.into_keys() {
             oldest.entry(name).or_insert(bucket);
         }
-        if link.is_postgres() {
+        if connection.is_postgres() {
             // A credential's totals are shared by lanes, and a total that has no row yet needs a lock too.
-            let locks: BTreeSet<Values> = oldest.keys().map(|name| values![rows::tag(&[name])]).collect();
-            link.each("SELECT pg_advisory_xact_lock(column1) FROM ({rows}) AS r", locks).await?;
+            let locks: BTreeSet<Values> = oldest.keys().map(|name| values![rows::name_hash(&[name])]).collect();
+            connection.each("SELECT pg_advisory_xact_lock(column1) FROM ({rows}) AS r", locks).await?;
         }
         let sql = "SELECT name, bucket, total FROM ({rows}) AS r CROSS JOIN tallies
             WHERE name = column1 AND bucket >= column2";
         let wanted: Vec<Values> = oldest.into_iter().map(|(name, bucket)| values![name, bucket]).collect();
-        Ok(Self { totals: read(&link.each(sql, wanted).await?)?, changed: BTreeSet::new() })
+        Ok(Self { totals: read(&connection.each(sql, wanted).await?)?, changed: BTreeSet::new() })
     }
 
-    /// With how much of it is used already.
+    /// The first limit that this share would exceed, and how much of that limit is used already.
     pub fn first_exceeded<'a>(&self, limits: &'a [Limit], share: &Tallies) -> Option<(&'a Limit, U256)> {
         limits.iter().find_map(|limit| {
             let used = sum(&self.totals, &limit.name, limit.since_bucket);
@@ -61,26 +62,12 @@ impl Totals {
         }
     }
 
-    pub async fn write(self, link: &mut Link) -> Result<()> {
+    pub async fn write(self, connection: &mut Connection) -> Result<()> {
         let row = |(key, total): (TallyKey, I256)| values![key.name, key.bucket, total.to_be_bytes::<32>().to_vec()];
         let rows: Vec<Values> =
             self.totals.into_iter().filter(|(key, _)| self.changed.contains(key)).map(row).collect();
         let sql = "INSERT INTO tallies (name, bucket, total) {rows}
             ON CONFLICT (name, bucket) DO UPDATE SET total = excluded.total";
-        link.each(sql, rows).await.map(drop)
+        connection.each(sql, rows).await.map(drop)
     }
-}
-
-/// Reads rows of name, bucket and total.
-pub fn read(rows: &[Row]) -> Result<Tallies> {
-    let read = |row: &Row| {
-        Ok((TallyKey { name: row.get(0)?, bucket: row.unsigned(1)? }, I256::from_be_bytes::<32>(row.bytes(2)?)))
-    };
-    rows.iter().map(read).collect()
-}
-
-pub fn sum(tallies: &Tallies, name: &str, since_bucket: u64) -> U256 {
-    let from = TallyKey { name: name.into(), bucket: since_bucket };
-    let buckets = tallies.range(from..).take_while(|(key, _)| key.name == name);
-    buckets.fold(I256::ZERO, |sum, (_, total)| sum.saturating_add(*total)).max(I256::ZERO).into_raw()
 }

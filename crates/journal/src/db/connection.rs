@@ -4,7 +4,7 @@
 //!
 //! | Word | Stands for |
 //! |---|---|
-//! | `{rows}` | The rows given to [`Link::each`], as a query with the columns `column1`, `column2`, … |
+//! | `{rows}` | The rows given to [`Connection::each`], as a query with the columns `column1`, `column2`, … |
 //! | `{now}` | The database's clock, in milliseconds. |
 //! | `{lock}`, `{skip_locked}` | Row locks. SQLite has one writer, and needs none. |
 //! | `{order}` | After `seq`: as the lists' indexes hold it, so that PostgreSQL does not walk the primary key. |
@@ -13,13 +13,14 @@ use std::time::Duration;
 
 use sqlx::postgres::PgArguments;
 use sqlx::sqlite::SqliteArguments;
-use sqlx::{Arguments, AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+use sqlx::{Arguments, AssertSqlSafe, Connection as _, PgConnection, SqliteConnection};
 
+use super::row::Row;
+use super::value::{Value, Values};
 use super::warnings::Warnings;
-use super::{Row, Value, Values};
 use crate::{JournalError, Result};
 
-/// How long PostgreSQL may stay silent. Above its own timeouts, so that those come first and say more.
+/// How long PostgreSQL may stay silent. Its own timeouts are shorter, because their errors say more.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 /// SQLite gets rows in runs whose lengths are powers of two up to this, so that few statements are ever prepared.
 const MAX_RUN: usize = 64;
@@ -33,37 +34,44 @@ const POSTGRES_WORDS: [(&str, &str); 4] = [
     ("{order}", "+ 0"),
 ];
 
-enum Wire {
+/// Whether the journal is open for a server, or for a command that only reads it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Serve,
+    Read,
+}
+
+enum Driver {
     Sqlite(SqliteConnection),
     Postgres(PgConnection, Warnings),
 }
 
-pub struct Link {
-    wire: Wire,
+pub struct Connection {
+    driver: Driver,
     /// A statement failed or was abandoned.
     broken: bool,
     in_transaction: bool,
     timeout: Duration,
 }
 
-impl Link {
-    pub fn sqlite(connection: SqliteConnection) -> Self {
-        Self::new(Wire::Sqlite(connection))
+impl Connection {
+    pub fn sqlite(driver: SqliteConnection) -> Self {
+        Self::new(Driver::Sqlite(driver))
     }
 
-    pub fn postgres(connection: PgConnection) -> Self {
-        Self::new(Wire::Postgres(connection, Warnings::default()))
+    pub fn postgres(driver: PgConnection) -> Self {
+        Self::new(Driver::Postgres(driver, Warnings::default()))
     }
 
-    fn new(wire: Wire) -> Self {
-        Self { wire, broken: false, in_transaction: false, timeout: ANSWER_TIMEOUT }
+    fn new(driver: Driver) -> Self {
+        Self { driver, broken: false, in_transaction: false, timeout: ANSWER_TIMEOUT }
     }
 
     pub fn is_postgres(&self) -> bool {
-        matches!(self.wire, Wire::Postgres(..))
+        matches!(self.driver, Driver::Postgres(..))
     }
 
-    /// Any other is dropped, which rolls back what it had begun.
+    /// A connection that is not reusable is dropped, which rolls back whatever it had begun.
     pub fn is_reusable(&self) -> bool {
         !self.broken && !self.in_transaction
     }
@@ -75,7 +83,7 @@ impl Link {
     }
 
     /// Lifts the time limits until the end of this transaction, for work that reads the whole journal.
-    pub async fn be_patient(&mut self) -> Result<()> {
+    pub async fn lift_timeouts(&mut self) -> Result<()> {
         self.timeout = Duration::MAX;
         if self.is_postgres() {
             self.script("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0").await?;
@@ -84,11 +92,12 @@ impl Link {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        match &self.wire {
-            Wire::Sqlite(_) => self.script("COMMIT").await?,
-            Wire::Postgres(_, warnings) => warnings.clone().refuse(self.script("COMMIT")).await?,
+        match &self.driver {
+            Driver::Sqlite(_) => self.script("COMMIT").await?,
+            Driver::Postgres(_, warnings) => warnings.clone().refuse(self.script("COMMIT")).await?,
         }
-        (self.in_transaction, self.timeout) = (false, ANSWER_TIMEOUT);
+        self.in_transaction = false;
+        self.timeout = ANSWER_TIMEOUT;
         Ok(())
     }
 
@@ -100,10 +109,10 @@ impl Link {
     async fn query_script(&mut self, sql: &str) -> Result<Vec<Row>> {
         let script = sqlx::raw_sql(AssertSqlSafe(sql));
         self.broken = true;
-        let rows = match &mut self.wire {
-            Wire::Sqlite(connection) => script.fetch_all(connection).await?.into_iter().map(Row::Sqlite).collect(),
-            Wire::Postgres(connection, _) => {
-                within(self.timeout, script.fetch_all(connection)).await?.into_iter().map(Row::Postgres).collect()
+        let rows = match &mut self.driver {
+            Driver::Sqlite(driver) => script.fetch_all(driver).await?.into_iter().map(Row::Sqlite).collect(),
+            Driver::Postgres(driver, _) => {
+                within(self.timeout, script.fetch_all(driver)).await?.into_iter().map(Row::Postgres).collect()
             }
         };
         self.broken = false;
@@ -119,8 +128,8 @@ impl Link {
     }
 
     /// Runs a statement whose only arguments are `{rows}`. With no rows it is not run.
-    pub async fn each(&mut self, sql: &str, rows: impl IntoIterator<Item = Values>) -> Result<Vec<Row>> {
-        let rows: Vec<Values> = rows.into_iter().collect();
+    pub async fn each(&mut self, sql: &str, rows: impl IntoIterator<Item: Into<Values>>) -> Result<Vec<Row>> {
+        let rows: Vec<Values> = rows.into_iter().map(Into::into).collect();
         let Some(width) = rows.first().map(Vec::len) else { return Ok(Vec::new()) };
         let marks = vec!["?"; width].join(",");
         if self.is_postgres() {
@@ -131,7 +140,9 @@ impl Link {
                 format!("SELECT * FROM unnest({marks}) AS given({}) LIMIT (SELECT NULL::int)", names.join(","));
             return self.on_postgres(&sql.replace("{rows}", &source), bind_columns(rows)?).await;
         }
-        let (mut rows, mut found, row) = (rows.into_iter(), Vec::new(), format!("({marks})"));
+        let row = format!("({marks})");
+        let mut rows = rows.into_iter();
+        let mut found = Vec::new();
         while let Some(power) = rows.len().min(MAX_RUN).checked_ilog2() {
             let source = format!("VALUES {}", vec![row.as_str(); 1 << power].join(","));
             let arguments = bind(rows.by_ref().take(1 << power).flatten())?;
@@ -141,27 +152,28 @@ impl Link {
     }
 
     async fn on_sqlite(&mut self, sql: &str, arguments: SqliteArguments) -> Result<Vec<Row>> {
-        let Wire::Sqlite(connection) = &mut self.wire else { return Err(JournalError::closed()) };
+        let Driver::Sqlite(driver) = &mut self.driver else { return Err(JournalError::closed()) };
         self.broken = true;
-        let rows = sqlx::query_with(AssertSqlSafe(spell(sql, SQLITE_WORDS)), arguments).fetch_all(connection).await?;
+        let rows =
+            sqlx::query_with(AssertSqlSafe(expand_words(sql, SQLITE_WORDS)), arguments).fetch_all(driver).await?;
         self.broken = false;
         Ok(rows.into_iter().map(Row::Sqlite).collect())
     }
 
     async fn on_postgres(&mut self, sql: &str, arguments: PgArguments) -> Result<Vec<Row>> {
-        let Wire::Postgres(connection, _) = &mut self.wire else { return Err(JournalError::closed()) };
+        let Driver::Postgres(driver, _) = &mut self.driver else { return Err(JournalError::closed()) };
         let number = |(index, part): (usize, &str)| if index == 0 { part.into() } else { format!("${index}{part}") };
-        let sql: String = spell(sql, POSTGRES_WORDS).split('?').enumerate().map(number).collect();
+        let sql: String = expand_words(sql, POSTGRES_WORDS).split('?').enumerate().map(number).collect();
         self.broken = true;
-        let rows = within(self.timeout, sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(connection)).await?;
+        let rows = within(self.timeout, sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(driver)).await?;
         self.broken = false;
         Ok(rows.into_iter().map(Row::Postgres).collect())
     }
 
     pub async fn close(self) -> Result<()> {
-        match self.wire {
-            Wire::Sqlite(connection) => Ok(connection.close().await?),
-            Wire::Postgres(connection, _) => within(self.timeout, connection.close()).await,
+        match self.driver {
+            Driver::Sqlite(driver) => Ok(driver.close().await?),
+            Driver::Postgres(driver, _) => within(self.timeout, driver.close()).await,
         }
     }
 }
@@ -170,7 +182,7 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<
     Ok(tokio::time::timeout(limit, work).await.map_err(|_| JournalError::timed_out())??)
 }
 
-fn spell(sql: &str, words: [(&str, &str); 4]) -> String {
+fn expand_words(sql: &str, words: [(&str, &str); 4]) -> String {
     let replace = |sql: String, (word, meaning)| if sql.contains(word) { sql.replace(word, meaning) } else { sql };
     words.into_iter().fold(sql.to_owned(), replace)
 }
@@ -206,10 +218,12 @@ fn bind_columns(rows: Vec<Values>) -> Result<PgArguments> {
                 Value::Blob(value) => blobs.push(value),
             }
         }
-        let added = match () {
-            () if !ints.is_empty() => arguments.add(ints),
-            () if !texts.is_empty() => arguments.add(texts),
-            () => arguments.add(blobs),
+        let added = if !ints.is_empty() {
+            arguments.add(ints)
+        } else if !texts.is_empty() {
+            arguments.add(texts)
+        } else {
+            arguments.add(blobs)
         };
         added.map_err(sqlx::Error::Encode)?;
     }

@@ -11,8 +11,8 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use crate::db::link::{ANSWER_TIMEOUT, within};
-use crate::db::{Link, values};
+use super::connection::{ANSWER_TIMEOUT, Connection, within};
+use super::value::values;
 use crate::{JournalError, Result};
 
 const CHANNEL: &str = "sendonce";
@@ -58,7 +58,7 @@ impl Signals {
     }
 
     /// They hear of it when the transaction commits.
-    pub async fn tell_others(&self, transaction: &mut Link, signals: &[Signal]) -> Result<()> {
+    pub async fn tell_others(&self, transaction: &mut Connection, signals: &[Signal]) -> Result<()> {
         if transaction.is_postgres() {
             let row = |signal| Ok(values![CHANNEL, serde_json::to_string(&(self.origin, signal))?]);
             let rows = signals.iter().map(row).collect::<Result<Vec<_>>>()?;
@@ -71,7 +71,7 @@ impl Signals {
         let (origin, sender) = (self.origin, self.sender.clone());
         self.listener.lock().spawn(async move {
             loop {
-                let Err(error) = relay(options.clone(), origin, &sender).await;
+                let Err(error) = forward_notifications(options.clone(), origin, &sender).await;
                 tracing::debug!("listening for other instances: {error}");
                 tokio::time::sleep(RECONNECT_AFTER).await;
             }
@@ -83,7 +83,11 @@ impl Signals {
     }
 }
 
-async fn relay(options: PgConnectOptions, own: Uuid, sender: &broadcast::Sender<Signal>) -> Result<Infallible> {
+async fn forward_notifications(
+    options: PgConnectOptions,
+    own: Uuid,
+    sender: &broadcast::Sender<Signal>,
+) -> Result<Infallible> {
     let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
     let pool = pool.connect_lazy_with(options);
     let mut listener = within(ANSWER_TIMEOUT, PgListener::connect_with(&pool)).await?;

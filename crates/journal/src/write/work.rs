@@ -1,0 +1,54 @@
+//! The writes that can share a transaction, and their answers.
+
+use std::sync::Arc;
+
+use sendonce_core::tally::Limit;
+use sendonce_core::{Commit, Decider, ExecutionId, Intent, LaneId, Millis, U256};
+
+use crate::{Delivery, Mark};
+
+/// A close and a lane's commit answer [`Admitted::New`] once they are written.
+pub enum Work {
+    Admit(Admission),
+    Close { id: ExecutionId, by: Decider, at: Millis },
+    Commit(Box<LaneCommit>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Admission {
+    pub intent: Arc<Intent>,
+    pub limits: Vec<Limit>,
+    /// Given when, and only when, the intent has `retry_of`.
+    pub retry: Option<Retry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Retry {
+    pub by: Decider,
+    pub deliveries: Vec<Delivery>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Admitted {
+    New,
+    KeyTaken(ExecutionId),
+    /// `used` is the total without this intent.
+    OverLimit {
+        limit: Limit,
+        used: U256,
+    },
+    Paused,
+    NotCompared,
+    Revoked,
+    AlreadyRetried(ExecutionId),
+    Closed,
+}
+
+pub struct LaneCommit {
+    pub lane: LaneId,
+    pub commit: Commit,
+    pub holder: String,
+    pub epoch: u64,
+    pub mark: Mark,
+    pub deliveries: Vec<Delivery>,
+}
