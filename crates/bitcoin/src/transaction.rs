@@ -4,7 +4,7 @@ use alloy_primitives::B256;
 use bdk_wallet::bitcoin::hashes::Hash;
 use bdk_wallet::bitcoin::{Address, Amount, OutPoint, Sequence, Transaction, TxOut, Txid};
 use sendonce_core::intent::Digest;
-use sendonce_core::port::{Outpoint, TxHash};
+use sendonce_core::port::{Outpoint, TxId};
 use sendonce_core::{Decimal, U256, action_digest};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub fn shown(hash: impl Hash<Bytes = [u8; 32]>) -> B256 {
     bytes.into()
 }
 
-pub fn txid(hash: TxHash) -> Txid {
+pub fn txid(hash: TxId) -> Txid {
     let mut bytes = hash.0;
     bytes.reverse();
     Txid::from_byte_array(bytes)

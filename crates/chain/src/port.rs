@@ -8,7 +8,7 @@ use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, S
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{
-    Answers, Draft, Journaled, Look, Market, Memo, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxHash, View,
+    Answers, Draft, Journaled, Look, Market, Memo, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxId, View,
 };
 use sendonce_core::rules::SlotKind;
 use sendonce_core::{Action, Millis, U256};
@@ -177,7 +177,7 @@ pub trait Chain: Send + Sync {
     /// For an audit of the wallet at this address. With `relayed`, its slots are a relay's.
     fn witness(self: Arc<Self>, address: &str, relayed: bool) -> Result<Box<dyn Witness>, Problem>;
 
-    fn display_hash(&self, hash: TxHash) -> String {
+    fn display_hash(&self, hash: TxId) -> String {
         format!("{}{hash:x}", self.info().hash_prefix)
     }
 }

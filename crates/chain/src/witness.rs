@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::Bytes;
 use async_trait::async_trait;
-use sendonce_core::port::{BlockRef, Look, Memo, Outpoint, OutsideTx, Survey, Surveyed, TxHash, View};
+use sendonce_core::port::{BlockRef, Look, Memo, Outpoint, OutsideTx, Survey, Surveyed, TxId, View};
 use sendonce_core::{Intent, Position};
 
 /// What the journal says spent an execution's slot.
@@ -12,7 +12,7 @@ use sendonce_core::{Intent, Position};
 pub struct Claim {
     pub position: Position,
     pub pinned: Option<Outpoint>,
-    pub tx: TxHash,
+    pub tx: TxId,
     pub block: BlockRef,
     pub intent: Arc<Intent>,
     /// Its place among the slot's intents.

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
-use crate::port::{Finding, Purpose, TxHash, Verdict};
-use crate::slot::Slot;
+use crate::port::TxId;
+use crate::slot::{Slot, WorkDone};
 use crate::words::{Decider, Decision, State};
 
 /// A decision that the lane's single writer has to carry out. `retry` and `close` need no lane: they follow a final
@@ -29,10 +29,12 @@ pub enum Order {
     Pause,
     /// Read the wallet's unexplained transactions back to this block.
     Survey(u64),
+    /// Go on without reading the rest of them.
+    WaiveSurvey,
     /// Look at the chain soon, for a reader on another instance.
     Refresh,
     Unpause {
-        dismiss: Vec<TxHash>,
+        dismiss: Vec<TxId>,
         dismiss_all: bool,
     },
 }
@@ -51,6 +53,7 @@ fn unless(done: bool) -> Ruling {
     Ok(if done { Needed::AlreadyDone } else { Needed::Yes })
 }
 
+pub(crate) const MAY_HAVE_BEEN_PAID: &str = "it may have been paid before, and has no slot to cancel; resolve it";
 const RELAYED: &str = "it has been handed to a relay, which alone controls it";
 const SETTLED: &str = "it has already settled";
 
@@ -59,7 +62,7 @@ impl Ledger {
         match (self.state(execution), self.slot_of(execution)) {
             (State::Abandoned | State::Cancelled, _) => Ok(Needed::AlreadyDone),
             (State::Confirmed | State::Reverted | State::Resolved, _) => Err(SETTLED),
-            (State::Uncertain, None) => Err("it may have been paid before, and has no slot to cancel; resolve it"),
+            (State::Uncertain, None) => Err(MAY_HAVE_BEEN_PAID),
             (_, None) => Ok(Needed::Yes),
             (_, Some(slot)) if slot.handoff.is_some() => Err(RELAYED),
             (State::Uncertain, Some(slot)) if slot.is_spent() => Err("its slot is already spent; resolve it"),
@@ -111,7 +114,7 @@ impl Ledger {
     pub fn may_retry(&self, execution: &Execution) -> Ruling {
         // A guard turns a duplicate into a revert.
         let guarded = execution.intent.action.guard.is_some() && self.state(execution) == State::Uncertain;
-        let ran = matches!(self.slot_of(execution).and_then(Slot::verdict), Some(Verdict::EffectNotObserved(_)));
+        let ran = self.slot_of(execution).and_then(|slot| execution.work_done(slot)) == Some(WorkDone::NotObserved);
         match () {
             () if execution.retried_as.is_some() => Ok(Needed::AlreadyDone),
             () if execution.closed => Err("it has been closed"),
@@ -157,18 +160,10 @@ impl Ledger {
 }
 
 fn proves_not_executed(execution: &Execution, slot: &Slot) -> Ruling {
-    let Some(spend) = slot.spender() else {
-        return Err("the transaction that spent its slot has not been read, and may be its own");
-    };
-    let did_it = match &spend.finding {
-        Finding::Foreign { actions, .. } => actions.contains(&execution.intent.action.digest()),
-        _ if slot.purpose_of(spend.tx) == Some(Purpose::Cancel) => false,
-        Finding::Receipt(receipt) => receipt.verdict == Verdict::Success,
-        Finding::Unreadable => true,
-    };
-    match () {
-        () if did_it => Err("the transaction that spent its slot did this very action"),
-        () if !slot.is_final => Err("the block that spent its slot is not final yet"),
-        () => Ok(Needed::Yes),
+    match execution.work_done(slot) {
+        None => Err("the transaction that spent its slot has not been read, and may be its own"),
+        Some(WorkDone::Yes | WorkDone::Unread) => Err("the transaction that spent its slot did this very action"),
+        Some(WorkDone::No | WorkDone::NotObserved) if slot.is_final => Ok(Needed::Yes),
+        Some(_) => Err("the block that spent its slot is not final yet"),
     }
 }

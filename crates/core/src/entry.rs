@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::intent::{ExecutionId, Observed};
-use crate::port::{BlockRef, Coin, Memo, Outpoint, OutsideTx, Rejection, Spend, Survey, Terms, TxHash};
+use crate::port::{BlockRef, Coin, Memo, Outpoint, OutsideTx, Rejection, Spend, Survey, SurveyProgress, Terms, TxId};
 use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position, is_default};
 
@@ -50,7 +50,7 @@ pub enum ExecutionFact {
     },
     /// The guard's event shows, at confirmed depth, that the work was done.
     GuardSeen {
-        tx: TxHash,
+        tx: TxId,
         block: BlockRef,
     },
     GuardOrphaned,
@@ -75,7 +75,7 @@ pub enum SlotFact {
         height: u64,
     },
     Signed {
-        hash: TxHash,
+        hash: TxId,
         bytes: Bytes,
         terms: Terms,
         height: u64,
@@ -138,7 +138,7 @@ pub enum SlotFact {
     RelayAnswered {
         request_id: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        hash: Option<TxHash>,
+        hash: Option<TxId>,
         #[serde(default, skip_serializing_if = "is_default")]
         ended: bool,
     },
@@ -165,6 +165,17 @@ pub enum LaneFact {
     SurveyWanted {
         survey: Survey,
     },
+    /// It is to be read once the survey under way has ended.
+    SurveyQueued {
+        survey: Survey,
+    },
+    SurveyAdvanced {
+        progress: Box<SurveyProgress>,
+    },
+    /// An operator has let the wallet go on without the rest of its surveys.
+    SurveyWaived {
+        by: Decider,
+    },
     /// The survey has ended. `gap` says what it could not read.
     Surveyed {
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -175,12 +186,12 @@ pub enum LaneFact {
     },
     /// One payment of that transaction has made this execution uncertain, and will make no other.
     Matched {
-        tx: TxHash,
+        tx: TxId,
         execution: ExecutionId,
         action: crate::intent::Digest,
     },
     Dismissed {
-        txs: Vec<TxHash>,
+        txs: Vec<TxId>,
         by: Decider,
     },
     Memo {

@@ -58,7 +58,7 @@ mod tests {
 
     #[test]
     fn an_opening_price_keeps_its_tip_under_the_cap() {
-        let market = Market { base: 100, tip: 7, one_price: false, cancel_units: 21_000 };
+        let market = Market { base: 100, tip: 7, one_price: false };
         assert_eq!(opening(&market, None, 1_000), price(207, 7));
         assert_eq!(opening(&market, Some(5_000), 1_000), price(1_000, 1_000));
         assert_eq!(opening(&Market { one_price: true, ..market }, None, 1_000), Price { max: 100, tip: None });

@@ -1,21 +1,22 @@
 //! The fold. Live operation, recovery, status look-ups and the audit all get their state from [`Ledger::apply`].
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+use crate::impossible::Impossible;
 use crate::intent::{Digest, ExecutionId, Intent, Observed};
-use crate::port::{BlockRef, Finding, OutsideTx, Purpose, Survey, TxHash};
-use crate::slot::{Doubt, Slot};
+use crate::port::{BlockRef, OutsideTx, Survey, TxId};
+use crate::slot::{Doubt, Slot, WorkDone};
 use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position};
 
 /// Some of one lane's executions and slots, and what is known of the lane itself.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
-    pub(crate) executions: BTreeMap<ExecutionId, Box<Execution>>,
-    pub(crate) slots: BTreeMap<Position, Box<Slot>>,
+    executions: BTreeMap<ExecutionId, Box<Execution>>,
+    slots: BTreeMap<Position, Box<Slot>>,
     pub lane: LaneState,
 }
 
@@ -39,7 +40,7 @@ pub struct Execution {
 pub enum End {
     Abandoned { reason: Reason, detail: String },
     Resolved { executed: bool, by: Decider },
-    Guarded { tx: TxHash, block: BlockRef, is_final: bool },
+    Guarded { tx: TxId, block: BlockRef, is_final: bool },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,11 +57,13 @@ pub struct LaneState {
     pub outside: Vec<Range<Position>>,
     /// Unexplained transactions that are yet to be read. No slot is bound before they are.
     pub survey: Option<Survey>,
+    /// What is to be read after that.
+    pub later_surveys: VecDeque<Survey>,
     pub survey_gap: Option<String>,
     /// With the actions that no request has matched yet. One that is used up or dismissed stays, with none.
-    pub unexplained: BTreeMap<TxHash, OutsideTx>,
+    pub unexplained: BTreeMap<TxId, OutsideTx>,
     /// The same actions, for look-up.
-    pub unmatched: BTreeMap<Digest, Vec<TxHash>>,
+    pub unmatched: BTreeMap<Digest, Vec<TxId>>,
 }
 
 impl Ledger {
@@ -68,11 +71,15 @@ impl Ledger {
     pub fn replay<'a>(
         intents: impl IntoIterator<Item = Arc<Intent>>,
         entries: impl IntoIterator<Item = &'a Entry>,
-    ) -> Self {
+    ) -> Result<Self, Impossible> {
         let mut ledger = Self::default();
-        intents.into_iter().for_each(|intent| ledger.admit(intent));
-        entries.into_iter().for_each(|entry| ledger.apply(entry));
-        ledger
+        for intent in intents {
+            ledger.admit(intent);
+        }
+        for entry in entries {
+            ledger.apply(entry)?;
+        }
+        Ok(ledger)
     }
 
     pub fn admit(&mut self, intent: Arc<Intent>) {
@@ -91,59 +98,84 @@ impl Ledger {
         });
     }
 
-    /// An entry about an execution that this ledger does not hold changes nothing.
-    pub fn apply(&mut self, entry: &Entry) {
+    /// A ledger may hold only some of a slot's intents. Anything else that an entry names must be in it.
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
         match &entry.fact {
             Fact::Execution(id, fact) => {
-                self.executions.get_mut(id).into_iter().for_each(|execution| execution.apply(entry.at, fact));
+                self.executions.get_mut(id).ok_or(Impossible::UnknownExecution(*id))?.apply(entry.at, fact);
             }
-            Fact::Slot(position, fact) => self.apply_to_slot(*position, entry.at, fact),
+            Fact::Slot(position, fact) => self.apply_to_slot(*position, entry.at, fact)?,
             Fact::Lane(fact) => self.lane.apply(fact),
         }
+        Ok(())
     }
 
-    fn apply_to_slot(&mut self, position: Position, at: Millis, fact: &SlotFact) {
-        let after = position.saturating_add(1);
+    fn apply_to_slot(&mut self, position: Position, at: Millis, fact: &SlotFact) -> Result<(), Impossible> {
+        if let SlotFact::Bound { intents, height, .. } = fact {
+            self.bind(position, intents, *height)?;
+        }
+        let is_owed = matches!(fact, SlotFact::Orphaned { .. })
+            && self.slot(position).is_some_and(|slot| self.did_resolved_work(slot));
+        let slot = self.slots.get_mut(&position).ok_or(Impossible::UnknownSlot(position))?;
+        if is_owed {
+            slot.owed = true;
+            slot.cancel = None;
+        }
+        slot.apply(at, fact)?;
         match fact {
-            SlotFact::Bound { intents, height, .. } => {
-                self.slots.insert(position, Box::new(Slot { position, ..Slot::default() }));
-                self.lane.next_position = self.lane.next_position.max(after);
-                self.lane.height = self.lane.height.max(Some(*height));
-                for (index, id) in intents.iter().enumerate() {
-                    if let Some(execution) = self.executions.get_mut(id) {
-                        (execution.position, execution.index, execution.waiting) = (Some(position), index, None);
-                    }
-                }
-            }
             SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
-            SlotFact::Orphaned { .. } if self.slot(position).is_some_and(|slot| self.did_resolved_work(slot)) => {
-                self.slots.get_mut(&position).into_iter().for_each(|slot| (slot.owed, slot.cancel) = (true, None));
-            }
             SlotFact::Final => {
-                let height = self.slot(position).and_then(Slot::spender).map(|spend| spend.block.height);
-                self.lane.final_height = self.lane.final_height.max(height);
-                self.lane.final_below = self.lane.final_below.max(after);
+                self.lane.final_height = self.lane.final_height.max(slot.spender().map(|spend| spend.block.height));
+                self.lane.final_below = self.lane.final_below.max(position.saturating_add(1));
             }
             _ => {}
         }
-        self.slots.get_mut(&position).into_iter().for_each(|slot| slot.apply(at, fact));
+        Ok(())
+    }
+
+    fn bind(&mut self, position: Position, intents: &[ExecutionId], height: u64) -> Result<(), Impossible> {
+        if self.slots.contains_key(&position) {
+            return Err(Impossible::SlotBoundTwice(position));
+        }
+        for (index, id) in intents.iter().enumerate() {
+            let Some(execution) = self.executions.get_mut(id) else { continue };
+            if execution.position.replace(position).is_some() {
+                return Err(Impossible::IntentBoundTwice(*id));
+            }
+            execution.index = index;
+            execution.waiting = None;
+        }
+        self.slots.insert(position, Box::new(Slot { position, ..Slot::default() }));
+        self.lane.next_position = self.lane.next_position.max(position.saturating_add(1));
+        self.lane.height = self.lane.height.max(Some(height));
+        Ok(())
     }
 
     /// Whether the slot's own spender is what bears out `executed`. If it is not, the work was done another way.
     fn did_resolved_work(&self, slot: &Slot) -> bool {
-        let did = |execution: &Execution| {
-            slot.spender().is_some_and(|spend| match &spend.finding {
-                Finding::Foreign { actions, .. } => actions.contains(&execution.intent.action.digest()),
-                _ => slot.purpose_of(spend.tx) == Some(Purpose::Pay),
-            })
-        };
         let is_borne_out = |id: &ExecutionId| {
             self.execution(*id).is_some_and(|execution| {
-                matches!(execution.ending(), Some(End::Resolved { executed: true, .. })) && did(execution)
+                matches!(execution.ending(), Some(End::Resolved { executed: true, .. }))
+                    && execution.work_done(slot).is_some_and(|done| done != WorkDone::No)
             })
         };
         let told_failed = slot.reported.is_some_and(|outcome| outcome != Outcome::Confirmed);
         !told_failed && !slot.intents.is_empty() && slot.intents.iter().all(is_borne_out)
+    }
+
+    /// Drops a closed slot and its executions from memory.
+    pub(crate) fn forget_slot(&mut self, position: Position) {
+        for id in self.slots.remove(&position).into_iter().flat_map(|slot| slot.intents) {
+            self.executions.remove(&id);
+        }
+    }
+
+    pub(crate) fn forget_execution(&mut self, id: ExecutionId) {
+        self.executions.remove(&id);
+    }
+
+    pub(crate) fn slots_in(&self, positions: impl RangeBounds<Position>) -> impl Iterator<Item = &Slot> {
+        self.slots.range(positions).map(|(_, slot)| slot.as_ref())
     }
 
     pub fn execution(&self, id: ExecutionId) -> Option<&Execution> {
@@ -160,6 +192,10 @@ impl Ledger {
 
     pub fn slots(&self) -> impl Iterator<Item = &Slot> {
         self.slots.values().map(AsRef::as_ref)
+    }
+
+    pub fn intents_of(&self, slot: &Slot) -> Vec<Arc<Intent>> {
+        self.members(slot).map(|execution| execution.intent.clone()).collect()
     }
 
     pub fn slot_of(&self, execution: &Execution) -> Option<&Slot> {
@@ -225,12 +261,21 @@ impl Execution {
         self.checked.as_deref().map_or((self.intent.created_at, &self.intent.observed), |(at, seen)| (*at, seen))
     }
 
+    /// Whether the transaction that spent its slot did this work. None while no spender has been read.
+    pub fn work_done(&self, slot: &Slot) -> Option<WorkDone> {
+        Some(slot.work_done_by(slot.spender()?, self.index, &self.intent.action))
+    }
+
     pub fn is_unsent(&self) -> bool {
         self.position.is_none() && self.end.is_none() && self.doubt.is_none()
     }
 }
 
 impl LaneState {
+    pub fn is_paused_behind_chain(&self) -> bool {
+        matches!(self.pause, Some((PauseCause::JournalBehindChain, _)))
+    }
+
     fn apply(&mut self, fact: &LaneFact) {
         match fact {
             LaneFact::Paused { cause, detail, .. } => self.pause = Some((*cause, detail.clone())),
@@ -242,8 +287,25 @@ impl LaneState {
                 }
                 self.next_position = self.next_position.max(*to);
             }
-            LaneFact::SurveyWanted { survey } => self.survey = Some(survey.clone()),
-            LaneFact::Surveyed { gap } => (self.survey, self.survey_gap) = (None, gap.clone()),
+            LaneFact::SurveyWanted { survey } => {
+                self.survey = Some(survey.clone());
+                self.survey_gap = None;
+            }
+            LaneFact::SurveyQueued { survey } => self.later_surveys.push_back(survey.clone()),
+            LaneFact::SurveyAdvanced { progress } => {
+                if let Some(survey) = &mut self.survey {
+                    survey.progress = Some(progress.clone());
+                }
+            }
+            LaneFact::Surveyed { gap } => {
+                self.survey = self.later_surveys.pop_front();
+                self.survey_gap = gap.clone().or(self.survey_gap.take());
+            }
+            LaneFact::SurveyWaived { by } => {
+                self.survey = None;
+                self.later_surveys.clear();
+                self.survey_gap = Some(format!("{}.", by.did("waived the rest of the reading").trim_end_matches('.')));
+            }
             LaneFact::Unexplained { transaction } => {
                 for action in &transaction.actions {
                     self.unmatched.entry(*action).or_default().push(transaction.tx);
@@ -254,18 +316,26 @@ impl LaneState {
             LaneFact::Dismissed { txs, .. } => {
                 for tx in txs {
                     let actions = self.unexplained.get(tx).map(|outside| outside.actions.clone()).unwrap_or_default();
-                    actions.into_iter().for_each(|action| self.explain(*tx, action));
+                    for action in actions {
+                        self.explain(*tx, action);
+                    }
                 }
             }
             LaneFact::Memo { .. } => {}
         }
     }
 
-    fn explain(&mut self, tx: TxHash, action: Digest) {
+    fn explain(&mut self, tx: TxId, action: Digest) {
         fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
-            list.iter().position(|other| other == item).map(|index| list.remove(index));
+            if let Some(index) = list.iter().position(|other| other == item) {
+                list.remove(index);
+            }
         }
-        self.unexplained.get_mut(&tx).into_iter().for_each(|outside| remove_one(&mut outside.actions, &action));
-        self.unmatched.get_mut(&action).into_iter().for_each(|txs| remove_one(txs, &tx));
+        if let Some(outside) = self.unexplained.get_mut(&tx) {
+            remove_one(&mut outside.actions, &action);
+        }
+        if let Some(txs) = self.unmatched.get_mut(&action) {
+            remove_one(txs, &tx);
+        }
     }
 }

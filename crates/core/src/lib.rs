@@ -25,6 +25,7 @@ pub mod decision;
 pub mod entry;
 pub mod fees;
 pub mod funds;
+mod impossible;
 pub mod intent;
 mod lane;
 pub mod ledger;
@@ -35,7 +36,10 @@ pub mod rules;
 pub mod slot;
 pub mod status;
 pub mod step;
+mod summary;
 pub mod tally;
+mod time;
+mod tx_id;
 pub mod words;
 
 pub use amount::{Decimal, U256};
@@ -43,11 +47,15 @@ pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 pub use funds::{Funds, Shortage};
 pub use intent::{Action, ExecutionId, Intent, LaneId, NATIVE, action_digest};
 pub use lane::{Canon, Lane, canon};
+pub use impossible::Impossible;
+pub use summary::Summary;
+pub use time::{Instant, Now};
+pub use tx_id::TxId;
 pub use ledger::Ledger;
 pub use rules::Rules;
 pub use slot::Slot;
 pub use status::Status;
-pub use step::{Commit, Effect, Input, Step, Summary};
+pub use step::{Commit, Effect, Input, Step};
 pub use words::{Decider, Decision, Reason, State, Wait, WireStatus};
 
 /// Milliseconds: a duration, or the time since the Unix epoch.

@@ -2,6 +2,7 @@
 
 use crate::Millis;
 use crate::amount::U256;
+use crate::port::Conditions;
 
 pub const SECOND: Millis = 1_000;
 pub const MINUTE: Millis = 60 * SECOND;
@@ -57,12 +58,18 @@ impl Rules {
         cap.saturating_mul(2)
     }
 
-    pub fn pace(&self, block_time: Option<Millis>) -> Pace {
-        let block = block_time.unwrap_or(self.block_time).clamp(1, HOUR);
+    pub fn pace(&self, conditions: Conditions) -> Pace {
+        let block = conditions.block_time.unwrap_or(self.block_time).clamp(1, HOUR);
         let blocks = |count: u64| block.saturating_mul(count);
         Pace {
             block,
-            poll: (block / 5).clamp(100, 3 * SECOND),
+            retry: (block / 5).clamp(100, 3 * SECOND),
+            // Under a rate limit, each call that is saved goes to a payment.
+            fresh: match conditions.limited {
+                true => blocks(5).clamp(2 * SECOND, 15 * SECOND),
+                false => (block / 2).clamp(100, 3 * SECOND),
+            },
+            recheck: (blocks(5) / 2).clamp(SECOND, 30 * SECOND),
             stuck: blocks(Pace::STUCK_BLOCKS).max(Pace::STUCK_AT_LEAST),
             stale: blocks(2).max(10 * SECOND),
             overdue: self
@@ -77,8 +84,12 @@ impl Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pace {
     pub block: Millis,
-    /// Between looks while something is in flight.
-    pub poll: Millis,
+    /// The shortest wait before something is tried again.
+    pub retry: Millis,
+    /// Older than this, a fact is read again before it is acted on.
+    pub fresh: Millis,
+    /// Unmined for this long, a transaction may have been dropped.
+    pub recheck: Millis,
     /// Unmined for this long, a transaction is bumped.
     pub stuck: Millis,
     /// Older than this, a simulation is repeated before signing.
@@ -90,6 +101,11 @@ pub struct Pace {
 impl Pace {
     pub const STUCK_BLOCKS: u64 = 5;
     pub const STUCK_AT_LEAST: Millis = 5 * SECOND;
-    /// Between looks when nothing is in flight. Providers charge for each call.
+    /// Between readings of an idle wallet. Providers charge for each call.
     pub const IDLE: Millis = 5 * MINUTE;
+
+    /// How long to wait before trying again what has been going on for `elapsed`.
+    pub fn back_off(&self, elapsed: Millis) -> Millis {
+        (elapsed / 8).clamp(self.retry, 15 * SECOND)
+    }
 }

@@ -1,8 +1,9 @@
 //! One slot's state: a fold over its entries.
 
 use crate::entry::SlotFact;
-use crate::intent::ExecutionId;
-use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxHash, Verdict};
+use crate::impossible::Impossible;
+use crate::intent::{Action, ExecutionId};
+use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxId, Verdict};
 use crate::words::{Outcome, Reason};
 use crate::{Millis, Position};
 
@@ -62,15 +63,44 @@ pub struct Handoff {
     pub key: String,
     pub calls: usize,
     pub request_id: Option<String>,
-    pub hash: Option<TxHash>,
+    pub hash: Option<TxId>,
     pub ended: bool,
 }
 
+/// How far a slot has come. A reorg can take it back. Uncertainty is no phase: it can stop a slot in any of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It has no transaction yet.
+    Bound,
+    /// It has a transaction, which may have left the machine.
+    Sent,
+    /// A provider shows it as spent, and not by what.
+    SeenSpent,
+    /// Its spender is known, in a block that was checked to be canonical.
+    Mined,
+    /// That spender is ours and at confirmed depth, so the outcome has been reported.
+    Settled,
+    /// Whatever spent it is final.
+    Final,
+}
+
+/// Whether a transaction did an intent's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkDone {
+    Yes,
+    No,
+    /// It is our payment and was mined with success, but its receipt does not show the effect.
+    NotObserved,
+    /// It is our payment, and its receipt has not been read.
+    Unread,
+}
+
 impl Slot {
-    pub(crate) fn apply(&mut self, at: Millis, fact: &SlotFact) {
+    pub(crate) fn apply(&mut self, at: Millis, fact: &SlotFact) -> Result<(), Impossible> {
         match fact {
             SlotFact::Bound { intents, inputs, height } => {
-                (self.intents, self.inputs) = (intents.clone(), inputs.clone());
+                self.intents.clone_from(intents);
+                self.inputs.clone_from(inputs);
                 self.bound = Moment { at, height: *height };
             }
             SlotFact::Signed { hash, bytes, terms, height } => {
@@ -90,20 +120,21 @@ impl Slot {
                     refusals: Vec::new(),
                 });
             }
-            SlotFact::Acknowledged { attempt, .. } => {
-                self.attempts.get_mut(*attempt).into_iter().for_each(|attempt| attempt.acknowledged = true);
-            }
+            SlotFact::Acknowledged { attempt, .. } => self.attempt_mut(*attempt)?.acknowledged = true,
             SlotFact::Refused { attempt, provider, rejection, message } => {
-                if let Some(attempt) = self.attempts.get_mut(*attempt) {
-                    attempt.refusals.push((provider.clone(), *rejection, message.clone()));
-                }
+                self.attempt_mut(*attempt)?.refusals.push((provider.clone(), *rejection, message.clone()));
             }
             SlotFact::SeenSpent { height, .. } => self.seen_spent = Some(Moment { at, height: *height }),
             SlotFact::SeenFree { .. } => self.seen_spent = None,
-            SlotFact::Mined { spend } => (self.spend, self.seen_spent) = (Some((at, spend.clone())), None),
+            SlotFact::Mined { spend } => {
+                self.spend = Some((at, spend.clone()));
+                self.seen_spent = None;
+            }
             SlotFact::Orphaned { .. } => self.orphan(),
             SlotFact::Settled { outcome } => {
-                (self.outcome, self.reported, self.doubt) = (Some((at, *outcome)), Some(*outcome), None);
+                self.outcome = Some((at, *outcome));
+                self.reported = Some(*outcome);
+                self.doubt = None;
             }
             SlotFact::Final => self.is_final = true,
             SlotFact::Uncertain { reason, evidence } => {
@@ -116,7 +147,10 @@ impl Slot {
                 self.doubt.take_if(|_| by.is_some());
             }
             SlotFact::CapRaised { cap, .. } => self.raised_cap = Some(*cap),
-            SlotFact::Resumed { .. } => (self.doubt, self.resumed) = (None, true),
+            SlotFact::Resumed { .. } => {
+                self.doubt = None;
+                self.resumed = true;
+            }
             SlotFact::RelayCalled { key } => {
                 let handoff = self.handoff.get_or_insert_default();
                 handoff.key.clone_from(key);
@@ -124,17 +158,32 @@ impl Slot {
             }
             SlotFact::RelayAnswered { request_id, hash, ended } => {
                 let handoff = self.handoff.get_or_insert_default();
-                (handoff.request_id, handoff.hash, handoff.ended) = (Some(request_id.clone()), *hash, *ended);
+                handoff.request_id = Some(request_id.clone());
+                handoff.hash = *hash;
+                handoff.ended = *ended;
             }
         }
+        Ok(())
+    }
+
+    fn attempt_mut(&mut self, attempt: usize) -> Result<&mut Attempt, Impossible> {
+        self.attempts.get_mut(attempt).ok_or(Impossible::UnknownAttempt { position: self.position, attempt })
     }
 
     /// Callers act on what they were told. After a success the same bytes must land again; after a failure nothing
     /// but a cancel may, since they may have paid another way.
     fn orphan(&mut self) {
+        let is_mixed = self.receipt().is_some_and(|receipt| !receipt.exceptions.is_empty());
         let mined = self.spend.take().and_then(|(_, spend)| self.attempt_index(spend.tx));
         match self.outcome.take() {
-            Some((_, Outcome::Confirmed)) => (self.cancel, self.redrive) = (None, mined),
+            Some(_) if is_mixed => {
+                let evidence = "A reorg took back a batch of which some payments were reported done and others not.";
+                self.doubt = Some(Box::new(Doubt { reason: Reason::Reorged, evidence: vec![evidence.into()] }));
+            }
+            Some((_, Outcome::Confirmed)) => {
+                self.cancel = None;
+                self.redrive = mined;
+            }
             Some(_) if self.cancel.is_none() => {
                 let detail = "a reorg took back its failure, which callers may have acted on";
                 self.cancel = Some(Box::new((Reason::Reorged, detail.into())));
@@ -154,20 +203,55 @@ impl Slot {
         }
     }
 
-    pub fn verdict(&self) -> Option<&Verdict> {
-        self.receipt().map(|receipt| &receipt.verdict)
+    /// What the receipt says of the intent at this place.
+    pub fn verdict_of(&self, index: usize) -> Option<&Verdict> {
+        self.receipt().map(|receipt| receipt.verdict_of(index))
+    }
+
+    /// The outcome of the intent at this place, once the slot has settled. None if its effect was not observed.
+    pub fn outcome_of(&self, index: usize) -> Option<Outcome> {
+        match self.outcome? {
+            (_, Outcome::Cancelled) => Some(Outcome::Cancelled),
+            (_, outcome) => self.verdict_of(index).map_or(Some(outcome), Verdict::outcome),
+        }
+    }
+
+    /// Whether this spender did the action of the intent at this place.
+    pub fn work_done_by(&self, spend: &Spend, index: usize, action: &Action) -> WorkDone {
+        match &spend.finding {
+            Finding::Foreign { actions, .. } if actions.contains(&action.digest()) => WorkDone::Yes,
+            Finding::Foreign { .. } => WorkDone::No,
+            _ if self.purpose_of(spend.tx) == Some(Purpose::Cancel) => WorkDone::No,
+            Finding::Unreadable => WorkDone::Unread,
+            Finding::Receipt(receipt) => match receipt.verdict_of(index) {
+                Verdict::Success => WorkDone::Yes,
+                Verdict::EffectNotObserved(_) => WorkDone::NotObserved,
+                Verdict::Reverted(_) | Verdict::SafeInnerFailure(_) => WorkDone::No,
+            },
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self {
+            Self { is_final: true, .. } => Phase::Final,
+            Self { outcome: Some(_), .. } => Phase::Settled,
+            Self { spend: Some(_), .. } => Phase::Mined,
+            Self { seen_spent: Some(_), .. } => Phase::SeenSpent,
+            _ if self.candidates().next().is_some() => Phase::Sent,
+            _ => Phase::Bound,
+        }
     }
 
     pub fn is_spent(&self) -> bool {
         self.spend.is_some() || self.seen_spent.is_some()
     }
 
-    fn attempt_index(&self, tx: TxHash) -> Option<usize> {
+    pub(crate) fn attempt_index(&self, tx: TxId) -> Option<usize> {
         self.attempts.iter().position(|attempt| attempt.signed.hash == tx)
     }
 
     /// Every transaction of ours that could spend the slot.
-    pub fn candidates(&self) -> impl Iterator<Item = (TxHash, Purpose)> {
+    pub fn candidates(&self) -> impl Iterator<Item = (TxId, Purpose)> {
         let relayed = self.handoff.as_ref().and_then(|handoff| handoff.hash).map(|hash| (hash, Purpose::Pay));
         self.rivals().map(|attempt| (attempt.signed.hash, attempt.terms.purpose)).chain(relayed)
     }
@@ -177,7 +261,7 @@ impl Slot {
         self.attempts.iter().filter(|attempt| attempt.terms.purpose != Purpose::Child)
     }
 
-    pub fn purpose_of(&self, tx: TxHash) -> Option<Purpose> {
+    pub fn purpose_of(&self, tx: TxId) -> Option<Purpose> {
         self.candidates().find(|(hash, _)| *hash == tx).map(|(_, purpose)| purpose)
     }
 

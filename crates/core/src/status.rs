@@ -6,9 +6,9 @@ use crate::Millis;
 use crate::amount::U256;
 use crate::intent::{ExecutionId, Intent};
 use crate::ledger::{End, Execution, Ledger};
-use crate::port::{BlockRef, Finding, Purpose, Receipt, TxHash, Verdict};
-use crate::slot::Slot;
-use crate::step::Summary;
+use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict};
+use crate::slot::{Doubt, Slot};
+use crate::summary::Summary;
 use crate::tally::Share;
 use crate::words::{Decision, Outcome, Reason, State, Wait, WireStatus};
 
@@ -24,7 +24,7 @@ pub struct Status {
     pub evidence: Vec<String>,
     pub waiting_for: Option<Wait>,
     /// Never a cancel's, and none before a node has acknowledged it or it is overdue.
-    pub hash: Option<TxHash>,
+    pub hash: Option<TxId>,
     /// The block of the transaction that decides the outcome, with its receipt unless a guard's event decided it.
     pub proof: Option<(BlockRef, Option<Receipt>)>,
     /// Its place among the outputs, where it shares a transaction.
@@ -47,10 +47,11 @@ impl Ledger {
             (None, None) if execution.doubt.is_some() => State::Uncertain,
             (None, None) => State::DecidedUnsent,
             (None, Some(slot)) if slot.doubt.is_some() => State::Uncertain,
-            (None, Some(slot)) => match slot.outcome {
-                Some((_, Outcome::Confirmed)) => State::Confirmed,
-                Some((_, Outcome::Reverted)) => State::Reverted,
-                Some((_, Outcome::Cancelled)) => State::Cancelled,
+            (None, Some(slot)) => match slot.outcome_of(execution.index) {
+                Some(Outcome::Confirmed) => State::Confirmed,
+                Some(Outcome::Reverted) => State::Reverted,
+                Some(Outcome::Cancelled) => State::Cancelled,
+                None if slot.outcome.is_some() => State::Uncertain,
                 None if has_left(slot) => State::SentUnmined,
                 None => State::SubmissionPrepared,
             },
@@ -71,7 +72,7 @@ impl Ledger {
         match execution.ending() {
             Some(End::Guarded { is_final, .. }) => *is_final,
             Some(_) => true,
-            None => self.slot_of(execution).is_some_and(|slot| slot.is_final && slot.doubt.is_none()),
+            None => self.slot_of(execution).is_some_and(|slot| slot.is_final) && self.state(execution) != State::Uncertain,
         }
     }
 
@@ -81,7 +82,7 @@ impl Ledger {
         let paid = slot.and_then(|slot| Some(slot.receipt()?.fee / U256::from(slot.intents.len().max(1))));
         let nothing_sent = slot.is_none() && failed_for_good;
         // Such a transaction succeeded and took its coin along, and any contract can pose as a Safe.
-        let only_inside = slot.is_some_and(|slot| matches!(slot.verdict(), Some(Verdict::SafeInnerFailure(_))));
+        let only_inside = matches!(slot.and_then(|slot| slot.verdict_of(execution.index)), Some(Verdict::SafeInnerFailure(_)));
         Share {
             holding: execution.end.is_none()
                 && execution.doubt.is_none()
@@ -102,13 +103,13 @@ impl Ledger {
             (None, _) if overdue || state == State::Uncertain => WireStatus::Unconfirmed,
             (None, _) => WireStatus::Running,
         };
-        let doubt = slot.map_or(&execution.doubt, |slot| &slot.doubt).as_deref().filter(|_| state == State::Uncertain);
-        let (reason, detail) = doubt.map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
+        let doubt = if state == State::Uncertain { doubt_of(execution, slot) } else { None };
+        let (reason, detail) = doubt.as_ref().map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
         let (hash, proof) = match (execution.ending(), slot) {
             (Some(End::Guarded { tx, block, .. }), _) => (Some(*tx), Some((*block, None))),
             (None, Some(slot)) if state != State::Cancelled => {
                 let decided = slot.spender().zip(slot.receipt()).filter(|_| executed.is_some());
-                let proof = decided.map(|(spend, receipt)| (spend.block, Some(receipt.clone())));
+                let proof = decided.map(|(spend, receipt)| (spend.block, Some(receipt.of_intent(execution.index))));
                 (shown_hash(slot, wire == WireStatus::Unconfirmed), proof)
             }
             _ => (None, None),
@@ -122,7 +123,7 @@ impl Ledger {
             is_final: self.is_final(execution),
             reason,
             detail,
-            evidence: doubt.map(|doubt| doubt.evidence.clone()).unwrap_or_default(),
+            evidence: doubt.map(|doubt| doubt.evidence).unwrap_or_default(),
             waiting_for: executed.is_none().then(|| waiting_for(execution, slot, state, lane)),
             hash,
             proof,
@@ -134,6 +135,31 @@ impl Ledger {
             closed: execution.closed,
             allowed: self.allowed(execution),
         }
+    }
+}
+
+impl Dependency {
+    /// What an execution with this status means for work that comes after it.
+    pub fn of(status: Option<&Status>) -> Self {
+        match status {
+            Some(status) if status.wire == WireStatus::Completed => Self::Done {
+                chain: status.intent.lane.chain.clone(),
+                height: status.proof.as_ref().map(|(block, _)| block.height),
+            },
+            Some(status) if status.wire != WireStatus::Failed => Self::Open,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// Why an uncertain execution is so. One payment of a batch can be, while the others have settled.
+fn doubt_of(execution: &Execution, slot: Option<&Slot>) -> Option<Doubt> {
+    let Some(slot) = slot else { return execution.doubt.as_deref().cloned() };
+    match (&slot.doubt, slot.verdict_of(execution.index)) {
+        (None, Some(Verdict::EffectNotObserved(what))) => {
+            Some(Doubt { reason: Reason::EffectNotObserved, evidence: vec![what.clone()] })
+        }
+        (doubt, _) => doubt.as_deref().cloned(),
     }
 }
 
@@ -152,7 +178,7 @@ fn waiting_since(slot: &Slot, lane: &Summary) -> Millis {
     }
 }
 
-fn shown_hash(slot: &Slot, overdue: bool) -> Option<TxHash> {
+fn shown_hash(slot: &Slot, overdue: bool) -> Option<TxId> {
     let mined = slot.spender().map(|spend| spend.tx).filter(|tx| slot.purpose_of(*tx) == Some(Purpose::Pay));
     let paying = || slot.rivals().rev().filter(|attempt| attempt.terms.purpose == Purpose::Pay);
     let offered = paying().find(|attempt| attempt.acknowledged).or_else(|| paying().next().filter(|_| overdue));
@@ -167,10 +193,10 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
             let word = if *executed { "executed" } else { "not executed" };
             (None, Some(by.did(&format!("resolved it as {word}"))))
         }
-        (None, Some(slot)) => match (slot.outcome, slot.verdict(), &slot.cancel) {
-            (Some((_, Outcome::Confirmed)), ..) => (None, None),
-            (Some((_, Outcome::Reverted)), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
-            (Some((_, Outcome::Reverted)), Some(Verdict::SafeInnerFailure(why)), _) => {
+        (None, Some(slot)) => match (slot.outcome_of(execution.index), slot.verdict_of(execution.index), &slot.cancel) {
+            (Some(Outcome::Confirmed), ..) => (None, None),
+            (Some(Outcome::Reverted), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
+            (Some(Outcome::Reverted), Some(Verdict::SafeInnerFailure(why)), _) => {
                 because(Reason::SafeInnerFailure, why)
             }
             (_, _, Some(cancel)) => because(cancel.0, &cancel.1),
@@ -186,12 +212,14 @@ fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &
         return Wait::Operator { execution: execution.intent.id };
     }
     let Some(slot) = slot else {
-        return lane.hold.clone().or(execution.waiting.as_deref().cloned()).unwrap_or(Wait::Turn);
+        let limited = lane.stall.clone().filter(|stall| *stall == Wait::RateLimit);
+        return lane.hold.clone().or(execution.waiting.as_deref().cloned()).or(limited).unwrap_or(Wait::Turn);
     };
     match slot.spender().map(|spend| &spend.finding) {
         _ if lane.stall == Some(Wait::Provider) => Wait::Provider,
         Some(Finding::Unreadable) => Wait::Receipt,
         Some(_) => Wait::Confirmations,
+        None if lane.stall == Some(Wait::RateLimit) => Wait::RateLimit,
         None if slot.seen_spent.is_some() => Wait::Evidence,
         None if slot.handoff.is_some() => Wait::Relay,
         None => lane.stall.clone().unwrap_or(if slot.cancel.is_some() { Wait::Cancellation } else { Wait::Inclusion }),

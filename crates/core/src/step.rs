@@ -1,26 +1,29 @@
 //! What goes into a lane, and what comes out of it.
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
-use crate::amount::U256;
+use crate::Position;
 use crate::decision::Command;
 use crate::entry::Entry;
 use crate::intent::{ExecutionId, Intent};
 use crate::port::{
-    Answers, Check, Checked, Draft, Journaled, Look, OutsideTx, RelayAnswer, RelayCall, Signed, Survey, Surveyed, View,
+    Answers, Check, Checked, Conditions, Dependency, Draft, Journaled, Observation, Query, RelayAnswer, RelayCall,
+    Signed, Survey, Surveyed, Topic,
 };
 use crate::status::Status;
+use crate::summary::Summary;
 use crate::tally::Tallies;
-use crate::words::{PauseCause, State, Wait, words};
-use crate::{Millis, Position};
+use crate::words::{State, words};
 
 /// Each effect must be answered by its one input, also when it fails.
 #[derive(Clone, Debug)]
 pub enum Effect {
-    /// Answered by [`Input::Looked`].
-    Look(Look),
+    /// Answered by [`Input::Observed`].
+    Ask(Query),
     /// Answered by [`Input::Checked`], in the same order.
     Check(Vec<Check>),
+    /// Reads the execution that each of these comes after. Answered by [`Input::Dependencies`], in the same order.
+    ReadDependencies(Vec<Arc<Intent>>),
     /// Answered by [`Input::Signed`], in the same order.
     Sign(Vec<Draft>),
     /// Answered by [`Input::Broadcast`]. Lowest position first, which is the order to send them in.
@@ -34,20 +37,23 @@ pub enum Effect {
 #[derive(Clone, Debug)]
 pub enum Input {
     /// The journal has admitted this intent.
-    Admitted(std::sync::Arc<Intent>),
+    Admitted(Arc<Intent>),
     /// The number comes back in [`Commit::answers`].
     Command(u64, Command),
     /// This credential has been revoked.
     Revoked(String),
-    /// A block has been announced.
-    NewHead,
-    /// Whether blocks are being announced, so that polling can slow down.
-    Subscribed(bool),
+    /// The chain has reached [`Lane::wanted_height`](crate::Lane::wanted_height). A lower height says that blocks have
+    /// been replaced, or that no provider answers.
+    Head(u64),
+    Conditions(Conditions),
+    /// Some execution has completed or failed, in any lane.
+    OutcomeChanged,
     /// Someone is reading the lane's state, and would like it fresh.
     Refresh,
-    /// None if no provider answered.
-    Looked(Option<Box<View>>),
+    /// Empty if no provider answered.
+    Observed(Topic, Vec<Observation>),
     Checked(Vec<Checked>),
+    Dependencies(Vec<Dependency>),
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     /// None if it should be tried again.
@@ -107,57 +113,6 @@ pub struct ExecutionRow {
     pub open: bool,
 }
 
-/// The lane as any instance may show it. It is a cache: the lane writes it afresh whenever it starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Summary {
-    /// The lane has compared its journal with the chain since it started.
-    pub compared: bool,
-    pub pause: Option<(PauseCause, String)>,
-    /// Why no slot is being bound.
-    pub hold: Option<Wait>,
-    /// Why the oldest transaction is not being mined.
-    pub stall: Option<Wait>,
-    /// Where slots are mined in order, when one last was.
-    pub progress_at: Millis,
-    pub overdue_after: Millis,
-    pub balance: Option<U256>,
-    /// The block that the balance is from, where it is a sum of coins that only the lane knows.
-    pub balance_height: Option<u64>,
-    pub low_balance: bool,
-    pub unsent: usize,
-    pub in_flight: usize,
-    pub uncertain: usize,
-    pub surveying: bool,
-    pub survey_gap: Option<String>,
-    pub unexplained_count: usize,
-    /// The newest few of them.
-    pub unexplained: Vec<OutsideTx>,
-}
-
-impl Default for Summary {
-    fn default() -> Self {
-        Self {
-            compared: false,
-            pause: None,
-            hold: None,
-            stall: None,
-            progress_at: 0,
-            overdue_after: Millis::MAX,
-            balance: None,
-            balance_height: None,
-            low_balance: false,
-            unsent: 0,
-            in_flight: 0,
-            uncertain: 0,
-            surveying: false,
-            survey_gap: None,
-            unexplained_count: 0,
-            unexplained: Vec::new(),
-        }
-    }
-}
-
 words!(
     /// Something that people or programs should hear of.
     Event {
@@ -175,6 +130,6 @@ words!(
 
 #[derive(Clone, Debug)]
 pub enum Notice {
-    Execution(Event, std::sync::Arc<Status>),
+    Execution(Event, Arc<Status>),
     Wallet(Event, String),
 }

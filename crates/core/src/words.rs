@@ -123,6 +123,7 @@ impl Reason {
                  resolve as executed. Do not pay again."
             }
             Self::InputLost => "A reorg removed a coin that this spends. Resume or cancel once you know why.",
+            Self::Reorged => "Resume the batch to send all of it again, or cancel all of it.",
             Self::ProvidersDisagree => {
                 "Find the provider that is on the wrong fork, and repair or remove it. This then settles by itself, \
                  or can be resumed."
@@ -166,6 +167,7 @@ impl Decider {
 pub enum Wait {
     Turn,
     Provider,
+    RateLimit,
     Unpause,
     Survey,
     Operator { execution: ExecutionId },
@@ -192,6 +194,7 @@ impl fmt::Display for Wait {
         match self {
             Self::Turn => write!(out, "its turn in the wallet's queue"),
             Self::Provider => write!(out, "a provider of this chain to answer"),
+            Self::RateLimit => write!(out, "its turn under the provider's rate limit"),
             Self::Unpause => write!(out, "the paused wallet to be unpaused"),
             Self::Survey => write!(out, "the wallet's unexplained transactions to be mined and read"),
             Self::Operator { execution } => write!(out, "an operator's decision on uncertain execution {execution}"),

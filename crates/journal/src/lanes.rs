@@ -1,6 +1,6 @@
 //! What any instance may read of a lane.
 
-use sendonce_core::port::{Memo, TxHash};
+use sendonce_core::port::{Memo, TxId};
 use sendonce_core::{Entry, Fact, LaneFact, LaneId, Position, Summary, U256};
 
 use crate::db::{Connection, Rows, values};
@@ -66,7 +66,7 @@ impl Journal {
     }
 
     /// Whether the lane signed this transaction, or recorded it as spending a slot or setting a guard.
-    pub async fn knows_hash(&self, lane: &LaneId, hash: TxHash) -> Result<bool> {
+    pub async fn knows_hash(&self, lane: &LaneId, hash: TxId) -> Result<bool> {
         let sql = format!("SELECT 1 FROM hashes WHERE hash = ? AND lane = {LANE} LIMIT 1");
         Ok(!self.store.read(&sql, &values![rows::short(&hash), &lane.chain, &lane.address]).await?.is_empty())
     }

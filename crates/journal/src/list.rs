@@ -2,7 +2,7 @@
 //!
 //! Each query walks the one index that narrows it most. `+ 0` on a column keeps the planners from choosing another.
 
-use sendonce_core::port::TxHash;
+use sendonce_core::port::TxId;
 use sendonce_core::{ExecutionId, State};
 
 use crate::db::{Values, values};
@@ -29,7 +29,7 @@ pub struct Filter {
 pub struct Search {
     pub id: Option<ExecutionId>,
     pub key: String,
-    pub hash: Option<TxHash>,
+    pub hash: Option<TxId>,
     /// The recipient, in its canonical spelling.
     pub address: Option<String>,
 }

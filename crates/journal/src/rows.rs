@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use sendonce_core::intent::hash_parts;
-use sendonce_core::port::TxHash;
+use sendonce_core::port::TxId;
 use sendonce_core::{
     Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Millis, Position, SlotFact, State, Summary,
 };
@@ -209,12 +209,12 @@ pub const HASH_OF_SLOT: i64 = 0;
 pub const HASH_OF_GUARD: i64 = 1;
 
 /// The half of a hash that is indexed.
-pub fn short(hash: &TxHash) -> Vec<u8> {
-    hash[..16].to_vec()
+pub fn short(hash: &TxId) -> Vec<u8> {
+    hash.as_slice()[..16].to_vec()
 }
 
 /// The transaction that a slot can be found by from now on.
-pub fn indexed_hash(fact: &SlotFact) -> Option<&TxHash> {
+pub fn indexed_hash(fact: &SlotFact) -> Option<&TxId> {
     match fact {
         SlotFact::Signed { hash, .. } => Some(hash),
         SlotFact::Mined { spend } => Some(&spend.tx),

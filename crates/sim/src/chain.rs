@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxHash};
+use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxId};
 use sendonce_core::{Action, Intent, Millis, U256};
 
 use crate::dice::{Dice, Fault};
@@ -95,11 +95,11 @@ pub struct Chain {
 }
 
 /// Hashes are numbers, so that a trace can be read.
-pub fn hash_of(number: usize) -> TxHash {
-    TxHash::left_padding_from(&(number as u64).to_be_bytes())
+pub fn hash_of(number: usize) -> TxId {
+    TxId::left_padding_from(&(number as u64).to_be_bytes())
 }
 
-pub fn number_of(hash: TxHash) -> usize {
+pub fn number_of(hash: TxId) -> usize {
     U256::from_be_bytes(hash.0).saturating_to()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sendonce_core::port::{Memo, TxHash};
+use sendonce_core::port::{Memo, TxId};
 use sendonce_core::tally::{Share, Tallies};
 use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
 use sendonce_core::{LaneFact, State, Summary};
@@ -41,7 +41,7 @@ impl Journal {
         self.rows.iter().find(|row| row.intent.id == id)
     }
 
-    pub fn holds(&self, hash: TxHash) -> bool {
+    pub fn holds(&self, hash: TxId) -> bool {
         self.ledger.slots().flat_map(|slot| &slot.attempts).any(|attempt| attempt.signed.hash == hash)
     }
 

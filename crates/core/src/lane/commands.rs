@@ -1,143 +1,113 @@
-//! Carries out operators' decisions.
+//! Turns an operator's decision into facts, or says why it is refused. It has no state.
+//!
+//! What may be decided on an execution is in [`crate::decision`], which the status uses too.
 
-use super::Lane;
-use crate::Position;
-use crate::decision::{Command, Needed, Order, Ruling};
+use super::context::{Context, GiveUp, Output};
+use super::reconciler::{self, GivenUp, Reconciler};
+use crate::decision::{Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling};
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
-use crate::port::{Survey, TxHash};
+use crate::port::TxId;
+use crate::slot::Slot;
 use crate::words::{Decider, PauseCause, Reason};
 
-type Done = Result<(), &'static str>;
+pub(super) type Answer = Result<(), &'static str>;
 
-impl Lane {
-    pub(super) fn obey(&mut self) {
-        // A decision on a lane that has just started waits for its first look, which may change what is allowed.
-        if !self.looks.tried {
-            return;
+pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }: Command, out: &mut Output) -> Answer {
+    match order {
+        Order::Cancel(id) => cancel(cx, reconciler, id, by, out)?,
+        Order::Withdraw(id) => {
+            let has_slot = ruled(cx, id, Ledger::may_cancel)?.is_some_and(|execution| execution.position.is_some());
+            if has_slot && !cx.model.cancels_on_expiry() {
+                return Err("it is part of a batch, which only an operator can cancel");
+            }
+            cancel(cx, reconciler, id, by, out)?;
         }
-        for (number, Command { order, by }) in std::mem::take(&mut self.commands) {
-            let done = match order {
-                Order::Cancel(id) => self.cancel(id, by),
-                Order::Withdraw(id) => self.withdraw(id, by),
-                Order::Bump(id, cap) => self.raise_cap(id, cap, by),
-                Order::Resume(id) => self.resume(id, by),
-                Order::Resolve(id, executed) => self.resolve(id, executed, by),
-                Order::Pause => self.pause(by),
-                Order::Survey(since_height) => self.survey_back_to(since_height),
-                Order::Refresh => Ok(()),
-                Order::Unpause { dismiss, dismiss_all } => self.unpause(&dismiss, dismiss_all, by),
-            };
-            self.report.commit.answers.push((number, done.map_err(String::from)));
-            self.report.summary_due = true;
-            self.queue.reconsider();
-            self.looks.refresh(self.pace);
-            self.looks.by(0);
+        Order::Bump(id, cap) => raise_cap(cx, id, cap, &by, out)?,
+        Order::Resume(id) => {
+            if let Some(position) = ruled(cx, id, Ledger::may_resume)?.and_then(|execution| execution.position) {
+                out.record_slot(position, SlotFact::Resumed { by });
+            }
         }
-    }
-
-    /// The execution, if the decision is allowed and has not been made already.
-    fn ruled(
-        &self,
-        id: ExecutionId,
-        rule: impl Fn(&Ledger, &Execution) -> Ruling,
-    ) -> Result<Option<&Execution>, &'static str> {
-        let execution = self.ledger.execution(id).ok_or("it has already settled")?;
-        Ok((rule(&self.ledger, execution)? == Needed::Yes).then_some(execution))
-    }
-
-    fn cancel(&mut self, id: ExecutionId, by: Decider) -> Done {
-        let Some(execution) = self.ruled(id, Ledger::may_cancel)? else { return Ok(()) };
-        if execution.position.is_none() && !self.trusts_journal() {
-            return Err(
-                "the wallet is still comparing its journal with the chain, so it may have been paid; try again",
-            );
+        Order::Resolve(id, executed) => {
+            if ruled(cx, id, |ledger, execution| ledger.may_resolve(execution, executed))?.is_some() {
+                out.record_execution(id, ExecutionFact::Resolved { executed, by });
+            }
         }
-        self.give_up(id, Reason::Requested, by.did("cancelled it"), Some(by));
-        self.ruled(id, Ledger::may_cancel).map(drop)
-    }
-
-    fn withdraw(&mut self, id: ExecutionId, by: Decider) -> Done {
-        let bound = self.ruled(id, Ledger::may_cancel)?.is_some_and(|execution| execution.position.is_some());
-        if bound && !self.model.cancels_on_lapse() {
-            return Err("it is part of a batch, which only an operator can cancel");
-        }
-        self.cancel(id, by)
-    }
-
-    fn raise_cap(&mut self, id: ExecutionId, cap: Option<u64>, by: Decider) -> Done {
-        let Some(last) = self.ruled(id, Ledger::may_bump)?.and_then(|execution| execution.position) else {
-            return Ok(());
-        };
-        if cap.is_some_and(|cap| cap <= self.rules.fee_cap) {
-            return Err("maxFee must be above the chain's configured fee cap");
-        }
-        let cap = cap.unwrap_or(self.rules.fee_cap.saturating_mul(2));
-        let raised: Vec<Position> = self.positions(|slot| {
-            slot.position <= last && !slot.is_spent() && slot.doubt.is_none() && slot.raised_cap < Some(cap)
-        });
-        for position in raised {
-            self.record_slot(position, SlotFact::CapRaised { cap, by: by.clone() });
-            self.hints(position).urgent = true;
-        }
-        Ok(())
-    }
-
-    fn resume(&mut self, id: ExecutionId, by: Decider) -> Done {
-        if let Some(position) = self.ruled(id, Ledger::may_resume)?.and_then(|execution| execution.position) {
-            self.record_slot(position, SlotFact::Resumed { by });
-            self.hints.remove(&position);
-            self.lapses.due = true;
-        }
-        Ok(())
-    }
-
-    fn resolve(&mut self, id: ExecutionId, executed: bool, by: Decider) -> Done {
-        if self.ruled(id, |ledger, execution| ledger.may_resolve(execution, executed))?.is_some() {
-            self.record_execution(id, ExecutionFact::Resolved { executed, by });
-        }
-        Ok(())
-    }
-
-    fn pause(&mut self, by: Decider) -> Done {
-        if self.ledger.lane.pause.is_none() {
+        Order::Pause if cx.ledger.lane.pause.is_some() => {}
+        Order::Pause => {
             let detail = by.did("paused it");
-            self.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });
+            out.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });
         }
-        Ok(())
+        Order::Survey(_) if cx.chain.account.is_none() => return Err("no provider has answered yet; try again"),
+        Order::Survey(since_height) => reconciler::survey_back_to(cx, since_height, out),
+        Order::WaiveSurvey if cx.ledger.lane.survey.is_none() => {}
+        Order::WaiveSurvey => out.record_lane(LaneFact::SurveyWaived { by }),
+        Order::Refresh => cx.refresh_soon(out),
+        Order::Unpause { dismiss, dismiss_all } => unpause(cx, reconciler, &dismiss, dismiss_all, by, out)?,
     }
+    Ok(())
+}
 
-    fn survey_back_to(&mut self, since_height: u64) -> Done {
-        let in_order = self.view.as_ref().ok_or("no provider has answered yet; try again")?.sequence.is_some();
-        // One for each run of outside positions, since our own lie between them.
-        let runs = self.ledger.lane.outside.iter().map(|range| Some((range.start, range.end)));
-        self.further_surveys =
-            runs.chain((!in_order).then_some(None)).map(|positions| Survey { positions, since_height }).collect();
-        if self.ledger.lane.survey.is_none() {
-            self.want_further_survey();
-        }
-        Ok(())
-    }
+/// The execution, if the decision is allowed and has not been made already.
+fn ruled(
+    cx: &Context,
+    id: ExecutionId,
+    rule: impl Fn(&Ledger, &Execution) -> Ruling,
+) -> Result<Option<&Execution>, &'static str> {
+    let execution = cx.ledger.execution(id).ok_or("it has already settled")?;
+    Ok((rule(&cx.ledger, execution)? == Needed::Yes).then_some(execution))
+}
 
-    fn unpause(&mut self, dismiss: &[TxHash], dismiss_all: bool, by: Decider) -> Done {
-        if self.is_paused_behind_chain() && self.compared.is_none() {
-            return Err(
-                "the wallet has not yet compared its journal with the chain; try again once a provider answers",
-            );
-        }
-        // Work admitted just before the pause must not slip through it.
-        self.lapses.due = true;
-        self.lapse();
-        let lane = &self.ledger.lane;
-        let open = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).map(|outside| outside.tx);
-        let txs: Vec<TxHash> = open.filter(|tx| dismiss_all || dismiss.contains(tx)).collect();
-        if !txs.is_empty() {
-            self.record_lane(LaneFact::Dismissed { txs, by: by.clone() });
-        }
-        if self.ledger.lane.pause.is_some() {
-            self.record_lane(LaneFact::Unpaused { by });
-        }
-        Ok(())
+fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, out: &mut Output) -> Answer {
+    if ruled(cx, id, Ledger::may_cancel)?.is_none() {
+        return Ok(());
     }
+    let give_up = GiveUp { id, reason: Reason::Requested, detail: by.did("cancelled it"), by: Some(by) };
+    match reconciler.give_up(cx, give_up, out) {
+        GivenUp::Yes => Ok(()),
+        GivenUp::MayHaveBeenPaid => Err(MAY_HAVE_BEEN_PAID),
+        GivenUp::NotYet => {
+            Err("the wallet is still comparing its journal with the chain, so it may have been paid; try again")
+        }
+    }
+}
+
+fn raise_cap(cx: &Context, id: ExecutionId, cap: Option<u64>, by: &Decider, out: &mut Output) -> Answer {
+    let Some(last) = ruled(cx, id, Ledger::may_bump)?.and_then(|execution| execution.position) else { return Ok(()) };
+    if cap.is_some_and(|cap| cap <= cx.rules.fee_cap) {
+        return Err("maxFee must be above the chain's configured fee cap");
+    }
+    let cap = cap.unwrap_or(cx.rules.fee_cap.saturating_mul(2));
+    let is_raised = |slot: &&Slot| !slot.is_spent() && slot.doubt.is_none() && slot.raised_cap < Some(cap);
+    for slot in cx.ledger.slots_in(..=last).filter(is_raised) {
+        out.record_slot(slot.position, SlotFact::CapRaised { cap, by: by.clone() });
+    }
+    Ok(())
+}
+
+fn unpause(
+    cx: &Context,
+    reconciler: &Reconciler,
+    dismiss: &[TxId],
+    dismiss_all: bool,
+    by: Decider,
+    out: &mut Output,
+) -> Answer {
+    if cx.ledger.lane.is_paused_behind_chain() && !reconciler.has_compared() {
+        return Err("the wallet has not yet compared its journal with the chain; try again once a provider answers");
+    }
+    // Work that was admitted just before the pause must not slip through it.
+    reconciler::doubt_unsent_work(cx, out);
+    let lane = &cx.ledger.lane;
+    let open = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).map(|outside| outside.tx);
+    let txs: Vec<TxId> = open.filter(|tx| dismiss_all || dismiss.contains(tx)).collect();
+    if !txs.is_empty() {
+        out.record_lane(LaneFact::Dismissed { txs, by: by.clone() });
+    }
+    if lane.pause.is_some() {
+        out.record_lane(LaneFact::Unpaused { by });
+    }
+    Ok(())
 }

@@ -1,75 +1,74 @@
-//! The single writer for one address on one chain.
+//! The single writer for one address on one chain: a short loop over parts that each answer one question.
 //!
-//! Every change goes through [`Lane::record`], which folds an entry into the ledger and adds it to the next commit.
-//! Whatever else a lane holds is a hint: it decides when to act, and a crash may lose it.
+//! | Part | Answers |
+//! |---|---|
+//! | [`reconciler`] | Does the journal explain the chain? It alone permits a slot to be bound. |
+//! | [`expiry`] | Which work has expired or lost its permission? |
+//! | [`queue`] | Which unsent work may go now, and why does the rest wait? |
+//! | [`sender`], [`relayer`] | For each bound slot: sign, offer again, bump or cancel? Or: call the relay? |
+//! | [`confirmer`] | What has to be read next to settle a slot? It weighs the answers with [`evidence`]. |
+//! | [`commands`] | What follows from an operator's decision? |
+//! | [`projection`] | Which rows, alerts and webhooks follow from the facts just recorded? |
+//!
+//! A part reads the [`Context`] and its own private state, and returns an [`Output`]. The lane records that output's
+//! facts in the ledger and shows each one to every part, which is how parts learn of each other's work. All private
+//! state is a hint: it decides when to act, and a crash may lose it.
 
-mod bind;
+mod chain_view;
 mod commands;
-mod drive;
+mod confirmer;
+mod context;
 mod evidence;
-mod lapse;
-mod look;
-mod outside;
-mod relay;
-mod report;
+mod expiry;
+mod observe;
+mod projection;
+mod queue;
+mod reconciler;
+mod relayer;
+mod sender;
+mod strategy;
 #[cfg(test)]
 mod tests;
+mod timers;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use self::confirmer::Confirmer;
+use self::context::{Context, Output};
 pub use self::evidence::{Canon, canon};
+use self::expiry::Expiry;
+use self::projection::{LaneCondition, Projection};
+use self::queue::Queue;
+use self::reconciler::{Gate, Reconciler};
+use self::relayer::Relayer;
+use self::sender::Sender;
+use self::strategy::{Reply, Strategy};
+use self::timers::{Timer, Timers};
 use crate::decision::Command;
-use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
-use crate::intent::{ExecutionId, Intent};
+use crate::entry::{Entry, Fact, SlotFact};
+use crate::impossible::Impossible;
+use crate::intent::Intent;
 use crate::ledger::Ledger;
-use crate::model::{Model, Scene, Standing};
-use crate::port::View;
+use crate::model::Delivery;
+use crate::port::Topic;
 use crate::rules::{Pace, Rules};
-use crate::slot::{Moment, Slot};
 use crate::step::{Effect, Input, Step};
-use crate::{Millis, Position};
+use crate::time::{Instant, Now};
+use crate::words::Wait;
 
+/// After an error, the lane must be thrown away without committing anything more.
 #[derive(Clone, Debug)]
 pub struct Lane {
-    rules: Rules,
-    model: Arc<dyn Model>,
-    ledger: Ledger,
-    now: Millis,
-    pace: Pace,
-    /// The latest view that had all that sending needs.
-    view: Option<Box<View>>,
-    /// When, and at what head, the journal was compared with the chain.
-    compared: Option<Moment>,
-    revoked: BTreeSet<String>,
+    context: Context,
+    timers: Timers,
+    reconciler: Reconciler,
+    expiry: Expiry,
+    queue: Queue,
+    strategy: Box<dyn Strategy>,
+    confirmer: Confirmer,
+    projection: Projection,
     commands: Vec<(u64, Command)>,
-    hints: BTreeMap<Position, Hints>,
-    surveying: Option<crate::port::Survey>,
-    /// What is left of an operator's order to read further back, the next one last.
-    further_surveys: Vec<crate::port::Survey>,
-    gap_since: Option<Millis>,
-    lapses: lapse::Lapses,
-    looks: look::Looks,
-    queue: bind::Queue,
-    flight: drive::Flight,
-    report: report::Report,
     effects: Vec<Effect>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Hints {
-    /// Since when this run has been trying to get the slot mined.
-    driven_since: Option<Moment>,
-    /// When it was last offered to the nodes or the relay, and how often.
-    offered_at: Option<Millis>,
-    offers: u32,
-    refused_for_good: u8,
-    /// An operator wants it bumped without the usual wait.
-    urgent: bool,
-    relaying: bool,
-    free_at: Option<u64>,
-    spent_since: Option<Millis>,
-    disputed_since: Option<Millis>,
 }
 
 impl Lane {
@@ -80,138 +79,247 @@ impl Lane {
         intents: Vec<Arc<Intent>>,
         entries: &[Entry],
         suspect: Option<String>,
-        now: Millis,
-    ) -> Self {
-        let order: Vec<ExecutionId> = intents.iter().map(|intent| intent.id).collect();
+        now: Now,
+    ) -> Result<Self, Impossible> {
+        let mut ledger = Ledger::replay(intents.iter().cloned(), entries)?;
+        let closed = ledger.slots().filter(|slot| !ledger.slot_is_open(slot)).map(|slot| slot.position);
+        for position in closed.collect::<Vec<_>>() {
+            ledger.forget_slot(position);
+        }
+        let context = Context::new(rules, ledger, now);
         let mut lane = Self {
-            model: rules.model(),
-            pace: rules.pace(None),
-            flight: drive::Flight::new(&rules),
-            rules,
-            ledger: Ledger::replay(intents, entries),
-            now,
-            view: None,
-            compared: None,
-            revoked: BTreeSet::new(),
+            timers: Timers::default(),
+            reconciler: Reconciler::new(now.instant),
+            expiry: Expiry::default(),
+            queue: Queue::default(),
+            strategy: match context.model.delivery() {
+                Delivery::Signer => Box::new(Sender::new(&context.rules)),
+                Delivery::Relay { key_window } => Box::new(Relayer::new(&context.rules, key_window)),
+            },
+            confirmer: Confirmer::new(now.instant),
+            projection: Projection::new(&context.ledger),
             commands: Vec::new(),
-            hints: BTreeMap::new(),
-            surveying: None,
-            further_surveys: Vec::new(),
-            gap_since: None,
-            lapses: lapse::Lapses::default(),
-            looks: look::Looks::new(now),
-            queue: bind::Queue::default(),
-            report: report::Report::default(),
             effects: Vec::new(),
+            context,
         };
-        order.into_iter().for_each(|id| lane.queue.push(id));
-        let closed: Vec<Position> = lane.positions(|slot| !lane.ledger.slot_is_open(slot));
-        closed.into_iter().for_each(|position| lane.forget(position));
-        suspect.into_iter().for_each(|why| lane.pause_behind_chain(why));
-        lane
+        lane.run(|lane, out| {
+            for intent in &intents {
+                lane.queue.push(&lane.context, intent.id, out);
+            }
+            if let Some(why) = suspect {
+                Reconciler::pause(&lane.context, why, out);
+            }
+            out.need(Topic::Account);
+            out.wake_by(Timer::Idle, now.instant.plus(Pace::IDLE));
+            for timer in [Timer::Suspects, Timer::Expiry, Timer::Deliver] {
+                out.wake_by(timer, now.instant);
+            }
+        })?;
+        Ok(lane)
     }
 
-    pub fn handle(&mut self, input: Input, now: Millis) {
-        self.now = now;
+    pub fn handle(&mut self, input: Input, now: Now) -> Result<(), Impossible> {
+        self.context.now = now;
         match input {
-            Input::Admitted(intent) => self.admitted(intent),
-            Input::Command(number, command) => self.commands.push((number, command)),
-            Input::Revoked(credential) => self.lapses.due |= self.revoked.insert(credential),
-            Input::NewHead => self.looks.new_head(),
-            Input::Subscribed(subscribed) => self.looks.subscribed = subscribed,
-            Input::Refresh => self.looks.refresh(self.pace),
-            Input::Looked(view) => self.looked(view),
-            Input::Checked(results) => self.checked(results),
-            Input::Signed(results) => self.signed(results),
-            Input::Broadcast(answers) => self.answered(&answers),
-            Input::Surveyed(surveyed) => self.surveyed(surveyed),
-            Input::Relayed(position, answer) => self.relayed(position, answer),
+            Input::Admitted(intent) => self.admit(intent),
+            Input::Command(number, command) => {
+                self.commands.push((number, command));
+                Ok(())
+            }
+            Input::Revoked(credential) => self.run(|lane, out| lane.expiry.revoke(&lane.context, credential, out)),
+            Input::Head(height) => self.on_head(height),
+            Input::Conditions(conditions) => {
+                self.context.chain.set_conditions(&self.context.rules, conditions);
+                Ok(())
+            }
+            Input::OutcomeChanged => self.run(|lane, out| lane.queue.on_outcome_changed(&lane.context, out)),
+            Input::Refresh => self.run(|lane, out| lane.context.refresh_soon(out)),
+            Input::Observed(topic, observations) => self.on_answer(topic, observations),
+            Input::Checked(results) => self.run(|lane, out| lane.queue.on_checked(&lane.context, results, out))?,
+            Input::Dependencies(states) => {
+                self.run(|lane, out| lane.queue.on_dependencies(&lane.context, states, out))?
+            }
+            Input::Signed(results) => self.on_reply(Reply::Signed(results)),
+            Input::Broadcast(answers) => self.on_reply(Reply::Broadcast(answers)),
+            Input::Relayed(position, answer) => self.on_reply(Reply::Relayed(position, answer)),
+            Input::Surveyed(round) => self.run(|lane, out| lane.reconciler.on_surveyed(&lane.context, round, out))?,
         }
     }
 
     /// Decides what follows from the inputs so far. The step must be committed before the next is taken.
-    pub fn step(&mut self, now: Millis) -> Step {
-        self.now = now;
-        self.obey();
-        self.lapse();
-        self.bind();
-        self.sign();
-        self.send();
-        self.look();
-        Step { commit: self.finish(), effects: std::mem::take(&mut self.effects) }
+    pub fn step(&mut self, now: Now) -> Result<Step, Impossible> {
+        self.context.now = now;
+        // Timers come first, so that work which is suspect or has expired is neither decided on nor sent.
+        self.fire_timers()?;
+        self.apply_commands()?;
+        self.fire_timers()?;
+        self.bind()?;
+        self.run(|lane, out| {
+            lane.strategy.flush(&lane.context, out);
+            lane.reconciler.flush(&lane.context, out);
+            lane.queue.flush(&lane.context, out);
+        })?;
+        self.ask();
+        let condition = self.condition();
+        let commit = self.projection.finish(&self.context, condition, &mut self.timers);
+        Projection::forget_closed(&commit, &mut self.context.ledger);
+        Ok(Step { commit, effects: std::mem::take(&mut self.effects) })
     }
 
-    /// When to take a step if no input has come by then. None while a look is out, since its answer will come.
-    pub fn wake_at(&self) -> Option<Millis> {
-        self.looks.wake_at()
+    /// When to take a step if no input has come by then.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    /// The lane wants an [`Input::Head`] once the chain has a block of this height. None if it waits for no block.
+    pub fn wanted_height(&self) -> Option<u64> {
+        self.confirmer.wanted_height()
     }
 
     pub fn ledger(&self) -> &Ledger {
-        &self.ledger
+        &self.context.ledger
     }
 
-    fn record(&mut self, fact: Fact) {
-        let entry = Entry { at: self.now, fact };
-        self.report.note(&self.ledger, &entry);
-        self.ledger.apply(&entry);
-        self.report.commit.entries.push(entry);
-        self.looks.changed_at = self.now;
-    }
-
-    fn record_execution(&mut self, id: ExecutionId, fact: ExecutionFact) {
-        self.record(Fact::Execution(id, fact));
-    }
-
-    fn record_slot(&mut self, position: Position, fact: SlotFact) {
-        self.record(Fact::Slot(position, fact));
-    }
-
-    fn record_lane(&mut self, fact: LaneFact) {
-        self.report.summary_due = true;
-        self.record(Fact::Lane(fact));
-    }
-
-    fn positions(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<Position> {
-        self.ledger.slots().filter(|slot| wanted(slot)).map(|slot| slot.position).collect()
-    }
-
-    fn intents(&self, slot: &Slot) -> Vec<Arc<Intent>> {
-        self.ledger.members(slot).map(|execution| execution.intent.clone()).collect()
-    }
-
-    fn hints(&mut self, position: Position) -> &mut Hints {
-        self.hints.entry(position).or_default()
-    }
-
-    fn standing(&self, slot: &Slot) -> Standing {
-        self.view.as_ref().map_or(Standing::Unknown, |view| self.model.standing(view, slot))
-    }
-
-    fn moment(&self) -> Moment {
-        Moment { at: self.now, height: self.view.as_ref().map_or(0, |view| view.head()) }
-    }
-
-    fn since(&self, earlier: Millis) -> Millis {
-        self.now.saturating_sub(earlier)
-    }
-
-    fn scene(&self) -> Option<Scene<'_>> {
-        let view = self.view.as_deref()?;
-        let (rules, ledger, signing) = (&self.rules, &self.ledger, self.flight.signing.as_slice());
-        Some(Scene { rules, ledger, view, market: view.market?, signing, now: self.now })
-    }
-
-    /// Drops a closed slot and its executions from memory.
-    fn forget(&mut self, position: Position) {
-        self.hints.remove(&position);
-        for id in self.ledger.slots.remove(&position).into_iter().flat_map(|slot| slot.intents) {
-            self.ledger.executions.remove(&id);
+    fn admit(&mut self, intent: Arc<Intent>) -> Result<(), Impossible> {
+        let id = intent.id;
+        if self.context.ledger.execution(id).is_some() {
+            return Ok(());
         }
+        // Someone else may have used an idle wallet at any moment, so new work waits for a new reading.
+        if !self.queue.has_work(&self.context.ledger) && self.context.all_slots_are_mined() {
+            self.context.outdate_wallet_facts();
+        }
+        self.context.ledger.admit(intent);
+        self.projection.on_admitted();
+        self.run(|lane, out| {
+            lane.queue.push(&lane.context, id, out);
+            lane.expiry.on_admitted(&lane.context, id, out);
+            Reconciler::on_admitted(&lane.context, out);
+        })
     }
-}
 
-impl View {
-    fn head(&self) -> u64 {
-        self.sights.first().map_or(0, |sight| sight.head)
+    fn on_reply(&mut self, reply: Reply) -> Result<(), Impossible> {
+        self.run(|lane, out| lane.strategy.on_reply(&lane.context, reply, out))?
+    }
+
+    fn fire_timers(&mut self) -> Result<(), Impossible> {
+        for timer in self.timers.take_due(self.context.now.instant) {
+            self.run(|lane, out| {
+                let cx = &lane.context;
+                match timer {
+                    Timer::Suspects => reconciler::doubt_unsent_work(cx, out),
+                    Timer::Reconcile => lane.reconciler.on_timer(cx, out),
+                    Timer::Expiry => lane.expiry.sweep(cx, out),
+                    Timer::Queue => lane.queue.on_timer(out),
+                    Timer::Dependencies => lane.queue.read_all_dependencies(),
+                    Timer::Deliver => lane.strategy.on_timer(cx, out),
+                    Timer::Confirm => lane.confirmer.on_timer(cx, out),
+                    Timer::Finality => lane.confirmer.on_finality_timer(cx, out),
+                    Timer::Refresh => cx.refresh(out),
+                    Timer::Idle => cx.check_idle_wallet(out),
+                    Timer::Balance => out.need(Topic::Balance(crate::NATIVE.into())),
+                    Timer::Summary => lane.projection.on_timer(),
+                    Timer::Survey => lane.reconciler.resume_survey(),
+                    Timer::Retry(_) => {}
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn apply_commands(&mut self) -> Result<(), Impossible> {
+        // A decision on a lane that has just started waits for its first reading, which may change what is allowed.
+        if self.commands.is_empty() || self.reconciler.awaits_first_reading(&self.context) {
+            return Ok(());
+        }
+        for (number, command) in std::mem::take(&mut self.commands) {
+            let answer = self.run(|lane, out| commands::apply(&lane.context, &lane.reconciler, command, out))?;
+            self.projection.on_answer(number, answer);
+            self.queue.reconsider();
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self) -> Result<(), Impossible> {
+        if !self.queue.has_work_to_consider(&self.context.ledger) {
+            return Ok(());
+        }
+        let selected = self.run(|lane, out| {
+            let cx = &lane.context;
+            let room = lane.queue.room(cx, lane.strategy.status());
+            let gate = lane.reconciler.gate(cx, room.as_ref().err().cloned(), lane.queue.checking_since(cx), out);
+            lane.queue.hold_for(gate.wait());
+            let (Gate::Open(permit), Ok(room)) = (gate, room) else { return None };
+            Some((permit, lane.queue.select(cx, &lane.expiry, room, out)))
+        })?;
+        let Some((permit, selected)) = selected else { return Ok(()) };
+        let mut ready = Vec::with_capacity(selected.len());
+        for id in selected {
+            if !self.run(|lane, out| reconciler::doubt_if_paid_before(&lane.context, id, out))? {
+                ready.push(id);
+            }
+        }
+        self.run(|lane, out| lane.queue.bind(&lane.context, permit, &ready, lane.strategy.signing(), out))
+    }
+
+    /// Calls a part, and carries out what it returns.
+    fn run<T>(&mut self, part: impl FnOnce(&mut Self, &mut Output) -> T) -> Result<T, Impossible> {
+        let mut out = Output::default();
+        let result = part(self, &mut out);
+        for fact in out.facts {
+            self.record(fact)?;
+        }
+        for give_up in out.give_ups {
+            self.run(|lane, out| lane.reconciler.give_up(&lane.context, give_up, out))?;
+        }
+        for topic in out.needs {
+            self.context.chain.need(self.context.model.source(topic));
+        }
+        for (timer, at) in out.timers {
+            self.timers.wake_by(timer, at);
+        }
+        self.effects.append(&mut out.effects);
+        Ok(result)
+    }
+
+    /// The one way in which the ledger changes.
+    fn record(&mut self, fact: Fact) -> Result<(), Impossible> {
+        let entry = Entry { at: self.context.now.wall, fact };
+        if let Fact::Slot(_, SlotFact::Bound { intents, .. }) = &entry.fact
+            && let Some(id) = intents.iter().find(|id| self.context.ledger.execution(**id).is_none())
+        {
+            return Err(Impossible::UnknownExecution(*id));
+        }
+        self.projection.before(&self.context.ledger, &entry);
+        self.context.apply(&entry)?;
+        let fact = entry.fact.clone();
+        self.projection.push(entry);
+        self.run(|lane, out| {
+            let cx = &lane.context;
+            lane.reconciler.on_fact(cx, &fact, out);
+            Expiry::on_fact(cx, &fact, out);
+            lane.queue.on_fact(&fact);
+            lane.confirmer.on_fact(cx, &fact, out);
+            lane.strategy.on_fact(cx, &fact, out)
+        })?
+    }
+
+    /// What the parts say of the lane as a whole.
+    fn condition(&self) -> LaneCondition {
+        let (cx, delivery) = (&self.context, self.strategy.status());
+        let stall = match delivery.blocker {
+            Some(execution) => Some(Wait::Operator { execution }),
+            None if cx.chain.is_unreachable() && cx.chain.conditions.backlogged => Some(Wait::RateLimit),
+            None if cx.chain.is_unreachable() => Some(Wait::Provider),
+            None => self.reconciler.stall(cx).or(delivery.stall.clone()),
+        };
+        LaneCondition {
+            compared: self.reconciler.has_compared(),
+            hold: self.queue.hold().cloned(),
+            stall,
+            progress_at: delivery.progress_at,
+            surveying: reconciler::runnable_survey(cx).is_some(),
+            survey_progress: self.reconciler.survey_progress(cx),
+        }
     }
 }

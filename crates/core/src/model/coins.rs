@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Binding, Model, Scene, Standing};
+use super::interface::{Binding, OutsideUse, PricingContext, SlotModel, Standing, WRONG_STATES};
 use crate::amount::U256;
+use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::ledger::Execution;
-use crate::port::{Coin, Outpoint, Price, Purpose, Rejection, Terms, TxHash, View};
+use crate::ledger::{Execution, LaneState};
+use crate::port::{Coin, CoinSet, Outpoint, Price, Purpose, Rejection, SlotStates, Terms, Topic};
 use crate::rules::CoinSizes;
 use crate::slot::{Attempt, Slot};
 use crate::words::Wait;
@@ -20,8 +21,11 @@ const SMALLEST_PIECE: u64 = 200;
 /// A new batch leaves this many inputs' worth of room under the size limit, for bumps to add to.
 const SPARE_INPUTS: u64 = 20;
 
-#[derive(Debug)]
-pub(super) struct Coins(pub CoinSizes);
+#[derive(Clone, Debug)]
+pub(super) struct Coins {
+    sizes: CoinSizes,
+    seen: CoinSet,
+}
 
 /// What a transaction pays to others.
 #[derive(Clone, Copy, Default)]
@@ -47,29 +51,34 @@ fn total(coins: &[Coin]) -> u64 {
     coins.iter().fold(0, |sum, coin| sum.saturating_add(coin.value))
 }
 
-fn is_unspent(view: &View, coin: &Coin) -> bool {
-    view.coins.iter().any(|held| held.coin == *coin)
-}
+impl Coins {
+    pub fn new(sizes: CoinSizes) -> Self {
+        Self { sizes, seen: CoinSet::default() }
+    }
+
+    fn is_unspent(&self, coin: &Coin) -> bool {
+        self.seen.coins.iter().any(|held| held.coin == *coin)
+    }
 
 /// Usable coins that no slot has reserved, largest first.
-fn free_coins(scene: &Scene) -> Vec<Coin> {
-    let bound = scene.ledger.slots().flat_map(|slot| &slot.inputs);
-    let drafted = scene.signing.iter().flat_map(|(_, terms)| &terms.inputs);
+fn free_coins(&self, pricing: &PricingContext) -> Vec<Coin> {
+    let bound = pricing.ledger.slots().flat_map(|slot| &slot.inputs);
+    let drafted = pricing.signing.iter().flat_map(|(_, terms)| &terms.inputs);
     let reserved: BTreeSet<Outpoint> = bound.chain(drafted).map(|coin| coin.outpoint).collect();
-    let usable = scene.view.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
+    let usable = self.seen.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
     let mut free: Vec<Coin> = usable.map(|held| held.coin).collect();
     free.sort_by_key(|coin| (Reverse(coin.value), coin.outpoint));
     free
 }
 
-impl Coins {
+
     fn size(&self, inputs: usize, outputs: Outputs, change: u64) -> u64 {
-        (self.0.overhead + inputs as u64 * self.0.input + change * self.0.change).saturating_add(outputs.size)
+        (self.sizes.overhead + inputs as u64 * self.sizes.input + change * self.sizes.change).saturating_add(outputs.size)
     }
 
     /// A child that spends the change of the attempt in the pool, when that cannot be replaced.
-    fn child(&self, scene: &Scene, slot: &Slot, cap: u64) -> Option<Terms> {
-        let pooled = scene.view.pooled.get(&slot.position)?;
+    fn child(&self, pricing: &PricingContext, slot: &Slot, cap: u64) -> Option<Terms> {
+        let pooled = self.seen.pooled.get(&slot.position)?;
         let parent = slot.rivals().find(|attempt| attempt.signed.hash == *pooled)?;
         let newest = slot.rivals().next_back()?;
         let outbid = newest.refusals.iter().any(|(_, why, _)| *why == Rejection::ReplacementUnderpriced);
@@ -80,12 +89,12 @@ impl Coins {
         let input = Coin { outpoint: Outpoint { tx: *pooled, index }, value: *parent.terms.change.first()? };
         let units = self.size(1, Outputs::default(), 1);
         let both = units.saturating_add(parent.terms.units);
-        let rate = next_rate(scene, slot.attempts.iter(), cap);
+        let rate = next_rate(pricing, slot.attempts.iter(), cap);
 
         let fee = fee_at(rate, both)
             .saturating_sub(parent.terms.fee)
-            .max(child_fee(slot, parent).saturating_add(fee_at(scene.market.tip, units)));
-        let change = input.value.checked_sub(fee).filter(|change| *change >= self.0.dust)?;
+            .max(child_fee(slot, parent).saturating_add(fee_at(pricing.market.tip, units)));
+        let change = input.value.checked_sub(fee).filter(|change| *change >= self.sizes.dust)?;
         let price = Price { max: rate, tip: None };
         (fee.saturating_add(parent.terms.fee) <= fee_at(cap, both)).then(|| Terms {
             purpose: Purpose::Child,
@@ -105,28 +114,42 @@ fn child_fee(slot: &Slot, parent: &Attempt) -> u64 {
 }
 
 /// The market's rate, or a quarter over the highest so far.
-fn next_rate<'a>(scene: &Scene, earlier: impl Iterator<Item = &'a Attempt>, cap: u64) -> u64 {
+fn next_rate<'a>(pricing: &PricingContext, earlier: impl Iterator<Item = &'a Attempt>, cap: u64) -> u64 {
     let highest = earlier.map(|attempt| attempt.terms.price.max).max();
     highest
-        .map_or(0, |rate| rate.saturating_add((rate / 4).max(scene.market.tip).max(1)))
-        .max(scene.market.base)
+        .map_or(0, |rate| rate.saturating_add((rate / 4).max(pricing.market.tip).max(1)))
+        .max(pricing.market.base)
         .min(cap)
 }
 
-impl Model for Coins {
+impl SlotModel for Coins {
+    /// Following the blocks gives the coins, their sum and their spenders at once.
+    fn source(&self, topic: Topic) -> Topic {
+        match topic {
+            Topic::OutsideUse | Topic::Balance(_) | Topic::Spenders | Topic::CancelUnits => Topic::Account,
+            other => other,
+        }
+    }
+
+    fn observe(&mut self, states: SlotStates, _: &LaneState) -> Result<Option<OutsideUse>, Impossible> {
+        let SlotStates::Coins(seen) = states else { return Err(WRONG_STATES) };
+        self.seen = seen;
+        Ok(self.seen.sent_outside.then_some(OutsideUse::Transactions))
+    }
+
     fn capacity(&self, room: usize) -> usize {
         if room == 0 { 0 } else { usize::MAX }
     }
 
-    fn spell(&self, tx: TxHash) -> String {
-        format!("{tx:x}")
+    fn format_hash(&self, hash: &[u8]) -> String {
+        alloy_primitives::hex::encode(hash)
     }
 
-    fn standing(&self, view: &View, slot: &Slot) -> Standing {
+    fn standing(&self, slot: &Slot) -> Standing {
         match slot.inputs.first() {
-            _ if slot.spend.is_some() || view.spent_unread.contains(&slot.position) => Standing::Spent,
-            Some(pinned) if is_unspent(view, pinned) => {
-                Standing::Free { pooled: view.pooled.contains_key(&slot.position) }
+            _ if slot.spend.is_some() || self.seen.spent_unread.contains(&slot.position) => Standing::Spent,
+            Some(pinned) if self.is_unspent(pinned) => {
+                Standing::Free { pooled: self.seen.pooled.contains_key(&slot.position) }
             }
             _ => Standing::Unknown,
         }
@@ -136,29 +159,33 @@ impl Model for Coins {
         U256::from(fee_at(price, self.size(1, Outputs { value: 0, size: units }, 1)))
     }
 
-    fn bind(&self, scene: &Scene, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
-        let oldest = ready.iter().map(|execution| execution.intent.created_at).min().unwrap_or(scene.now);
-        if scene.now.saturating_sub(oldest) < scene.rules.batch_interval {
+    fn bind(&self, pricing: &PricingContext, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
+        let oldest = ready.iter().map(|execution| execution.intent.created_at).min().unwrap_or(pricing.now);
+        if pricing.now.saturating_sub(oldest) < pricing.rules.batch_interval {
             return Err(Wait::Batch);
         }
-        let free = free_coins(scene);
-        let rate = scene.market.base.saturating_add(scene.market.base / 4);
+        let free = self.free_coins(pricing);
+        let rate = pricing.market.base.saturating_add(pricing.market.base / 4);
         let limit =
-            self.0.max_transaction.saturating_sub(SPARE_INPUTS * self.0.input + MAX_CHANGE_OUTPUTS * self.0.change);
+            self.sizes.max_transaction.saturating_sub(SPARE_INPUTS * self.sizes.input + MAX_CHANGE_OUTPUTS * self.sizes.change);
         let (mut intents, mut outputs, mut taken, mut held) = (Vec::new(), Outputs::default(), 0, 0);
         for execution in ready {
             let grown = outputs.with(execution);
-            let (mut count, mut value) = (taken, held);
+            let mut count = taken;
+            let mut value = held;
             let covers = |count: usize, value: u64| {
                 value >= grown.value.saturating_add(fee_at(rate, self.size(count, grown, 1)))
             };
             while let Some(coin) = free.get(count).filter(|_| !covers(count, value)) {
-                (count, value) = (count + 1, value.saturating_add(coin.value));
+                count += 1;
+                value = value.saturating_add(coin.value);
             }
             // One that the free coins cannot cover waits, and blocks nobody.
             if covers(count, value) && self.size(count, grown, 1) <= limit {
                 intents.push(execution.intent.id);
-                (outputs, taken, held) = (grown, count, value);
+                outputs = grown;
+                taken = count;
+                held = value;
             }
         }
         if intents.is_empty() {
@@ -167,34 +194,34 @@ impl Model for Coins {
         Ok(vec![Binding { intents, inputs: free.into_iter().take(taken).collect() }])
     }
 
-    fn terms(&self, scene: &Scene, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
-        let cap = scene.cap(slot, purpose);
+    fn terms(&self, pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
+        let cap = pricing.cap(slot, purpose);
         if purpose == Purpose::Pay
-            && let Some(child) = self.child(scene, slot, cap)
+            && let Some(child) = self.child(pricing, slot, cap)
         {
             return Ok(child);
         }
         // Were an input dropped, two attempts could end up sharing none, and both be mined.
         let (mut inputs, missing): (Vec<Coin>, Vec<Coin>) =
-            slot.inputs.iter().partition(|coin| is_unspent(scene.view, coin));
+            slot.inputs.iter().partition(|coin| self.is_unspent(coin));
         if inputs.first() != slot.inputs.first()
             || missing.iter().any(|coin| !slot.lost_inputs.contains(&coin.outpoint))
         {
             return Err(Wait::Coins);
         }
-        let batch = scene.ledger.members(slot).fold(Outputs::default(), Outputs::with);
+        let batch = pricing.ledger.members(slot).fold(Outputs::default(), Outputs::with);
         let outputs = if purpose == Purpose::Pay { batch } else { Outputs::default() };
-        let rate = next_rate(scene, slot.rivals(), cap);
+        let rate = next_rate(pricing, slot.rivals(), cap);
         // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in no pool.
         let evictable = slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
         let evicted = evictable.map(|attempt| attempt.terms.fee.saturating_add(child_fee(slot, attempt))).max();
         let fee_for = |size: u64| {
-            fee_at(rate, size).max(evicted.map_or(0, |fee| fee.saturating_add(fee_at(scene.market.tip.max(1), size))))
+            fee_at(rate, size).max(evicted.map_or(0, |fee| fee.saturating_add(fee_at(pricing.market.tip.max(1), size))))
         };
 
-        let mut spare = free_coins(scene).into_iter();
+        let mut spare = self.free_coins(pricing).into_iter();
         // A cancel has only its change to pay to, so that must be more than dust.
-        let least_change = if purpose == Purpose::Pay { 0 } else { self.0.dust };
+        let least_change = if purpose == Purpose::Pay { 0 } else { self.sizes.dust };
         let left_over = |inputs: &[Coin], pieces: u64| {
             total(inputs).checked_sub(outputs.value.saturating_add(fee_for(self.size(inputs.len(), outputs, pieces))))
         };
@@ -203,7 +230,7 @@ impl Model for Coins {
         }
         let most_pieces = if purpose == Purpose::Pay && spare.len() < ENOUGH_COINS { MAX_CHANGE_OUTPUTS } else { 1 };
         let worth_splitting = |pieces: &u64| {
-            left_over(&inputs, *pieces).is_some_and(|left| left / pieces >= SMALLEST_PIECE * self.0.dust)
+            left_over(&inputs, *pieces).is_some_and(|left| left / pieces >= SMALLEST_PIECE * self.sizes.dust)
         };
         let pieces = (2..=most_pieces).rev().find(worth_splitting).unwrap_or(1);
         let left = left_over(&inputs, pieces).unwrap_or(0);
@@ -217,11 +244,11 @@ impl Model for Coins {
         if fee_for(units) > ceiling {
             return Err(Wait::FeeCap);
         }
-        if units > self.0.max_transaction {
+        if units > self.sizes.max_transaction {
             return Err(Wait::Coins);
         }
         let piece = |index: u64| left / pieces + if index == 0 { left % pieces } else { 0 };
-        let change: Vec<u64> = (0..pieces).map(piece).filter(|value| *value >= self.0.dust).collect();
+        let change: Vec<u64> = (0..pieces).map(piece).filter(|value| *value >= self.sizes.dust).collect();
         let fee = total(&inputs) - outputs.value - change.iter().sum::<u64>();
         Ok(Terms { purpose, price: Price { max: rate, tip: None }, units, inputs, change, fee })
     }

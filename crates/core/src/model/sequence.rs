@@ -1,58 +1,119 @@
-//! Slots that are an account's nonces: one intent each, spent in order.
+//! Slots that are an account's nonces, which are spent in order.
 
-use super::{Model, Scene, Standing};
+use std::ops::RangeInclusive;
+
+use super::interface::{Gap, OutsideUse, PoolEdge, PricingContext, SlotModel, Standing, WRONG_STATES};
 use crate::amount::U256;
-use crate::fees;
-use crate::intent::NATIVE;
-use crate::port::{Price, Purpose, Terms, View};
+use crate::impossible::Impossible;
+use crate::intent::{Action, NATIVE};
+use crate::ledger::{LaneState, Ledger};
+use crate::port::{Price, Purpose, Sequence, SlotStates, Survey, Terms};
 use crate::slot::Slot;
 use crate::words::Wait;
+use crate::{Position, fees};
 
-#[derive(Debug)]
-pub(super) struct Sequence;
+#[derive(Clone, Debug, Default)]
+pub(super) struct Nonces {
+    /// None until a provider has answered.
+    seen: Option<Sequence>,
+    pool_is_shown: bool,
+}
 
-impl Model for Sequence {
-    fn suffices(&self, view: &View) -> bool {
-        view.market.is_some() && view.sequence.is_some()
+impl SlotModel for Nonces {
+    fn observe(&mut self, states: SlotStates, lane: &LaneState) -> Result<Option<OutsideUse>, Impossible> {
+        let SlotStates::Sequence(sequence) = states else { return Err(WRONG_STATES) };
+        self.seen = Some(sequence);
+        self.pool_is_shown |= sequence.pending > sequence.next;
+        let end = sequence.next.max(sequence.pending).max(sequence.queued_to.unwrap_or(0));
+        let taken = lane.next_position..end;
+        Ok((!taken.is_empty()).then_some(OutsideUse::Positions { taken, all_mined: sequence.next >= end }))
     }
 
-    fn cancels_on_lapse(&self) -> bool {
-        true
+    fn note_mined(&mut self, position: Position) {
+        if let Some(seen) = &mut self.seen {
+            seen.next = seen.next.max(position.saturating_add(1));
+            seen.pending = seen.pending.max(seen.next);
+        }
     }
 
-    fn standing(&self, view: &View, slot: &Slot) -> Standing {
-        match view.sequence {
-            Some(sequence) if slot.position < sequence.next => Standing::Spent,
-            Some(sequence) => Standing::Free { pooled: slot.position < sequence.pending },
+    fn standing(&self, slot: &Slot) -> Standing {
+        match self.seen {
+            Some(seen) if slot.position < seen.next => Standing::Spent,
+            Some(seen) => Standing::Free { pooled: slot.position < seen.pending },
             None => Standing::Unknown,
         }
     }
 
-    fn terms(&self, scene: &Scene, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
-        let (units, tip, beside_gas) = match scene.ledger.members(slot).next() {
-            Some(execution) if purpose == Purpose::Pay => {
-                let (action, (_, observed)) = (&execution.intent.action, execution.observed());
-                (observed.units, action.tip, action.value.saturating_add(U256::from(observed.surcharge)))
-            }
-            _ => (scene.market.cancel_units, None, U256::ZERO),
-        };
+    fn lacks_final_slots(&self, lane: &LaneState, _: u64) -> bool {
+        self.seen.is_some_and(|seen| seen.next < lane.final_below)
+    }
+
+    fn is_ordered(&self) -> bool {
+        true
+    }
+
+    fn places_ahead(&self, position: Position) -> u64 {
+        self.seen.map_or(0, |seen| position.saturating_sub(seen.next))
+    }
+
+    fn pool_edge(&self) -> PoolEdge {
+        PoolEdge { position: self.seen.map_or(0, |seen| seen.pending), pool_is_shown: self.pool_is_shown }
+    }
+
+    fn expected_next(&self, lane: &LaneState) -> RangeInclusive<Position> {
+        self.seen.map_or(lane.next_position, |seen| seen.next.min(lane.next_position))..=lane.next_position
+    }
+
+    fn outside_gap(&self, ledger: &Ledger) -> Option<Gap> {
+        let Sequence { next, pending, .. } = self.seen?;
+        let is_outside = next >= ledger.lane.final_below && ledger.lane.outside.iter().any(|run| run.contains(&next));
+        (is_outside && ledger.slot(next).is_none()).then_some(Gap { position: next, pooled: pending > next })
+    }
+
+    /// One for each run of outside positions, since our own lie between them.
+    fn surveys_of_the_past(&self, lane: &LaneState, since_height: u64) -> Vec<Survey> {
+        lane.outside.iter().map(|run| Survey::new(Some((run.start, run.end)), since_height)).collect()
+    }
+
+    /// A no-op of ours among the positions has to be final. Until then, a reorg could put the transaction that
+    /// vanished, which nobody has read, in its place.
+    fn can_survey(&self, survey: &Survey, ledger: &Ledger) -> bool {
+        let Some((from, to)) = survey.positions else { return true };
+        self.seen.is_some_and(|seen| seen.next >= to)
+            && ledger.slots_in(from..to).all(|slot| slot.is_final || !slot.intents.is_empty())
+    }
+
+    fn cancels_on_expiry(&self) -> bool {
+        true
+    }
+
+    fn terms(&self, pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
+        // What the transaction takes from the wallet beside its gas, with the highest tip that was asked for.
+        let mut whole = Action::default();
+        let mut units = if purpose == Purpose::Pay { 0 } else { pricing.cancel_units };
+        for member in pricing.ledger.members(slot).filter(|_| purpose == Purpose::Pay) {
+            let (_, observed) = member.observed();
+            units = units.saturating_add(observed.units);
+            whole.value = whole.value.saturating_add(member.intent.action.value);
+            whole.value = whole.value.saturating_add(U256::from(observed.surcharge));
+            whole.tip = whole.tip.max(member.intent.action.tip);
+        }
         let highest = slot
             .rivals()
             .map(|attempt| attempt.terms.price)
             .reduce(|one, other| Price { max: one.max.max(other.max), tip: one.tip.max(other.tip) });
         let price_under = |cap: u64| {
-            let wanted = fees::opening(&scene.market, tip, cap);
+            let wanted = fees::opening(&pricing.market, whole.tip, cap);
             match highest {
                 Some(highest) => fees::replacement(highest, wanted, cap),
-                None => (wanted.max >= scene.market.base).then_some(wanted),
+                None => (wanted.max >= pricing.market.base).then_some(wanted),
             }
         };
-        let cap = scene.cap(slot, purpose);
+        let cap = pricing.cap(slot, purpose);
         price_under(cap).ok_or(Wait::FeeCap)?;
 
-        let balance = scene.view.balances.get(NATIVE).copied().unwrap_or_default();
-        let affordable = balance.checked_sub(beside_gas).map(|left| (left / U256::from(units.max(1))).saturating_to());
-        let price = affordable.and_then(|most: u64| price_under(cap.min(most)));
+        let affordable = pricing.balances.left_for_fee(&whole).map(|left| left / U256::from(units.max(1)));
+        let price = affordable.and_then(|most| price_under(cap.min(most.saturating_to())));
         let price = price.ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?;
         Ok(Terms { purpose, price, units, inputs: Vec::new(), change: Vec::new(), fee: 0 })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::{SolCall, SolEvent, sol};
 use sendonce_chain::rpc::{Call, Provider};
-use sendonce_core::port::{BlockRef, TxHash};
+use sendonce_core::port::{BlockRef, TxId};
 use sendonce_core::{ExecutionId, Intent};
 use serde::Deserialize;
 use serde_json::json;
@@ -32,7 +32,7 @@ const TIME_A_LOOK: Duration = Duration::from_secs(3);
 struct MinedLog {
     address: Address,
     topics: Vec<B256>,
-    transaction_hash: TxHash,
+    transaction_hash: TxId,
     block_hash: B256,
     block_number: U64,
     #[serde(default)]
@@ -44,7 +44,7 @@ pub async fn find(
     providers: &[Provider],
     intents: &[Arc<Intent>],
     head: u64,
-) -> Vec<(ExecutionId, TxHash, BlockRef)> {
+) -> Vec<(ExecutionId, TxId, BlockRef)> {
     let guard_of = |intent: &Intent| Some((intent.action.to.parse::<Address>().ok()?, intent.action.guard?));
     let guarded: Vec<_> = intents.iter().filter_map(|intent| Some((intent, guard_of(intent)?))).collect();
     let view_call = |(contract, work_id): (Address, B256)| {
@@ -86,7 +86,7 @@ async fn event_in(
     contract: Address,
     work_id: B256,
     heights: RangeInclusive<u64>,
-) -> Read<(TxHash, BlockRef)> {
+) -> Read<(TxId, BlockRef)> {
     let topics = [WorkDone::SIGNATURE_HASH, archive.observer.address.into_word(), work_id];
     let (from, to) = (U64::from(*heights.start()), U64::from(*heights.end()));
     let filter = json!({ "address": contract, "topics": topics, "fromBlock": from, "toBlock": to });

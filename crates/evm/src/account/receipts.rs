@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use alloy_primitives::{Address, U64, U256};
 use futures_util::future::join_all;
 use sendonce_chain::rpc::{Call, Provider, ProviderStatus, decode};
-use sendonce_core::port::{self, Finding, Purpose, Spend, TxHash, Verdict, Watched};
+use sendonce_core::port::{self, Finding, Purpose, Spend, TxId, Verdict, Watched};
 use sendonce_core::{Action, Position};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -30,7 +30,7 @@ pub type Found = (Position, Spend);
 /// The slots whose spender is still wanted.
 pub struct Open<'a> {
     slots: BTreeMap<Position, &'a Watched>,
-    attempts: HashMap<TxHash, (&'a Watched, Purpose)>,
+    attempts: HashMap<TxId, (&'a Watched, Purpose)>,
 }
 
 impl<'a> Open<'a> {
@@ -56,12 +56,12 @@ impl<'a> Open<'a> {
         self.slots.remove(&position).is_some()
     }
 
-    pub fn is_ours(&self, hash: TxHash) -> bool {
+    pub fn is_ours(&self, hash: TxId) -> bool {
         self.attempts.contains_key(&hash)
     }
 
     /// What a transaction of ours carries out. A cancel has no action.
-    fn action_of(&self, hash: TxHash) -> Option<&'a Action> {
+    fn action_of(&self, hash: TxId) -> Option<&'a Action> {
         let (slot, purpose) = self.attempts.get(&hash)?;
         slot.intents.first().filter(|_| *purpose == Purpose::Pay).map(|intent| &intent.action)
     }

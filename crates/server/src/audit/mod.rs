@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use sendonce_chain::{Chain, Witness};
 use sendonce_core::LaneId;
-use sendonce_core::port::{OutsideTx, TxHash};
+use sendonce_core::port::{OutsideTx, TxId};
 use sendonce_journal::{Journal, JournalError, Record};
 
 pub use self::report::{Findings, Report};
@@ -38,7 +38,7 @@ struct Subject {
     /// No provider answered, so none is waited for again.
     unreachable: bool,
     /// Transactions of the wallet that the journal may not hold.
-    strangers: BTreeMap<TxHash, OutsideTx>,
+    strangers: BTreeMap<TxId, OutsideTx>,
 }
 
 impl Subject {

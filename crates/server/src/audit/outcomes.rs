@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sendonce_chain::{Chain, Claim};
 use sendonce_core::ledger::{End, Execution};
-use sendonce_core::port::{BlockRef, Finding, Look, OutsideTx, Purpose, Spend, TxHash, Verdict, View, Watched};
+use sendonce_core::port::{BlockRef, Finding, Look, OutsideTx, Purpose, Spend, TxId, Verdict, View, Watched};
 use sendonce_core::{Canon, Slot, State, canon};
 use sendonce_journal::{Journal, JournalError, Record};
 
@@ -134,7 +134,7 @@ impl Case {
     }
 
     /// The transaction that the outcome rests on.
-    fn proof(&self) -> Option<(TxHash, BlockRef)> {
+    fn proof(&self) -> Option<(TxId, BlockRef)> {
         match self.execution.ending() {
             Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
             _ => self.slot.as_ref()?.spender().map(|spend| (spend.tx, spend.block)),
@@ -186,7 +186,7 @@ impl Case {
 
     fn judge_settled(
         &self,
-        proof: (TxHash, BlockRef),
+        proof: (TxId, BlockRef),
         spend: Option<&Spend>,
         view: &View,
         chain: &dyn Chain,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sendonce_core::port::{Look, OutsideTx, Survey, Surveyed, TxHash};
+use sendonce_core::port::{Look, OutsideTx, Survey, Surveyed, TxId};
 use sendonce_core::{Entry, Fact, LaneFact, Ledger, Position};
 use sendonce_journal::{Journal, JournalError};
 
@@ -49,7 +49,7 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
 }
 
 /// What has become of the unexplained transactions that the journal has taken note of.
-fn remarks(entries: &[Entry]) -> BTreeMap<TxHash, String> {
+fn remarks(entries: &[Entry]) -> BTreeMap<TxId, String> {
     let mut remarks = BTreeMap::new();
     for entry in entries {
         match &entry.fact {

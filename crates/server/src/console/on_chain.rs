@@ -5,7 +5,7 @@ use std::sync::Arc;
 use maud::{Markup, html};
 use sendonce_chain::Chain;
 use sendonce_client::wire;
-use sendonce_core::port::TxHash;
+use sendonce_core::port::TxId;
 use sendonce_core::{Decimal, U256};
 
 use super::show;
@@ -48,7 +48,7 @@ impl<'a> OnChain<'a> {
         }
     }
 
-    pub fn brief_transaction(self, hash: TxHash) -> Markup {
+    pub fn brief_transaction(self, hash: TxId) -> Markup {
         let hash = self.0.map_or(hash.to_string(), |chain| chain.display_hash(hash));
         self.link("tx", &hash, show::brief(&hash))
     }

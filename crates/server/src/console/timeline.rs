@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use sendonce_core::intent::Observed;
-use sendonce_core::port::{Finding, Purpose, Rejection, Spend, Terms, TxHash, Verdict};
+use sendonce_core::port::{Finding, Purpose, Rejection, Spend, Terms, TxId, Verdict};
 use sendonce_core::words::Outcome;
 use sendonce_core::{Decider, ExecutionFact, Fact, Millis, Position, Reason, SlotFact, U256};
 
@@ -97,7 +97,7 @@ struct TimelineWriter<'a> {
     chain: OnChain<'a>,
     relayed: bool,
     /// The attempts that the timeline has shown so far.
-    attempts: Vec<(TxHash, Purpose)>,
+    attempts: Vec<(TxId, Purpose)>,
 }
 
 impl TimelineWriter<'_> {
@@ -199,7 +199,7 @@ impl TimelineWriter<'_> {
         }
     }
 
-    fn signed(&mut self, hash: TxHash, terms: &Terms) -> Event {
+    fn signed(&mut self, hash: TxId, terms: &Terms) -> Event {
         let again = self.attempts.iter().any(|(_, purpose)| *purpose == terms.purpose);
         self.attempts.push((hash, terms.purpose));
         let kind = match (terms.purpose, again) {

@@ -6,7 +6,7 @@ use super::*;
 use crate::entry::{Entry, Fact, SlotFact};
 use crate::intent::{Action, ExecutionId, Intent, LaneId, Observed};
 use crate::ledger::Ledger;
-use crate::port::{Market, TxHash, WalletCoin};
+use crate::port::{Market, TxId, WalletCoin};
 use crate::rules::{Rules, SlotKind};
 
 const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
@@ -42,7 +42,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
 
 impl Wallet {
     fn new(coins: &[u64], payments: &[u64]) -> Self {
-        let coin = |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: TxHash::ZERO, index }, value: *value };
+        let coin = |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: TxId::ZERO, index }, value: *value };
         let coins = coins.iter().zip(0..).map(coin).map(|coin| WalletCoin { coin, usable: true }).collect();
         let rules = Rules {
             slots: SlotKind::Coins(SIZES),
@@ -80,7 +80,7 @@ impl Wallet {
 
     fn sign(&mut self, purpose: Purpose) -> Result<Terms, Wait> {
         let terms = MODEL.terms(&self.scene(), self.ledger.slot(0).unwrap(), purpose)?;
-        let hash = TxHash::left_padding_from(&terms.fee.to_be_bytes());
+        let hash = TxId::left_padding_from(&terms.fee.to_be_bytes());
         self.record(0, SlotFact::Signed { hash, bytes: Default::default(), terms: terms.clone(), height: 0 });
         Ok(terms)
     }

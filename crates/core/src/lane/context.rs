@@ -1,0 +1,175 @@
+//! What every part of a lane may read, and what each returns.
+
+use super::chain_view::{ChainView, Readiness};
+use super::timers::Timer;
+use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+use crate::impossible::Impossible;
+use crate::intent::{ExecutionId, NATIVE};
+use crate::ledger::{Execution, Ledger};
+use crate::model::{PricingContext, SlotModel, Standing};
+use crate::port::{Terms, Topic};
+use crate::rules::{MINUTE, Pace, Rules, SECOND};
+use crate::slot::Slot;
+use crate::step::Effect;
+use crate::time::{Instant, Now};
+use crate::words::{Decider, Reason, Wait};
+use crate::{Millis, Position};
+
+/// An idle wallet's balance changes only by a deposit, which matters only if the balance is low.
+const IDLE_BALANCE_LIFE: Millis = 30 * MINUTE;
+
+#[derive(Clone, Debug)]
+pub(super) struct Context {
+    pub rules: Rules,
+    pub model: Box<dyn SlotModel>,
+    pub ledger: Ledger,
+    pub chain: ChainView,
+    pub now: Now,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Output {
+    pub facts: Vec<Fact>,
+    /// The reconciler turns these into facts, since only it knows whether "unsent" means "not paid".
+    pub give_ups: Vec<GiveUp>,
+    pub effects: Vec<Effect>,
+    pub needs: Vec<Topic>,
+    pub timers: Vec<(Timer, Instant)>,
+}
+
+/// Work that is to be abandoned if it has no slot, and cancelled if it has one.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct GiveUp {
+    pub id: ExecutionId,
+    pub reason: Reason,
+    pub detail: String,
+    pub by: Option<Decider>,
+}
+
+impl Output {
+    pub fn record_execution(&mut self, id: ExecutionId, fact: ExecutionFact) {
+        self.facts.push(Fact::Execution(id, fact));
+    }
+
+    pub fn record_slot(&mut self, position: Position, fact: SlotFact) {
+        self.facts.push(Fact::Slot(position, fact));
+    }
+
+    pub fn record_lane(&mut self, fact: LaneFact) {
+        self.facts.push(Fact::Lane(fact));
+    }
+
+    /// Records why unsent work waits, unless that is known already.
+    pub fn note_wait(&mut self, execution: &Execution, wait: Wait) {
+        if execution.waiting.as_deref() != Some(&wait) {
+            self.record_execution(execution.intent.id, ExecutionFact::Waiting { wait });
+        }
+    }
+
+    pub fn give_up(&mut self, id: ExecutionId, reason: Reason, detail: impl Into<String>) {
+        self.give_ups.push(GiveUp { id, reason, detail: detail.into(), by: None });
+    }
+
+    pub fn need(&mut self, topic: Topic) {
+        self.needs.push(topic);
+    }
+
+    pub fn wake_by(&mut self, timer: Timer, at: Instant) {
+        self.timers.push((timer, at));
+    }
+}
+
+impl Context {
+    pub fn new(rules: Rules, ledger: Ledger, now: Now) -> Self {
+        Self { model: rules.model(), chain: ChainView::new(&rules), rules, ledger, now }
+    }
+
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
+        self.ledger.apply(entry)?;
+        if let Fact::Slot(position, SlotFact::Mined { .. }) = entry.fact {
+            self.model.note_mined(position);
+        }
+        Ok(())
+    }
+
+    pub fn pace(&self) -> &Pace {
+        &self.chain.pace
+    }
+
+    pub fn after(&self, duration: Millis) -> Instant {
+        self.now.instant.plus(duration)
+    }
+
+    pub fn since(&self, earlier: Instant) -> Millis {
+        self.now.instant.since(earlier)
+    }
+
+    pub fn is_free(&self, slot: &Slot) -> bool {
+        matches!(self.model.standing(slot), Standing::Free { .. })
+    }
+
+    pub fn all_slots_are_mined(&self) -> bool {
+        let newest = self.ledger.lane.next_position.checked_sub(1).and_then(|position| self.ledger.slot(position));
+        newest.is_none_or(Slot::is_spent)
+    }
+
+    /// Whether one reading gives the account, its spenders and its balance.
+    pub fn finds_spenders_with_account(&self) -> bool {
+        self.model.source(Topic::Spenders) == Topic::Account
+    }
+
+    /// Says whether a decision that needs these facts can be made now, and asks for those that are growing old.
+    pub fn require(&self, topics: &[Topic], waiting_since: Option<Instant>, out: &mut Output) -> Readiness {
+        let sources: Vec<Topic> = topics.iter().map(|topic| self.model.source(topic.clone())).collect();
+        let now = self.now.instant;
+        let (readiness, stale) = self.chain.readiness(&sources, waiting_since.unwrap_or(now), now);
+        out.needs.extend(stale);
+        readiness
+    }
+
+    /// None until the fees have been read.
+    pub fn pricing<'a>(&'a self, signing: &'a [(Position, Terms)]) -> Option<PricingContext<'a>> {
+        Some(PricingContext {
+            rules: &self.rules,
+            ledger: &self.ledger,
+            market: self.chain.market?,
+            balances: &self.chain.balances,
+            cancel_units: self.chain.cancel_units,
+            signing,
+            now: self.now.wall,
+        })
+    }
+
+    pub fn outdate_wallet_facts(&mut self) {
+        let outside_use = self.model.source(Topic::OutsideUse);
+        self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_)));
+    }
+
+    fn balance_read_at(&self) -> Option<Instant> {
+        Some(self.chain.last(&self.model.source(Topic::Balance(NATIVE.into())))?.asked_at)
+    }
+
+    /// However many people are reading the lane's state, it is refreshed at a bounded rate.
+    pub fn refresh_soon(&self, out: &mut Output) {
+        let rest = self.pace().fresh.max(SECOND / 2);
+        out.wake_by(Timer::Refresh, self.balance_read_at().map_or(self.now.instant, |at| at.plus(rest)));
+    }
+
+    pub fn refresh(&self, out: &mut Output) {
+        out.need(Topic::OutsideUse);
+        out.need(Topic::Balance(NATIVE.into()));
+        out.wake_by(Timer::Finality, self.now.instant);
+    }
+
+    pub fn check_idle_wallet(&self, out: &mut Output) {
+        out.need(Topic::OutsideUse);
+        if self.is_balance_low() || self.balance_read_at().is_none_or(|at| self.since(at) >= IDLE_BALANCE_LIFE) {
+            out.need(Topic::Balance(NATIVE.into()));
+        }
+        out.wake_by(Timer::Idle, self.after(Pace::IDLE));
+    }
+
+    pub fn is_balance_low(&self) -> bool {
+        self.chain.balances.get(NATIVE).zip(self.rules.low_balance).is_some_and(|(balance, mark)| balance < mark)
+    }
+}

@@ -1,0 +1,121 @@
+//! Asks the queries that the parts need, and hands each observation to the parts that act on it.
+
+use super::Lane;
+use super::evidence;
+use super::timers::Timer;
+use crate::Position;
+use crate::entry::LaneFact;
+use crate::impossible::Impossible;
+use crate::intent::NATIVE;
+use crate::port::{AccountQuery, AccountState, Observation, ProviderTip, Query, Spend, Spends, Topic};
+use crate::step::Effect;
+
+impl Lane {
+    pub(super) fn ask(&mut self) {
+        for topic in self.context.chain.needed() {
+            if self.timers.is_set(&Timer::Retry(topic.clone())) {
+                continue;
+            }
+            match self.query(&topic) {
+                Some(query) => {
+                    self.context.chain.asked(&topic, self.context.now.instant);
+                    self.effects.push(Effect::Ask(query));
+                }
+                None => self.context.chain.forget_need(&topic),
+            }
+        }
+    }
+
+    /// None if there is no longer anything to ask.
+    fn query(&mut self, topic: &Topic) -> Option<Query> {
+        let cx = &self.context;
+        Some(match topic {
+            Topic::Account => Query::Account(AccountQuery {
+                comparing: !self.reconciler.has_compared(),
+                watched: if cx.finds_spenders_with_account() { self.confirmer.watched(cx) } else { Vec::new() },
+            }),
+            Topic::OutsideUse => Query::OutsideUse { expected: cx.model.expected_next(&cx.ledger.lane) },
+            Topic::Fees => Query::Fees,
+            Topic::CancelUnits => Query::CancelUnits,
+            Topic::Balance(asset) => Query::Balance { asset: asset.clone() },
+            Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
+            Topic::Blocks => Query::Blocks(self.confirmer.blocks_query(cx)?),
+            Topic::Guards => Query::Guards(Some(evidence::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
+        })
+    }
+
+    pub(super) fn on_head(&mut self, height: u64) -> Result<(), Impossible> {
+        self.context.chain.head = height;
+        self.run(|lane, out| lane.confirmer.on_head(&lane.context, height, out))
+    }
+
+    pub(super) fn on_answer(&mut self, topic: Topic, observations: Vec<Observation>) -> Result<(), Impossible> {
+        let now = self.context.now.instant;
+        if let Some(rest) = self.context.chain.answered(&topic, &observations, now)? {
+            self.timers.wake_by(Timer::Retry(topic.clone()), now.plus(rest));
+        }
+        for observation in observations {
+            self.on_observation(observation)?;
+        }
+        self.queue.reconsider();
+        self.run(|lane, out| {
+            lane.reconciler.after_answer(&lane.context, &topic, out);
+            lane.confirmer.after_answer(&lane.context, &topic, out);
+        })
+    }
+
+    fn on_observation(&mut self, observation: Observation) -> Result<(), Impossible> {
+        match observation {
+            Observation::Account(account) => self.on_account(account),
+            Observation::Spends(spends) => self.on_spends(spends),
+            Observation::Blocks(tips) => {
+                self.weigh(&tips, Vec::new())?;
+                self.run(|lane, out| lane.confirmer.on_blocks(&lane.context, &tips, out))
+            }
+            Observation::Guards(events) => self.run(|lane, out| evidence::weigh_guard_events(&lane.context, &events, out)),
+            Observation::Balance { asset, .. } => {
+                self.queue.on_balance(&self.context, &asset);
+                Ok(())
+            }
+            Observation::Memo(memo) => self.run(|_, out| out.record_lane(LaneFact::Memo { memo })),
+            Observation::NoOutsideUse | Observation::Fees { .. } | Observation::CancelUnits(_) => Ok(()),
+        }
+    }
+
+    fn on_account(&mut self, AccountState { slots, height, .. }: AccountState) -> Result<(), Impossible> {
+        let outside = self.context.model.observe(slots, &self.context.ledger.lane)?;
+        let balance_may_differ = outside.is_some() || self.context.chain.balances.get(NATIVE).is_none();
+        self.run(|lane, out| lane.reconciler.on_account(&lane.context, outside, height, out))?;
+        self.run(|lane, out| lane.confirmer.on_account(&lane.context, out))?;
+        self.run(|lane, out| {
+            lane.strategy.on_account(&lane.context, out);
+            if balance_may_differ && !lane.context.finds_spenders_with_account() {
+                out.need(Topic::Balance(NATIVE.into()));
+            }
+        })
+    }
+
+    fn on_spends(&mut self, spends: Spends) -> Result<(), Impossible> {
+        let found_any = !spends.found.is_empty();
+        self.weigh(&spends.tips, spends.found)?;
+        for loss in spends.losses {
+            self.run(|lane, out| evidence::weigh_loss(&lane.context, loss, out))?;
+        }
+        self.run(|lane, out| lane.confirmer.on_search(&lane.context, found_any, spends.cut_short, out))
+    }
+
+    /// Each slot is weighed against a ledger that holds what was concluded of the slots before it.
+    fn weigh(&mut self, tips: &[ProviderTip], found: Vec<(Position, Spend)>) -> Result<(), Impossible> {
+        // Old blocks come first, so that a transaction that a reorg moved is recorded as orphaned and then as mined.
+        for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
+            self.run(|lane, out| lane.confirmer.recheck(&lane.context, position, tips, out))?;
+        }
+        for (position, spend) in found {
+            self.run(|lane, out| lane.confirmer.on_found(&lane.context, position, spend, tips, out))?;
+        }
+        for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
+            self.run(|lane, out| evidence::conclude(&lane.context, position, tips, out))?;
+        }
+        self.run(|lane, out| evidence::recheck_guards(&lane.context, tips, out))
+    }
+}

@@ -1,0 +1,268 @@
+//! Works out what a step's entries change for those who read the journal: rows, totals, notices and the summary.
+//!
+//! It owns the commit that is being built, and the counts in the summary. The lane calls `before` and `push` around
+//! each entry, and `finish` and `forget_closed` at the end of the step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::commands::Answer;
+use super::context::Context;
+use super::timers::{Timer, Timers};
+use crate::entry::{Entry, Fact, SlotFact};
+use crate::intent::{ExecutionId, NATIVE};
+use crate::ledger::{Execution, LaneState, Ledger};
+use crate::port::OutsideTx;
+use crate::step::{Commit, Event, ExecutionRow, Notice};
+use crate::summary::Summary;
+use crate::tally::Share;
+use crate::words::{State, Wait};
+use crate::{Millis, Position};
+
+const UNEXPLAINED_SHOWN: usize = 100;
+/// A change in the counts alone waits this long for a commit to carry it.
+const COUNTS_MAY_LAG: Millis = 100;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Projection {
+    commit: Commit,
+    /// How each execution that this step touches stood before it.
+    before: BTreeMap<ExecutionId, Snapshot>,
+    slots: BTreeSet<Position>,
+    counts: Counts,
+    /// How many transactions are unexplained and the newest few, while no entry has changed them.
+    unexplained: Option<(usize, Vec<OutsideTx>)>,
+    committed: Option<Summary>,
+    counts_are_due: bool,
+}
+
+/// What the other parts say of the lane.
+pub(super) struct LaneCondition {
+    pub compared: bool,
+    pub hold: Option<Wait>,
+    pub stall: Option<Wait>,
+    pub progress_at: Millis,
+    pub surveying: bool,
+    pub survey_progress: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Snapshot {
+    state: State,
+    executed: Option<bool>,
+    is_final: bool,
+    lacks_funds: bool,
+    share: Share,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Counts {
+    unsent: usize,
+    lacking_funds: usize,
+    in_flight: usize,
+    uncertain: usize,
+}
+
+impl Snapshot {
+    fn of(ledger: &Ledger, execution: &Execution) -> Self {
+        Self {
+            state: ledger.state(execution),
+            executed: ledger.executed(execution),
+            is_final: ledger.is_final(execution),
+            lacks_funds: execution.is_unsent() && matches!(execution.waiting.as_deref(), Some(Wait::Funds { .. })),
+            share: ledger.share(execution),
+        }
+    }
+
+    fn events_since(self, before: Self) -> impl Iterator<Item = Event> {
+        let changed = self.executed != before.executed;
+        [
+            (changed && before.executed.is_some(), Event::Reorged),
+            (changed && self.executed == Some(true), Event::Completed),
+            (changed && self.executed == Some(false), Event::Failed),
+            (self.state == State::Uncertain && before.state != State::Uncertain, Event::Uncertain),
+            (self.is_final && !before.is_final, Event::Final),
+        ]
+        .into_iter()
+        .filter_map(|(happened, event)| happened.then_some(event))
+    }
+}
+
+impl Counts {
+    fn add(&mut self, snapshot: Snapshot, change: isize) {
+        let count = match snapshot.state {
+            State::DecidedUnsent => &mut self.unsent,
+            State::SubmissionPrepared | State::SentUnmined => &mut self.in_flight,
+            State::Uncertain => &mut self.uncertain,
+            _ => return,
+        };
+        *count = count.saturating_add_signed(change);
+        if snapshot.lacks_funds {
+            self.lacking_funds = self.lacking_funds.saturating_add_signed(change);
+        }
+    }
+}
+
+impl Projection {
+    pub fn new(ledger: &Ledger) -> Self {
+        let mut projection = Self::default();
+        for execution in ledger.executions() {
+            projection.counts.add(Snapshot::of(ledger, execution), 1);
+        }
+        projection
+    }
+
+    pub fn on_admitted(&mut self) {
+        self.counts.unsent += 1;
+    }
+
+    pub fn on_answer(&mut self, number: u64, answer: Answer) {
+        self.commit.answers.push((number, answer.map_err(String::from)));
+    }
+
+    pub fn on_timer(&mut self) {
+        self.counts_are_due = true;
+    }
+
+    /// Called before the entry is applied.
+    pub fn before(&mut self, ledger: &Ledger, entry: &Entry) {
+        let (ids, position) = match &entry.fact {
+            Fact::Execution(id, _) => {
+                (std::slice::from_ref(id), ledger.execution(*id).and_then(|execution| execution.position))
+            }
+            Fact::Slot(position, SlotFact::Bound { intents, .. }) => (intents.as_slice(), Some(*position)),
+            Fact::Slot(position, _) => (ledger.slot(*position).map_or(&[][..], |slot| &slot.intents), Some(*position)),
+            Fact::Lane(_) => {
+                self.unexplained = None;
+                return;
+            }
+        };
+        self.slots.extend(position);
+        for execution in ids.iter().filter_map(|id| ledger.execution(*id)) {
+            self.before.entry(execution.intent.id).or_insert_with(|| Snapshot::of(ledger, execution));
+        }
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.commit.entries.push(entry);
+    }
+
+    pub fn finish(&mut self, cx: &Context, condition: LaneCondition, timers: &mut Timers) -> Commit {
+        let ledger = &cx.ledger;
+        let mut commit = std::mem::take(&mut self.commit);
+        let touched = std::mem::take(&mut self.before).into_iter();
+        let changes: Vec<(&Execution, Snapshot, Snapshot)> = touched
+            .filter_map(|(id, before)| ledger.execution(id).map(|one| (one, before, Snapshot::of(ledger, one))))
+            .collect();
+        for (_, before, now) in &changes {
+            self.counts.add(*before, -1);
+            self.counts.add(*now, 1);
+        }
+        let summary = self.summary(cx, condition);
+
+        let mut rows = BTreeMap::new();
+        let mut notices = Vec::new();
+        for (execution, before, now) in changes {
+            let id = execution.intent.id;
+            // A slot's executions close with it, below.
+            let open = execution.position.is_some() || !now.is_final;
+            if now.state != before.state || !open {
+                rows.insert(id, ExecutionRow { id, state: now.state, open });
+            }
+            if now.share != before.share {
+                before.share.take_from(&execution.intent, &mut commit.tallies);
+                now.share.add_to(&execution.intent, &mut commit.tallies);
+            }
+            let mut status = None;
+            for event in now.events_since(before) {
+                let status = status.get_or_insert_with(|| Arc::new(ledger.status(execution, &summary, cx.now.wall)));
+                notices.push(Notice::Execution(event, status.clone()));
+            }
+        }
+        let touched = std::mem::take(&mut self.slots).into_iter().filter_map(|position| ledger.slot(position));
+        for slot in touched.filter(|slot| !ledger.slot_is_open(slot)) {
+            commit.closed_slots.push(slot.position);
+            for execution in ledger.members(slot) {
+                let id = execution.intent.id;
+                rows.insert(id, ExecutionRow { id, state: ledger.state(execution), open: false });
+            }
+        }
+        commit.tallies.retain(|_, change| !change.is_zero());
+        commit.executions = rows.into_values().collect();
+        self.publish(summary, &mut commit, cx, timers);
+        commit.notices.append(&mut notices);
+        commit
+    }
+
+    pub fn forget_closed(commit: &Commit, ledger: &mut Ledger) {
+        for position in &commit.closed_slots {
+            ledger.forget_slot(*position);
+        }
+        for row in commit.executions.iter().filter(|row| !row.open) {
+            ledger.forget_execution(row.id);
+        }
+    }
+
+    /// Adds the summary to the commit if it has changed, with the alerts that follow from the change.
+    fn publish(&mut self, summary: Summary, commit: &mut Commit, cx: &Context, timers: &mut Timers) {
+        let counts_are_due = std::mem::take(&mut self.counts_are_due);
+        match &self.committed {
+            Some(last) if *last == summary => return,
+            // Until a provider has been asked, the summary of the last run says more.
+            None if commit.is_empty() && cx.chain.account.is_none() && !cx.chain.is_unreachable() => return,
+            Some(last) if commit.is_empty() && !counts_are_due && differs_only_in_counts(last, &summary) => {
+                return timers.wake_by(Timer::Summary, cx.after(COUNTS_MAY_LAG));
+            }
+            _ => timers.cancel(&Timer::Summary),
+        }
+        let before = self.committed.replace(summary.clone()).unwrap_or_default();
+        let mut notify = |event: Event, text: String| commit.notices.push(Notice::Wallet(event, text));
+        if let Some((_, detail)) = summary.pause.as_ref().filter(|_| summary.pause != before.pause) {
+            notify(Event::Paused, detail.clone());
+        }
+        if let Some(wait @ Wait::Operator { .. }) = summary.stall.as_ref().filter(|_| summary.stall != before.stall) {
+            notify(Event::Blocked, format!("the wallet waits for {wait}"));
+        }
+        if summary.low_balance && !before.low_balance {
+            notify(Event::LowBalance, "the wallet's balance is low".into());
+        }
+        commit.summary = Some(summary);
+    }
+
+    fn summary(&mut self, cx: &Context, condition: LaneCondition) -> Summary {
+        let (lane, Counts { unsent, lacking_funds, in_flight, uncertain }) = (&cx.ledger.lane, self.counts);
+        let (unexplained_count, unexplained) = self.unexplained.get_or_insert_with(|| newest_unexplained(lane)).clone();
+        let is_throttled = cx.chain.conditions.backlogged && unsent + in_flight > 0;
+        let stall = condition.stall.or(is_throttled.then_some(Wait::RateLimit));
+        Summary {
+            compared: condition.compared,
+            pause: lane.pause.clone(),
+            hold: lane.pause.as_ref().map(|_| Wait::Unpause).or(condition.hold.filter(|_| unsent > 0)),
+            low_balance: cx.is_balance_low() || lacking_funds > 0 || matches!(stall, Some(Wait::Funds { .. })),
+            stall,
+            progress_at: condition.progress_at,
+            overdue_after: cx.pace().overdue,
+            balance: cx.chain.balances.get(NATIVE),
+            balance_height: cx.chain.account.as_ref().filter(|_| cx.finds_spenders_with_account()).map(|(_, at)| *at),
+            unsent,
+            in_flight,
+            uncertain,
+            surveying: condition.surveying,
+            survey_progress: condition.survey_progress,
+            survey_gap: lane.survey_gap.clone(),
+            unexplained_count,
+            unexplained,
+        }
+    }
+}
+
+fn differs_only_in_counts(last: &Summary, new: &Summary) -> bool {
+    *last == Summary { unsent: last.unsent, in_flight: last.in_flight, ..new.clone() }
+}
+
+fn newest_unexplained(lane: &LaneState) -> (usize, Vec<OutsideTx>) {
+    let mut open: Vec<_> = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).collect();
+    open.sort_by_key(|outside| std::cmp::Reverse(outside.height.unwrap_or(u64::MAX)));
+    let brief = |outside: &&OutsideTx| OutsideTx { actions: Vec::new(), summary: outside.summary.clone(), ..**outside };
+    (open.len(), open.iter().take(UNEXPLAINED_SHOWN).map(brief).collect())
+}

@@ -1,0 +1,290 @@
+//! Which unsent work may go now, and why does the rest wait? Work that cannot go takes no slot, so it blocks nobody.
+//!
+//! It owns the order of the waiting work, the funds that are left for it, and the checks that are out. `push` adds
+//! work. In a step the lane calls `has_work_to_consider`, `room`, `select` and `bind`, and at the end `flush`.
+
+mod checks;
+mod dependencies;
+mod purse;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::checks::Checks;
+use self::dependencies::Dependencies;
+use self::purse::{Afford, Purse};
+use super::context::{Context, Output};
+use super::expiry::Expiry;
+use super::reconciler::Permit;
+use super::strategy::DeliveryStatus;
+use super::timers::Timer;
+use crate::Position;
+use crate::entry::{Fact, SlotFact};
+use crate::impossible::Impossible;
+use crate::intent::ExecutionId;
+use crate::ledger::{Execution, Ledger};
+use crate::model::{Delivery, Standing};
+use crate::port::{Check, Checked, Dependency, Terms};
+use crate::time::Instant;
+use crate::words::Wait;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Queue {
+    /// By place in the order of admission. Work that has left is removed when a pass meets it.
+    waiting: BTreeMap<u64, ExecutionId>,
+    next_place: u64,
+    /// The work before this place has been considered since anything last changed.
+    considered: u64,
+    /// Why nothing was bound, where that holds for the whole queue.
+    hold: Option<Wait>,
+    /// How many slots are unmined, once they have been counted.
+    unmined: Option<usize>,
+    purse: Purse,
+    checks: Checks,
+    dependencies: Dependencies,
+}
+
+/// What one pass makes of one piece of work.
+enum Verdict {
+    Go,
+    /// It would go, but its simulation is too old.
+    Stale,
+    /// It cannot be priced before it has been checked.
+    Check,
+    Wait,
+}
+
+impl Queue {
+    pub fn push(&mut self, cx: &Context, id: ExecutionId, out: &mut Output) {
+        let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_unsent()) else { return };
+        let place = self.next_place;
+        self.next_place += 1;
+        if execution.observed().1.deferred && execution.intent.after.is_some() {
+            self.dependencies.park(cx, place, &execution.intent, out);
+        } else {
+            self.waiting.insert(place, id);
+        }
+    }
+
+    pub fn hold(&self) -> Option<&Wait> {
+        self.hold.as_ref()
+    }
+
+    pub fn hold_for(&mut self, wait: Option<Wait>) {
+        self.hold = wait;
+    }
+
+    pub fn reconsider(&mut self) {
+        self.considered = 0;
+        self.unmined = None;
+    }
+
+    pub fn on_fact(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Lane(_) => self.reconsider(),
+            Fact::Slot(_, SlotFact::Bound { .. }) => self.unmined = self.unmined.map(|count| count + 1),
+            _ => {}
+        }
+    }
+
+    pub fn on_timer(&mut self, out: &mut Output) {
+        self.purse.read_again(out);
+        self.reconsider();
+    }
+
+    pub fn on_balance(&mut self, cx: &Context, asset: &str) {
+        self.purse.refill(cx, asset);
+    }
+
+    pub fn on_checked(&mut self, cx: &Context, results: Vec<Checked>, out: &mut Output) -> Result<(), Impossible> {
+        self.considered = 0;
+        for id in self.checks.on_results(cx, results, out)? {
+            self.dependencies.forget(id);
+        }
+        Ok(())
+    }
+
+    pub fn on_outcome_changed(&self, cx: &Context, out: &mut Output) {
+        self.dependencies.read_soon(cx, out);
+    }
+
+    pub fn read_all_dependencies(&mut self) {
+        self.dependencies.read_all();
+    }
+
+    pub fn on_dependencies(&mut self, cx: &Context, states: Vec<Dependency>, out: &mut Output) -> Result<(), Impossible> {
+        for (place, id) in self.dependencies.on_states(cx, states, out)? {
+            self.waiting.insert(place, id);
+            self.considered = self.considered.min(place);
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, cx: &Context, out: &mut Output) {
+        self.checks.read_permissions(cx, out);
+        self.dependencies.flush(cx, out);
+    }
+
+    pub fn checking_since(&self, cx: &Context) -> Option<Instant> {
+        self.checks.waiting_since(cx)
+    }
+
+    pub fn has_work(&self, ledger: &Ledger) -> bool {
+        // The work that has left is mostly at the front.
+        self.waiting.values().rev().any(|id| ledger.execution(*id).is_some_and(Execution::is_unsent))
+    }
+
+    pub fn has_work_to_consider(&mut self, ledger: &Ledger) -> bool {
+        if self.waiting.range(self.considered..).next().is_none() {
+            return false;
+        }
+        let has_work = self.has_work(ledger);
+        if !has_work {
+            for id in std::mem::take(&mut self.waiting).into_values() {
+                self.forget(id);
+            }
+            self.hold = None;
+            self.purse.keep_shortages(&BTreeSet::new());
+        }
+        has_work
+    }
+
+    /// How many intents can be bound now.
+    pub fn room(&mut self, cx: &Context, delivery: &DeliveryStatus) -> Result<usize, Wait> {
+        if let Some(execution) = delivery.blocker {
+            return Err(Wait::Operator { execution });
+        }
+        let unmined = *self.unmined.get_or_insert_with(|| {
+            let open = cx.ledger.slots().filter(|slot| !slot.is_final && slot.doubt.is_none());
+            open.filter(|slot| cx.model.standing(slot) != Standing::Spent).count()
+        });
+        Some(cx.model.capacity(delivery.window.saturating_sub(unmined))).filter(|room| *room > 0).ok_or(Wait::PoolRoom)
+    }
+
+    /// One pass over the work that has not been considered. It gives the work that may go, oldest first.
+    pub fn select(&mut self, cx: &Context, expiry: &Expiry, mut room: usize, out: &mut Output) -> Vec<ExecutionId> {
+        let is_over_cap = cx.chain.market.is_some_and(|market| market.base > cx.rules.fee_cap);
+        if is_over_cap && cx.model.delivery() == Delivery::Signer {
+            self.wait_as_a_whole(cx, Wait::FeeCap, out);
+            return Vec::new();
+        }
+        let mut spending = self.purse.begin_pass();
+        let (mut ready, mut checks, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+        // Fresh work does not overtake older work that only waits for its check.
+        let mut first_stale = None;
+        let mut stopped_at = None;
+        for (&place, &id) in self.waiting.range(self.considered..) {
+            if room == 0 || (first_stale.is_some() && self.checks.are_out()) {
+                stopped_at = Some(place);
+                break;
+            }
+            let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_unsent()) else {
+                gone.push(place);
+                continue;
+            };
+            if let Some((reason, detail)) = expiry.reason_to_stop(cx, execution) {
+                out.give_up(id, reason, detail);
+                continue;
+            }
+            let verdict = self.judge(cx, execution, &mut spending, out);
+            if matches!(verdict, Verdict::Go | Verdict::Stale) {
+                room -= 1;
+            }
+            if matches!(verdict, Verdict::Stale) {
+                first_stale.get_or_insert(place);
+            }
+            match (verdict, self.dependencies.done_at(&execution.intent)) {
+                (Verdict::Go, _) if first_stale.is_none() => ready.push(id),
+                (Verdict::Go | Verdict::Wait, _) => {}
+                (Verdict::Stale | Verdict::Check, Some(done_at)) => {
+                    let not_before = done_at.max(execution.intent.observed.block);
+                    checks.push(Check { intent: execution.intent.clone(), requires_only: false, not_before });
+                }
+                (Verdict::Stale | Verdict::Check, None) => {
+                    self.dependencies.park(cx, place, &execution.intent, out);
+                    gone.push(place);
+                }
+            }
+        }
+        self.purse.end_pass(cx, spending, self.considered == 0 && stopped_at.is_none(), out);
+        self.considered = first_stale.or(stopped_at).unwrap_or(self.next_place);
+        for place in gone {
+            if let Some(id) = self.waiting.remove(&place) {
+                self.forget(id);
+            }
+        }
+        self.checks.start(cx, checks, out);
+        ready
+    }
+
+    fn judge(&self, cx: &Context, execution: &Execution, spending: &mut purse::Pass, out: &mut Output) -> Verdict {
+        let put_off_until = self.checks.put_off_until(execution.intent.id);
+        if let Some(until) = put_off_until.filter(|until| cx.now.instant < *until) {
+            out.wake_by(Timer::Queue, until);
+            return Verdict::Wait;
+        }
+        if execution.observed().1.deferred {
+            return Verdict::Check;
+        }
+        match self.purse.afford(cx, execution, spending, self.unmined.unwrap_or(0), out) {
+            Afford::Yes(_) if put_off_until.is_some() => Verdict::Check,
+            Afford::Yes(fee) => {
+                spending.take(execution, fee);
+                if checks::is_stale(cx, execution) { Verdict::Stale } else { Verdict::Go }
+            }
+            Afford::Unknown => Verdict::Wait,
+            Afford::No(wait) => {
+                out.note_wait(execution, wait);
+                Verdict::Wait
+            }
+        }
+    }
+
+    pub fn bind(
+        &mut self,
+        cx: &Context,
+        mut permit: Permit,
+        ready: &[ExecutionId],
+        signing: &[(Position, Terms)],
+        out: &mut Output,
+    ) {
+        let ready: Vec<&Execution> = ready.iter().filter_map(|id| cx.ledger.execution(*id)).collect();
+        let Some(pricing) = cx.pricing(signing).filter(|_| !ready.is_empty()) else { return };
+        let bindings = match cx.model.bind(&pricing, &ready) {
+            Ok(bindings) => bindings,
+            Err(wait) => return self.wait_as_a_whole(cx, wait, out),
+        };
+        let mut bound = 0;
+        for binding in bindings {
+            for execution in binding.intents.iter().filter_map(|id| cx.ledger.execution(*id)) {
+                self.purse.spend(cx, execution);
+                bound += 1;
+            }
+            permit.bind(binding, out);
+        }
+        // What was left out of a batch belongs in the next, with whatever comes after it.
+        if bound < ready.len() {
+            self.considered = 0;
+            out.wake_by(Timer::Queue, cx.after(cx.pace().retry));
+        }
+    }
+
+    fn wait_as_a_whole(&mut self, cx: &Context, wait: Wait, out: &mut Output) {
+        let unsent = self.waiting.values().filter_map(|id| cx.ledger.execution(*id)).filter(|one| one.is_unsent());
+        let waited = |execution: &Execution| cx.now.wall.saturating_sub(execution.intent.created_at);
+        let delay = match wait {
+            Wait::Batch => {
+                let left = unsent.map(|execution| cx.rules.batch_interval.saturating_sub(waited(execution)));
+                left.filter(|left| *left > 0).min().unwrap_or(cx.pace().retry)
+            }
+            _ => cx.pace().back_off(unsent.map(waited).next_back().unwrap_or(0)),
+        };
+        out.wake_by(Timer::Queue, cx.after(delay));
+        self.considered = 0;
+        self.hold = Some(wait);
+    }
+
+    fn forget(&mut self, id: ExecutionId) {
+        self.checks.forget(id);
+        self.dependencies.forget(id);
+    }
+}

@@ -1,0 +1,126 @@
+//! Reads the wallet's outside transactions in rounds, and journals how far each round has come.
+
+use std::collections::BTreeSet;
+
+use crate::entry::LaneFact;
+use crate::impossible::Impossible;
+use crate::lane::context::{Context, Output};
+use crate::lane::timers::Timer;
+use crate::port::{Survey, SurveyEnd, Surveyed, Topic};
+use crate::rules::{MINUTE, SECOND};
+use crate::step::Effect;
+use crate::time::Instant;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct SurveyRun {
+    round: Round,
+    /// When the first round of this run ended, and how many steps were left then.
+    first_round: Option<(Instant, u64)>,
+    minutes_left: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Round {
+    #[default]
+    None,
+    Out(Survey),
+    /// The last one failed, and the next waits for [`Timer::Survey`].
+    Resting,
+}
+
+/// The survey that is wanted, once all that it is to read has been mined.
+pub(in crate::lane) fn runnable_survey(cx: &Context) -> Option<&Survey> {
+    cx.chain.account.as_ref()?;
+    cx.ledger.lane.survey.as_ref().filter(|survey| cx.model.can_survey(survey, &cx.ledger))
+}
+
+/// A survey that has not come anywhere yet is widened. One that has keeps its progress, and the new one follows it.
+pub(super) fn want(cx: &Context, mut survey: Survey, out: &mut Output) {
+    match &cx.ledger.lane.survey {
+        Some(Survey { progress: Some(_), .. }) => return out.record_lane(LaneFact::SurveyQueued { survey }),
+        Some(earlier) => {
+            survey.since_height = survey.since_height.min(earlier.since_height);
+            survey.positions =
+                survey.positions.zip(earlier.positions).map(|(new, old)| (new.0.min(old.0), new.1.max(old.1)));
+        }
+        None => {}
+    }
+    out.record_lane(LaneFact::SurveyWanted { survey });
+}
+
+/// Carries out an operator's order to read further back.
+pub(in crate::lane) fn survey_back_to(cx: &Context, since_height: u64, out: &mut Output) {
+    let lane = &cx.ledger.lane;
+    let mut is_first = lane.survey.is_none();
+    for survey in cx.model.surveys_of_the_past(lane, since_height) {
+        let is_same = |other: &Survey| (other.positions, other.since_height) == (survey.positions, since_height);
+        if lane.survey.iter().chain(&lane.later_surveys).any(is_same) {
+            continue;
+        }
+        out.record_lane(if is_first { LaneFact::SurveyWanted { survey } } else { LaneFact::SurveyQueued { survey } });
+        is_first = false;
+    }
+}
+
+impl SurveyRun {
+    pub fn start_round(&mut self, cx: &Context, out: &mut Output) {
+        if matches!(self.round, Round::None)
+            && let Some(survey) = runnable_survey(cx)
+        {
+            self.round = Round::Out(survey.clone());
+            out.effects.push(Effect::Survey(survey.clone()));
+        }
+    }
+
+    pub fn resume(&mut self) {
+        if matches!(self.round, Round::Resting) {
+            self.round = Round::None;
+        }
+    }
+
+    pub fn on_round(&mut self, cx: &Context, round: Option<Surveyed>, out: &mut Output) -> Result<(), Impossible> {
+        let Round::Out(asked) = std::mem::take(&mut self.round) else {
+            return Err(Impossible::UnaskedReply("a survey"));
+        };
+        let Some(Surveyed { transactions, end }) = round else {
+            self.round = Round::Resting;
+            out.wake_by(Timer::Survey, cx.after(cx.pace().retry.max(SECOND / 2)));
+            // The provider may no longer show as mined what is to be read.
+            out.need(Topic::Account);
+            return Ok(());
+        };
+        let ours = cx.ledger.slots().flat_map(|slot| &slot.attempts).map(|attempt| attempt.signed.hash);
+        let mut known: BTreeSet<_> = ours.collect();
+        for transaction in transactions {
+            if !cx.ledger.lane.unexplained.contains_key(&transaction.tx) && known.insert(transaction.tx) {
+                out.record_lane(LaneFact::Unexplained { transaction });
+            }
+        }
+        match end {
+            // It has been widened or waived since the round began.
+            _ if cx.ledger.lane.survey.as_ref() != Some(&asked) => *self = Self::default(),
+            SurveyEnd::Finished { gap } => {
+                *self = Self::default();
+                out.record_lane(LaneFact::Surveyed { gap });
+            }
+            SurveyEnd::Unfinished(progress) => {
+                let (since, steps_then) = *self.first_round.get_or_insert((cx.now.instant, progress.steps_left));
+                let done = steps_then.saturating_sub(progress.steps_left);
+                let left = cx.since(since).saturating_mul(progress.steps_left).checked_div(done);
+                self.minutes_left = left.map(|left| left.div_ceil(MINUTE).max(1));
+                if asked.progress.as_deref() != Some(&progress) {
+                    out.record_lane(LaneFact::SurveyAdvanced { progress: Box::new(progress) });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn progress(&self, cx: &Context) -> Option<String> {
+        let note = &cx.ledger.lane.survey.as_ref()?.progress.as_ref()?.note;
+        Some(match self.minutes_left {
+            Some(minutes) => format!("{note} At this pace, the rest takes up to {minutes} minute(s)."),
+            None => note.clone(),
+        })
+    }
+}

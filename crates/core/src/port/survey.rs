@@ -1,0 +1,64 @@
+//! Reading a wallet's past transactions.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Position;
+use crate::intent::Digest;
+use crate::tx_id::TxId;
+
+/// Which of the wallet's past transactions to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Survey {
+    /// Where slots are spent in order: from this position up to, and without, that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub positions: Option<(Position, Position)>,
+    /// No further back than this block.
+    pub since_height: u64,
+    /// How far earlier rounds have come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Box<SurveyProgress>>,
+}
+
+impl Survey {
+    pub fn new(positions: Option<(Position, Position)>, since_height: u64) -> Self {
+        Self { positions, since_height, progress: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SurveyProgress {
+    /// All that the adapter needs to go on from here, also after a restart.
+    pub cursor: Value,
+    /// What has been read and what is left, for people.
+    pub note: String,
+    /// The most work that is left, in a unit of the adapter's choice. The time that is left is worked out from it.
+    pub steps_left: u64,
+}
+
+/// One round of a survey, which takes a few seconds.
+#[derive(Clone, Debug)]
+pub struct Surveyed {
+    /// Those that this round found.
+    pub transactions: Vec<OutsideTx>,
+    pub end: SurveyEnd,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SurveyEnd {
+    /// `gap` is a sentence on what could not be read.
+    Finished { gap: Option<String> },
+    Unfinished(SurveyProgress),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutsideTx {
+    pub tx: TxId,
+    /// None while it is only in a pool.
+    pub height: Option<u64>,
+    /// The [`action_digest`](crate::action_digest) of each payment that it makes.
+    pub actions: Vec<Digest>,
+    pub summary: String,
+}

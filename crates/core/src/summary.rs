@@ -1,0 +1,62 @@
+//! A lane's state in brief.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Millis;
+use crate::amount::U256;
+use crate::port::OutsideTx;
+use crate::words::{PauseCause, Wait};
+
+/// The lane as any instance may show it. It is a cache: the lane writes it afresh whenever it starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Summary {
+    /// The lane has compared its journal with the chain since it started.
+    pub compared: bool,
+    pub pause: Option<(PauseCause, String)>,
+    /// Why no slot is being bound.
+    pub hold: Option<Wait>,
+    /// Why the oldest transaction is not being mined.
+    pub stall: Option<Wait>,
+    /// Where slots are mined in order, when one last was.
+    pub progress_at: Millis,
+    pub overdue_after: Millis,
+    pub balance: Option<U256>,
+    /// The block that the balance is from, where it is a sum of coins that only the lane knows.
+    pub balance_height: Option<u64>,
+    pub low_balance: bool,
+    pub unsent: usize,
+    pub in_flight: usize,
+    pub uncertain: usize,
+    pub surveying: bool,
+    /// How far the survey has come, and how long the rest may take.
+    pub survey_progress: Option<String>,
+    pub survey_gap: Option<String>,
+    pub unexplained_count: usize,
+    /// The newest few of them.
+    pub unexplained: Vec<OutsideTx>,
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        Self {
+            compared: false,
+            pause: None,
+            hold: None,
+            stall: None,
+            progress_at: 0,
+            overdue_after: Millis::MAX,
+            balance: None,
+            balance_height: None,
+            low_balance: false,
+            unsent: 0,
+            in_flight: 0,
+            uncertain: 0,
+            surveying: false,
+            survey_progress: None,
+            survey_gap: None,
+            unexplained_count: 0,
+            unexplained: Vec::new(),
+        }
+    }
+}
