@@ -8,13 +8,14 @@ use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, S
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{
-    Answers, Draft, Journaled, Look, Market, Memo, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxId, View,
+    Answers, Draft, Journaled, Market, Memo, Observation, Query, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxId,
 };
 use sendonce_core::rules::SlotKind;
 use sendonce_core::{Action, Millis, U256};
 use serde_json::Value;
 
-use crate::Witness;
+use crate::follower::Follower;
+use crate::witness::Witness;
 use crate::rpc::Providers;
 
 /// A chain's settings, with its defaults filled in.
@@ -112,12 +113,14 @@ pub enum Work {
 pub enum Depth {
     /// All that deciding to send needs, in as few calls as can be.
     Decide,
+    /// As `Decide`, for work that has been accepted. A provider that lacks this block is not believed.
+    Repeat { not_before: u64 },
     /// The return value too.
     DryRun,
     /// The step waits for another, so nothing is run: `units` is a generous allowance, and there are no readings.
     Deferred,
-    /// Only `block` and `requires`.
-    Requires,
+    /// Only `block` and `requires`, from a provider that has this block.
+    Requires { not_before: u64 },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -149,6 +152,8 @@ pub trait Chain: Send + Sync {
     fn info(&self) -> &ChainInfo;
 
     fn providers(&self) -> &Providers;
+
+    fn follower(&self) -> &Follower;
 
     /// Asks nothing of any node, so that a known key is answered whatever state the nodes are in. `work_id` is there
     /// when the request has a key.
@@ -190,16 +195,16 @@ pub trait Wallet: Send + Sync {
     fn slot_kind(&self) -> SlotKind;
 
     /// Begins one run of the lane from the memos in its journal. An account whose commit failed is thrown away with
-    /// its lane, so it may keep in memory whatever it has put in a [`View`].
+    /// its lane, so it may keep in memory whatever it has put in an [`Observation`].
     fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String>;
 }
 
-/// Carries out a lane's effects. Each call ends in bounded time. Calls of different kinds run at once; two of one kind
-/// do not, but for `relay`.
+/// Carries out a lane's effects. Each call ends in bounded time. Calls of different kinds, and queries on different
+/// topics, run at once. Two of one kind or topic do not, but for `relay`.
 #[async_trait]
 pub trait Account: Send + Sync {
-    /// None if no provider gave a usable answer.
-    async fn look(&self, look: Look) -> Option<View>;
+    /// Whatever was learnt, in the order in which the lane is to take it. Empty if no provider gave a usable answer.
+    async fn ask(&self, query: Query) -> Vec<Observation>;
 
     /// One result for each draft, in order.
     async fn sign(&self, drafts: Vec<Draft>) -> Vec<Result<Signed, String>>;
@@ -207,7 +212,7 @@ pub trait Account: Send + Sync {
     /// One `Answers` for each provider that this wallet sends through.
     async fn broadcast(&self, transactions: Vec<Journaled>) -> Vec<Answers>;
 
-    /// None if a provider's passing fault cut it short, and it should be tried again.
+    /// One round of a few seconds, from the survey's progress on. None if it came nowhere, and should be tried again.
     async fn survey(&self, survey: Survey) -> Option<Surveyed>;
 
     /// Only a wallet whose slots are [`SlotKind::Relay`] is asked.

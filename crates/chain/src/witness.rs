@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use alloy_primitives::Bytes;
 use async_trait::async_trait;
-use sendonce_core::port::{BlockRef, Look, Memo, Outpoint, OutsideTx, Survey, Surveyed, TxId, View};
-use sendonce_core::{Intent, Position};
+use sendonce_core::port::{BlockRef, Memo, Outpoint, OutsideTx, ProviderTip, Spend, Survey, Surveyed, TxId, Watched};
+use sendonce_core::{ExecutionId, Intent, Position};
 
 /// What the journal says spent an execution's slot.
 #[derive(Clone, Debug)]
@@ -21,19 +21,43 @@ pub struct Claim {
     pub payment: Option<Bytes>,
 }
 
+/// What an audit wants to see again. The slots may be of any age.
+#[derive(Clone, Debug, Default)]
+pub struct Recheck {
+    pub watched: Vec<Watched>,
+    pub claims: Vec<Claim>,
+    /// Heights whose hashes are wanted.
+    pub heights: Vec<u64>,
+    /// Intents whose guard's event is wanted.
+    pub guarded: Vec<Arc<Intent>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rechecked {
+    pub tips: Vec<ProviderTip>,
+    /// A payment that is not its claim's intent has the verdict `EffectNotObserved`.
+    pub spends: Vec<(Position, Spend)>,
+    pub guards: Vec<(ExecutionId, TxId, BlockRef)>,
+}
+
 /// Reads one wallet's past.
 #[async_trait]
 pub trait Witness: Send + Sync {
-    /// As [`Account::look`](crate::Account::look), for slots of any age. A payment that is not its claim's intent has
-    /// the verdict `EffectNotObserved`.
-    async fn reread(&self, look: &Look, claims: &[Claim]) -> Option<View>;
+    /// None if no provider answered.
+    async fn recheck(&self, recheck: &Recheck) -> Option<Rechecked>;
+
+    /// The first position that the wallet has not used, where positions are numbered by the chain. The outer None says
+    /// that no provider answered.
+    async fn first_unused_position(&self) -> Option<Option<Position>> {
+        Some(None)
+    }
 
     /// Takes the lane's memos, oldest first, and gives the wallet's transactions that may not be the journal's.
     fn learn(&mut self, _memo: &Memo) -> Result<Vec<OutsideTx>, String> {
         Ok(Vec::new())
     }
 
-    /// The wallet's transactions at these positions or, where slots are coins, since the last memo. They may be the
-    /// journal's own.
+    /// One round of reading the wallet's transactions at these positions or, where slots are coins, since the last
+    /// memo. They may be the journal's own.
     async fn survey(&self, survey: &Survey) -> Option<Surveyed>;
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sendonce_core::Impossible;
 use sqlx::error::ErrorKind;
 
 use crate::format::FORMAT;
@@ -85,5 +86,11 @@ impl From<sqlx::Error> for JournalError {
 impl From<serde_json::Error> for JournalError {
     fn from(error: serde_json::Error) -> Self {
         Self::Damaged(format!("a stored record cannot be read: {error}"))
+    }
+}
+
+impl From<Impossible> for JournalError {
+    fn from(error: Impossible) -> Self {
+        Self::Damaged(error.to_string())
     }
 }

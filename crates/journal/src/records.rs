@@ -16,12 +16,13 @@ pub struct Record {
     pub entries: Vec<Entry>,
     /// The summary of its lane.
     pub summary: Arc<Summary>,
+    ledger: Ledger,
 }
 
 impl Record {
     /// Holds this execution and its slot, but not the others of a batch.
-    pub fn ledger(&self) -> Ledger {
-        Ledger::replay([self.intent.clone()], &self.entries)
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     #[expect(clippy::expect_used, reason = "the ledger is made from this very intent")]
@@ -98,8 +99,10 @@ impl Journal {
             let mut own = entries.remove(&Subject::Execution(intent.id)).unwrap_or_default();
             own.extend(slot.and_then(|slot| entries.get(&Subject::Slot(lane, slot))).into_iter().flatten().cloned());
             let summary = summaries.get(&lane).cloned().unwrap_or_default();
-            (seq, Record { intent, entries: rows::in_order(own), summary })
+            let entries = rows::in_order(own);
+            let ledger = Ledger::replay([intent.clone()], &entries)?;
+            Ok((seq, Record { intent, entries, summary, ledger }))
         };
-        Ok(picked.into_iter().map(record).collect())
+        picked.into_iter().map(record).collect()
     }
 }

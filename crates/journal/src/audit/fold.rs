@@ -74,7 +74,7 @@ impl PagedFold {
 
         let mut look_ups = LookUps::default();
         for StoredEntry { lane, entry, .. } in &stored {
-            ledgers.entry(*lane).or_default().apply(entry);
+            ledgers.entry(*lane).or_default().apply(entry)?;
             look_ups.derive(*lane, entry);
         }
         for (lane, ledger) in ledgers {

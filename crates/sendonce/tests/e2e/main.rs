@@ -1,6 +1,7 @@
 //! The real binary against real nodes. Every payment is judged by the chain's balances.
 //!
-//! `SENDONCE_TEST_DATABASE=postgres` runs the same tests on PostgreSQL.
+//! `SENDONCE_TEST_DATABASE=postgres` runs the same tests on PostgreSQL, and `SENDONCE_TEST_BINARY=PATH` on another
+//! build of the server.
 
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
@@ -16,6 +17,7 @@ mod crashes;
 mod faults;
 mod fixtures;
 mod formats;
+mod hosted;
 mod idempotency;
 mod limits;
 mod mcp;

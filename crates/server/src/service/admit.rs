@@ -216,7 +216,8 @@ fn journal_failed(error: JournalError) -> Refused {
 fn opening_status(intent: Arc<Intent>) -> Result<Status, JournalError> {
     let id = intent.id;
     let at = intent.created_at;
-    let ledger = Ledger::replay([intent], []);
+    let mut ledger = Ledger::default();
+    ledger.admit(intent);
     let execution =
         ledger.execution(id).ok_or_else(|| JournalError::Unavailable(format!("execution {id} cannot be shown")))?;
     Ok(ledger.status(execution, &Summary::default(), at))

@@ -147,7 +147,8 @@ impl Confirmer {
 
     /// Asks again for whatever was missing or disputed.
     pub fn on_timer(&mut self, cx: &Context, out: &mut Output) {
-        for slot in cx.ledger.slots().filter(|slot| self.needs_polling(cx, slot)) {
+        let polled: Vec<&Slot> = cx.ledger.slots().filter(|slot| self.needs_polling(cx, slot)).collect();
+        for slot in polled {
             match slot.spender().map(|spend| &spend.finding) {
                 None if slot.handoff.is_some() => out.need(Topic::Spenders),
                 None if slot.doubt.is_none() && cx.is_free(slot) => out.need(Topic::Spenders),

@@ -1,0 +1,374 @@
+//! One follower reads a chain's blocks for all of its lanes, for admission and for an audit.
+//!
+//! It asks for the newest block only while someone waits in [`Follower::reach`], and about when that block is due.
+//! What it has read of each provider is kept and shared, so a hundred wallets cost the same calls as one. It reports
+//! each provider's word by itself, and concludes nothing.
+
+mod block_time;
+mod branch;
+mod pacer;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use alloy_primitives::B256;
+use parking_lot::Mutex;
+use sendonce_core::Millis;
+use sendonce_core::port::{BlocksQuery, Conditions, ProviderTip};
+use sendonce_core::rules::SECOND;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::branch::Branch;
+use self::pacer::Pacer;
+pub use self::source::{Finality, Header, HeaderSource};
+use crate::cached::Cached;
+use crate::rpc::{Provider, Providers, RpcError};
+
+/// The headers this far under the first head are read for their timestamps.
+const SAMPLED_DEPTHS: [u64; 3] = [16, 4, 1];
+/// A chain that has only just been started shows its pace after these waits, if it has one.
+const YOUNG_CHAIN_WAITS: [Duration; 3] = [Duration::from_millis(2_500), Duration::from_secs(5), Duration::from_secs(8)];
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct Follower(Arc<Inner>);
+
+struct Inner {
+    providers: Providers,
+    source: Box<dyn HeaderSource>,
+    finality: Finality,
+    /// Whether any provider has ever shown a `finalized` block.
+    has_finalized_tag: AtomicBool,
+    has_sampled: AtomicBool,
+    by_provider: BTreeMap<String, Followed>,
+    /// The latest round of asking every provider for its head.
+    round: Cached<()>,
+    pacer: Mutex<Pacer>,
+    started_at: Instant,
+    news: watch::Sender<News>,
+}
+
+#[derive(Default)]
+struct Followed {
+    branch: Mutex<Branch>,
+    head: Cached<Header>,
+    finalized: Cached<Option<Header>>,
+    /// Held while hashes are read, so that the lanes that want the same ones ask once.
+    reading_hashes: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct News {
+    /// The highest head of the providers that answer, or the last such.
+    head: u64,
+    reorgs: u64,
+    is_silent: bool,
+}
+
+impl Follower {
+    /// Does no I/O. `usual_block_time` is assumed until the chain has shown its own.
+    pub fn new(providers: Providers, source: Box<dyn HeaderSource>, finality: Finality, usual_block_time: Millis) -> Self {
+        Self(Arc::new(Inner {
+            by_provider: providers.list().iter().map(|one| (one.name().into(), Followed::default())).collect(),
+            providers,
+            source,
+            finality,
+            has_finalized_tag: AtomicBool::new(false),
+            has_sampled: AtomicBool::new(false),
+            round: Cached::default(),
+            pacer: Mutex::new(Pacer::new(usual_block_time)),
+            started_at: Instant::now(),
+            news: watch::Sender::default(),
+        }))
+    }
+
+    pub fn conditions(&self) -> Conditions {
+        let (limited, backlogged) = (self.0.providers.is_limited(), self.0.providers.is_backlogged());
+        let pacer = self.0.pacer.lock();
+        Conditions { block_time: pacer.block_time(), steady: pacer.is_steady(), limited, backlogged }
+    }
+
+    /// For how long a fee or a balance may be used again. Under a rate limit, each call that is saved goes to a payment.
+    pub fn shelf_life(&self) -> Duration {
+        Duration::from_millis(match self.conditions() {
+            Conditions { limited: true, block_time, .. } => (5 * block_time.unwrap_or(0)).clamp(2 * SECOND, 15 * SECOND),
+            Conditions { steady: true, .. } => SECOND,
+            _ => 50,
+        })
+    }
+
+    /// For how long a head, and the hashes that follow from it, count as what the provider shows now.
+    fn head_life(&self) -> Duration {
+        Duration::from_millis(match self.conditions() {
+            Conditions { limited: true, block_time, .. } => block_time.unwrap_or(0).clamp(SECOND, 3 * SECOND),
+            Conditions { steady: true, block_time: Some(block), .. } => (block / 2).clamp(SECOND / 4, 3 * SECOND),
+            _ => 50,
+        })
+    }
+
+    /// The highest block that has been seen. It costs no call, and may be far behind.
+    pub fn known_head(&self) -> u64 {
+        self.0.news.borrow().head
+    }
+
+    /// Something has been sent, and a chain that mines on demand has a block for it at once.
+    pub fn note_sent(&self) {
+        let mut pacer = self.0.pacer.lock();
+        pacer.note_sent(self.millis(Instant::now()));
+        if !pacer.is_steady() {
+            self.0.news.send_modify(|_| ());
+        }
+    }
+
+    /// Another call has shown the head's height, which tells when the next block is due.
+    pub fn note_height(&self, height: u64, asked_at: Instant) {
+        if height >= self.known_head() {
+            self.0.pacer.lock().observe(height, self.millis(asked_at), self.millis(Instant::now()));
+        }
+    }
+
+    /// Waits until the chain has a block of this height, and gives the head. It ends sooner if blocks are replaced or
+    /// every provider falls silent. With no height it asks nothing, and waits only for news of a reorg.
+    pub async fn reach(&self, height: Option<u64>) -> u64 {
+        let (mut news, mut announced) = (self.0.news.subscribe(), self.0.providers.new_heads());
+        let before = *news.borrow();
+        let mut last_announced = *announced.borrow();
+        let mut is_announced = height.is_some_and(|height| last_announced >= height);
+        loop {
+            let now = *news.borrow_and_update();
+            let has_fallen_silent = height.is_some() && now.is_silent && !before.is_silent;
+            if height.is_some_and(|height| now.head >= height) || now.reorgs != before.reorgs || has_fallen_silent {
+                return now.head;
+            }
+            let due_at = height.map(|height| self.next_reading(height));
+            if std::mem::take(&mut is_announced) || due_at.is_some_and(|at| at <= Instant::now()) {
+                self.read_heads().await;
+                continue;
+            }
+            tokio::select! {
+                biased;
+                _ = news.changed() => {}
+                Ok(()) = announced.changed() => {
+                    let earlier = std::mem::replace(&mut last_announced, *announced.borrow_and_update());
+                    let may_be_reorg = last_announced > 0 && last_announced <= earlier;
+                    is_announced = may_be_reorg || height.is_some_and(|height| last_announced >= height);
+                }
+                () = sleep_until(due_at.unwrap_or_else(Instant::now)), if due_at.is_some() => {}
+            }
+        }
+    }
+
+    fn next_reading(&self, height: u64) -> Instant {
+        let (is_limited, is_announced) = (self.0.providers.is_limited(), self.0.providers.heads_are_live());
+        let pacer = self.0.pacer.lock();
+        // An announcement can be lost.
+        let grace = if is_announced { (2 * pacer.block_time().unwrap_or(0)).max(SECOND / 2) } else { 0 };
+        self.0.started_at + Duration::from_millis(pacer.next_reading(height, is_limited).saturating_add(grace))
+    }
+
+    /// Asks every provider for its head, once for all who want it now.
+    async fn read_heads(&self) {
+        let round = async || {
+            let is_silent = self.heads_within(Duration::ZERO).await.is_empty();
+            self.0.pacer.lock().note_read(self.millis(Instant::now()));
+            self.0.news.send_if_modified(|news| std::mem::replace(&mut news.is_silent, is_silent) != is_silent);
+            Ok(())
+        };
+        drop(self.0.round.get(Duration::from_millis(1), round).await);
+    }
+
+    /// The providers that answer, best first, each with its newest block.
+    pub async fn heads(&self) -> Vec<(Provider, Header)> {
+        self.heads_within(self.head_life()).await
+    }
+
+    async fn heads_within(&self, max_age: Duration) -> Vec<(Provider, Header)> {
+        let ask = |provider: Provider| {
+            let follower = self.clone();
+            async move { follower.head_within(&provider, max_age).await }
+        };
+        let answers = self.0.providers.all_with(ask).await;
+        answers.into_iter().filter_map(|(provider, head)| Some((provider, head.ok()?))).collect()
+    }
+
+    pub async fn head_of(&self, provider: &Provider) -> Result<Header, RpcError> {
+        self.head_within(provider, self.head_life()).await
+    }
+
+    async fn head_within(&self, provider: &Provider, max_age: Duration) -> Result<Header, RpcError> {
+        let followed = self.followed(provider)?;
+        let read = async || {
+            let asked_at = Instant::now();
+            let head = self.0.source.newest(provider).await.inspect_err(|_| followed.branch.lock().head = None)?;
+            let answered_at = Instant::now();
+            provider.report_height(head.height);
+            self.sample(provider, head).await;
+            self.take_head(followed, head, asked_at, answered_at);
+            Ok(head)
+        };
+        followed.head.get(max_age, read).await
+    }
+
+    fn take_head(&self, followed: &Followed, head: Header, asked_at: Instant, answered_at: Instant) {
+        let (was_at, is_reorg) = {
+            let mut branch = followed.branch.lock();
+            (branch.head, branch.set_head(head))
+        };
+        let top = self.0.by_provider.values().filter_map(|other| other.branch.lock().head).max().unwrap_or(0);
+        let mut pacer = self.0.pacer.lock();
+        // Behind a load balancer a lower head is usually a node that lags. Elsewhere blocks have been dropped.
+        let is_reorg = is_reorg || (was_at > Some(head.height) && !pacer.is_steady());
+        if head.height == top {
+            pacer.block_times.forget_above(top);
+            pacer.block_times.learn(&head);
+            pacer.observe(top, self.millis(asked_at), self.millis(answered_at));
+        }
+        drop(pacer);
+        self.0.news.send_if_modified(|news| {
+            let new = News { head: top, reorgs: news.reorgs + u64::from(is_reorg), is_silent: false };
+            std::mem::replace(news, new) != new
+        });
+    }
+
+    /// Learns the chain's pace from a few older headers, once.
+    async fn sample(&self, provider: &Provider, head: Header) {
+        if head.timestamp.is_none() || self.0.has_sampled.swap(true, Relaxed) {
+            return;
+        }
+        let mut heights = SAMPLED_DEPTHS.map(|depth| head.height.saturating_sub(depth)).to_vec();
+        heights.dedup();
+        heights.retain(|height| *height < head.height);
+        for header in self.0.source.at(provider, &heights).await.unwrap_or_default() {
+            self.0.pacer.lock().block_times.learn(&header);
+        }
+        if head.height < SAMPLED_DEPTHS[0] {
+            self.watch_young_chain();
+        }
+    }
+
+    fn watch_young_chain(&self) {
+        let follower = Arc::downgrade(&self.0);
+        tokio::spawn(async move {
+            for wait in YOUNG_CHAIN_WAITS {
+                sleep(wait).await;
+                let Some(follower) = follower.upgrade().map(Self) else { return };
+                if follower.conditions().steady || follower.known_head() >= SAMPLED_DEPTHS[1] {
+                    return;
+                }
+                follower.read_heads().await;
+            }
+        });
+    }
+
+    /// What each provider that answers shows, best first. It costs no call where the follower knows already.
+    pub async fn tips(&self, query: &BlocksQuery) -> Vec<ProviderTip> {
+        // A block that some call has shown may be newer than the head that was read last.
+        if query.head && query.heights.iter().max().is_some_and(|height| *height > self.known_head()) {
+            self.read_heads().await;
+        }
+        let query = Arc::new(query.clone());
+        let ask = |provider: Provider| {
+            let (follower, query) = (self.clone(), query.clone());
+            async move { follower.tip(&provider, &query).await }
+        };
+        self.0.providers.all_with(ask).await.into_iter().filter_map(|(_, tip)| tip.ok()).collect()
+    }
+
+    async fn tip(&self, provider: &Provider, query: &BlocksQuery) -> Result<ProviderTip, RpcError> {
+        let wants_finality = !query.awaiting_finality.is_empty();
+        let (tagged, depth) = self.finality_of(provider, wants_finality).await;
+        let head = match query.head || (wants_finality && depth.is_some()) {
+            true => Some(self.head_of(provider).await?.height),
+            false => None,
+        };
+        let finalized = tagged.as_ref().ok().copied().flatten().or(head.zip(depth).and_then(|(head, depth)| head.checked_sub(depth)));
+        let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= finalized);
+        let mut heights: Vec<u64> = query.heights.iter().chain(final_heights).copied().collect();
+        heights.retain(|height| head.max(finalized).filter(|_| query.head).is_none_or(|top| *height <= top));
+        heights.sort_unstable();
+        heights.dedup();
+        if let (Err(error), None, true) = (tagged, head, heights.is_empty()) {
+            return Err(error);
+        }
+        let hashes = self.hashes(provider, &heights).await?;
+        let head = head.max(finalized).max(hashes.keys().next_back().copied()).unwrap_or(0);
+        Ok(ProviderTip { provider: provider.name().into(), head, finalized, hashes })
+    }
+
+    /// The height of the provider's `finalized` block if that is wanted, and the depth that stands in for it, if any.
+    async fn finality_of(&self, provider: &Provider, is_wanted: bool) -> (Result<Option<u64>, RpcError>, Option<u64>) {
+        let fallback = match self.0.finality {
+            Finality::Depth(depth) => return (Ok(None), Some(depth)),
+            Finality::TagOr(_) if !is_wanted => return (Ok(None), None),
+            Finality::TagOr(depth) => depth,
+        };
+        let read = async {
+            let followed = self.followed(provider)?;
+            let read = async || {
+                let finalized = self.0.source.finalized(provider).await?;
+                if let Some(header) = finalized {
+                    followed.branch.lock().set_finalized(header);
+                    self.0.has_finalized_tag.store(true, Relaxed);
+                }
+                Ok(finalized)
+            };
+            followed.finalized.get(self.head_life(), read).await
+        };
+        let tagged = read.await.map(|header| header.map(|header| header.height));
+        // On a chain that has the tag, a depth could call a block final too early.
+        let has_no_tag = matches!(tagged, Ok(None)) && !self.0.has_finalized_tag.load(Relaxed);
+        (tagged, has_no_tag.then_some(fallback))
+    }
+
+    /// `heights` are rising. One that the provider does not have is left out.
+    async fn hashes(&self, provider: &Provider, heights: &[u64]) -> Result<BTreeMap<u64, B256>, RpcError> {
+        let (followed, life, began_at) = (self.followed(provider)?, self.head_life(), Instant::now());
+        let mut hashes = BTreeMap::new();
+        let fill = |hashes: &mut BTreeMap<u64, B256>| -> Vec<u64> {
+            let (branch, max_age) = (followed.branch.lock(), life + began_at.elapsed());
+            let mut missing = heights.to_vec();
+            missing.retain(|height| match branch.hash_at(*height, max_age) {
+                _ if hashes.contains_key(height) => false,
+                Some(hash) => hashes.insert(*height, hash).is_some(),
+                None => true,
+            });
+            missing
+        };
+        if fill(&mut hashes).is_empty() {
+            return Ok(hashes);
+        }
+        let _turn = followed.reading_hashes.lock().await;
+        let missing = fill(&mut hashes);
+        let first = followed.branch.lock().worth_reading(&missing);
+        self.read_hashes(provider, &first, &mut hashes).await?;
+        // After a reorg, some do not follow from those after all.
+        let mut rest = fill(&mut hashes);
+        rest.retain(|height| first.binary_search(height).is_err());
+        self.read_hashes(provider, &rest, &mut hashes).await?;
+        Ok(hashes)
+    }
+
+    async fn read_hashes(&self, provider: &Provider, heights: &[u64], hashes: &mut BTreeMap<u64, B256>) -> Result<(), RpcError> {
+        if !heights.is_empty() {
+            let headers = self.0.source.at(provider, heights).await?;
+            let mut branch = self.followed(provider)?.branch.lock();
+            for header in headers.into_iter().filter(|header| heights.binary_search(&header.height).is_ok()) {
+                hashes.insert(header.height, header.hash);
+                branch.show(header);
+            }
+        }
+        Ok(())
+    }
+
+    fn followed(&self, provider: &Provider) -> Result<&Followed, RpcError> {
+        self.0.by_provider.get(provider.name()).ok_or_else(|| RpcError::Unavailable("it is not this chain's".into()))
+    }
+
+    fn millis(&self, at: Instant) -> Millis {
+        at.saturating_duration_since(self.0.started_at).as_millis().try_into().unwrap_or(Millis::MAX)
+    }
+}
