@@ -266,6 +266,11 @@ impl Lane {
     fn run<T>(&mut self, part: impl FnOnce(&mut Self, &mut Output) -> T) -> Result<T, Impossible> {
         let mut out = Output::default();
         let result = part(self, &mut out);
+        self.carry_out(out)?;
+        Ok(result)
+    }
+
+    fn carry_out(&mut self, mut out: Output) -> Result<(), Impossible> {
         for fact in out.facts {
             self.record(fact)?;
         }
@@ -279,7 +284,7 @@ impl Lane {
             self.timers.wake_by(timer, at);
         }
         self.effects.append(&mut out.effects);
-        Ok(result)
+        Ok(())
     }
 
     /// The one way in which the ledger changes.
