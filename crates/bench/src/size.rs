@@ -11,10 +11,10 @@ use alloy_primitives::{B256, keccak256};
 use futures_util::future::join_all;
 use sendonce_core::intent::{Observed, Permission, digest};
 use sendonce_core::port::{
-    Answer, Answers, BlockRef, Finding, Look, Market, Receipt, Sequence, Sight, Signed, Spend, Verdict, View,
+    Answer, Answers, AccountState, BlockRef, Finding, Market, Observation, ProviderTip, Query, Receipt, Sequence, Signed, SlotStates, Spend, Spends, Verdict,
 };
 use sendonce_core::rules::{HOUR, SlotKind};
-use sendonce_core::{Action, Effect, ExecutionId, Input, Intent, Lane, LaneId, NATIVE, Rules, U256};
+use sendonce_core::{Action, Effect, ExecutionId, Input, Instant, Intent, Lane, LaneId, Now, Rules, U256};
 use sendonce_journal::{Admission, Admitted, Journal};
 use sendonce_testkit::{ADMIN_KEY, Anvil, Method, Reply, Server, recipient};
 
@@ -131,23 +131,33 @@ async fn fill(server: &Server, from: usize, to: usize) {
         evidence_deadline: None,
         low_balance: None,
     };
-    let mut now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
-    let (mut lane, mut sent) = (Lane::recover(rules, recovered.intents, &recovered.entries, None, now), from as u64);
+    let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let clock = |instant: Instant| Now { wall: started + instant.0, instant };
+    let mut now = clock(Instant::default());
+    let mut lane = Lane::recover(rules, recovered.intents, &recovered.entries, None, now).unwrap();
+    let mut sent = from as u64;
     // The first round admits nothing: it lets the lane compare journal and chain.
     for batch in std::iter::once(0..0).chain((from..to).step_by(AT_ONCE).map(|first| first..first + AT_ONCE)) {
-        let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now))).collect();
+        let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now.wall))).collect();
         let admit =
             |intent: &Arc<Intent>| journal.admit(Admission { intent: intent.clone(), limits: Vec::new(), retry: None });
         assert!(join_all(intents.iter().map(admit)).await.into_iter().all(|admitted| admitted == Ok(Admitted::New)));
-        intents.into_iter().for_each(|intent| lane.handle(Input::Admitted(intent), now));
+        for intent in intents {
+            lane.handle(Input::Admitted(intent), now).unwrap();
+        }
         loop {
-            let effects =
-                lane.step(now).commit(async |commit| journal.commit(&mut lease, &commit, &[]).await).await.unwrap();
-            let drained = lane.ledger().executions().next().is_none();
-            match (effects.is_empty(), drained) {
-                (true, true) => break,
-                (true, false) => now = lane.wake_at().unwrap().max(now),
-                (false, _) => effects.into_iter().for_each(|effect| lane.handle(answer(effect, &mut sent), now)),
+            let step = lane.step(now).unwrap();
+            let effects = step.commit(async |commit| journal.commit(&mut lease, &commit, &[]).await).await.unwrap();
+            if !effects.is_empty() {
+                for effect in effects {
+                    lane.handle(answer(effect, &mut sent), now).unwrap();
+                }
+            } else if lane.ledger().executions().next().is_none() {
+                break;
+            } else if lane.wanted_height().is_some_and(|height| height <= sent) {
+                lane.handle(Input::Head(sent), now).unwrap();
+            } else {
+                now = clock(lane.wake_at().unwrap().max(now.instant));
             }
         }
     }
@@ -176,10 +186,10 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
 /// A chain that mines whatever it is sent at once, and for good.
 fn answer(effect: Effect, sent: &mut u64) -> Input {
     match effect {
-        Effect::Look(look) => Input::Looked(Some(Box::new(view(&look, *sent)))),
+        Effect::Ask(query) => Input::Observed(query.topic(), vec![observe(query, *sent)]),
         Effect::Sign(drafts) => {
             let sign =
-                |position: u64| Signed { hash: keccak256(position.to_be_bytes()), bytes: vec![0xab; 116].into() };
+                |position: u64| Signed { hash: keccak256(position.to_be_bytes()).into(), bytes: vec![0xab; 116].into() };
             Input::Signed(drafts.iter().map(|draft| Ok(sign(draft.position))).collect())
         }
         Effect::Broadcast(all) => {
@@ -192,22 +202,30 @@ fn answer(effect: Effect, sent: &mut u64) -> Input {
 
 const PROVIDER: &str = "1:127.0.0.1:8545";
 
-fn view(look: &Look, sent: u64) -> View {
+/// Its height is the number of transactions that it has been sent.
+fn observe(query: Query, sent: u64) -> Observation {
     let block = BlockRef { height: sent, hash: B256::repeat_byte(1) };
-    let receipt = Receipt { verdict: Verdict::Success, units: 21_000, price: 1, fee: U256::from(21_000), result: None };
-    let spend = |tx| Spend { tx, block, provider: PROVIDER.into(), finding: Finding::Receipt(receipt.clone()) };
-    let mined = look.watched.iter().filter(|slot| slot.position < sent);
-    View {
-        sights: vec![Sight {
-            provider: PROVIDER.into(),
-            head: sent,
-            finalized: Some(sent),
-            hashes: [(sent, block.hash)].into(),
-        }],
-        market: Some(Market { base: 1, tip: 1, one_price: false, cancel_units: 21_000 }),
-        balances: [(NATIVE.into(), U256::MAX)].into(),
-        sequence: Some(Sequence { next: sent, pending: sent }),
-        spends: mined.map(|slot| (slot.position, spend(slot.attempts[0].0))).collect(),
-        ..Default::default()
+    let tips = |heights: &[u64]| {
+        let hashes = heights.iter().map(|height| (*height, block.hash)).collect();
+        vec![ProviderTip { provider: PROVIDER.into(), head: sent, finalized: Some(sent), hashes }]
+    };
+    match query {
+        Query::Account(_) => {
+            let slots = SlotStates::Sequence(Sequence { next: sent, pending: sent, queued_to: None });
+            Observation::Account(AccountState { provider: PROVIDER.into(), height: sent, slots })
+        }
+        Query::OutsideUse { .. } => Observation::NoOutsideUse,
+        Query::Fees => Observation::Fees { height: sent, market: Market { base: 1, tip: 1, one_price: false } },
+        Query::Balance { asset } => Observation::Balance { asset, amount: U256::MAX },
+        Query::Spenders(query) => {
+            let (verdict, fee) = (Verdict::Success, U256::from(21_000));
+            let receipt = Receipt { verdict, exceptions: Vec::new(), units: 21_000, price: 1, fee, result: None };
+            let spend = |tx| Spend { tx, block, provider: PROVIDER.into(), finding: Finding::Receipt(receipt.clone()) };
+            let mined = query.watched.iter().filter(|slot| slot.position < sent);
+            let found = mined.map(|slot| (slot.position, spend(slot.attempts[0].0))).collect();
+            Observation::Spends(Spends { found, tips: tips(&[sent]), ..Spends::default() })
+        }
+        Query::Blocks(query) => Observation::Blocks(tips(&[query.heights, query.awaiting_finality].concat())),
+        other => panic!("the lane asked for {other:?}"),
     }
 }

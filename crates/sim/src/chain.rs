@@ -2,16 +2,18 @@
 
 use std::rc::Rc;
 
+use alloy_primitives::B256;
 use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxId};
 use sendonce_core::{Action, Intent, Millis, U256};
 
 use crate::dice::{Dice, Fault};
+use crate::known::Hidden;
 
 pub const BLOCK_TIME: Millis = 4_000;
 /// A block this far under the head is final.
 pub const FINALITY: u64 = 4;
 
-pub type TxId = usize;
+pub type TxNumber = usize;
 pub type BlockId = usize;
 /// One piece of work: an idempotency key, with all its retries.
 pub type Work = usize;
@@ -43,13 +45,15 @@ pub struct Tx {
     pub left: bool,
     /// It went missing with a journal.
     pub lost: bool,
-    /// It is lost and no node showed it, which no design can cover. It is never mined.
-    pub excluded: bool,
+    /// It is lost, and the providers did not show it when they were asked.
+    pub hidden: Option<Hidden>,
+    /// It is lost, and an operator has given their word that it will never be mined.
+    pub written_off: bool,
 }
 
 impl Tx {
     pub fn new(sender: Sender, nonce: u64, terms: Terms, works: Vec<Work>) -> Self {
-        Self { sender, nonce, terms, works, left: false, lost: false, excluded: false }
+        Self { sender, nonce, terms, works, left: false, lost: false, hidden: None, written_off: false }
     }
 
     pub fn spends(&self, outpoint: Outpoint) -> bool {
@@ -66,7 +70,7 @@ pub enum Fate {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mined {
-    pub tx: TxId,
+    pub tx: TxNumber,
     pub block: BlockId,
     pub fate: Fate,
 }
@@ -87,7 +91,7 @@ pub struct Chain {
     pub txs: Vec<Tx>,
     pub blocks: Vec<Block>,
     pub head: BlockId,
-    pub pool: Vec<TxId>,
+    pub pool: Vec<TxNumber>,
     /// Work whose contract refuses a second call.
     pub guarded: Vec<Work>,
     /// Work whose transactions no node will ever take.
@@ -95,12 +99,16 @@ pub struct Chain {
 }
 
 /// Hashes are numbers, so that a trace can be read.
-pub fn hash_of(number: usize) -> TxId {
-    TxId::left_padding_from(&(number as u64).to_be_bytes())
+pub fn hash_of(number: usize) -> B256 {
+    B256::left_padding_from(&(number as u64).to_be_bytes())
 }
 
-pub fn number_of(hash: TxId) -> usize {
-    U256::from_be_bytes(hash.0).saturating_to()
+pub fn id_of(tx: TxNumber) -> TxId {
+    hash_of(tx).into()
+}
+
+pub fn number_of(hash: impl Into<TxId>) -> usize {
+    U256::from_be_slice(hash.into().as_slice()).saturating_to()
 }
 
 pub fn action_of(work: Work) -> Action {
@@ -118,7 +126,7 @@ impl Chain {
         Self { kind, txs, blocks: vec![genesis], head: 0, pool, guarded, unsendable }
     }
 
-    pub fn add(&mut self, tx: Tx) -> TxId {
+    pub fn add(&mut self, tx: Tx) -> TxNumber {
         self.txs.push(tx);
         self.txs.len() - 1
     }
@@ -150,7 +158,7 @@ impl Chain {
         self.mined(tip).iter().find(|mined| wanted(&self.txs[mined.tx])).copied()
     }
 
-    pub fn inclusion(&self, tip: BlockId, tx: TxId) -> Option<Mined> {
+    pub fn inclusion(&self, tip: BlockId, tx: TxNumber) -> Option<Mined> {
         self.mined(tip).iter().find(|mined| mined.tx == tx).copied()
     }
 
@@ -165,8 +173,8 @@ impl Chain {
     /// Whether the work has been done, or a transaction that is out there could still do it.
     pub fn could_be_paid(&self, work: Work) -> bool {
         let sealed = self.final_block();
-        let is_live = |(id, tx): (TxId, &Tx)| {
-            tx.left && !tx.excluded && tx.works.contains(&work) && self.ruled_out(sealed, id).is_none()
+        let is_live = |(id, tx): (TxNumber, &Tx)| {
+            tx.left && !tx.written_off && tx.works.contains(&work) && self.ruled_out(sealed, id).is_none()
         };
         self.is_paid(work) || self.txs.iter().enumerate().any(is_live)
     }
@@ -180,7 +188,7 @@ impl Chain {
     }
 
     /// The mined transaction that keeps this one out of any later block: itself, a rival, or a rival of an ancestor.
-    pub fn ruled_out(&self, tip: BlockId, id: TxId) -> Option<Mined> {
+    pub fn ruled_out(&self, tip: BlockId, id: TxNumber) -> Option<Mined> {
         let tx = self.txs.get(id)?;
         self.inclusion(tip, id)
             .or_else(|| self.find(tip, |other| self.conflict(tx, other)))
@@ -194,10 +202,10 @@ impl Chain {
     }
 
     /// What a transaction pays to the wallet.
-    pub fn outputs(&self, id: TxId) -> impl Iterator<Item = Coin> {
+    pub fn outputs(&self, id: TxNumber) -> impl Iterator<Item = Coin> {
         let tx = &self.txs[id];
         let coin =
-            move |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: hash_of(id), index }, value: *value };
+            move |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: id_of(id), index }, value: *value };
         tx.terms.change.iter().zip(tx.works.len() as u32..).map(coin)
     }
 
@@ -232,7 +240,7 @@ impl Chain {
         });
     }
 
-    fn run(&self, id: TxId, dice: &mut Dice) -> Fate {
+    fn run(&self, id: TxNumber, dice: &mut Dice) -> Fate {
         match self.txs[id].works.first().filter(|_| self.kind != Kind::Coins) {
             Some(work) if self.guarded.contains(work) && self.is_paid(*work) => Fate::Reverted,
             Some(_) if dice.strikes(Fault::Revert, 3) => Fate::Reverted,
@@ -245,7 +253,7 @@ impl Chain {
     pub fn reorg(&mut self, depth: u64, dice: &mut Dice) {
         let (old, height) = (self.head, self.height());
         self.head = self.ancestor(old, height - depth).unwrap_or(0);
-        let orphans: Vec<TxId> = self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
+        let orphans: Vec<TxNumber> = self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
         for id in orphans {
             match self.txs[id].sender {
                 Sender::Depositor if dice.strikes(Fault::DepositDoubleSpent, 2) => {

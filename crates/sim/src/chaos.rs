@@ -1,14 +1,19 @@
 //! Faults that come of themselves, and not in answer to anything that the lane does.
 
-use sendonce_core::port::{Purpose, Terms};
-use sendonce_core::{Input, Millis};
+use sendonce_core::port::{Purpose, Terms, Topic};
+use sendonce_core::{Input, Millis, NATIVE};
 
-use crate::chain::{BLOCK_TIME, FINALITY, Kind, Sender, Tx, hash_of};
+use crate::chain::{BLOCK_TIME, FINALITY, Kind, Sender, Tx, id_of};
 use crate::check::Checked;
 use crate::dice::Fault;
 use crate::journal::Journal;
 use crate::pool::plain_terms;
-use crate::world::{Event, World};
+use crate::world::{Event, World, conditions};
+
+fn topics() -> [Topic; 8] {
+    use Topic::*;
+    [Account, OutsideUse, Fees, CancelUnits, Balance(NATIVE.into()), Spenders, Blocks, Guards]
+}
 
 impl World {
     pub fn chaos(&mut self) -> Checked {
@@ -18,14 +23,15 @@ impl World {
             Kind::Coins => &[SignerDown, Pinning],
             Kind::Relay => &[RelaySlow],
         };
-        for fault in [Outage, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own) {
+        for fault in [Outage, SlowProviders, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own) {
             if !self.dice.holds(*fault) && self.dice.strikes(*fault, 6) {
                 let duration = self.spell();
                 self.dice.prolong(*fault, duration);
             }
         }
+        self.upset_providers();
         self.upset_chain();
-        self.upset_process();
+        self.upset_process()?;
         if self.chain.kind != Kind::Relay {
             self.upset_pool();
             self.lose_journal();
@@ -47,6 +53,9 @@ impl World {
         if self.dice.strikes(Meddling, 2) {
             self.meddle();
         }
+        if self.dice.one_in(16) {
+            self.tell(Input::Refresh);
+        }
         if self.dice.one_in(3) {
             self.attend();
         }
@@ -55,6 +64,22 @@ impl World {
 
     fn spell(&mut self) -> Millis {
         self.dice.below(12 * BLOCK_TIME)
+    }
+
+    fn upset_providers(&mut self) {
+        for fault in [Fault::TopicFails, Fault::TopicHangs] {
+            if !self.dice.holds(fault) && self.dice.strikes(fault, 4) {
+                let duration = self.spell();
+                self.dice.prolong(fault, duration);
+                self.troubled_topic = self.dice.pick(topics()).unwrap_or(Topic::Account);
+                self.dice.say(|| format!("  {:?}", self.troubled_topic));
+            }
+        }
+        if self.dice.strikes(Fault::ConditionsChange, 4) {
+            self.conditions = conditions(&mut self.dice);
+            self.conditions.backlogged = self.conditions.limited && self.dice.one_in(2);
+            self.tell(Input::Conditions(self.conditions));
+        }
     }
 
     fn upset_chain(&mut self) {
@@ -86,19 +111,20 @@ impl World {
         }
     }
 
-    fn upset_process(&mut self) {
+    fn upset_process(&mut self) -> Checked {
         let (epoch, now) = (self.journal.epoch, self.dice.now);
-        let Some(holder) = self.instances.iter().position(|instance| instance.epoch == epoch) else { return };
+        let Some(holder) = self.instances.iter().position(|instance| instance.epoch == epoch) else { return Ok(()) };
         if self.dice.strikes(Fault::ClockJump, 6) {
             self.instances[holder].skew = self.skew();
         } else if self.dice.strikes(Fault::Takeover, 6) {
             let (stall, skew) = (self.dice.below(3 * BLOCK_TIME), self.skew());
             self.instances[holder].stalled_until = now + stall;
             self.schedule(stall + 2 * BLOCK_TIME, Event::Stop(epoch));
-            self.start(skew);
+            self.start(skew)?;
         } else if self.dice.strikes(Fault::Crash, 4) {
             self.crash(epoch);
         }
+        Ok(())
     }
 
     fn lose_journal(&mut self) {
@@ -116,7 +142,8 @@ impl World {
         };
         (self.journal, self.backup, self.comparing) = (remains, None, true);
         for (id, tx) in self.chain.txs.iter_mut().enumerate() {
-            tx.lost = !tx.works.is_empty() && !self.journal.holds(hash_of(id));
+            tx.lost = !tx.works.is_empty() && !self.journal.holds(id_of(id));
+            tx.hidden = tx.hidden.filter(|_| tx.lost);
         }
         self.instances.clear();
         self.crash(self.journal.epoch);

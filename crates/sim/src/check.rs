@@ -4,9 +4,9 @@ use sendonce_core::ledger::{End, Execution};
 use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall};
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::tally::Tallies;
-use sendonce_core::{Commit, Effect, Fact, Ledger, Position, Rules, Slot, SlotFact, State};
+use sendonce_core::{Commit, Effect, Fact, Impossible, Ledger, Position, Rules, Slot, SlotFact, State};
 
-use crate::chain::{Fate, Kind, number_of, work_of};
+use crate::chain::{Fate, Kind, Work, number_of, work_of};
 use crate::journal::Row;
 use crate::pool::FEE_CAP;
 use crate::world::{SIZES, World};
@@ -15,6 +15,27 @@ use crate::world::{SIZES, World};
 pub struct Broken {
     pub invariant: &'static str,
     pub detail: String,
+    /// The piece of work that it is about, for the invariants that a known fault can break.
+    pub work: Option<Work>,
+}
+
+pub const AT_MOST_ONCE: &str = "at most once";
+pub const FAILED_FOR_GOOD: &str = "work that has failed for good is never done";
+
+impl Broken {
+    pub fn new(invariant: &'static str, detail: String) -> Self {
+        Self { invariant, detail, work: None }
+    }
+
+    fn about(self, work: Work) -> Self {
+        Self { work: Some(work), ..self }
+    }
+}
+
+impl From<Impossible> for Broken {
+    fn from(impossible: Impossible) -> Self {
+        Self::new("nothing impossible happens", impossible.to_string())
+    }
 }
 
 impl std::fmt::Display for Broken {
@@ -29,7 +50,7 @@ macro_rules! require {
     ($holds:expr, $invariant:expr, $($detail:tt)*) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::check::Broken { invariant: $invariant, detail: format!($($detail)*) });
+            return Err($crate::check::Broken::new($invariant, format!($($detail)*)));
         }
     };
 }
@@ -53,7 +74,9 @@ impl World {
     pub fn check_chain(&self) -> Checked {
         for work in 0..self.works.len() {
             let payments = self.chain.payments(self.chain.head, work).count();
-            require!(payments <= 1, "at most once", "work {work} was done {payments} times");
+            if payments > 1 {
+                return Err(Broken::new(AT_MOST_ONCE, format!("work {work} was done {payments} times")).about(work));
+            }
         }
         Ok(())
     }
@@ -115,8 +138,8 @@ impl World {
         };
         // A guard's duplicate fails although the work was done, and so may an original whose retry was lost.
         let done_otherwise = chain.guarded.contains(&work) || (execution.end.is_none() && self.has_lost_journal());
-        if is_final && !executed && !done_otherwise {
-            require!(!chain.could_be_paid(work), TRUE, "{id} is {state} for good, but is or can yet be done");
+        if is_final && !executed && !done_otherwise && chain.could_be_paid(work) {
+            return Err(Broken::new(FAILED_FOR_GOOD, format!("{id} is {state}, but is or can yet be done")).about(work));
         }
         let proof = match execution.ending() {
             Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
@@ -170,7 +193,7 @@ impl World {
     }
 
     fn durable_slot(&self, position: Position) -> Result<&Slot, Broken> {
-        let missing = || Broken { invariant: "written before sent", detail: format!("slot {position}") };
+        let missing = || Broken::new("written before sent", format!("slot {position}"));
         self.journal.ledger.slot(position).ok_or_else(missing)
     }
 

@@ -4,9 +4,10 @@ use sendonce_core::port::Purpose;
 use sendonce_core::{Decision, ExecutionFact, Fact, LaneFact, Reason, SlotFact, State};
 
 use crate::dice::Fault;
+use crate::known::KNOWN_FAULTS;
 
-const RARE_PATHS: [&str; 7] =
-    ["orphaned", "guard_seen", "gap_filled", "child_pays", "change_split", "batch", "unpaused"];
+const RARE_PATHS: [&str; 8] =
+    ["orphaned", "guard_seen", "gap_filled", "child_pays", "change_split", "batch", "unpaused", "survey_advanced"];
 
 /// Each count is of the runs that reached it.
 #[derive(Clone, Debug)]
@@ -16,13 +17,14 @@ pub struct Counts {
     pub(crate) states: [u64; State::ALL.len()],
     pub(crate) reasons: [u64; Reason::ALL.len()],
     pub(crate) faults: [u64; Fault::ALL.len()],
+    pub(crate) known_faults: [u64; KNOWN_FAULTS.len()],
     decisions: [u64; Decision::ALL.len()],
     paths: [u64; RARE_PATHS.len()],
 }
 
 impl Default for Counts {
     fn default() -> Self {
-        Self { runs: 0, steps: 0, states: [0; _], reasons: [0; _], faults: [0; _], decisions: [0; _], paths: [0; _] }
+        Self { runs: 0, steps: 0, states: [0; _], reasons: [0; _], faults: [0; _], known_faults: [0; _], decisions: [0; _], paths: [0; _] }
     }
 }
 
@@ -46,6 +48,7 @@ impl Counts {
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.purpose == Purpose::Child => took("child_pays"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
             Fact::Lane(LaneFact::Unpaused { .. }) => took("unpaused"),
+            Fact::Lane(LaneFact::SurveyAdvanced { .. }) => took("survey_advanced"),
             _ => {}
         }
     }
@@ -56,6 +59,7 @@ impl Counts {
         add(&mut self.states, &other.states);
         add(&mut self.reasons, &other.reasons);
         add(&mut self.faults, &other.faults);
+        add(&mut self.known_faults, &other.known_faults);
         add(&mut self.decisions, &other.decisions);
         add(&mut self.paths, &other.paths);
     }
@@ -67,6 +71,7 @@ impl Counts {
             .chain(Decision::ALL.iter().zip(self.decisions).map(|(word, runs)| (format!("decision {word}"), runs)))
             .chain(RARE_PATHS.iter().zip(self.paths).map(|(path, runs)| (format!("path {path}"), runs)))
             .chain(Fault::ALL.iter().zip(self.faults).map(|(fault, runs)| (format!("fault {fault:?}"), runs)))
+            .chain(KNOWN_FAULTS.iter().zip(self.known_faults).map(|(known, runs)| (format!("known {}", known.name), runs)))
             .collect()
     }
 

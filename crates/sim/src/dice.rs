@@ -24,6 +24,7 @@ faults! {
     FeeSpike, Congestion, Halt, BalanceDrained, Revert, EffectMissing, Reorg, DepositDoubleSpent,
     // Providers.
     ProviderSilent, ProviderStuck, Fork, HashMissing, MarketMissing, NullReceipts, OrphanedReceipts, SpendersHidden,
+    SlowProviders, TopicFails, TopicHangs, SearchCutShort, ConditionsChange,
     // Someone else with the wallet's key.
     OutsideUnrelated, OutsideSpeedUp, OutsideCancel,
     // A relay.
@@ -96,6 +97,11 @@ impl Dice {
 
     pub fn holds(&self, fault: Fault) -> bool {
         self.now < self.until[fault as usize]
+    }
+
+    /// How long a fault that lasts has left.
+    pub fn time_left(&self, fault: Fault) -> Millis {
+        self.until[fault as usize].saturating_sub(self.now)
     }
 
     pub fn any_struck(&self, faults: &[Fault]) -> bool {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sendonce_core::Effect;
+use sendonce_core::port::{Conditions, Query};
 
 use crate::chain::{BLOCK_TIME, Kind};
 use crate::check::{Broken, Checked};
@@ -50,7 +51,8 @@ pub fn explore(blocks: u64) -> Result<Explored, Broken> {
     let mut world = World::new(Kind::Account, dice);
     (world.rules.confirmations, world.rules.max_in_flight, world.providers) = (1, INTENTS, vec![None]);
     (world.jitter, world.subscribed, world.works) = (1, false, vec![Plan::default(); INTENTS]);
-    world.start(0);
+    world.conditions = Conditions { block_time: Some(BLOCK_TIME), steady: true, ..Conditions::default() };
+    world.start(0)?;
     world.take_steps()?;
     let (mut seen, mut explored) = (HashSet::new(), Explored::default());
     let mut open = vec![(world, Spent::default(), Vec::new())];
@@ -73,6 +75,14 @@ pub fn explore(blocks: u64) -> Result<Explored, Broken> {
         }
     }
     Ok(explored)
+}
+
+/// Prices and balances never change here, so the moment at which they are read makes no difference.
+fn is_immediate(event: &Event) -> bool {
+    match event {
+        Event::Serve(_, effect) => matches!(effect, Effect::Ask(Query::Fees | Query::Balance { .. } | Query::CancelUnits)),
+        _ => true,
+    }
 }
 
 impl World {
@@ -121,7 +131,7 @@ impl World {
                 self.instances.clear();
                 // Of what the dead instance had asked for, only a broadcast can still change anything.
                 self.events.retain(|(_, event)| matches!(event, Event::Serve(_, Effect::Broadcast(_))));
-                self.start(0);
+                self.start(0)?;
             }
         }
         self.take_steps()
@@ -129,10 +139,16 @@ impl World {
 
     fn take_steps(&mut self) -> Checked {
         let now = self.dice.now;
-        while let Some(due) = self.instances.iter().position(|instance| instance.step_at.is_some_and(|at| at <= now)) {
-            self.step(due)?;
+        loop {
+            if let Some(due) = self.instances.iter().position(|instance| instance.step_at.is_some_and(|at| at <= now)) {
+                self.step(due)?;
+            } else if let Some(index) = self.events.iter().position(|(_, event)| is_immediate(event)) {
+                let (_, event) = self.events.remove(index);
+                self.happen(event)?;
+            } else {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn check_all_paid(&self) -> Checked {
@@ -142,7 +158,7 @@ impl World {
 
     /// Orderings that lead to the same state need following only once.
     fn fingerprint(&self, spent: Spent) -> u64 {
-        let lanes: Vec<_> = self.instances.iter().map(|instance| (&instance.lane, instance.step_at)).collect();
+        let lanes: Vec<_> = self.instances.iter().map(|instance| (&instance.lane, &instance.follower, instance.step_at)).collect();
         let mut hasher = DefaultHasher::new();
         (format!("{:?}", (lanes, &self.journal.entries, &self.chain, &self.events)), spent).hash(&mut hasher);
         hasher.finish()

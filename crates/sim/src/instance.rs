@@ -3,12 +3,14 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use sendonce_core::port::{Checked as Simulation, Coin, Draft, Purpose, RelayAnswer, Signed};
-use sendonce_core::{Commit, Effect, Fact, Input, Lane, Millis, SlotFact};
+use sendonce_core::port::{Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates};
+use sendonce_core::step::{Event as Happening, Notice};
+use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, SlotFact};
 
-use crate::chain::{BLOCK_TIME, Kind, Sender, Tx, hash_of, number_of, work_of};
+use crate::chain::{BLOCK_TIME, Kind, Sender, Tx, id_of, number_of, work_of};
 use crate::check::{Checked, require};
 use crate::dice::Fault;
+use crate::follower::Follower;
 use crate::trace;
 use crate::world::{Event, World};
 
@@ -21,7 +23,8 @@ const RELAY_SLACK: Millis = BLOCK_TIME / 4;
 pub struct Instance {
     pub epoch: u64,
     pub lane: Box<Lane>,
-    /// How far its clock is ahead.
+    pub follower: Follower,
+    /// How far its wall clock is ahead.
     pub skew: Millis,
     pub stalled_until: Millis,
     pub step_at: Option<Millis>,
@@ -29,6 +32,13 @@ pub struct Instance {
     /// The credentials that it has been told are revoked.
     revoked: Vec<String>,
     coins: Vec<Coin>,
+    /// What the lane made of an input. Its next step reports it.
+    stopped_by: Option<Impossible>,
+}
+
+/// A skew moves only the wall clock.
+fn clock(time: Millis, skew: Millis) -> Now {
+    Now { wall: time + skew, instant: Instant(time) }
 }
 
 impl World {
@@ -37,18 +47,31 @@ impl World {
     }
 
     /// Takes the lease, whoever holds it.
-    pub fn start(&mut self, skew: Millis) {
+    pub fn start(&mut self, skew: Millis) -> Checked {
         self.last_epoch += 1;
         let (epoch, now) = (self.last_epoch, self.dice.now);
         (self.journal.epoch, self.journal.summary.compared) = (epoch, false);
         self.dice.say(|| format!("instance {epoch} starts, its clock {skew} ms ahead"));
         let (intents, entries) = self.journal.recover();
         let suspect = self.journal.is_copy.then(|| "it runs on a backup".to_owned());
-        let mut lane = Box::new(Lane::recover(self.rules.clone(), intents, &entries, suspect, now + skew));
-        lane.handle(Input::Subscribed(self.subscribed), now + skew);
-        self.revoked.iter().for_each(|credential| lane.handle(Input::Revoked(credential.clone()), now + skew));
-        let (coins, revoked, step_at) = (Vec::new(), self.revoked.clone(), Some(now));
-        self.instances.push(Instance { epoch, lane, skew, stalled_until: 0, step_at, steps: 0, revoked, coins });
+        let mut lane = Box::new(Lane::recover(self.rules.clone(), intents, &entries, suspect, clock(now, skew))?);
+        lane.handle(Input::Conditions(self.conditions), clock(now, skew))?;
+        for credential in &self.revoked {
+            lane.handle(Input::Revoked(credential.clone()), clock(now, skew))?;
+        }
+        self.instances.push(Instance {
+            epoch,
+            lane,
+            follower: Follower::default(),
+            skew,
+            stalled_until: 0,
+            step_at: Some(now),
+            steps: 0,
+            revoked: self.revoked.clone(),
+            coins: Vec::new(),
+            stopped_by: None,
+        });
+        Ok(())
     }
 
     pub fn crash(&mut self, epoch: u64) {
@@ -69,13 +92,21 @@ impl World {
         }
         self.dice.say(|| format!("{epoch} <- {}", trace::input(&input)));
         match &input {
-            Input::Looked(Some(view)) if view.market.is_some() => {
-                instance.coins = view.coins.iter().map(|held| held.coin).collect()
+            Input::Observed(_, observations) => {
+                for observation in observations {
+                    if let Observation::Account(account) = observation
+                        && let SlotStates::Coins(seen) = &account.slots
+                    {
+                        instance.coins = seen.coins.iter().map(|held| held.coin).collect();
+                    }
+                }
             }
             Input::Revoked(credential) => instance.revoked.push(credential.clone()),
             _ => {}
         }
-        instance.lane.handle(input, now + instance.skew);
+        if let Err(impossible) = instance.lane.handle(input, clock(now, instance.skew)) {
+            instance.stopped_by.get_or_insert(impossible);
+        }
         // A step that comes a little later takes in several inputs at once.
         instance.step_at = instance.step_at.into_iter().chain([now + self.dice.below(self.jitter)]).min();
     }
@@ -83,12 +114,15 @@ impl World {
     pub fn step(&mut self, index: usize) -> Checked {
         let mut instance = self.instances.remove(index);
         let (epoch, now) = (instance.epoch, self.dice.now);
+        if let Some(impossible) = instance.stopped_by {
+            return Err(impossible.into());
+        }
         instance.steps += 1;
         self.reached.steps += 1;
         let allowed = MAX_STEPS_A_BLOCK.0 + MAX_STEPS_A_BLOCK.1 * self.works.len();
         require!(instance.steps <= allowed, "the lane never spins", "instance {epoch}");
         let (mut verdict, mut recorded) = (Ok(()), false);
-        let committed = pin!(instance.lane.step(now + instance.skew).commit(|commit| {
+        let committed = pin!(instance.lane.step(clock(now, instance.skew))?.commit(|commit| {
             recorded = !commit.entries.is_empty();
             let written = self.commit(commit, epoch, &instance.revoked).map_err(|broken| verdict = Err(broken));
             std::future::ready(written.and_then(|acknowledged| acknowledged.then_some(()).ok_or(())))
@@ -111,9 +145,10 @@ impl World {
             }
         }
         effects.into_iter().for_each(|effect| self.dispatch(epoch, effect));
-        let wake_at = instance.lane.wake_at().map(|at| at.saturating_sub(instance.skew));
+        let wake_at = instance.lane.wake_at().map(|Instant(at)| at);
         instance.step_at = wake_at.map(|at| if at <= now { now } else { at.next_multiple_of(self.timer_grain) });
         self.instances.insert(index, instance);
+        self.wait_for_head(index, false);
         Ok(())
     }
 
@@ -138,6 +173,10 @@ impl World {
         if recorded {
             self.check_journal(&notices)?;
         }
+        let is_outcome = |notice: &Notice| matches!(notice, Notice::Execution(Happening::Completed | Happening::Failed, _));
+        if notices.iter().any(is_outcome) && !self.dice.strikes(Fault::LostReply, 5) {
+            self.schedule(0, Event::Deliver(epoch, Input::OutcomeChanged));
+        }
         Ok(!(recorded && self.dice.strikes(Fault::CommitFailsFalsely, 8)))
     }
 
@@ -145,6 +184,19 @@ impl World {
         let longest = if self.chain.kind == Kind::Relay { RELAY_SLACK } else { 2 * BLOCK_TIME };
         let bound = if self.dice.strikes(Fault::Delay, 8) { longest } else { self.jitter };
         self.dice.below(bound)
+    }
+
+    /// How much longer than usual the providers take to answer.
+    pub fn providers_delay(&mut self, effect: &Effect) -> Millis {
+        match effect {
+            Effect::Ask(query) if self.dice.holds(Fault::TopicHangs) && query.topic() == self.troubled_topic => {
+                self.dice.time_left(Fault::TopicHangs)
+            }
+            Effect::Ask(_) | Effect::Check(_) | Effect::Broadcast(_) if self.dice.holds(Fault::SlowProviders) => {
+                self.dice.below(2 * BLOCK_TIME)
+            }
+            _ => 0,
+        }
     }
 
     /// An effect that has left goes on, even if its instance crashes.
@@ -163,7 +215,10 @@ impl World {
 
     pub fn serve(&mut self, effect: &Effect) -> Input {
         match effect {
-            Effect::Look(look) => Input::Looked(self.look(look)),
+            Effect::Ask(query) => Input::Observed(query.topic(), self.observe(query).unwrap_or_default()),
+            Effect::ReadDependencies(intents) => {
+                Input::Dependencies(intents.iter().map(|intent| self.dependency(intent)).collect())
+            }
             Effect::Check(checks) => Input::Checked(checks.iter().map(|check| self.simulate(check)).collect()),
             Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
             Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
@@ -180,20 +235,21 @@ impl World {
         let tx =
             Tx::new(Sender::Lane, draft.position, draft.terms.clone(), paid.map(|intent| work_of(intent)).collect());
         let is_same = |old: &Tx| {
-            !old.excluded
+            !old.written_off
                 && (old.sender, old.nonce, &old.terms, &old.works) == (tx.sender, tx.nonce, &tx.terms, &tx.works)
         };
         let earlier =
             self.chain.txs.iter().position(is_same).filter(|_| !self.dice.strikes(Fault::SignatureDiffers, 1));
         let id = earlier.unwrap_or_else(|| self.chain.add(tx));
-        Signed { hash: hash_of(id), bytes: id.to_be_bytes().into() }
+        Signed { hash: id_of(id), bytes: id.to_be_bytes().into() }
     }
 }
 
 /// What a lane is told of an effect that timed out.
 pub fn silence(effect: &Effect) -> Input {
     match effect {
-        Effect::Look(_) => Input::Looked(None),
+        Effect::Ask(query) => Input::Observed(query.topic(), Vec::new()),
+        Effect::ReadDependencies(intents) => Input::Dependencies(vec![Dependency::Unread; intents.len()]),
         Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
         Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
         Effect::Broadcast(_) => Input::Broadcast(Vec::new()),

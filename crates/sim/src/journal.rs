@@ -101,7 +101,7 @@ impl Journal {
             _ => true,
         };
         require!(allowed, "the journal's constraints hold", "{:?}", entry.fact);
-        self.ledger.apply(&entry);
+        self.ledger.apply(&entry)?;
         self.entries.push(entry);
         Ok(())
     }

@@ -7,8 +7,10 @@ mod check;
 mod counts;
 mod dice;
 mod explore;
+mod follower;
 mod instance;
 mod journal;
+mod known;
 mod people;
 mod pool;
 mod providers;
@@ -22,9 +24,11 @@ pub use explore::{Explored, explore};
 
 use chain::Kind;
 use dice::Dice;
+use known::KNOWN_FAULTS;
 use world::World;
 
 pub struct Run {
+    /// A failure that a known fault explains is counted in `reached` instead.
     pub verdict: Result<(), Broken>,
     pub reached: Counts,
     /// Empty unless it was asked for.
@@ -37,7 +41,14 @@ pub fn run(seed: u64, traced: bool) -> Run {
     let kind =
         [Kind::Account, Kind::Account, Kind::Account, Kind::Coins, Kind::Coins, Kind::Relay][dice.below(6) as usize];
     let mut world = World::new(kind, dice);
-    let verdict = world.storm().and_then(|()| world.calm()).and_then(|()| world.idle());
+    let mut verdict = world.storm().and_then(|()| world.calm()).and_then(|()| world.idle());
+    if let Err(broken) = &verdict
+        && let Some(known) = world.known_fault(broken)
+    {
+        world.dice.say(|| format!("the known fault {} {broken}", KNOWN_FAULTS[known].name));
+        world.reached.known_faults[known] = 1;
+        verdict = Ok(());
+    }
     let World { mut reached, dice, .. } = world;
     (reached.runs, reached.faults) = (1, dice.struck.map(|times| u64::from(times > 0)));
     Run { verdict, reached, trace: dice.trace.iter().flatten().map(|line| trace::shorten(line)).collect() }

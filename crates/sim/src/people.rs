@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sendonce_core::decision::{Command, Needed, Order};
 use sendonce_core::intent::{Observed, Permission, Reading, TokenMovement};
 use sendonce_core::ledger::Execution;
-use sendonce_core::port::{Check, Checked as Simulation, Coin, Finding, Terms};
+use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, Terms};
 use sendonce_core::{
     Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Slot, State, U256,
 };
@@ -89,28 +89,29 @@ impl World {
         })
     }
 
+    pub fn dependency(&self, intent: &Intent) -> Dependency {
+        let ledger = &self.journal.ledger;
+        let before = intent.after.and_then(|id| ledger.execution(id));
+        Dependency::of(before.map(|before| ledger.status(before, &self.journal.summary, self.dice.now)).as_ref())
+    }
+
     pub fn simulate(&mut self, check: &Check) -> Simulation {
-        let (intent, dice, ledger) = (&check.intent, &mut self.dice, &self.journal.ledger);
+        let heights = self.answering().into_iter().map(|(_, tip)| self.chain.blocks[tip].height);
+        let Some(block) = heights.max().filter(|block| *block >= check.not_before) else { return Simulation::NotYet };
+        let (intent, dice) = (&check.intent, &mut self.dice);
         let text = String::new;
         let unmet = || Reading { function: text(), observed: text(), operator: text(), target: text(), met: false };
-        let before = intent.after.and_then(|id| ledger.execution(id)).filter(|_| !check.requires_only);
-        match before.map(|before| ledger.executed(before)) {
-            _ if dice.holds(Fault::Outage) => Simulation::NotYet,
-            Some(None) => Simulation::DependencyOpen,
-            Some(Some(false)) => Simulation::DependencyFailed,
-            _ if intent.action.requires && dice.strikes(Fault::RequirementLost, 2) => {
-                Simulation::PermissionLost(unmet())
-            }
-            _ if intent.action.conditional && dice.strikes(Fault::ConditionFlips, 2) => {
-                Simulation::ConditionNotMet(unmet())
-            }
-            _ if dice.strikes(Fault::SimulationReverts, 4) => Simulation::Reverts("it reverts".into()),
-            _ => {
-                let growth = if self.chain.kind != Kind::Coins && dice.strikes(Fault::GasGrows, 3) { 3 } else { 1 };
-                let (block, units) = (self.chain.height(), intent.observed.units * growth);
-                Simulation::Passed(Observed { block, units, deferred: false, ..intent.observed.clone() })
-            }
+        let mut observed = Observed { block, deferred: false, ..intent.observed.clone() };
+        if intent.action.requires && dice.strikes(Fault::RequirementLost, 2) {
+            observed.requires = vec![unmet()];
+        } else if intent.action.conditional && dice.strikes(Fault::ConditionFlips, 2) {
+            observed.condition = Some(Box::new(unmet()));
+        } else if dice.strikes(Fault::SimulationReverts, 4) {
+            return Simulation::Reverts("it reverts".into());
+        } else if self.chain.kind != Kind::Coins && dice.strikes(Fault::GasGrows, 3) {
+            observed.units *= 3;
         }
+        Simulation::Simulated(observed)
     }
 
     fn order(&mut self, order: Order) {
@@ -157,10 +158,21 @@ impl World {
         } else if !self.chain.could_be_paid(work) && !self.is_with_relay(work) {
             self.order(Order::Resolve(id, false));
         } else if self.dice.one_in(8) {
-            // No operator can wait for ever on a lost transaction that is not mined.
-            let chain = self.chain.clone();
-            self.exclude_lost(|tx, _| chain.inclusion(chain.head, tx).is_none());
+            self.write_off(work);
         }
+    }
+
+    /// No operator can wait for ever on a lost transaction that is not mined, and the model makes their word true.
+    fn write_off(&mut self, work: Work) {
+        for id in 0..self.chain.txs.len() {
+            let tx = &self.chain.txs[id];
+            let is_unmined = self.chain.inclusion(self.chain.head, id).is_none();
+            if tx.lost && tx.works.contains(&work) && is_unmined && !self.has_slot_for(tx) {
+                self.chain.txs[id].written_off = true;
+                self.dice.say(|| format!("lost transaction #{id} is written off"));
+            }
+        }
+        self.chain.prune_pool();
     }
 
     /// A coin that a reorg removed may come back at any time, until what made it is mined again or spent elsewhere.
@@ -172,7 +184,7 @@ impl World {
         tx.terms.inputs.iter().for_each(|input| self.settle_origin(*input));
         if !self.journal.holds(coin.outpoint.tx) {
             let rival = Tx::new(tx.sender, 0, Terms { change: Vec::new(), fee: 2_000, ..tx.terms }, Vec::new());
-            let id = if tx.excluded { self.chain.add(rival) } else { parent };
+            let id = if tx.written_off { self.chain.add(rival) } else { parent };
             self.chain.force(id);
         }
     }

@@ -2,7 +2,7 @@
 
 use sendonce_core::port::{Coin, Market, Outpoint, Price, Purpose, Rejection, Terms};
 
-use crate::chain::{BlockId, Chain, Kind, Sender, Tx, TxId, hash_of, number_of};
+use crate::chain::{BlockId, Chain, Kind, Sender, Tx, TxNumber, id_of, number_of};
 use crate::dice::{Dice, Fault};
 
 pub const FEE_CAP: u64 = 10_000;
@@ -20,7 +20,7 @@ impl Chain {
     pub fn market(&self, dice: &Dice) -> Market {
         // A spike climbs past the cap, and past a cancel's ceiling too.
         let spike = if dice.holds(Fault::FeeSpike) { [3, 8, 15, 25][self.height() as usize / 3 % 4] } else { 1 };
-        Market { base: USUAL_FEE * spike, tip: INCREMENT, one_price: self.kind == Kind::Coins, cancel_units: GAS }
+        Market { base: USUAL_FEE * spike, tip: INCREMENT, one_price: self.kind == Kind::Coins }
     }
 
     /// An account's balance. Drained, it covers nothing, or a cancel alone.
@@ -38,12 +38,12 @@ impl Chain {
         (self.next_nonce(tip)..).find(|nonce| !is_pooled(nonce)).unwrap_or(0)
     }
 
-    fn parents(&self, id: TxId) -> impl Iterator<Item = TxId> {
+    fn parents(&self, id: TxNumber) -> impl Iterator<Item = TxNumber> {
         let parents = self.txs[id].terms.inputs.iter().map(|coin| number_of(coin.outpoint.tx));
         parents.filter(|parent| *parent < self.txs.len() && self.inclusion(self.head, *parent).is_none())
     }
 
-    pub fn is_mineable(&self, id: TxId, dice: &Dice) -> bool {
+    pub fn is_mineable(&self, id: TxNumber, dice: &Dice) -> bool {
         let (tx, base) = (&self.txs[id], self.market(dice).base);
         match self.kind {
             _ if tx.sender == Sender::Depositor => true,
@@ -64,8 +64,8 @@ impl Chain {
     }
 
     pub fn prune_pool(&mut self) {
-        let is_void = |chain: &Self, id: TxId| {
-            chain.txs[id].excluded
+        let is_void = |chain: &Self, id: TxNumber| {
+            chain.txs[id].written_off
                 || chain.ruled_out(chain.head, id).is_some()
                 || chain.parents(id).any(|parent| !chain.pool.contains(&parent))
         };
@@ -75,9 +75,9 @@ impl Chain {
     }
 
     /// Puts a transaction in the pool whatever it pays, as a miner who has it can.
-    pub fn force(&mut self, id: TxId) {
+    pub fn force(&mut self, id: TxNumber) {
         self.txs[id].left = true;
-        if !self.txs[id].excluded && !self.is_unsendable(id) {
+        if !self.txs[id].written_off && !self.is_unsendable(id) {
             let mut pool = std::mem::take(&mut self.pool);
             pool.retain(|other| *other != id && !self.conflict(&self.txs[id], &self.txs[*other]));
             pool.push(id);
@@ -86,11 +86,11 @@ impl Chain {
         }
     }
 
-    pub fn is_unsendable(&self, id: TxId) -> bool {
+    pub fn is_unsendable(&self, id: TxNumber) -> bool {
         self.txs[id].works.iter().any(|work| self.unsendable.contains(work))
     }
 
-    pub fn offer(&mut self, id: TxId, dice: &Dice) -> Result<(), Rejection> {
+    pub fn offer(&mut self, id: TxNumber, dice: &Dice) -> Result<(), Rejection> {
         match self.kind {
             _ if self.is_unsendable(id) => Err(Rejection::Permanent),
             _ if self.pool.contains(&id) => return Ok(()),
@@ -102,7 +102,7 @@ impl Chain {
         Ok(())
     }
 
-    fn rivals<'a>(&'a self, tx: &'a Tx) -> impl Iterator<Item = TxId> {
+    fn rivals<'a>(&'a self, tx: &'a Tx) -> impl Iterator<Item = TxNumber> {
         self.pool.iter().copied().filter(move |other| self.conflict(tx, &self.txs[*other]))
     }
 
@@ -122,9 +122,9 @@ impl Chain {
         }
     }
 
-    fn admit_coins(&self, id: TxId, dice: &Dice) -> Result<(), Rejection> {
+    fn admit_coins(&self, id: TxNumber, dice: &Dice) -> Result<(), Rejection> {
         let tx = &self.txs[id];
-        let is_evicted = |other: &&TxId| {
+        let is_evicted = |other: &&TxNumber| {
             self.rivals(tx).any(|rival| rival == **other || self.parents(**other).any(|parent| parent == rival))
         };
         let evicted: u64 = self.pool.iter().filter(is_evicted).map(|other| self.txs[*other].terms.fee).sum();
@@ -140,7 +140,7 @@ impl Chain {
     }
 
     pub fn deposit(&mut self, value: u64) {
-        let source = Outpoint { tx: hash_of(1_000_000 + self.txs.len()), index: 0 };
+        let source = Outpoint { tx: id_of(1_000_000 + self.txs.len()), index: 0 };
         let inputs = vec![Coin { outpoint: source, value }];
         let terms = Terms { inputs, change: vec![value], ..plain_terms(Purpose::Pay, 0) };
         let id = self.add(Tx::new(Sender::Depositor, 0, terms, Vec::new()));

@@ -1,36 +1,29 @@
 //! What an adapter would make of the chain, through providers that lag, sit on forks and withhold things.
 
 use sendonce_core::port::{
-    Answer, Answers, Finding, Journaled, Look, Loss, Memo, OutsideTx, Purpose, Receipt, Rejection, Sequence, Sight,
-    Spend, Survey, Surveyed, Verdict, View, WalletCoin, Watched,
+    AccountQuery, AccountState, Answer, Answers, BlocksQuery, CoinSet, Finding, GuardEvents, Journaled, Loss, Memo,
+    Observation, OutsideTx, ProviderTip, Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends, Survey,
+    SurveyEnd, SurveyProgress, Surveyed, Verdict, WalletCoin, Watched,
 };
-use sendonce_core::{NATIVE, Slot, U256};
+use sendonce_core::{NATIVE, U256};
 
-use crate::chain::{BLOCK_TIME, BlockId, FINALITY, Fate, Kind, Mined, Sender, Tx, TxId};
-use crate::chain::{action_of, hash_of, number_of, work_of};
+use crate::chain::{BlockId, FINALITY, Fate, Kind, Mined, Sender, Tx, TxNumber};
+use crate::chain::{action_of, hash_of, id_of, number_of, work_of};
 use crate::dice::Fault;
+use crate::pool::GAS;
 use crate::world::World;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 impl World {
     /// The providers that answer, each with its head. Any of them may come first.
-    fn answering(&mut self) -> Vec<(&'static str, BlockId)> {
+    pub fn answering(&mut self) -> Vec<(&'static str, BlockId)> {
         let mut tips = Vec::new();
         for (name, stuck) in NAMES.into_iter().zip(&self.providers) {
             if !self.dice.holds(Fault::Outage) && !self.dice.strikes(Fault::ProviderSilent, 8) {
                 let stuck = stuck.filter(|(_, until)| self.dice.now < *until);
                 tips.push((name, stuck.map_or(self.chain.head, |(tip, _)| tip)));
             }
-        }
-        // What every provider is too far behind to show is a lost transaction that no node shows.
-        if let Some((name, tip)) = tips.last_mut().filter(|_| self.comparing) {
-            *tip = self.chain.head;
-            self.providers
-                .iter_mut()
-                .zip(NAMES)
-                .filter(|(_, other)| other == name)
-                .for_each(|(stuck, _)| *stuck = None);
         }
         if tips.len() > 1 {
             let first = self.dice.below(tips.len() as u64) as usize;
@@ -39,96 +32,147 @@ impl World {
         tips
     }
 
-    pub fn look(&mut self, look: &Look) -> Option<Box<View>> {
+    /// None if no provider answers.
+    pub fn observe(&mut self, query: &Query) -> Option<Vec<Observation>> {
+        if self.dice.holds(Fault::TopicFails) && query.topic() == self.troubled_topic {
+            return None;
+        }
         let tips = self.answering();
-        let tip = tips.first()?.1;
-        let mut view = Box::new(View { block_time: Some(BLOCK_TIME), ..View::default() });
-        if !look.finality_only {
-            self.show_wallet(look, &tips, &mut view);
-        }
-        for watched in &look.watched {
-            match tips.iter().find_map(|(provider, tip)| self.spend(watched, provider, *tip)) {
-                Some(spend) => view.spends.push((watched.position, spend)),
-                None if self.chain.kind == Kind::Coins => self.show_inputs(watched, tip, &mut view),
-                None => {}
+        let (provider, tip) = *tips.first()?;
+        let height = self.chain.blocks[tip].height;
+        let account = |slots| Observation::Account(AccountState { provider: provider.into(), height, slots });
+        let observation = match query {
+            Query::Account(query) => match self.chain.kind {
+                Kind::Account => account(SlotStates::Sequence(self.sequence(&tips, query.comparing))),
+                Kind::Coins => return Some(self.read_coins(query, provider, tip)),
+                Kind::Relay => account(SlotStates::Relay),
+            },
+            Query::OutsideUse { expected } => match self.sequence(&tips, false) {
+                sequence if expected.contains(&sequence.pending) => Observation::NoOutsideUse,
+                sequence => account(SlotStates::Sequence(sequence)),
+            },
+            Query::Fees if self.dice.strikes(Fault::MarketMissing, 5) => return None,
+            Query::Fees => Observation::Fees { height, market: self.chain.market(&self.dice) },
+            Query::CancelUnits => Observation::CancelUnits(GAS),
+            Query::Balance { asset } => {
+                Observation::Balance { asset: asset.clone(), amount: U256::from(self.chain.balance(&self.dice)) }
             }
-        }
-        for intent in &look.guarded {
-            let event = self.chain.payments(tip, work_of(intent)).next();
-            view.guards.extend(event.map(|mined| (intent.id, hash_of(mined.tx), self.chain.reference(mined.block))));
-        }
-        for (provider, tip) in tips {
-            let head = self.chain.blocks[tip].height;
-            let mut sight =
-                Sight { provider: provider.into(), head, finalized: head.checked_sub(FINALITY), ..Sight::default() };
-            let found = view.spends.iter().map(|(_, spend)| spend.block).chain(view.guards.iter().map(|guard| guard.2));
-            for height in look.heights.iter().copied().chain(found.map(|block| block.height)) {
-                let block = self.chain.ancestor(tip, height).filter(|_| !self.dice.strikes(Fault::HashMissing, 6));
-                sight.hashes.extend(block.map(|block| (height, hash_of(block))));
+            Query::Spenders(query) => {
+                let mut spends = self.search(&query.watched, &tips);
+                if !spends.found.is_empty() {
+                    let heights = spends.found.iter().map(|(_, spend)| spend.block.height);
+                    let heights = heights.chain(query.heights.iter().copied()).collect();
+                    let tips = self.answering();
+                    spends.tips = self.show(&BlocksQuery { heights, ..BlocksQuery::default() }, &tips);
+                }
+                Observation::Spends(spends)
             }
-            view.sights.push(sight);
-        }
-        Some(view)
+            Query::Blocks(query) => Observation::Blocks(self.show(query, &tips)),
+            Query::Guards(intents) => {
+                let mut found = Vec::new();
+                for intent in intents {
+                    let event = self.chain.payments(tip, work_of(intent)).next();
+                    found.extend(event.map(|mined| (intent.id, id_of(mined.tx), self.chain.reference(mined.block))));
+                }
+                let heights = found.iter().map(|(.., block)| block.height).collect();
+                let tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &tips);
+                Observation::Guards(GuardEvents { found, tips })
+            }
+        };
+        Some(vec![observation])
     }
 
-    fn show_wallet(&mut self, look: &Look, tips: &[(&str, BlockId)], view: &mut View) {
-        let (chain, tip) = (&self.chain, tips[0].1);
-        let mut balance = chain.balance(&self.dice);
-        view.market = Some(chain.market(&self.dice)).filter(|_| !self.dice.strikes(Fault::MarketMissing, 5));
-        view.balances.extend(look.tokens.iter().map(|token| (token.clone(), U256::from(balance))));
-        match chain.kind {
-            Kind::Account => {
-                let next = chain.next_nonce(tip);
-                let pending = |tip| {
-                    if self.dice.holds(Fault::PoolHidden) { chain.next_nonce(tip) } else { chain.pending_nonce(tip) }
-                };
-                let pending = tips.iter().map(|(_, tip)| pending(*tip)).fold(next, u64::max);
-                view.sequence = Some(Sequence { next, pending });
-                let pooled_to = chain.pool.iter().map(|id| chain.txs[*id].nonce + 1).max();
-                let is_shown = look.comparing && !self.dice.holds(Fault::PoolHidden);
-                view.queued_to = pooled_to.filter(|to| is_shown && *to > pending);
+    /// As the follower does, it shows no more than was asked for.
+    fn show(&mut self, query: &BlocksQuery, tips: &[(&str, BlockId)]) -> Vec<ProviderTip> {
+        let mut shown = Vec::new();
+        for &(provider, tip) in tips {
+            let newest = self.chain.blocks[tip].height;
+            let finalized = newest.checked_sub(FINALITY).filter(|_| !query.awaiting_finality.is_empty());
+            let mut one = ProviderTip { provider: provider.into(), finalized, ..ProviderTip::default() };
+            let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= finalized);
+            for &height in query.heights.iter().chain(final_heights) {
+                let block = self.chain.ancestor(tip, height).filter(|_| !self.dice.strikes(Fault::HashMissing, 6));
+                one.hashes.extend(block.map(|block| (height, hash_of(block))));
             }
-            Kind::Coins => {
-                for (coin, block) in chain.unspent(tip) {
-                    let pooled = chain.pool.iter().any(|id| chain.txs[*id].spends(coin.outpoint));
-                    view.coins.push(WalletCoin { coin, usable: !pooled && self.is_deep(block, tip) });
-                }
-                balance = view.coins.iter().map(|held| held.coin.value).sum();
-                // As the real adapter does, it says so once, and keeps in a memo that it has.
-                let is_news = |id: &TxId| {
-                    !self
-                        .journal
-                        .memos()
-                        .any(|memo| memo.body.as_array().is_some_and(|told| told.iter().any(|told| *told == *id)))
-                };
-                let news: Vec<TxId> = self.unexplained(tip).map(|(id, _)| id).filter(is_news).collect();
-                view.sent_outside = !news.is_empty();
-                view.memo = view.sent_outside.then(|| Memo { whole: false, body: news.into() });
-            }
-            Kind::Relay => {}
+            let highest_shown = finalized.max(one.hashes.keys().next_back().copied()).unwrap_or(0);
+            one.head = if query.head { newest } else { highest_shown };
+            shown.push(one);
         }
-        view.balances.insert(NATIVE.into(), U256::from(balance));
+        shown
+    }
+
+    fn sequence(&mut self, tips: &[(&str, BlockId)], comparing: bool) -> Sequence {
+        let (chain, is_pool_hidden) = (&self.chain, self.dice.holds(Fault::PoolHidden));
+        let next = chain.next_nonce(tips[0].1);
+        let pending = |tip| if is_pool_hidden { chain.next_nonce(tip) } else { chain.pending_nonce(tip) };
+        let pending = tips.iter().map(|(_, tip)| pending(*tip)).fold(next, u64::max);
+        let pooled_to = chain.pool.iter().map(|id| chain.txs[*id].nonce + 1).max();
+        let queued_to = pooled_to.filter(|to| comparing && !is_pool_hidden && *to > pending);
         if self.comparing {
-            let shown: Vec<TxId> = self.unexplained(tip).map(|(id, _)| id).collect();
-            let shown_below = view.queued_to.or(view.sequence.map(|sequence| sequence.pending));
-            self.exclude_lost(|id, tx| shown_below.map_or(!shown.contains(&id), |below| tx.nonce >= below));
+            self.note_hidden(tips[0].1, |_, tx| tx.nonce >= queued_to.unwrap_or(pending));
         }
+        Sequence { next, pending, queued_to }
+    }
+
+    /// One reading of the blocks gives the coins, their spenders and their sum.
+    fn read_coins(&mut self, query: &AccountQuery, provider: &'static str, tip: BlockId) -> Vec<Observation> {
+        let (chain, mut seen) = (&self.chain, CoinSet::default());
+        for (coin, block) in chain.unspent(tip) {
+            let pooled = chain.pool.iter().any(|id| chain.txs[*id].spends(coin.outpoint));
+            seen.coins.push(WalletCoin { coin, usable: !pooled && self.is_deep(block, tip) });
+        }
+        let balance: u64 = seen.coins.iter().map(|held| held.coin.value).sum();
+        // As the real adapter does, it says so once, and keeps in a memo that it has.
+        let was_told = |id: TxNumber| {
+            self.journal.memos().any(|memo| memo.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
+        };
+        let shown: Vec<TxNumber> = self.unexplained(tip).map(|(id, _)| id).collect();
+        let news: Vec<TxNumber> = shown.iter().copied().filter(|id| !was_told(*id)).collect();
+        seen.sent_outside = !news.is_empty();
+        let memo = seen.sent_outside.then(|| Observation::Memo(Memo { whole: false, body: news.into() }));
+        if self.comparing {
+            self.note_hidden(tip, |id, _| !shown.contains(&id));
+        }
+
+        let mut spends = self.search(&query.watched, &[(provider, tip)]);
+        for watched in &query.watched {
+            if !spends.cut_short && spends.found.iter().all(|(position, _)| *position != watched.position) {
+                self.show_inputs(watched, tip, &mut seen, &mut spends);
+            }
+        }
+        let heights = spends.found.iter().map(|(_, spend)| spend.block.height).collect();
+        spends.tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &[(provider, tip)]);
+        let height = self.chain.blocks[tip].height;
+        let account = Observation::Account(AccountState { provider: provider.into(), height, slots: SlotStates::Coins(seen) });
+        let balance = Observation::Balance { asset: NATIVE.into(), amount: U256::from(balance) };
+        memo.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
+    }
+
+    fn search(&mut self, watched: &[Watched], tips: &[(&str, BlockId)]) -> Spends {
+        let cut_short = self.chain.kind != Kind::Coins && self.dice.strikes(Fault::SearchCutShort, 2);
+        let reached = if cut_short { self.dice.below(watched.len() as u64) as usize } else { watched.len() };
+        let mut found = Vec::new();
+        for slot in &watched[..reached] {
+            let spend = tips.iter().find_map(|(provider, tip)| self.spend(slot, provider, *tip));
+            found.extend(spend.map(|spend| (slot.position, spend)));
+        }
+        Spends { found, cut_short, ..Spends::default() }
     }
 
     fn is_deep(&self, block: BlockId, tip: BlockId) -> bool {
         self.chain.blocks[block].height + self.rules.confirmations <= self.chain.blocks[tip].height + 1
     }
 
-    fn show_inputs(&self, watched: &Watched, tip: BlockId, view: &mut View) {
+    fn show_inputs(&self, watched: &Watched, tip: BlockId, seen: &mut CoinSet, spends: &mut Spends) {
         let pooled = watched.attempts.iter().find(|(hash, _)| self.chain.pool.contains(&number_of(*hash)));
-        view.pooled.extend(pooled.map(|(hash, _)| (watched.position, *hash)));
+        seen.pooled.extend(pooled.map(|(hash, _)| (watched.position, *hash)));
         for input in watched.inputs.iter().copied() {
             let spent_by = match self.chain.find(tip, |tx| tx.spends(input)) {
-                Some(mined) if self.is_deep(mined.block, tip) => Some(hash_of(mined.tx)),
+                Some(mined) if self.is_deep(mined.block, tip) => Some(id_of(mined.tx)),
                 None if self.chain.inclusion(tip, number_of(input.tx)).is_none() => None,
                 _ => continue,
             };
-            view.losses.push(Loss { position: watched.position, input, spent_by });
+            spends.losses.push(Loss { position: watched.position, input, spent_by });
         }
     }
 
@@ -144,6 +188,7 @@ impl World {
         let tx = &chain.txs[mined.tx];
         let finding = match mined.fate {
             _ if chain.kind == Kind::Account && dice.holds(Fault::SpendersHidden) => return None,
+            _ if chain.kind == Kind::Account && !is_ours(&mined) && !watched.looks_spent => return None,
             _ if !is_ours(&mined) => Finding::Foreign {
                 actions: tx.works.iter().map(|work| action_of(*work).digest()).collect(),
                 to_self: tx.terms.purpose == Purpose::Cancel,
@@ -155,62 +200,52 @@ impl World {
             Fate::Reverted => receipt(tx, Verdict::Reverted("it reverted".into())),
             Fate::NoEffect => receipt(tx, Verdict::EffectNotObserved("no transfer was logged".into())),
         };
-        Some(Spend { tx: hash_of(mined.tx), block: chain.reference(mined.block), provider: provider.into(), finding })
+        Some(Spend { tx: id_of(mined.tx), block: chain.reference(mined.block), provider: provider.into(), finding })
     }
 
     /// The wallet's mined and pooled transactions that the journal does not mention, with their heights.
-    fn unexplained(&self, tip: BlockId) -> impl Iterator<Item = (TxId, Option<u64>)> {
+    fn unexplained(&self, tip: BlockId) -> impl Iterator<Item = (TxNumber, Option<u64>)> {
         let chain = &self.chain;
         let mined = chain.mined(tip).iter().map(|mined| (mined.tx, Some(chain.blocks[mined.block].height)));
         mined.chain(chain.pool.iter().map(|id| (*id, None))).filter(|(id, _)| {
             chain.txs[*id].sender != Sender::Depositor
-                && !self.journal.holds(hash_of(*id))
-                && !self.journal.ledger.lane.unexplained.contains_key(&hash_of(*id))
+                && !self.journal.holds(id_of(*id))
+                && !self.journal.ledger.lane.unexplained.contains_key(&id_of(*id))
         })
     }
 
+    /// A round reads the blocks from where the last one stopped, and the last round reads the pool too.
     pub fn survey(&mut self, survey: &Survey) -> Option<Surveyed> {
-        let tip = self.answering().first().map(|_| self.chain.head)?;
+        let tip = self.answering().first()?.1;
         if survey.positions.is_some_and(|(_, to)| self.chain.next_nonce(tip) < to) {
             return None;
         }
+        let top = self.chain.blocks[tip].height;
+        let cursor = survey.progress.as_ref().and_then(|progress| progress.cursor.as_u64());
+        let from = cursor.unwrap_or(survey.since_height);
+        // Only what is final is put behind the cursor, since a reorg could move a transaction under it.
+        let sealed = top.saturating_sub(FINALITY);
+        let stop = (from < sealed && self.dice.one_in(2)).then(|| from + 1 + self.dice.below(sealed - from));
         let in_range = |tx: &Tx| survey.positions.is_none_or(|(from, to)| (from..to).contains(&tx.nonce));
         let shown: Vec<_> = self.unexplained(tip).filter(|(id, _)| in_range(&self.chain.txs[*id])).collect();
-        let known = |id: &TxId| self.journal.ledger.lane.unexplained.contains_key(&hash_of(*id));
-        let seen = shown.iter().map(|(id, _)| *id).chain((0..self.chain.txs.len()).filter(known));
-        let seen: Vec<_> = seen.flat_map(|id| self.chain.txs[id].works.clone()).collect();
-        self.exclude_lost(|_, tx| in_range(tx) && !tx.works.iter().all(|work| seen.contains(work)));
-        let outside = |(id, height): (TxId, Option<u64>)| OutsideTx {
-            tx: hash_of(id),
+        if stop.is_none() {
+            let known = |id: &TxNumber| self.journal.ledger.lane.unexplained.contains_key(&id_of(*id));
+            let seen = shown.iter().map(|(id, _)| *id).chain((0..self.chain.txs.len()).filter(known));
+            let seen: Vec<_> = seen.flat_map(|id| self.chain.txs[id].works.clone()).collect();
+            self.note_hidden(tip, |_, tx| in_range(tx) && !tx.works.iter().all(|work| seen.contains(work)));
+        }
+        let outside = |(id, height): (TxNumber, Option<u64>)| OutsideTx {
+            tx: id_of(id),
             height,
             actions: self.chain.txs[id].works.iter().map(|work| action_of(*work).digest()).collect(),
             summary: String::new(),
         };
-        let recent = shown.into_iter().filter(|(_, height)| height.is_none_or(|height| height >= survey.since_height));
-        Some(Surveyed { transactions: recent.map(outside).collect(), gap: None })
-    }
-
-    /// Keeps out of the run the lost payments that no node shows, unless the journal has a slot that rules them out.
-    pub fn exclude_lost(&mut self, hidden: impl Fn(TxId, &Tx) -> bool) {
-        for id in 0..self.chain.txs.len() {
-            let tx = &self.chain.txs[id];
-            let covered = || {
-                let ledger = &self.journal.ledger;
-                let holds_its_work = |slot: &&Slot| {
-                    slot.intents.is_empty()
-                        || ledger.members(slot).map(|member| work_of(&member.intent)).eq(tx.works.iter().copied())
-                };
-                ledger.slots().filter(holds_its_work).any(|slot| match slot.inputs.first() {
-                    Some(pinned) => tx.spends(pinned.outpoint),
-                    None => slot.position == tx.nonce,
-                })
-            };
-            if tx.lost && !tx.excluded && hidden(id, tx) && !covered() {
-                self.chain.txs[id].excluded = true;
-                self.dice.say(|| format!("lost transaction #{id} is shown by no node, and is kept out of the run"));
-            }
-        }
-        self.chain.prune_pool();
+        let is_read = |height: Option<u64>| (from..stop.unwrap_or(u64::MAX)).contains(&height.unwrap_or(u64::MAX - 1));
+        let transactions = shown.into_iter().filter(|(_, height)| is_read(*height)).map(outside).collect();
+        let end = stop.map_or(SurveyEnd::Finished { gap: None }, |stop| {
+            SurveyEnd::Unfinished(SurveyProgress { cursor: stop.into(), note: String::new(), steps_left: top - stop })
+        });
+        Some(Surveyed { transactions, end })
     }
 
     pub fn broadcast(&mut self, transactions: &[Journaled]) -> Vec<Answers> {
@@ -227,7 +262,7 @@ impl World {
         all
     }
 
-    fn answer(&mut self, id: TxId) -> Answer {
+    fn answer(&mut self, id: TxNumber) -> Answer {
         if !self.chain.is_unsendable(id) && self.dice.strikes(Fault::SwallowedSend, 2) {
             return Answer::Accepted;
         }
@@ -241,5 +276,5 @@ impl World {
 
 fn receipt(tx: &Tx, verdict: Verdict) -> Finding {
     let (units, price) = (tx.terms.units, tx.terms.price.max);
-    Finding::Receipt(Receipt { verdict, units, price, fee: U256::from(units * price), result: None })
+    Finding::Receipt(Receipt { verdict, exceptions: Vec::new(), units, price, fee: U256::from(units * price), result: None })
 }

@@ -3,7 +3,7 @@
 use sendonce_core::Millis;
 use sendonce_core::port::{Purpose, RelayAnswer, RelayCall};
 
-use crate::chain::{Chain, Sender, Tx, TxId, Work, hash_of, work_of};
+use crate::chain::{Chain, Sender, Tx, TxNumber, Work, id_of, work_of};
 use crate::dice::{Dice, Fault};
 use crate::pool::plain_terms;
 
@@ -24,7 +24,7 @@ struct Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Progress {
     Queued,
-    Sent(TxId),
+    Sent(TxNumber),
     GivenUp,
 }
 
@@ -49,7 +49,7 @@ impl Relay {
         };
         let (hash, ended) = match self.requests[index].progress {
             Progress::Queued => (None, false),
-            Progress::Sent(tx) => (Some(hash_of(tx)), chain.inclusion(chain.head, tx).is_some()),
+            Progress::Sent(tx) => (Some(id_of(tx)), chain.inclusion(chain.head, tx).is_some()),
             Progress::GivenUp => (None, true),
         };
         RelayAnswer::Status { request_id: index.to_string(), hash, ended }

@@ -1,6 +1,6 @@
 //! Short lines for a trace. Transactions, blocks and executions are named by small numbers.
 
-use sendonce_core::port::{Draft, View};
+use sendonce_core::port::{Draft, Observation, Query, SlotStates, Watched};
 use sendonce_core::{Effect, Fact, Input, SlotFact};
 
 use crate::chain::number_of;
@@ -19,13 +19,11 @@ pub fn fact(fact: &Fact) -> String {
 pub fn effect(effect: &Effect) -> String {
     let draft = |draft: &Draft| format!("slot {} {} at {}", draft.position, draft.terms.purpose, draft.terms.price.max);
     match effect {
-        Effect::Look(look) => {
-            format!(
-                "look at slots {} heights {:?}",
-                list(&look.watched, |slot| slot.position.to_string()),
-                look.heights
-            )
-        }
+        Effect::Ask(Query::Account(query)) => format!("ask Account {}", list(&query.watched, watched)),
+        Effect::Ask(Query::Spenders(query)) => format!("ask Spenders {}", list(&query.watched, watched)),
+        Effect::Ask(Query::Guards(intents)) => format!("ask Guards {}", list(intents, |intent| intent.id.to_string())),
+        Effect::Ask(query) => format!("ask {query:?}"),
+        Effect::ReadDependencies(intents) => format!("dependencies of {}", list(intents, |intent| intent.id.to_string())),
         Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
         Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
         Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),
@@ -38,7 +36,7 @@ pub fn input(input: &Input) -> String {
     match input {
         Input::Admitted(intent) => format!("admitted {}", intent.id),
         Input::Command(_, command) => format!("{:?}", command.order),
-        Input::Looked(Some(seen)) => view(seen),
+        Input::Observed(topic, observations) => format!("{topic:?}: {}", list(observations, observation)),
         Input::Signed(results) => {
             let hashes: Vec<_> = results.iter().map(|result| result.as_ref().map(|signed| signed.hash)).collect();
             format!("signed {hashes:?}")
@@ -47,14 +45,23 @@ pub fn input(input: &Input) -> String {
     }
 }
 
-fn view(view: &View) -> String {
-    let heads = list(&view.sights, |sight| format!("{} at {} {:?}", sight.provider, sight.head, sight.hashes));
-    let spends = list(&view.spends, |(position, spend)| format!("{position} by {} in {}", spend.tx, spend.block.hash));
-    let wallet = match view.sequence {
-        Some(sequence) => format!("nonce {}, pending {}", sequence.next, sequence.pending),
-        None => list(&view.coins, |held| format!("#{}:{}", number_of(held.coin.outpoint.tx), held.coin.outpoint.index)),
-    };
-    format!("view {heads}, {wallet}, fee {:?}, spends {spends}", view.market.map(|market| market.base))
+fn watched(slot: &Watched) -> String {
+    format!("{}{}", slot.position, if slot.looks_spent { " spent" } else { "" })
+}
+
+fn observation(observation: &Observation) -> String {
+    match observation {
+        Observation::Account(account) if let SlotStates::Coins(seen) = &account.slots => {
+            let coins =
+                list(&seen.coins, |held| format!("#{}:{}", number_of(held.coin.outpoint.tx), held.coin.outpoint.index));
+            format!("at {} coins {coins}, pooled {:?}, outside {}", account.height, seen.pooled, seen.sent_outside)
+        }
+        Observation::Spends(spends) => {
+            let found = list(&spends.found, |(slot, spend)| format!("{slot} by {} in {}", spend.tx, spend.block.hash));
+            format!("found {found}, lost {:?}, cut short {}, {:?}", spends.losses, spends.cut_short, spends.tips)
+        }
+        other => format!("{other:?}"),
+    }
 }
 
 fn list<T>(items: &[T], show: impl Fn(&T) -> String) -> String {

@@ -1,5 +1,6 @@
 //! One run: a storm of faults, then calm, in which everything has to finish.
 
+use sendonce_core::port::{Conditions, Topic};
 use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, SlotKind};
 use sendonce_core::{Effect, Input, Millis, Rules};
 
@@ -27,6 +28,7 @@ pub enum Event {
     /// A stale instance learns that its lease is gone.
     Stop(u64),
     Request(Work),
+    ReadHeads(u64),
     Serve(u64, Effect),
     Deliver(u64, Input),
 }
@@ -48,13 +50,22 @@ pub struct World {
     pub last_id: u128,
     pub works: Vec<Plan>,
     pub revoked: Vec<String>,
+    /// New heads are announced, so the follower sees them while nobody waits.
     pub subscribed: bool,
-    /// Timers fire on multiples of this. A coarse one is late, and spares looks that would show nothing new.
+    pub conditions: Conditions,
+    /// The one topic that fails or hangs, while that fault holds.
+    pub troubled_topic: Topic,
+    /// Timers fire on multiples of this. A coarse one is late, and spares queries that would show nothing new.
     pub timer_grain: Millis,
     /// The bound of ordinary latencies.
     pub jitter: Millis,
     pub events: Vec<(Millis, Event)>,
     pub reached: Counts,
+}
+
+pub fn conditions(dice: &mut Dice) -> Conditions {
+    let steady = !dice.one_in(3);
+    Conditions { block_time: steady.then_some(BLOCK_TIME), steady, limited: dice.one_in(4), backlogged: false }
 }
 
 impl World {
@@ -84,7 +95,8 @@ impl World {
         (0..=FINALITY).for_each(|_| chain.mine(&mut dice));
         let providers = vec![None; if kind == Kind::Coins { 1 } else { 1 + dice.below(3) as usize }];
         let (subscribed, timer_grain) = (dice.one_in(8), if dice.one_in(16) { 1 } else { BLOCK_TIME });
-        dice.say(|| format!("{rules:?}, {} provider(s)", providers.len()));
+        let conditions = conditions(&mut dice);
+        dice.say(|| format!("{rules:?}, {conditions:?}, {} provider(s)", providers.len()));
         Self {
             dice,
             rules,
@@ -100,6 +112,8 @@ impl World {
             works: Vec::new(),
             revoked: Vec::new(),
             subscribed,
+            conditions,
+            troubled_topic: Topic::Account,
             timer_grain,
             jitter: 20,
             events: Vec::new(),
@@ -120,7 +134,7 @@ impl World {
         } else if self.dice.strikes(Fault::Congestion, 1) {
             self.dice.prolong(Fault::Congestion, length * 3 / 4);
         }
-        self.start(0);
+        self.start(0)?;
         let is_burst = self.chain.kind == Kind::Account && self.dice.one_in(2_000);
         let most_works = if self.dice.one_in(16) { 10 } else { 4 };
         for work in 0..if is_burst { BURST } else { 1 + self.dice.below(most_works) as usize } {
@@ -162,7 +176,7 @@ impl World {
         self.instances.iter_mut().for_each(|instance| instance.steps = 0);
         self.run_for(6 * MINUTE)?;
         let steps: usize = self.instances.iter().map(|instance| instance.steps).sum();
-        require!(steps <= 12, "an idle lane looks rarely", "{steps} steps in six minutes");
+        require!(steps <= 12, "an idle lane asks rarely", "{steps} steps in six minutes");
         Ok(())
     }
 
@@ -173,7 +187,7 @@ impl World {
             && journal.rows.iter().all(|row| !row.open)
             && journal.ledger.slots().count() == journal.closed_slots.len()
             && self.instances.len() == 1
-            && self.events.iter().all(|(_, event)| matches!(event, Event::Block))
+            && self.events.iter().all(|(_, event)| matches!(event, Event::Block | Event::ReadHeads(_)))
     }
 
     /// Whether anything has happened that may leave the evidence short of an automatic step.
@@ -186,7 +200,7 @@ impl World {
             || struck(&[OutsideUnrelated, OutsideSpeedUp, OutsideCancel, EffectMissing, RelayGivesUp, Meddling])
             || (relayed && struck(&no_answer))
             // A reorg can undo the spend that made a slot uncertain, take a coin from under it, or put a relay's
-// transaction in a block from before the call.
+            // transaction in a block from before the call.
             || (struck(&[Reorg, Fork])
                 && (self.chain.kind != Kind::Account || struck(&[ProviderStuck, Fork, SpendersHidden, NullReceipts, OrphanedReceipts])))
     }
@@ -228,13 +242,14 @@ impl World {
                 return self.check_chain();
             }
             Event::Restart if self.instances.iter().any(|instance| instance.epoch == self.journal.epoch) => {}
-            Event::Restart => self.start(0),
+            Event::Restart => self.start(0)?,
             Event::Stop(epoch) => self.crash(epoch),
             Event::Request(work) => self.request(work),
+            Event::ReadHeads(epoch) => self.read_heads(epoch),
             Event::Serve(epoch, effect) => {
                 let reply = self.serve(&effect);
                 let reply = if self.dice.strikes(Fault::LostReply, 5) { silence(&effect) } else { reply };
-                let delay = self.latency();
+                let delay = self.latency() + self.providers_delay(&effect);
                 self.schedule(delay, Event::Deliver(epoch, reply));
             }
             Event::Deliver(epoch, input) => self.deliver(epoch, input),
@@ -247,10 +262,8 @@ impl World {
         if !self.dice.holds(Fault::Halt) {
             self.relay.work(&mut self.chain, &mut self.dice);
             self.chain.mine(&mut self.dice);
-            if self.subscribed {
-                self.tell(Input::NewHead);
-            }
         }
+        self.wake_followers();
         self.check_chain()
     }
 
