@@ -1,4 +1,4 @@
-use std::{ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
@@ -32,6 +32,7 @@ pub struct Call {
     pub(super) params: Arc<str>,
     pub(super) shape: Option<ShapeCheck>,
     pub(super) is_optional: bool,
+    pub(super) timeout: Option<Duration>,
 }
 
 impl Call {
@@ -43,7 +44,7 @@ impl Call {
             // Only a map whose keys are not text gets here. No node takes this for parameters.
             Err(_) => "false".into(),
         };
-        Self { method, params, shape: None, is_optional: false }
+        Self { method, params, shape: None, is_optional: false, timeout: None }
     }
 
     /// Makes a result that is not a `T` count as garbage, so that its provider is rested and another is asked.
@@ -59,6 +60,13 @@ impl Call {
     #[must_use]
     pub fn optional(mut self) -> Self {
         self.is_optional = true;
+        self
+    }
+
+    /// Gives a call that is slow by nature longer than the provider's [`Limits::timeout`](super::Limits).
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
         self
     }
 

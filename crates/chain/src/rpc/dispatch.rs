@@ -107,7 +107,8 @@ impl Provider {
         let first_id = self.state().count_calls(calls.len());
         let (endpoint, limits) = (self.endpoint(), self.limits());
         let sent = self.shared.connection.send(endpoint, || wire::encode(calls, first_id));
-        let response = timeout(limits.timeout, sent).await.unwrap_or(Err(RpcError::Timeout));
+        let patience = calls.iter().filter_map(|call| call.timeout).fold(limits.timeout, Ord::max);
+        let response = timeout(patience, sent).await.unwrap_or(Err(RpcError::Timeout));
         let status = response.as_ref().ok().map(|response| response.status);
         let outcome = match response {
             Ok(Response { status, retry_after, body: Some(body) }) => {
