@@ -1,32 +1,34 @@
 //! One Bitcoin network, as requests see it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::constants::genesis_block;
 use bdk_wallet::bitcoin::{Amount, BlockHash, Network, ScriptBuf, TxOut};
 use secrecy::ExposeSecret;
-use sendonce_chain::rpc::{Call, Identity, Limits, ProviderOptions, Providers};
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, SettingsError, Simulated, Witness};
+use sendonce_chain::rpc::{Call, Identity, ProviderOptions, Providers};
+use sendonce_chain::{
+    Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness,
+};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 use serde::Deserialize;
 
+use crate::blocks::BlockCache;
+use crate::headers::Headers;
 use crate::market::Quotes;
 use crate::request;
 use crate::settings::{BitcoinSettings, Config, DECIMALS};
 use crate::witness::BitcoinWitness;
 
-/// Reading mainnet's whole UTXO set takes minutes.
-const SCAN_TIMEOUT: Duration = Duration::from_secs(3_600);
-
 pub struct BitcoinChain {
     pub(crate) config: Config,
     pub(crate) providers: Providers,
-    /// The same nodes, with the patience for a scan. The lock is there because a node runs one scan at a time.
-    pub(crate) scanners: tokio::sync::Mutex<Providers>,
+    pub(crate) headers: Headers,
+    pub(crate) blocks: BlockCache,
+    /// Held during a scan of the UTXO set, since a node runs one at a time.
+    pub(crate) scanning: tokio::sync::Mutex<()>,
     pub(crate) quotes: Quotes,
 }
 
@@ -34,20 +36,22 @@ impl BitcoinChain {
     /// Does no I/O.
     pub fn new(settings: BitcoinSettings) -> Result<Arc<Self>, SettingsError> {
         let config = Config::new(&settings)?;
-        let connect = |limits| {
-            let options = ProviderOptions {
-                identity: Some(identity(&config)),
-                cookie_file: settings.cookie_file.clone(),
-                limits,
-                max_calls_per_second: settings.max_calls_per_second,
-                ..ProviderOptions::default()
-            };
-            Providers::new(settings.rpc.iter().map(ExposeSecret::expose_secret), &options)
-                .map_err(|error| SettingsError::new("rpc", error))
+        let options = ProviderOptions {
+            identity: Some(identity(&config)),
+            cookie_file: settings.cookie_file.clone(),
+            max_calls_per_second: settings.max_calls_per_second,
+            ..ProviderOptions::default()
         };
-        let providers = connect(Limits::default())?;
-        let scanners = connect(Limits { timeout: SCAN_TIMEOUT, ..Limits::default() })?.into();
-        Ok(Arc::new(Self { config, providers, scanners, quotes: Quotes::default() }))
+        let providers = Providers::new(settings.rpc.iter().map(ExposeSecret::expose_secret), &options)
+            .map_err(|error| SettingsError::new("rpc", error))?;
+        Ok(Arc::new(Self {
+            headers: Headers::new(&providers, &config),
+            config,
+            providers,
+            blocks: BlockCache::default(),
+            scanning: Default::default(),
+            quotes: Quotes::default(),
+        }))
     }
 }
 
@@ -80,14 +84,17 @@ impl Chain for BitcoinChain {
         &self.providers
     }
 
+    fn follower(&self) -> &Follower {
+        &self.headers.follower
+    }
+
     fn parse(self: Arc<Self>, request: &Request, _work_id: Option<B256>) -> Result<Box<dyn Parsed>, Problem> {
         Ok(Box::new(request::parse(&self.config, request)?))
     }
 
     async fn simulate(&self, _from: &str, action: &Action, _depth: Depth) -> Result<Simulated, Problem> {
         let (block, market) = self
-            .quotes
-            .current(&self.providers, &self.config)
+            .quote()
             .await
             .map_err(|error| Problem::Unavailable(format!("no Bitcoin node gave a fee rate: {error}")))?;
         let output = TxOut { value: Amount::ZERO, script_pubkey: ScriptBuf::from_bytes(action.data.to_vec()) };
@@ -116,6 +123,6 @@ impl Chain for BitcoinChain {
     }
 
     fn witness(self: Arc<Self>, _address: &str, _relayed: bool) -> Result<Box<dyn Witness>, Problem> {
-        Ok(Box::new(BitcoinWitness { chain: self, recorded: Default::default() }))
+        Ok(Box::new(BitcoinWitness { chain: self, checkpoint: Default::default() }))
     }
 }

@@ -1,20 +1,24 @@
 //! Bitcoin for sendonce: a descriptor wallet over Bitcoin Core's RPC, with no node wallet and no index.
 //!
-//! [`BitcoinChain`] turns requests into outputs and quotes fees. [`BitcoinWallet`] carries out a lane's effects: it
+//! [`BitcoinChain`] turns requests into outputs, and reads heads, blocks and fees once for all of its wallets.
+//! [`BitcoinWallet`] carries out a lane's effects: it
 //! finds its coins in the UTXO set once, then follows blocks, and reports what spent each of them. What it has learnt
 //! goes into the lane's journal as memos. Which coins to spend, at what fee, and what a spend means for a payment are
 //! decided by the core.
 
 mod authorship;
+mod blocks;
 mod broadcast;
+mod catch_up;
 mod chain;
-mod follow;
+mod checkpoint;
+mod headers;
+mod history;
 mod keys;
-mod look;
 mod market;
-mod memo;
 mod node;
 mod pool;
+mod reader;
 mod report;
 mod request;
 mod resync;

@@ -4,24 +4,22 @@ use std::time::Duration;
 
 use bdk_wallet::bitcoin::Amount;
 use bdk_wallet::bitcoin::amount::serde::as_btc;
+use sendonce_chain::Cached;
 use sendonce_chain::rpc::{Call, Providers, RpcError, decode};
 use sendonce_core::port::Market;
 use serde::Deserialize;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
+use crate::chain::BitcoinChain;
 use crate::settings::Config;
 
 const QUOTE_LIFE: Duration = Duration::from_secs(1);
-/// One input and one output, of the largest kinds that a wallet has.
-const CANCEL_VBYTES: u64 = 122;
 
 /// The head's height, and the market there.
-type Quote = Result<(u64, Market), RpcError>;
+type Quote = (u64, Market);
 
-/// Lets a burst of requests share one answer, or one failure.
+/// Lets all wallets, and a burst of requests, share one answer.
 #[derive(Default)]
-pub struct Quotes(Mutex<Option<(Instant, Quote)>>);
+pub struct Quotes(Cached<Quote>);
 
 #[derive(Deserialize)]
 struct Estimate {
@@ -41,19 +39,15 @@ struct Relay {
     incrementalfee: Amount,
 }
 
-impl Quotes {
-    pub async fn current(&self, providers: &Providers, config: &Config) -> Quote {
-        let mut last = self.0.lock().await;
-        if let Some((_, quote)) = last.as_ref().filter(|(at, _)| at.elapsed() < QUOTE_LIFE) {
-            return quote.clone();
-        }
-        let quote = ask(providers, config).await;
-        *last = Some((Instant::now(), quote.clone()));
-        quote
+impl BitcoinChain {
+    /// Lanes wait for the same answer as requests do, so it has the priority of accepted work.
+    pub(crate) async fn quote(&self) -> Result<Quote, RpcError> {
+        let life = self.headers.follower.shelf_life().max(QUOTE_LIFE);
+        self.quotes.0.get(life, || ask(&self.providers, &self.config)).await
     }
 }
 
-async fn ask(providers: &Providers, config: &Config) -> Quote {
+async fn ask(providers: &Providers, config: &Config) -> Result<Quote, RpcError> {
     let calls = [
         Call::new("getblockcount", ()).expecting::<u64>(),
         Call::new("estimatesmartfee", [config.confirmation_target]).expecting::<Estimate>(),
@@ -74,7 +68,6 @@ async fn ask(providers: &Providers, config: &Config) -> Quote {
         base: estimate.map_or(0, Amount::to_sat).max(least),
         tip: decode::<Relay>(relay)?.incrementalfee.to_sat(),
         one_price: true,
-        cancel_units: CANCEL_VBYTES,
     };
     Ok((decode(height)?, market))
 }

@@ -1,19 +1,23 @@
 //! The calls that read from one Bitcoin Core node.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use bdk_wallet::bitcoin::amount::serde::as_btc;
 use bdk_wallet::bitcoin::consensus::Decodable;
 use bdk_wallet::bitcoin::consensus::encode::deserialize_hex;
-use bdk_wallet::bitcoin::{Amount, Block, BlockHash, Network, OutPoint, ScriptBuf, Transaction, Txid};
+use bdk_wallet::bitcoin::{Amount, Block, BlockHash, OutPoint, ScriptBuf, Transaction, Txid};
 use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
-use crate::chain::BitcoinChain;
-
 /// A pruned block, an unknown hash, and a height past the head.
 const NOT_HELD: [i64; 3] = [-1, -5, -8];
 const METHOD_NOT_FOUND: i64 = -32601;
+/// Reading mainnet's whole UTXO set takes minutes.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(3_600);
+const OUTPUTS_A_CALL: usize = 1_000;
 
 /// Why a reading of the chain stopped short. The next one goes on from where it got to.
 #[derive(Debug, thiserror::Error)]
@@ -26,17 +30,12 @@ pub enum Halt {
     Moved,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Head {
-    #[serde(rename = "blocks")]
     pub height: u64,
-    #[serde(rename = "bestblockhash")]
     pub hash: BlockHash,
     /// The lowest block that the node still holds.
-    #[serde(default, rename = "pruneheight")]
     pub oldest: u64,
-    #[serde(rename = "initialblockdownload")]
-    syncing: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +47,7 @@ pub struct Header {
     pub transactions: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 pub struct Unspent {
     pub coinbase: bool,
 }
@@ -83,23 +82,10 @@ impl Scanned {
 #[derive(Clone)]
 pub struct Node(pub Provider);
 
-/// Every node that answers and has caught up with its network, the highest first.
-pub async fn heads(chain: &BitcoinChain) -> Result<Vec<(Node, Head)>, Halt> {
-    let ask = |provider: Provider| async move { provider.call::<Head>(Call::new("getblockchaininfo", ())).await };
-    let (mut heads, mut trouble) = (Vec::new(), Halt::Waiting("the node is still downloading the chain"));
-    for (provider, head) in chain.providers.all_with(ask).await {
-        match head {
-            // A regtest node says the same whenever its newest block is a day old.
-            Ok(head) if head.syncing && chain.config.network != Network::Regtest => {}
-            Ok(head) => {
-                provider.report_height(head.height);
-                heads.push((Node(provider), head));
-            }
-            Err(error) => trouble = error.into(),
-        }
-    }
-    heads.sort_by_key(|(_, head)| std::cmp::Reverse(head.height));
-    if heads.is_empty() { Err(trouble) } else { Ok(heads) }
+fn spending_call(outpoints: &[OutPoint]) -> Call {
+    let asked: Vec<_> =
+        outpoints.iter().map(|outpoint| json!({"txid": outpoint.txid, "vout": outpoint.vout})).collect();
+    Call::new("gettxspendingprevout", [asked])
 }
 
 impl Node {
@@ -119,10 +105,12 @@ impl Node {
 
     fn unpack<T: Decodable>(&self, hex: Option<String>) -> Result<Option<T>, RpcError> {
         const WHY: &str = "a block or transaction is not in Bitcoin's encoding";
-        hex.map(|hex| deserialize_hex(&hex)).transpose().map_err(|_| {
-            self.0.report_garbage(WHY);
-            RpcError::Garbage(WHY.into())
-        })
+        hex.map(|hex| deserialize_hex(&hex)).transpose().map_err(|_| self.garbage(WHY))
+    }
+
+    fn garbage(&self, why: &str) -> RpcError {
+        self.0.report_garbage(why);
+        RpcError::Garbage(why.into())
     }
 
     pub async fn hashes(&self, heights: &[u64]) -> Result<Vec<Option<BlockHash>>, RpcError> {
@@ -137,13 +125,14 @@ impl Node {
         self.one(Call::new("getblockheader", [hash])).await
     }
 
+    /// The block is checked against its hash, since it is kept for wallets that may follow another node.
     pub async fn block(&self, hash: BlockHash) -> Result<Option<Block>, RpcError> {
-        self.unpack(self.one(Call::new("getblock", (hash, 0))).await?)
-    }
-
-    /// For a height that the node has just said it holds.
-    pub async fn block_at(&self, height: u64) -> Result<Block, Halt> {
-        self.block(self.hash(height).await?.ok_or(Halt::Moved)?).await?.ok_or(Halt::Moved)
+        match self.unpack::<Block>(self.one(Call::new("getblock", (hash, 0))).await?)? {
+            Some(block) if block.block_hash() != hash || !block.check_merkle_root() => {
+                Err(self.garbage("a block does not match its hash"))
+            }
+            block => Ok(block),
+        }
     }
 
     pub async fn mined_transaction(&self, txid: Txid, block: BlockHash) -> Result<Option<Transaction>, RpcError> {
@@ -179,15 +168,38 @@ impl Node {
         self.each(outpoints.iter().map(|outpoint| Call::new("gettxout", (outpoint.txid, outpoint.vout, true)))).await
     }
 
+    /// Those of them that a block or the mempool spends.
+    pub async fn spent(&self, outpoints: impl IntoIterator<Item = OutPoint>) -> Result<BTreeSet<OutPoint>, RpcError> {
+        let outpoints = Vec::from_iter(outpoints);
+        let answers = self.unspent(&outpoints).await?;
+        Ok(outpoints.into_iter().zip(answers).filter_map(|(coin, free)| free.is_none().then_some(coin)).collect())
+    }
+
+    /// Those of them that the node says nothing in its mempool spends. A node before version 24 names none.
+    pub async fn untouched_in_mempool(&self, outpoints: &[OutPoint]) -> BTreeSet<OutPoint> {
+        #[derive(Deserialize)]
+        struct Spending {
+            txid: Txid,
+            vout: u32,
+            spendingtxid: Option<Txid>,
+        }
+        let calls: Vec<_> = outpoints.chunks(OUTPUTS_A_CALL).map(|chunk| spending_call(chunk).optional()).collect();
+        let replies = self.0.batch(&calls).await;
+        let told = replies.iter().filter_map(|reply| decode::<Vec<Spending>>(reply).ok()).flatten();
+        told.filter(|told| told.spendingtxid.is_none()).map(|told| OutPoint::new(told.txid, told.vout)).collect()
+    }
+
+    pub async fn best_hash(&self) -> Result<BlockHash, RpcError> {
+        self.0.call(Call::new("getbestblockhash", ())).await
+    }
+
     /// What spends these outputs in the mempool. None from a node before version 24, which cannot say.
     pub async fn pooled_spenders(&self, outpoints: &[OutPoint]) -> Result<Option<Vec<Txid>>, RpcError> {
         #[derive(Deserialize)]
         struct Spending {
             spendingtxid: Option<Txid>,
         }
-        let asked: Vec<_> =
-            outpoints.iter().map(|outpoint| json!({"txid": outpoint.txid, "vout": outpoint.vout})).collect();
-        match self.0.call::<Vec<Spending>>(Call::new("gettxspendingprevout", [asked])).await {
+        match self.0.call::<Vec<Spending>>(spending_call(outpoints)).await {
             Ok(told) => Ok(Some(told.into_iter().filter_map(|spending| spending.spendingtxid).collect())),
             Err(RpcError::Node(error)) if error.code == METHOD_NOT_FOUND => Ok(None),
             Err(error) => Err(error),
@@ -197,7 +209,7 @@ impl Node {
     /// Asks by script, which every version understands and which shows the node no extended key.
     pub async fn scan(&self, scripts: &[ScriptBuf]) -> Result<Scan, Halt> {
         let wanted: Vec<_> = scripts.iter().map(|script| format!("raw({})", script.to_hex_string())).collect();
-        let scan: Scan = self.0.call(Call::new("scantxoutset", ("start", wanted))).await?;
+        let scan: Scan = self.0.call(Call::new("scantxoutset", ("start", wanted)).with_timeout(SCAN_TIMEOUT)).await?;
         if scan.success { Ok(scan) } else { Err(Halt::Waiting("the scan for the wallet's coins was aborted")) }
     }
 }

@@ -7,11 +7,14 @@ use sendonce_chain::rpc::RpcError;
 
 use crate::keys::Keys;
 use crate::node::{Halt, Node, Unspent};
+use crate::state::State;
 use crate::transaction::{inputs, is_child};
 
 /// How much of its mempool is read from a node that cannot say what spends an output.
 pub const MAX_MEMPOOL_READ: usize = 20_000;
 const TRANSACTIONS_A_READ: usize = 200;
+/// Up to this many coins are asked about one by one.
+const FEW_COINS: usize = 4;
 
 /// The transactions in a node's mempool that spend the wallet's coins.
 #[derive(Default)]
@@ -19,6 +22,8 @@ pub struct Pool {
     pub transactions: BTreeMap<Txid, Pooled>,
     /// Coins that the mempool spends, by a transaction that a bounded search did not reach.
     pub untraced: BTreeSet<OutPoint>,
+    /// The coins that nothing spent at the last reading.
+    free: BTreeMap<OutPoint, Unspent>,
 }
 
 pub struct Pooled {
@@ -57,16 +62,16 @@ pub async fn find_spenders(node: &Node, coins: &BTreeSet<OutPoint>) -> Result<Se
 }
 
 impl Pool {
-    /// Finds what spends each of `coins`, trying the `attempts` first. Returns the coins that nothing spends.
+    /// Finds what spends each of the unspent coins, trying the `attempts` first. Returns the coins that nothing spends.
     pub async fn refresh(
         &mut self,
         node: &Node,
         keys: &Keys,
-        coins: &[OutPoint],
+        state: &State,
         attempts: impl Iterator<Item = Txid>,
     ) -> Result<BTreeMap<OutPoint, Unspent>, Halt> {
-        let answers = node.unspent(coins).await?;
-        let free: BTreeMap<_, _> = coins.iter().zip(answers).filter_map(|(coin, free)| Some((*coin, free?))).collect();
+        let coins: Vec<_> = state.unspent().collect();
+        let free = self.read_free(node, state, &coins).await?;
         let likely = Vec::from_iter(BTreeSet::from_iter(attempts.chain(self.transactions.keys().copied())));
         let mut pooled = node.pooled(&likely).await?;
         self.transactions.retain(|txid, _| pooled.contains(txid));
@@ -84,6 +89,31 @@ impl Pool {
             return Err(Halt::Moved);
         }
         self.untraced.extend(taken);
+        Ok(free)
+    }
+
+    /// One call shows which of the coins that were free still are, so that only the others cost a call each.
+    async fn read_free(
+        &mut self,
+        node: &Node,
+        state: &State,
+        coins: &[OutPoint],
+    ) -> Result<BTreeMap<OutPoint, Unspent>, Halt> {
+        let mut free = BTreeMap::new();
+        let were_free: Vec<_> = coins.iter().filter(|coin| self.free.contains_key(coin)).copied().collect();
+        if were_free.len() > FEW_COINS {
+            let untouched = node.untouched_in_mempool(&were_free).await;
+            // That call says nothing of a block that the wallet has not read.
+            if !untouched.is_empty() && Some(node.best_hash().await?) != state.tip().map(|(_, hash)| hash) {
+                return Err(Halt::Moved);
+            }
+            let still_free = were_free.into_iter().filter(|coin| untouched.contains(coin));
+            free.extend(still_free.filter_map(|coin| Some((coin, *self.free.get(&coin)?))));
+        }
+        let others: Vec<_> = coins.iter().filter(|coin| !free.contains_key(coin)).copied().collect();
+        let answers = node.unspent(&others).await?;
+        free.extend(others.into_iter().zip(answers).filter_map(|(coin, unspent)| Some((coin, unspent?))));
+        self.free.clone_from(&free);
         Ok(free)
     }
 

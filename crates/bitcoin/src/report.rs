@@ -9,7 +9,7 @@ use sendonce_core::port::{BlockRef, Coin, Finding, Loss, Receipt, Spend, Verdict
 
 use crate::node::Unspent;
 use crate::state::{Cost, Origin, State};
-use crate::transaction::{Payments, native_outpoint, shown, shown_outpoint};
+use crate::transaction::{Payments, native_outpoint, shown, shown_outpoint, shown_txid};
 
 impl State {
     fn depth(&self, height: u64) -> u64 {
@@ -38,6 +38,7 @@ impl State {
                 let price = fee.saturating_mul(1_000) / units.max(1);
                 Finding::Receipt(Receipt {
                     verdict: Verdict::Success,
+                    exceptions: Vec::new(),
                     units,
                     price,
                     fee: U256::from(fee),
@@ -54,7 +55,7 @@ impl State {
             Finding::Foreign { to_self: actions.is_empty(), actions, summary }
         };
         let block = BlockRef { height: spender.height, hash: shown(spender.block) };
-        Some(Spend { tx: shown(txid), block, provider: provider.into(), finding })
+        Some(Spend { tx: shown_txid(txid), block, provider: provider.into(), finding })
     }
 
     /// Whether the slot's pinned coin left the UTXO set in a block that was never read.
@@ -73,7 +74,7 @@ impl State {
                 (Origin::Orphaned { since, .. }, _) => (self.depth(*since) > confirmations).then(|| loss(None)),
                 (Origin::Block(_), spent_by) => {
                     let spender = self.spenders.get(&spent_by?)?;
-                    (self.depth(spender.height) >= confirmations).then(|| loss(spent_by.map(shown)))
+                    (self.depth(spender.height) >= confirmations).then(|| loss(spent_by.map(shown_txid)))
                 }
             }
         })

@@ -9,8 +9,8 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::authorship::{Author, author};
+use crate::catch_up::{BlockReader, MAX_BLOCKS_BEHIND, ROUND_TIME};
 use crate::chain::BitcoinChain;
-use crate::follow::{Follower, LOOK_TIME, MAX_BLOCKS_BEHIND};
 use crate::keys::Keys;
 use crate::node::{Halt, Head, Node, Scan};
 use crate::state::{Origin, Spender};
@@ -20,7 +20,7 @@ use crate::transaction::{Payments, is_child, native_outpoint};
 pub enum Resync {
     #[default]
     Due,
-    /// The scan outlives a look.
+    /// The scan outlives a round.
     Scanning(JoinHandle<Result<Scan, Halt>>),
     Scanned(Snapshot),
 }
@@ -33,10 +33,9 @@ pub struct Snapshot {
 }
 
 /// Scans again for as long as coins turn up near the end of the addresses asked for.
-async fn scan(chain: Arc<BitcoinChain>, keys: Arc<Keys>, provider: String) -> Result<Scan, Halt> {
-    let scanners = chain.scanners.lock().await;
-    let node = Node(scanners.list().iter().find(|scanner| scanner.name() == provider).ok_or(Halt::Moved)?.clone());
-    tracing::info!(provider, "scanning the UTXO set for the wallet's coins, which can take minutes");
+async fn scan(chain: Arc<BitcoinChain>, keys: Arc<Keys>, node: Node) -> Result<Scan, Halt> {
+    let _turn = chain.scanning.lock().await;
+    tracing::info!(provider = node.0.name(), "scanning the UTXO set for the wallet's coins, which can take minutes");
     loop {
         let scripts = keys.watched_scripts();
         let scan = node.scan(&scripts).await?;
@@ -47,18 +46,18 @@ async fn scan(chain: Arc<BitcoinChain>, keys: Arc<Keys>, provider: String) -> Re
     }
 }
 
-impl Follower {
+impl BlockReader {
     /// Does one bounded piece of the resync.
     pub async fn resync_step(&mut self, node: &Node, head: &Head, watched: &[Watched]) -> Result<(), Halt> {
         match &mut self.resync {
             None => {}
             Some(resync @ Resync::Due) => {
-                let task = scan(self.chain.clone(), self.keys.clone(), node.0.name().into());
+                let task = scan(self.chain.clone(), self.keys.clone(), node.clone());
                 *resync = Resync::Scanning(tokio::spawn(task));
             }
             Some(Resync::Scanning(task)) => {
                 let ended =
-                    timeout(LOOK_TIME, task).await.map_err(|_| Halt::Waiting("the UTXO set is being scanned"))?;
+                    timeout(ROUND_TIME, task).await.map_err(|_| Halt::Waiting("the UTXO set is being scanned"))?;
                 self.resync = Some(Resync::Due);
                 let scan = ended.map_err(|_| Halt::Waiting("the scan for the wallet's coins was cut short"))??;
                 let unspent = scan.unspents.iter().map(|coin| coin.outpoint()).collect();
@@ -71,7 +70,7 @@ impl Follower {
                 if self.state.height() > height || node.hash(height).await? != Some(hash) {
                     self.resync = Some(Resync::Due);
                 } else if let Some(height) = self.block_worth_reading(head, watched) {
-                    self.read(node, height).await?;
+                    self.read(node, head, height).await?;
                 } else if !self.examine_next(node, watched).await? {
                     self.adopt_snapshot();
                 }
@@ -101,13 +100,13 @@ impl Follower {
         (snapshot.scan.height.checked_sub(next)? < MAX_BLOCKS_BEHIND || inputs.any(missing)).then_some(next)
     }
 
-    /// Looks into one transaction that made a coin since the last view. False when none is left.
+    /// Looks into one transaction that made a coin since the lane was last shown its coins. False when none is left.
     async fn examine_next(&mut self, node: &Node, watched: &[Watched]) -> Result<bool, Halt> {
         let state = &self.state;
         let Some(Resync::Scanned(snapshot)) = &mut self.resync else { return Ok(false) };
         let (txid, height) = loop {
             let Some((&txid, &height)) = snapshot.unexamined.first_key_value() else { return Ok(false) };
-            let tells_nothing_new = self.sent_outside || state.known.contains_key(&txid);
+            let tells_nothing_new = state.has_unreported_use || state.known.contains_key(&txid);
             let is_accounted_for =
                 state.spenders.contains_key(&txid) || (state.slot_of(&txid).is_none() && tells_nothing_new);
             if !is_accounted_for {
@@ -126,7 +125,7 @@ impl Follower {
             let spender = Spender { height, block, anchor: None, cost, payments: Payments::default() };
             self.state.spenders.insert(txid, spender);
         } else {
-            self.sent_outside |= match node.mined_transaction(txid, block).await? {
+            self.state.has_unreported_use |= match node.mined_transaction(txid, block).await? {
                 Some(tx) => !is_child(&tx, &self.keys) && author(node, &tx, block, &self.keys).await? != Author::Other,
                 // Pruned, so it may be change.
                 None => true,
@@ -141,7 +140,7 @@ impl Follower {
         for (outpoint, held) in &mut self.state.coins {
             if held.unspent_since().is_some() && !unspent.contains(outpoint) {
                 held.origin = Origin::Vanished(scan.height);
-                self.sent_outside = true;
+                self.state.has_unreported_use = true;
             }
         }
         scan.unspents.sort_by_key(|coin| coin.height);

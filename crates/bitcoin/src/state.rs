@@ -22,6 +22,8 @@ pub struct State {
     pub spenders: BTreeMap<Txid, Spender>,
     pub known: BTreeMap<Txid, Known>,
     pub addresses: Addresses,
+    /// A resync has found a sign of an outside transaction, and the lane has not been told yet.
+    pub has_unreported_use: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +111,11 @@ impl State {
 
     pub fn unspent(&self) -> impl Iterator<Item = OutPoint> {
         self.coins.iter().filter_map(|(outpoint, held)| held.unspent_since().map(|_| *outpoint))
+    }
+
+    /// Each mined transaction that spent from the wallet and is no child, with the first coin that it spent.
+    pub fn mined_spenders(&self) -> impl Iterator<Item = (Txid, OutPoint)> {
+        self.spenders.iter().filter_map(|(txid, spender)| Some((*txid, spender.anchor?)))
     }
 
     pub fn slot_of(&self, txid: &Txid) -> Option<Position> {

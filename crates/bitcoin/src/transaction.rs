@@ -22,10 +22,18 @@ pub fn shown(hash: impl Hash<Bytes = [u8; 32]>) -> B256 {
     bytes.into()
 }
 
-pub fn txid(hash: TxId) -> Txid {
+pub fn shown_txid(txid: Txid) -> TxId {
+    shown(txid).into()
+}
+
+pub fn native_hash<Native: Hash<Bytes = [u8; 32]>>(hash: B256) -> Native {
     let mut bytes = hash.0;
     bytes.reverse();
-    Txid::from_byte_array(bytes)
+    Native::from_byte_array(bytes)
+}
+
+pub fn txid(id: TxId) -> Txid {
+    native_hash(id.to_hash())
 }
 
 pub fn native_outpoint(outpoint: Outpoint) -> OutPoint {
@@ -33,7 +41,7 @@ pub fn native_outpoint(outpoint: Outpoint) -> OutPoint {
 }
 
 pub fn shown_outpoint(outpoint: OutPoint) -> Outpoint {
-    Outpoint { tx: shown(outpoint.txid), index: outpoint.vout }
+    Outpoint { tx: shown_txid(outpoint.txid), index: outpoint.vout }
 }
 
 pub fn inputs(tx: &Transaction) -> impl Iterator<Item = OutPoint> {

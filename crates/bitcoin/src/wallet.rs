@@ -1,6 +1,7 @@
 //! A descriptor wallet, and one run of its lane.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::consensus::serialize;
@@ -8,29 +9,34 @@ use bdk_wallet::bitcoin::{Address, OutPoint, ScriptBuf, TxOut, Txid};
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use sendonce_chain::{Account, Wallet};
-use sendonce_core::port::{Answers, Draft, Journaled, Look, Memo, Purpose, Signed, Survey, Surveyed, View};
+use sendonce_core::port::{
+    AccountQuery, Answers, BlocksQuery, Draft, Journaled, Memo, Observation, Purpose, Query, Signed, Survey, Surveyed,
+};
 use sendonce_core::rules::{CoinSizes, SlotKind};
 
 use crate::broadcast::broadcast;
+use crate::catch_up::BlockReader;
 use crate::chain::BitcoinChain;
-use crate::follow::Follower;
+use crate::checkpoint::Checkpoint;
 use crate::keys::{DescriptorError, Keys, Place};
-use crate::look::Looker;
-use crate::memo::Recorded;
 use crate::node::{Halt, Node};
+use crate::reader::{AccountReader, Answer, Dropped};
 use crate::resync::Resync;
 use crate::sign::{ChangeRing, sign};
 use crate::state::{Cost, Known};
-use crate::survey::Surveyor;
-use crate::transaction::{native_outpoint, received, shown};
+use crate::survey::{self, States};
+use crate::transaction::{native_outpoint, received, shown_txid};
 
 /// The version, the lock time, the witness marker, and the counts of more than 252 inputs and outputs.
 const OVERHEAD_VBYTES: u64 = 15;
 const WPKH_INPUT_VBYTES: u64 = 68;
 const TAPROOT_INPUT_VBYTES: u64 = 58;
 const MAX_STANDARD_VBYTES: u64 = 100_000;
-/// How often a look starts over when the chain moves under it.
-const LOOK_TRIES: usize = 3;
+/// How often a reading starts over when the chain moves under it.
+const TRIES: usize = 3;
+/// After this long the follower reads a head again, and under a rate limit after the longer time.
+const HEAD_LIFE: Duration = Duration::from_millis(50);
+const HEAD_LIFE_IF_LIMITED: Duration = Duration::from_secs(1);
 
 pub struct BitcoinWallet {
     chain: Arc<BitcoinChain>,
@@ -72,24 +78,24 @@ impl Wallet for BitcoinWallet {
     }
 
     fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String> {
-        let opened = Arc::new(Recorded::restore(memos)?);
+        let opened = Arc::new(Checkpoint::restore(memos)?);
         self.keys.watch_past(opened.state.addresses.highest);
         let descriptor = self.keys.fingerprint();
-        let follower = Follower {
+        let blocks = BlockReader {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
             state: opened.state.clone(),
-            undone_height: 0,
+            highest_undone: 0,
+            lowest_undone: None,
             resync: (opened.descriptor != Some(descriptor)).then_some(Resync::Due),
             shown_height: opened.state.height(),
-            sent_outside: false,
         };
-        let looker = Looker { follower, pool: Default::default(), untraced: Default::default(), descriptor };
+        let reader = AccountReader { blocks, pool: Default::default(), untraced: Default::default(), descriptor };
         Ok(Arc::new(BitcoinAccount {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
-            looker: looker.into(),
-            shared: Shared { recorded: opened.clone().into(), signed: Mutex::default() },
+            reader: reader.into(),
+            shared: Shared { checkpoint: opened.clone().into(), signed: Mutex::default(), dropped: Mutex::default() },
             opened,
             last_change: Mutex::default(),
             last_complaint: Mutex::default(),
@@ -97,42 +103,43 @@ impl Wallet for BitcoinWallet {
     }
 }
 
-/// What passes between looking and the other calls, which must not wait for a look to end.
+/// What passes between a reading of the account and the other calls, which must not wait for it to end.
 pub struct Shared {
-    /// It has every coin that a view has shown.
-    pub recorded: Mutex<Arc<Recorded>>,
-    /// Attempts that no look has taken note of yet.
+    /// It has every coin that the lane has been shown.
+    pub checkpoint: Mutex<Arc<Checkpoint>>,
+    /// Attempts that no reading has taken note of yet.
     pub signed: Mutex<Vec<(Txid, Known)>>,
+    pub dropped: Mutex<Option<Dropped>>,
 }
 
 impl Shared {
-    pub fn recorded(&self) -> Arc<Recorded> {
-        self.recorded.lock().clone()
+    pub fn checkpoint(&self) -> Arc<Checkpoint> {
+        self.checkpoint.lock().clone()
     }
 }
 
 struct BitcoinAccount {
     chain: Arc<BitcoinChain>,
     keys: Arc<Keys>,
-    looker: tokio::sync::Mutex<Looker>,
+    reader: tokio::sync::Mutex<AccountReader>,
     shared: Shared,
-    opened: Arc<Recorded>,
+    opened: Arc<Checkpoint>,
     last_change: Mutex<ChangeRing>,
     last_complaint: Mutex<String>,
 }
 
 impl BitcoinAccount {
     async fn sign_one(&self, draft: Draft) -> Result<Signed, String> {
-        let recorded = self.shared.recorded();
+        let checkpoint = self.shared.checkpoint();
         let inputs: Vec<_> = draft.terms.inputs.iter().map(|coin| native_outpoint(coin.outpoint)).collect();
         let mut spent = Vec::new();
         for input in &inputs {
-            spent.push(match recorded.state.coins.get(input) {
+            spent.push(match checkpoint.state.coins.get(input) {
                 Some(held) => held.output.clone(),
                 None => self.pooled_output(*input).await.ok_or(format!("{input} is not a coin of the wallet"))?,
             });
         }
-        let change = draft.terms.change.iter().map(|_| self.change_script(&recorded)).collect::<Option<_>>();
+        let change = draft.terms.change.iter().map(|_| self.change_script(&checkpoint)).collect::<Option<_>>();
         let change = change.ok_or("a change address cannot be derived")?;
         let slot = (draft.terms.purpose != Purpose::Child).then_some(draft.position);
         let (keys, fee) = (self.keys.clone(), draft.terms.fee);
@@ -142,7 +149,7 @@ impl BitcoinAccount {
         if let (Some(_), Some(&anchor)) = (slot, inputs.first()) {
             self.shared.signed.lock().push((txid, Known { anchor, slot, cost: Some(Cost::of(&tx, fee)) }));
         }
-        Ok(Signed { hash: shown(txid), bytes: serialize(&tx).into() })
+        Ok(Signed { hash: shown_txid(txid), bytes: serialize(&tx).into() })
     }
 
     /// The change that a child spends. A child is of no use unless some node holds its parent.
@@ -157,12 +164,46 @@ impl BitcoinAccount {
         None
     }
 
-    fn change_script(&self, recorded: &Recorded) -> Option<ScriptBuf> {
-        let index = self.last_change.lock().next(recorded.state.addresses.change);
+    fn change_script(&self, checkpoint: &Checkpoint) -> Option<ScriptBuf> {
+        let index = self.last_change.lock().next(checkpoint.state.addresses.change);
         self.keys.script(Place { branch: self.keys.change_branch(), index })
     }
 
-    /// Logs each reason once, since looks come every few seconds.
+    async fn read_account(&self, query: &AccountQuery) -> Vec<Observation> {
+        let mut reader = self.reader.lock().await;
+        for tries_left in (0..TRIES).rev() {
+            match reader.read(query, &self.shared, tries_left == 0).await {
+                Ok(Answer { observations, mempool_trouble }) => {
+                    match mempool_trouble {
+                        Some(halt) => self.complain(&halt),
+                        None => self.last_complaint.lock().clear(),
+                    }
+                    return observations;
+                }
+                Err(Halt::Moved) if tries_left > 0 => {
+                    let is_limited = self.chain.providers.is_limited();
+                    tokio::time::sleep(if is_limited { HEAD_LIFE_IF_LIMITED } else { HEAD_LIFE }).await;
+                }
+                Err(halt) => {
+                    self.complain(&halt);
+                    break;
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    async fn read_blocks(&self, query: &BlocksQuery) -> Vec<Observation> {
+        let mut tips = self.chain.headers.tips(query).await;
+        if let Some(dropped) = &*self.shared.dropped.lock() {
+            for tip in &mut tips {
+                dropped.mark(tip);
+            }
+        }
+        if tips.is_empty() { Vec::new() } else { vec![Observation::Blocks(tips)] }
+    }
+
+    /// Logs each reason once, since a query that fails is soon asked again.
     fn complain(&self, halt: &Halt) {
         let reason = halt.to_string();
         if std::mem::replace(&mut *self.last_complaint.lock(), reason.clone()) != reason {
@@ -173,15 +214,21 @@ impl BitcoinAccount {
 
 #[async_trait]
 impl Account for BitcoinAccount {
-    async fn look(&self, look: Look) -> Option<View> {
-        let mut looker = self.looker.lock().await;
-        let mut seen = Err(Halt::Moved);
-        for _ in 0..LOOK_TRIES {
-            if matches!(seen, Err(Halt::Moved)) {
-                seen = looker.look(&look, &self.shared).await;
-            }
+    async fn ask(&self, query: Query) -> Vec<Observation> {
+        match query {
+            Query::Account(query) => self.read_account(&query).await,
+            Query::Blocks(query) => self.read_blocks(&query).await,
+            Query::Fees => match self.chain.quote().await {
+                Ok((height, market)) => vec![Observation::Fees { height, market }],
+                Err(_) => Vec::new(),
+            },
+            // A lane whose slots are coins learns the first four from the account, and Bitcoin has no guards.
+            Query::OutsideUse { .. }
+            | Query::CancelUnits
+            | Query::Balance { .. }
+            | Query::Spenders(_)
+            | Query::Guards(_) => Vec::new(),
         }
-        seen.inspect(|_| self.last_complaint.lock().clear()).inspect_err(|halt| self.complain(halt)).ok()
     }
 
     async fn sign(&self, drafts: Vec<Draft>) -> Vec<Result<Signed, String>> {
@@ -197,8 +244,8 @@ impl Account for BitcoinAccount {
     }
 
     async fn survey(&self, survey: Survey) -> Option<Surveyed> {
-        let recorded = self.shared.recorded();
-        let surveyor = Surveyor::new(&self.keys, [&self.opened.state, &recorded.state]);
-        surveyor.survey(&self.chain, survey.since_height).await.inspect_err(|halt| self.complain(halt)).ok()
+        let checkpoint = self.shared.checkpoint();
+        let states = States { opened: &self.opened.state, now: &checkpoint.state };
+        survey::survey(&self.chain, &self.keys, states, &survey).await.inspect_err(|halt| self.complain(halt)).ok()
     }
 }

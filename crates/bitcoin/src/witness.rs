@@ -5,57 +5,67 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::{BlockHash, OutPoint, Transaction};
-use sendonce_chain::{Claim, Witness};
+use sendonce_chain::{Claim, Recheck, Rechecked, Witness};
 use sendonce_core::U256;
-use sendonce_core::port::{Finding, Look, Memo, OutsideTx, Receipt, Sight, Spend, Survey, Surveyed, Verdict, View};
+use sendonce_core::port::{
+    Finding, Memo, OutsideTx, ProviderTip, Receipt, Spend, Survey, SurveyEnd, Surveyed, Verdict,
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::chain::BitcoinChain;
-use crate::memo::Recorded;
-use crate::node::{Halt, Node, heads};
+use crate::checkpoint::Checkpoint;
+use crate::history::{BlockWalk, MAX_SURVEY_BLOCKS, SURVEY_ROUND_TIME, cursor_of, history_node};
+use crate::node::{Halt, Node};
 use crate::pool::find_spenders;
-use crate::survey::MAX_SURVEY_BLOCKS;
-use crate::transaction::{inputs, native_outpoint, shown, txid};
+use crate::transaction::{inputs, native_outpoint, shown, shown_txid, txid};
 
 pub struct BitcoinWitness {
     pub chain: Arc<BitcoinChain>,
-    pub recorded: Recorded,
+    pub checkpoint: Checkpoint,
 }
 
 #[async_trait]
 impl Witness for BitcoinWitness {
-    async fn reread(&self, look: &Look, claims: &[Claim]) -> Option<View> {
-        let mut view = View::default();
+    async fn recheck(&self, Recheck { heights, claims, .. }: &Recheck) -> Option<Rechecked> {
+        let mut rechecked = Rechecked::default();
         let mut holders: BTreeMap<_, Vec<(Node, BlockHash)>> = BTreeMap::new();
-        for (node, head) in heads(&self.chain).await.ok()? {
-            let Ok(told) = node.hashes(&look.heights).await else { continue };
+        for (node, head) in self.chain.headers.heads().await.ok()? {
+            let node = node.for_history();
+            let Ok(told) = node.hashes(heights).await else { continue };
             let mut hashes = BTreeMap::new();
-            for (height, hash) in look.heights.iter().zip(told).filter_map(|(height, hash)| Some((*height, hash?))) {
+            for (height, hash) in heights.iter().zip(told).filter_map(|(height, hash)| Some((*height, hash?))) {
                 hashes.insert(height, shown(hash));
                 holders.entry(shown(hash)).or_default().push((node.clone(), hash));
             }
-            view.sights.push(Sight { provider: node.0.name().into(), head: head.height, finalized: None, hashes });
+            rechecked.tips.push(ProviderTip {
+                provider: node.0.name().into(),
+                head: head.height,
+                finalized: None,
+                hashes,
+            });
         }
         for batch in claims.chunk_by(|one, next| one.position == next.position) {
             let Some(claim) = batch.first() else { continue };
             for (node, block) in holders.get(&claim.block.hash).into_iter().flatten() {
                 if let Ok(Some(tx)) = node.mined_transaction(txid(claim.tx), *block).await {
                     let (provider, finding) = (node.0.name().into(), judge(&tx, batch));
-                    let spend = Spend { tx: shown(tx.compute_txid()), block: claim.block, provider, finding };
-                    view.spends.push((claim.position, spend));
+                    let spend = Spend { tx: shown_txid(tx.compute_txid()), block: claim.block, provider, finding };
+                    rechecked.spends.push((claim.position, spend));
                     break;
                 }
             }
         }
-        Some(view)
+        Some(rechecked)
     }
 
     fn learn(&mut self, memo: &Memo) -> Result<Vec<OutsideTx>, String> {
-        self.recorded.apply(memo)?;
-        let state = &self.recorded.state;
+        self.checkpoint.apply(memo)?;
+        let state = &self.checkpoint.state;
         let outside =
             state.spenders.iter().filter(|(txid, spender)| spender.anchor.is_some() && state.slot_of(txid).is_none());
         let listed = outside.map(|(txid, spender)| OutsideTx {
-            tx: shown(*txid),
+            tx: shown_txid(*txid),
             height: Some(spender.height),
             actions: spender.payments.actions.clone(),
             summary: spender.payments.summary.clone(),
@@ -63,8 +73,8 @@ impl Witness for BitcoinWitness {
         Ok(listed.collect())
     }
 
-    async fn survey(&self, _: &Survey) -> Option<Surveyed> {
-        self.spenders_since_the_last_memo().await.ok()
+    async fn survey(&self, survey: &Survey) -> Option<Surveyed> {
+        self.spenders_since_the_last_memo(survey).await.ok()
     }
 }
 
@@ -82,41 +92,76 @@ fn judge(tx: &Transaction, batch: &[Claim]) -> Finding {
         Some(claim) => Verdict::EffectNotObserved(format!("output {} is not the recorded payment", claim.index)),
         None => Verdict::Success,
     };
-    Finding::Receipt(Receipt { verdict, units: tx.weight().to_vbytes_ceil(), price: 0, fee: U256::ZERO, result: None })
+    Finding::Receipt(Receipt {
+        verdict,
+        exceptions: Vec::new(),
+        units: tx.weight().to_vbytes_ceil(),
+        price: 0,
+        fee: U256::ZERO,
+        result: None,
+    })
+}
+
+/// What one round of a survey hands to the next.
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    walk: BlockWalk,
+    /// The coins that have left the UTXO set, and whose spender has not been found.
+    gone: BTreeSet<OutPoint>,
 }
 
 impl BitcoinWitness {
-    async fn spenders_since_the_last_memo(&self) -> Result<Surveyed, Halt> {
-        let state = &self.recorded.state;
-        let (node, head) = heads(&self.chain).await?.into_iter().next().ok_or(Halt::Moved)?;
-        let coins: Vec<_> = state.unspent().collect();
-        let answers = node.unspent(&coins).await?;
-        let mut gone: BTreeSet<_> =
-            coins.iter().zip(answers).filter_map(|(coin, free)| free.is_none().then_some(*coin)).collect();
-
-        // The mempool comes first, so that what is mined meanwhile is not missed by both.
-        let pooled = find_spenders(&node, &gone).await?.found;
-        let mut transactions: Vec<_> = pooled.iter().filter_map(|tx| spender(tx, None, &mut gone)).collect();
-        for height in (state.height().saturating_add(1).max(head.oldest)..).take(MAX_SURVEY_BLOCKS as usize) {
-            if gone.is_empty() || node.hash(height).await?.is_none() {
-                break;
+    /// One round. It fails only if it came nowhere.
+    async fn spenders_since_the_last_memo(&self, survey: &Survey) -> Result<Surveyed, Halt> {
+        let (state, started) = (&self.checkpoint.state, Instant::now());
+        let (node, head) = history_node(&self.chain).await?;
+        let mut transactions = Vec::new();
+        let earlier = cursor_of::<Cursor>(survey);
+        let began = earlier.as_ref().map(|cursor| cursor.walk);
+        let mut cursor = match earlier {
+            Some(cursor) => cursor,
+            None => {
+                let mut gone = node.spent(state.unspent()).await?;
+                // The mempool comes first, so that what is mined meanwhile is not missed by both.
+                let pooled = find_spenders(&node, &gone).await?.found;
+                transactions.extend(pooled.iter().filter_map(|tx| spender(tx, None, &mut gone)));
+                Cursor { walk: BlockWalk::from(state.height().saturating_add(1).max(head.oldest)), gone }
             }
-            let block = node.block_at(height).await?;
-            transactions.extend(block.txdata.iter().filter_map(|tx| spender(tx, Some(height), &mut gone)));
-        }
-        let gap = gone.first().map(|first| {
-            format!(
-                "{} of the wallet's coins, such as {first}, are gone, and no block that was read says why.",
-                gone.len()
-            )
-        });
-        Ok(Surveyed { transactions, gap })
+        };
+        let last = cursor.walk.first.saturating_add(MAX_SURVEY_BLOCKS - 1);
+        let Cursor { walk, gone } = &mut cursor;
+        let reading = async {
+            walk.rewind(&node).await?;
+            if walk.next < head.oldest {
+                walk.skip_to(head.oldest);
+            }
+            while !gone.is_empty() && walk.next <= last {
+                let Some(block) = walk.peek(&self.chain, &node).await? else { break };
+                transactions.extend(block.txdata.iter().filter_map(|tx| spender(tx, Some(walk.next), gone)));
+                walk.pass(&block);
+                if started.elapsed() >= SURVEY_ROUND_TIME {
+                    return Err(Halt::Waiting("the round's time has run out"));
+                }
+            }
+            Ok(())
+        };
+        let end = match reading.await {
+            Ok(()) => SurveyEnd::Finished { gap: unexplained(&cursor.gone) },
+            Err(halt) if began == Some(cursor.walk) => return Err(halt),
+            Err(_) => cursor.walk.unfinished(&cursor, last.min(head.height)),
+        };
+        Ok(Surveyed { transactions, end })
     }
+}
+
+fn unexplained(gone: &BTreeSet<OutPoint>) -> Option<String> {
+    let (count, first) = (gone.len(), gone.first()?);
+    Some(format!("{count} of the wallet's coins, such as {first}, are gone, and no block that was read says why."))
 }
 
 /// Takes the coins that it spends out of `gone`.
 fn spender(tx: &Transaction, height: Option<u64>, gone: &mut BTreeSet<OutPoint>) -> Option<OutsideTx> {
     let spent: Vec<_> = inputs(tx).filter(|input| gone.remove(input)).collect();
     let summary = format!("spends the wallet's coin {}", spent.first()?);
-    Some(OutsideTx { tx: shown(tx.compute_txid()), height, actions: Vec::new(), summary })
+    Some(OutsideTx { tx: shown_txid(tx.compute_txid()), height, actions: Vec::new(), summary })
 }

@@ -3,7 +3,7 @@
 use sendonce_testkit::{Action as Rule, Answer as Reply, Proxy};
 
 use super::*;
-use crate::follow::MAX_BLOCKS_BEHIND;
+use crate::catch_up::MAX_BLOCKS_BEHIND;
 
 /// Makes the node look pruned up to its present head. Really pruning takes more than a hundred megabytes of blocks.
 async fn prune(node: &Regtest, proxy: &Proxy) {
@@ -47,7 +47,7 @@ async fn a_restart_goes_on_from_the_memos_without_a_scan() {
 
     rig.watched.clear();
     rig.look().await;
-    let state = crate::memo::Recorded::restore(&rig.memos).unwrap().state;
+    let state = crate::checkpoint::Checkpoint::restore(&rig.memos).unwrap().state;
     assert_eq!((state.coins.len(), state.spenders.len(), state.known.len(), state.blocks.len()), (1, 0, 0, 31));
 }
 

@@ -15,31 +15,33 @@ use crate::state::State;
 
 /// Further behind than this, a scan of the UTXO set is quicker than reading every block.
 pub const MAX_BLOCKS_BEHIND: u64 = 1_008;
-const MAX_BLOCKS_A_LOOK: usize = 500;
-/// A look starts no further step after this long.
-pub const LOOK_TIME: Duration = Duration::from_secs(10);
+const MAX_BLOCKS_A_ROUND: usize = 500;
+/// A round of catching up starts no further step after this long.
+pub const ROUND_TIME: Duration = Duration::from_secs(10);
 
-pub struct Follower {
+pub struct BlockReader {
     pub chain: Arc<BitcoinChain>,
     pub keys: Arc<Keys>,
     pub state: State,
     /// Set while blocks alone cannot give the whole state.
     pub resync: Option<Resync>,
-    /// The head of the last view.
+    /// The block that the lane was last shown the coins of.
     pub shown_height: u64,
     /// The highest block that a node has taken back in this run.
-    pub undone_height: u64,
-    /// A resync has found a sign of an outside transaction, and no view has said so yet.
-    pub sent_outside: bool,
+    pub highest_undone: u64,
+    /// The lowest block that was taken back since the lane was last answered.
+    pub lowest_undone: Option<u64>,
 }
 
-impl Follower {
+impl BlockReader {
+    /// A round that runs out of time fails, and the next goes on from where it stopped.
     pub async fn catch_up(&mut self, node: &Node, head: &Head, watched: &[Watched]) -> Result<(), Halt> {
         let started = Instant::now();
-        for _ in (0..MAX_BLOCKS_A_LOOK).take_while(|_| started.elapsed() < LOOK_TIME) {
+        for _ in (0..MAX_BLOCKS_A_ROUND).take_while(|_| started.elapsed() < ROUND_TIME) {
             let tip = self.state.tip();
             if let Some((height, hash)) = tip
-                && hash != head.hash
+                && self.chain.headers.hash(node, head, height).await? != Some(hash)
+                // The head may be older than the block.
                 && node.hash(height).await? != Some(hash)
             {
                 self.undo(node, head, height, hash).await?;
@@ -52,7 +54,7 @@ impl Follower {
             if self.resync.is_some() {
                 self.resync_step(node, head, watched).await?;
             } else if height < head.height {
-                self.read(node, next).await?;
+                self.read(node, head, next).await?;
             } else {
                 return Ok(());
             }
@@ -61,8 +63,9 @@ impl Follower {
     }
 
     /// Reads the next block or, in a resync, one further on.
-    pub async fn read(&mut self, node: &Node, height: u64) -> Result<(), Halt> {
-        let block = node.block_at(height).await?;
+    pub async fn read(&mut self, node: &Node, head: &Head, height: u64) -> Result<(), Halt> {
+        let hash = self.chain.headers.hash(node, head, height).await?.ok_or(Halt::Moved)?;
+        let block = self.chain.blocks.get(node, hash).await?.ok_or(Halt::Moved)?;
         match self.state.blocks.get(&height.saturating_sub(1)) {
             Some(parent) if *parent != block.header.prev_blockhash => return Err(Halt::Moved),
             Some(_) => {}
@@ -78,15 +81,16 @@ impl Follower {
         if head.height < height && header.as_ref().is_none_or(|header| header.transactions == 0) {
             return Err(Halt::Waiting("the node is behind blocks that the wallet has already read"));
         }
-        let block = node.block(hash).await?;
-        self.state.undo(height, block.as_ref(), head.height);
+        let block = self.chain.blocks.get(node, hash).await?;
+        self.state.undo(height, block.as_deref(), head.height);
         if self.state.blocks.is_empty() {
             // Coins that this block spent were never known, or have been forgotten.
             self.resync.get_or_insert_default();
             self.state.blocks.extend(height.checked_sub(1).zip(header.and_then(|header| header.parent)));
         }
         self.shown_height = self.shown_height.min(height.saturating_sub(1));
-        self.undone_height = self.undone_height.max(height);
+        self.highest_undone = self.highest_undone.max(height);
+        self.lowest_undone = Some(self.lowest_undone.map_or(height, |lowest| lowest.min(height)));
         Ok(())
     }
 }

@@ -27,11 +27,13 @@ struct Body {
     coins: Changes<OutPoint, Held>,
     spenders: Changes<Txid, Spender>,
     known: Changes<Txid, Known>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_unreported_use: bool,
 }
 
 /// What the journal's memos add up to.
 #[derive(Default)]
-pub struct Recorded {
+pub struct Checkpoint {
     pub state: State,
     /// The fingerprint of the descriptor that they were made for.
     pub descriptor: Option<Digest>,
@@ -39,11 +41,11 @@ pub struct Recorded {
     run: usize,
 }
 
-impl Recorded {
+impl Checkpoint {
     pub fn restore(memos: &[Memo]) -> Result<Self, String> {
-        let mut recorded = Self::default();
-        memos.iter().try_for_each(|memo| recorded.apply(memo))?;
-        Ok(recorded)
+        let mut checkpoint = Self::default();
+        memos.iter().try_for_each(|memo| checkpoint.apply(memo))?;
+        Ok(checkpoint)
     }
 
     pub fn apply(&mut self, memo: &Memo) -> Result<(), String> {
@@ -63,7 +65,9 @@ impl Recorded {
         patch(&mut state.spenders, body.spenders);
         patch(&mut state.known, body.known);
         state.addresses = body.addresses;
-        (self.descriptor, self.run) = (Some(body.descriptor), self.run + 1);
+        state.has_unreported_use = body.has_unreported_use;
+        self.descriptor = Some(body.descriptor);
+        self.run += 1;
         Ok(())
     }
 
@@ -71,6 +75,7 @@ impl Recorded {
     pub fn advance(&self, state: &State, descriptor: Digest) -> Option<(Memo, Self)> {
         let old = &self.state;
         let unchanged = self.descriptor == Some(descriptor)
+            && old.has_unreported_use == state.has_unreported_use
             && (&old.coins, &old.spenders, &old.known) == (&state.coins, &state.spenders, &state.known);
         let close_behind = old.tip().is_some_and(|(height, hash)| {
             state.blocks.get(&height) == Some(&hash) && state.height().saturating_sub(height) < MAX_QUIET_BLOCKS
@@ -88,6 +93,7 @@ impl Recorded {
             coins: changes(&old.coins, &state.coins),
             spenders: changes(&old.spenders, &state.spenders),
             known: changes(&old.known, &state.known),
+            has_unreported_use: state.has_unreported_use,
         };
         let run = if whole { 1 } else { self.run + 1 };
         let memo = Memo { whole, body: serde_json::json!(body) };

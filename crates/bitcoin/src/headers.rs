@@ -1,0 +1,183 @@
+//! Each node's newest block and the hashes under it, read once for all of a chain's wallets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bdk_wallet::bitcoin::{BlockHash, Network};
+use parking_lot::Mutex;
+use sendonce_chain::Follower;
+use sendonce_chain::follower::{Finality, Header, HeaderSource};
+use sendonce_chain::rpc::{Call, Provider, Providers, RpcError};
+use sendonce_core::port::{BlocksQuery, ProviderTip};
+use serde::Deserialize;
+
+use crate::node::{Halt, Head, Node};
+use crate::settings::Config;
+use crate::transaction::{native_hash, shown};
+
+/// The most hashes that are kept under one head.
+const MAX_ANCESTORS: usize = 4_096;
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct Headers {
+    pub follower: Follower,
+    providers: Providers,
+    source: Arc<Source>,
+    /// How far under a head its final block is.
+    final_depth: u64,
+}
+
+struct Source {
+    is_regtest: bool,
+    /// The lowest block that each node held when its head was last read.
+    oldest: Mutex<BTreeMap<String, u64>>,
+    /// For each node. The lock is held while hashes are read, so that wallets that want the same ones ask once.
+    ancestors: BTreeMap<String, tokio::sync::Mutex<Ancestors>>,
+}
+
+/// The hashes under one block. They can never change.
+#[derive(Default)]
+struct Ancestors {
+    of: Option<BlockHash>,
+    hashes: BTreeMap<u64, BlockHash>,
+}
+
+#[derive(Deserialize)]
+struct BlockchainInfo {
+    blocks: u64,
+    bestblockhash: BlockHash,
+    #[serde(default)]
+    pruneheight: u64,
+    initialblockdownload: bool,
+}
+
+struct SharedSource(Arc<Source>);
+
+#[async_trait]
+impl HeaderSource for SharedSource {
+    async fn newest(&self, provider: &Provider) -> Result<Header, RpcError> {
+        let info: BlockchainInfo = provider.call(Call::new("getblockchaininfo", ())).await?;
+        // A regtest node says the same whenever its newest block is a day old.
+        if info.initialblockdownload && !self.0.is_regtest {
+            return Err(RpcError::Unavailable("the node is still downloading the chain".into()));
+        }
+        self.0.oldest.lock().insert(provider.name().into(), info.pruneheight);
+        Ok(header(info.blocks, info.bestblockhash))
+    }
+
+    async fn at(&self, provider: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError> {
+        let hashes = Node(provider.clone()).hashes(heights).await?;
+        Ok(heights.iter().zip(hashes).filter_map(|(height, hash)| Some(header(*height, hash?))).collect())
+    }
+}
+
+fn header(height: u64, hash: BlockHash) -> Header {
+    Header { height, hash: shown(hash), parent: None, timestamp: None, is_empty: false }
+}
+
+impl Headers {
+    pub fn new(providers: &Providers, config: &Config) -> Self {
+        let source = Arc::new(Source {
+            is_regtest: config.network == Network::Regtest,
+            oldest: Mutex::default(),
+            ancestors: providers.list().iter().map(|one| (one.name().into(), Default::default())).collect(),
+        });
+        // The head is a block's first confirmation.
+        let final_depth = config.finality_depth - 1;
+        let follower = Follower::new(
+            providers.clone(),
+            Box::new(SharedSource(source.clone())),
+            Finality::Depth(final_depth),
+            config.info.block_time,
+        );
+        Self { follower, providers: providers.clone(), source, final_depth }
+    }
+
+    /// The follower may have read it a moment ago.
+    async fn head_of(&self, provider: &Provider) -> Result<Head, RpcError> {
+        let Header { height, hash, .. } = self.follower.head_of(provider).await?;
+        let oldest = self.source.oldest.lock().get(provider.name()).copied().unwrap_or(0);
+        Ok(Head { height, hash: native_hash(hash), oldest })
+    }
+
+    /// Every node that answers and has caught up with its network, the highest first.
+    pub async fn heads(&self) -> Result<Vec<(Node, Head)>, Halt> {
+        let ask = |provider: Provider| {
+            let headers = self.clone();
+            async move { headers.head_of(&provider).await }
+        };
+        let (mut heads, mut trouble) = (Vec::new(), Halt::Waiting("no node is configured"));
+        for (provider, head) in self.providers.all_with(ask).await {
+            match head {
+                Ok(head) => heads.push((Node(provider), head)),
+                Err(error) => trouble = error.into(),
+            }
+        }
+        heads.sort_by_key(|(_, head)| std::cmp::Reverse(head.height));
+        if heads.is_empty() { Err(trouble) } else { Ok(heads) }
+    }
+
+    pub async fn highest(&self) -> Result<(Node, Head), Halt> {
+        self.heads().await?.into_iter().next().ok_or(Halt::Moved)
+    }
+
+    /// The hashes on the branch of `head`, at those of these heights that are not above it.
+    async fn under(&self, node: &Node, head: &Head, heights: &BTreeSet<u64>) -> Result<BTreeMap<u64, BlockHash>, Halt> {
+        let mut known = self.source.ancestors.get(node.0.name()).ok_or(Halt::Moved)?.lock().await;
+        if known.of != Some(head.hash) || known.hashes.len() > MAX_ANCESTORS {
+            *known = Ancestors { of: Some(head.hash), hashes: [(head.height, head.hash)].into() };
+        }
+        let wanted = || heights.range(..=head.height).copied();
+        let missing: Vec<_> = wanted().filter(|height| !known.hashes.contains_key(height)).collect();
+        if !missing.is_empty() {
+            let hashes = node.hashes(&missing).await?;
+            // The head was canonical before they were read. If it still is, they are from its branch.
+            if node.hash(head.height).await? != Some(head.hash) {
+                return Err(Halt::Moved);
+            }
+            known.hashes.extend(missing.iter().zip(hashes).filter_map(|(height, hash)| Some((*height, hash?))));
+        }
+        Ok(wanted().filter_map(|height| Some((height, *known.hashes.get(&height)?))).collect())
+    }
+
+    /// The hash on the branch of `head` or, above it, the node's own.
+    pub async fn hash(&self, node: &Node, head: &Head, height: u64) -> Result<Option<BlockHash>, Halt> {
+        if height > head.height {
+            return Ok(node.hash(height).await?);
+        }
+        Ok(self.under(node, head, &[height].into()).await?.remove(&height))
+    }
+
+    /// What each node that answers shows, with every hash from the branch of its head.
+    pub async fn tips(&self, query: &BlocksQuery) -> Vec<ProviderTip> {
+        let query = Arc::new(query.clone());
+        let ask = |provider: Provider| {
+            let (headers, query) = (self.clone(), query.clone());
+            async move {
+                headers.read_tip(Node(provider), &query).await.map_err(|halt| match halt {
+                    Halt::Rpc(error) => error,
+                    other => RpcError::Unavailable(other.to_string()),
+                })
+            }
+        };
+        self.providers.all_with(ask).await.into_iter().filter_map(|(_, tip)| tip.ok()).collect()
+    }
+
+    async fn read_tip(&self, node: Node, query: &BlocksQuery) -> Result<ProviderTip, Halt> {
+        let head = self.head_of(&node.0).await?;
+        let mut tip = self.tip_at(node.0.name(), head.height);
+        let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= tip.finalized);
+        let heights = query.heights.iter().chain(final_heights).copied().collect();
+        let hashes = self.under(&node, &head, &heights).await?;
+        tip.hashes = hashes.into_iter().map(|(height, hash)| (height, shown(hash))).collect();
+        Ok(tip)
+    }
+
+    /// A tip with no hashes yet.
+    pub fn tip_at(&self, provider: &str, head: u64) -> ProviderTip {
+        let finalized = head.checked_sub(self.final_depth);
+        ProviderTip { provider: provider.into(), head, finalized, hashes: BTreeMap::new() }
+    }
+}
