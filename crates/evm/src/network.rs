@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
-use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, ProviderOptions, Providers, RpcError, decode};
+use sendonce_chain::follower::{Finality, Follower};
+use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, decode};
 use sendonce_chain::{ChainInfo, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
 use tokio::sync::OnceCell;
 
-use crate::node::TRANSFER_GAS;
+use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, TRANSFER_GAS, Traffic};
 use crate::settings::{Defaults, EvmSettings};
 
 /// The OP stack's `GasPriceOracle`.
@@ -21,29 +21,23 @@ pub const L1_FEE_ORACLE: Address = address!("42000000000000000000000000000000000
 const GWEI_DECIMALS: u8 = 9;
 const COIN_DECIMALS: u8 = 18;
 
-/// How to tell which blocks are final.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finality {
-    /// The `finalized` tag, or this depth where no provider has it.
-    TagOr(u64),
-    Depth(u64),
-}
-
 pub struct Network {
     pub info: ChainInfo,
     pub chain_id: u64,
-    pub finality: Finality,
-    /// In wei a gas.
-    pub min_tip: u64,
-    /// None leaves it to whether the chain has a base fee.
-    pub legacy_fees: Option<bool>,
     pub max_gas: u64,
     pub abis: BTreeMap<Address, String>,
     pub providers: Providers,
+    pub follower: Follower,
+    /// For the calls of new requests.
     pub coalescer: Coalescer,
+    /// For the same calls about work that has been accepted, which go first.
+    pub(crate) work_coalescer: Coalescer,
+    pub(crate) methods: Arc<Methods>,
+    pub(crate) fees: Fees,
+    pub(crate) balances: Balances,
+    pub(crate) block_receipts: BlockReceipts,
+    pub(crate) traffic: Traffic,
     l1_fee: OnceCell<bool>,
-    pub(crate) lacks_fee_history: AtomicBool,
-    has_finalized_tag: AtomicBool,
 }
 
 impl Network {
@@ -88,25 +82,24 @@ impl Network {
             default_fee_budget: U256::from(defaults.fee_budget),
             hash_prefix: "0x",
         };
+        let methods = Arc::<Methods>::default();
+        let follower = Follower::new(providers.clone(), Box::new(Headers(methods.clone())), finality, defaults.block_time);
         Ok(Arc::new(Self {
             info,
             chain_id,
-            finality,
-            min_tip,
-            legacy_fees: settings.legacy_fees,
             max_gas: at_least("max_gas", settings.max_gas.unwrap_or(defaults.max_gas), TRANSFER_GAS)?,
             abis: settings.abis.into_iter().map(abi_entry).collect::<Result<_, _>>()?,
-            coalescer: Coalescer::new(providers.clone()),
-            providers,
+            coalescer: Coalescer::new(providers.with_priority(Priority::Request)),
+            work_coalescer: Coalescer::new(providers.clone()),
+            fees: Fees::new(providers.clone(), follower.clone(), min_tip, settings.legacy_fees),
+            balances: Balances::new(providers.clone()),
+            block_receipts: BlockReceipts::new(methods.clone()),
+            traffic: Traffic::default(),
             l1_fee: OnceCell::new_with(settings.l1_fee.or(defaults.l1_fee)),
-            lacks_fee_history: AtomicBool::new(false),
-            has_finalized_tag: AtomicBool::new(false),
+            methods,
+            follower,
+            providers,
         }))
-    }
-
-    /// Whether any provider has ever shown a `finalized` block.
-    pub(crate) fn has_finalized_tag(&self, shown_now: bool) -> bool {
-        self.has_finalized_tag.fetch_or(shown_now, Relaxed) || shown_now
     }
 
     /// Whether there is an oracle at [`L1_FEE_ORACLE`]. Where that is not known, the first call asks a node.

@@ -186,6 +186,11 @@ impl Follower {
         self.heads_within(self.head_life()).await
     }
 
+    /// The highest head, read afresh.
+    pub async fn newest_height(&self) -> Option<u64> {
+        self.heads_within(Duration::ZERO).await.iter().map(|(_, head)| head.height).max()
+    }
+
     async fn heads_within(&self, max_age: Duration) -> Vec<(Provider, Header)> {
         let ask = |provider: Provider| {
             let follower = self.clone();

@@ -11,9 +11,13 @@ use sendonce_core::Position;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::observer::{HASH_BY_NONCE, Observer, TRANSACTION_BY_NONCE};
+use super::observer::Observer;
 use crate::node::{Block, Transaction};
 
+const TRANSACTION_BY_NONCE: &str = "eth_getTransactionBySenderAndNonce";
+const HASH_BY_NONCE: &str = "ots_getTransactionBySenderAndNonce";
+/// How far a reorg is expected to move a transaction from where it was looked for.
+pub const REORG_MARGIN_BLOCKS: u64 = 64;
 pub const BLOCKS_AT_ONCE: usize = 4;
 /// Allowed however long they take, so that a slow provider still gets somewhere.
 const CALLS_PAST_ANY_DEADLINE: usize = 16;
@@ -70,10 +74,18 @@ impl<'a> Archive<'a> {
 
     /// The first result that is a `T`, and who gave it.
     pub async fn first<T: DeserializeOwned>(&self, call: Call) -> Read<(T, &'a Provider)> {
+        let methods = &self.observer.network.methods;
+        let is_optional = [TRANSACTION_BY_NONCE, HASH_BY_NONCE].contains(&call.method());
         let mut outcome = Ok(None);
-        for provider in self.providers.iter().filter(|provider| !self.observer.shuns(provider, call.method())) {
+        for provider in self.providers.iter().filter(|provider| !(is_optional && methods.avoids(provider, call.method()))) {
             self.spend_a_call()?;
-            match self.observer.ask(provider, call.clone()).await {
+            let reply = match is_optional {
+                true => methods.ask(provider, call.clone()).await,
+                false => provider.batch(std::slice::from_ref(&call)).await.pop(),
+            };
+            match reply {
+                // There are other means.
+                Some(Err(_)) if is_optional => {}
                 Some(Err(error)) if error.is_no_answer() => outcome = Err(Halt::Silence),
                 Some(reply) if let Ok(value) = decode(&reply) => return Ok(Some((value, provider))),
                 _ => {}

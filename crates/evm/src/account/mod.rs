@@ -1,19 +1,18 @@
 //! One wallet on one EVM chain: signs, broadcasts, and reports what providers show.
 //!
-//! A look (`look`) takes each provider's sight of the chain (`observer`). For the slots that turn out to be spent
-//! it reads receipts (`receipts`), and where those fail it searches the blocks (`search`, through `archive`).
+//! Nonces are read by `observer`. Spenders are found by `spenders`, through our own `receipts`, and where those fail
+//! by a `search` of the blocks, through `archive`. Blocks, fees and balances are shared with the chain's other wallets.
 
 mod archive;
-mod block_time;
+mod cancel_gas;
 mod guard;
-mod headers;
-mod look;
 mod observer;
 mod outside;
 mod queued;
 mod receipts;
 mod relay;
 mod search;
+mod spenders;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -24,26 +23,23 @@ use std::sync::Arc;
 use alloy_consensus::{TxEip1559, TxLegacy, TypedTransaction};
 use alloy_primitives::{Address, Bytes, U256};
 use async_trait::async_trait;
-use parking_lot::Mutex;
 pub use relay::Relay;
 use secrecy::SecretString;
 use sendonce_chain::rpc::{Call, Provider, Providers, Reply};
 use sendonce_chain::{Account, SettingsError, Wallet};
+use sendonce_core::NATIVE;
 use sendonce_core::port::{
-    Answers, Draft, Journaled, Look, Memo, Purpose, RelayAnswer, RelayCall, Signed, Survey, Surveyed, View,
+    AccountState, Answers, Draft, Journaled, Memo, Observation, Purpose, Query, RelayAnswer, RelayCall, Signed,
+    SlotStates, Survey, Surveyed,
 };
 use sendonce_core::rules::SlotKind;
-use tokio::time::Instant;
 
 pub(crate) use self::witness::witness;
-use self::{block_time::Waits, look::CancelGas, observer::Observer, search::Trails};
+use self::{guard::GuardSearch, observer::Observer, spenders::Spenders};
 use crate::Network;
 use crate::network::providers_of;
 use crate::node::send_answer;
 use crate::signer::Signer;
-
-/// How far a reorg is expected to move a transaction from where it was looked for.
-const REORG_MARGIN_BLOCKS: u64 = 64;
 
 #[derive(Clone)]
 pub struct EvmWallet {
@@ -60,10 +56,6 @@ enum Sender {
         outlets: Providers,
     },
     Relay(Relay),
-    /// An audit, which sends nothing.
-    Onlooker {
-        relayed: bool,
-    },
 }
 
 impl EvmWallet {
@@ -85,12 +77,10 @@ impl EvmWallet {
 
     fn account(&self) -> EvmAccount {
         EvmAccount {
-            observer: Arc::new(Observer::new(self.network.clone(), self.address)),
+            observer: Observer::new(self.network.clone(), self.address),
             sender: self.sender.clone(),
-            opened_at: Instant::now(),
-            trails: Mutex::default(),
-            waits: Mutex::default(),
-            cancel_gas: Mutex::default(),
+            spenders: Spenders::default(),
+            guards: GuardSearch::default(),
         }
     }
 }
@@ -102,7 +92,7 @@ impl Wallet for EvmWallet {
 
     fn slot_kind(&self) -> SlotKind {
         match &self.sender {
-            Sender::Own { .. } | Sender::Onlooker { .. } => SlotKind::Sequence,
+            Sender::Own { .. } => SlotKind::Sequence,
             Sender::Relay(relay) => SlotKind::Relay { key_window: relay.key_window },
         }
     }
@@ -114,18 +104,16 @@ impl Wallet for EvmWallet {
 
 /// All that it remembers only saves calls, so it has no memo.
 struct EvmAccount {
-    observer: Arc<Observer>,
+    observer: Observer,
     sender: Sender,
-    opened_at: Instant,
-    trails: Mutex<Trails>,
-    waits: Mutex<Waits>,
-    cancel_gas: Mutex<CancelGas>,
+    spenders: Spenders,
+    guards: GuardSearch,
 }
 
 #[async_trait]
 impl Account for EvmAccount {
-    async fn look(&self, look: Look) -> Option<View> {
-        self.view(&look).await
+    async fn ask(&self, query: Query) -> Vec<Observation> {
+        self.observe(query).await.into_iter().collect()
     }
 
     async fn sign(&self, drafts: Vec<Draft>) -> Vec<Result<Signed, String>> {
@@ -135,7 +123,7 @@ impl Account for EvmAccount {
         let built: Vec<_> = drafts.iter().map(|draft| self.build(draft)).collect();
         let mut signed = signer.sign(built.iter().flatten().cloned().collect()).await.into_iter();
         let mut take_signed = |_| match signed.next() {
-            Some(Ok(signed)) => Ok(Signed { hash: signed.hash, bytes: signed.raw }),
+            Some(Ok(signed)) => Ok(Signed { hash: signed.hash.into(), bytes: signed.raw }),
             Some(Err(error)) => Err(error.to_string()),
             None => Err("the signer gave no result".into()),
         };
@@ -156,12 +144,47 @@ impl Account for EvmAccount {
             (Sender::Relay(relay), None) => {
                 relay.hand_over(&self.observer.network, &call.intent.action, &call.key).await
             }
-            (Sender::Own { .. } | Sender::Onlooker { .. }, _) => RelayAnswer::Unknown,
+            (Sender::Own { .. }, _) => RelayAnswer::Unknown,
         }
     }
 }
 
 impl EvmAccount {
+    async fn observe(&self, query: Query) -> Option<Observation> {
+        let (observer, network) = (&self.observer, &self.observer.network);
+        let is_relayed = matches!(self.sender, Sender::Relay(_));
+        Some(match query {
+            Query::Account(_) | Query::OutsideUse { .. } if is_relayed => Observation::Account(observer.head_only().await?),
+            Query::Account(query) => Observation::Account(self.account(query.comparing).await?),
+            Query::OutsideUse { expected } => match observer.is_pending_within(&expected).await? {
+                true => Observation::NoOutsideUse,
+                false => Observation::Account(self.account(false).await?),
+            },
+            Query::Fees => {
+                let (height, market) = network.fees.current().await.ok()?;
+                Observation::Fees { height, market }
+            }
+            Query::CancelUnits => Observation::CancelUnits(observer.cancel_gas().await),
+            Query::Balance { asset } => {
+                let token = if asset == NATIVE { None } else { Some(asset.parse().ok()?) };
+                let amount = network.balances.of(observer.address, token, network.follower.shelf_life()).await.ok()??;
+                Observation::Balance { asset, amount }
+            }
+            Query::Spenders(query) if is_relayed => Observation::Spends(Spenders::find_relayed(observer, &query).await?),
+            Query::Spenders(query) => Observation::Spends(self.spenders.find(observer, &query).await?),
+            Query::Blocks(query) => Observation::Blocks(network.follower.tips(&query).await),
+            Query::Guards(intents) => Observation::Guards(self.guards.find(observer, &intents).await?),
+        })
+    }
+
+    async fn account(&self, comparing: bool) -> Option<AccountState> {
+        let (provider, height, mut sequence) = self.observer.nonces().await?;
+        if comparing {
+            sequence.queued_to = self.observer.queued_to(sequence.pending).await;
+        }
+        Some(AccountState { provider: provider.name().into(), height, slots: SlotStates::Sequence(sequence) })
+    }
+
     fn build(&self, Draft { position, intents, terms }: &Draft) -> Result<TypedTransaction, String> {
         let (to, value, input) = match (terms.purpose, intents.as_slice()) {
             (Purpose::Pay, [intent]) => {
@@ -192,12 +215,15 @@ impl EvmAccount {
 
     async fn send(&self, transactions: &[&Signed]) -> Vec<Answers> {
         let Sender::Own { outlets, .. } = &self.sender else { return Vec::new() };
-        self.waits.lock().sent(self.millis());
+        let network = &self.observer.network;
+        network.traffic.count(transactions.len());
         let calls: Vec<_> = transactions.iter().map(|tx| Call::new("eth_sendRawTransaction", [&tx.bytes])).collect();
         let read = |(provider, replies): (Provider, Vec<Reply>)| Answers {
             provider: provider.name().into(),
-            answers: replies.iter().zip(transactions).map(|(reply, tx)| send_answer(reply, tx.hash)).collect(),
+            answers: replies.iter().zip(transactions).map(|(reply, tx)| send_answer(reply, tx.hash.to_hash())).collect(),
         };
-        outlets.all_in_order(&calls).await.into_iter().map(read).collect()
+        let replies = outlets.all_in_order(&calls).await;
+        network.follower.note_sent();
+        replies.into_iter().map(read).collect()
     }
 }

@@ -1,197 +1,89 @@
-//! Asks one provider what it shows of the chain, and remembers what it cannot be asked.
+//! One address on one chain, and its nonces as the providers show them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use alloy_primitives::{Address, B256, U64};
-use parking_lot::Mutex;
-use sendonce_chain::rpc::{Call, Provider, Reply, RpcError, decode};
-use sendonce_core::port::Market;
+use alloy_primitives::{Address, U64};
+use sendonce_chain::rpc::{Call, Provider, RpcError};
+use sendonce_core::Position;
+use sendonce_core::port::{AccountState, Sequence, SlotStates};
 use serde::Serialize;
-use tokio::time::Instant;
 
-use super::headers::Headers;
-use crate::Network;
-use crate::node::{Head, decode_at, lacks_method};
-
-const HEADER: &str = "eth_getHeaderByNumber";
-pub const BLOCK_RECEIPTS: &str = "eth_getBlockReceipts";
-pub const TRANSACTION_BY_NONCE: &str = "eth_getTransactionBySenderAndNonce";
-pub const HASH_BY_NONCE: &str = "ots_getTransactionBySenderAndNonce";
-const OPTIONAL_METHODS: [&str; 3] = [BLOCK_RECEIPTS, TRANSACTION_BY_NONCE, HASH_BY_NONCE];
-/// A provider may gain a method, so it is asked again after this long.
-const LACKING_FOR: Duration = Duration::from_secs(3_600);
-/// An optional method whose reply is too slow or too long is left alone for a while, so that other means get a turn.
-const TOO_SLOW_FOR: Duration = Duration::from_secs(60);
-const UNUSABLE_FOR: Duration = Duration::from_secs(10);
-
-/// One round trip's worth of questions, asked in the order of the fields.
-#[derive(Default)]
-pub struct Questions {
-    pub calls: Vec<Call>,
-    /// Without it, only the head's height is asked for.
-    pub market: bool,
-    pub finalized: bool,
-    pub heights: BTreeSet<u64>,
-}
-
-/// One provider's answers to [`Questions`].
-pub struct Seen {
-    pub provider: Provider,
-    pub replies: Vec<Reply>,
-    pub head: u64,
-    pub market: Option<Market>,
-    pub finalized: Finalized,
-    pub hashes: BTreeMap<u64, B256>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Finalized {
-    At(u64),
-    NoSuchTag,
-    Unknown,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(untagged)]
-enum Which {
-    Height(U64),
-    Tag(&'static str),
-}
+use crate::network::Network;
+use crate::node::decode_at;
 
 pub struct Observer {
     pub network: Arc<Network>,
     pub address: Address,
-    pub headers: Mutex<Headers>,
-    /// Until when a method is not asked of a provider.
-    shunned: Mutex<HashMap<(String, &'static str), Instant>>,
+    /// The nonce at the last reading.
+    last_next: AtomicU64,
 }
 
 impl Observer {
     pub fn new(network: Arc<Network>, address: Address) -> Self {
-        Self { network, address, headers: Mutex::default(), shunned: Mutex::default() }
+        network.block_receipts.add_wallet(address);
+        Self { network, address, last_next: AtomicU64::new(0) }
     }
 
     pub fn nonce_call(&self, block: impl Serialize) -> Call {
         Call::new("eth_getTransactionCount", (self.address, block))
     }
 
-    /// The providers that answered, best first.
-    pub async fn ask_all(self: &Arc<Self>, questions: Questions) -> Vec<Seen> {
-        let questions = Arc::new(questions);
-        let answers = self.network.providers.all_with(|provider| self.clone().see(provider, questions.clone())).await;
-        answers.into_iter().filter_map(|(_, seen)| seen.ok()).collect()
+    /// The providers that answer, the most advanced first, and the head of that one.
+    pub async fn providers(&self) -> Option<(Vec<Provider>, u64)> {
+        let mut heads = self.network.follower.heads().await;
+        heads.sort_by_key(|(_, head)| Reverse(head.height));
+        let head = heads.first()?.1.height;
+        Some((heads.into_iter().map(|(provider, _)| provider).collect(), head))
     }
 
-    /// One call to one provider. None if the provider is known to lack the method.
-    pub async fn ask(&self, provider: &Provider, call: Call) -> Option<Reply> {
-        let method = call.method();
-        if self.shuns(provider, method) {
-            return None;
-        }
-        let reply = provider.batch(&[call]).await.pop()?;
-        match &reply {
-            _ if !OPTIONAL_METHODS.contains(&method) => {}
-            Err(RpcError::Node(error)) if lacks_method(error) => self.shun(provider, method, LACKING_FOR),
-            Err(RpcError::Timeout) => self.shun(provider, method, TOO_SLOW_FOR),
-            Err(RpcError::Garbage(_)) => self.shun(provider, method, UNUSABLE_FOR),
-            _ => {}
-        }
-        Some(reply)
-    }
-
-    pub fn shuns(&self, provider: &Provider, method: &'static str) -> bool {
-        self.shunned.lock().get(&(provider.name().into(), method)).is_some_and(|until| Instant::now() < *until)
-    }
-
-    fn shun(&self, provider: &Provider, method: &'static str, time: Duration) {
-        self.shunned.lock().insert((provider.name().into(), method), Instant::now() + time);
-    }
-
-    async fn see(self: Arc<Self>, provider: Provider, questions: Arc<Questions>) -> Result<Seen, RpcError> {
-        let asked = self.headers.lock().worth_asking(&questions.heights);
-        let tag = questions.finalized.then_some(Which::Tag("finalized"));
-        let blocks: Vec<_> =
-            tag.into_iter().chain(asked.iter().map(|&height| Which::Height(U64::from(height)))).collect();
-
-        let mut calls = questions.calls.clone();
-        match questions.market {
-            true => calls.extend(self.network.market_calls()),
-            false => calls.push(Call::new("eth_blockNumber", ())),
-        }
-        let headers_at = calls.len();
-        let (by_header, header_calls) = self.header_calls(&provider, &blocks);
-        calls.extend(header_calls);
-        let mut replies = provider.batch(&calls).await;
-        let header_replies = replies.split_off(headers_at.min(replies.len()));
-        let head_replies = replies.split_off(questions.calls.len().min(replies.len()));
-
-        let (head, market) = match questions.market {
-            true => self
-                .network
-                .read_market(&head_replies, Some(&provider))
-                .await
-                .map(|(head, market)| (head, Some(market)))?,
-            false => (decode_at::<U64>(&head_replies, 0)?.to(), None),
+    /// The nonces by the most advanced provider, with that provider and its head.
+    pub async fn nonces(&self) -> Option<(Provider, u64, Sequence)> {
+        let ask = |provider: Provider| {
+            let (follower, calls) = (self.network.follower.clone(), [self.nonce_call("latest"), self.nonce_call("pending")]);
+            async move {
+                // The head comes first, so that the nonces are no older than it.
+                let head = follower.head_of(&provider).await?.height;
+                let replies = provider.batch(&calls).await;
+                let next: Position = decode_at::<U64>(&replies, 0)?.to();
+                match decode_at::<U64>(&replies, 1) {
+                    Ok(pending) => Ok((head, next, pending.to())),
+                    // Some nodes have no pool to show.
+                    Err(RpcError::Node(_) | RpcError::Garbage(_)) => Ok((head, next, next)),
+                    Err(error) => Err(error),
+                }
+            }
         };
-        provider.report_height(head);
-
-        let mut read = self.read_headers(&provider, &blocks, by_header, header_replies).await.into_iter();
-        let finalized = match tag.and_then(|_| read.next()) {
-            Some(Ok(Some(header))) => Finalized::At(header.number),
-            Some(Ok(None) | Err(RpcError::Node(_))) => Finalized::NoSuchTag,
-            _ => Finalized::Unknown,
-        };
-        let mut hashes: BTreeMap<_, _> = hashes_at(&asked, read).collect();
-        self.headers.lock().derive(&questions.heights, &mut hashes);
-
-        // After a reorg, or on a provider that lags, some do not follow after all.
-        let is_missing = |height: &u64| !hashes.contains_key(height) && asked.binary_search(height).is_err();
-        let missing: Vec<_> = questions.heights.range(..=head).copied().filter(is_missing).collect();
-        let blocks: Vec<_> = missing.iter().map(|&height| Which::Height(U64::from(height))).collect();
-        let (by_header, calls) = self.header_calls(&provider, &blocks);
-        let read = self.read_headers(&provider, &blocks, by_header, provider.batch(&calls).await).await;
-        hashes.extend(hashes_at(&missing, read));
-        Ok(Seen { provider, replies, head, market, finalized, hashes })
-    }
-
-    /// A block lists every transaction's hash, so its header alone is asked for where that can be done.
-    fn header_calls(&self, provider: &Provider, blocks: &[Which]) -> (bool, Vec<Call>) {
-        let by_header = !self.shuns(provider, HEADER);
-        let call = |which| if by_header { Call::new(HEADER, [which]) } else { block_call(which) };
-        (by_header, blocks.iter().map(call).collect())
-    }
-
-    async fn read_headers(
-        &self,
-        provider: &Provider,
-        blocks: &[Which],
-        by_header: bool,
-        mut replies: Vec<Reply>,
-    ) -> Vec<Result<Option<Head>, RpcError>> {
-        // Providers refuse a method in too many ways to tell them from other errors, and the block always serves.
-        if by_header && replies.iter().any(Result::is_err) {
-            self.shun(provider, HEADER, LACKING_FOR);
-            replies = provider.batch(&blocks.iter().map(block_call).collect::<Vec<_>>()).await;
+        let answers = self.network.providers.all_with(ask).await;
+        let answers: Vec<_> = answers.into_iter().filter_map(|(provider, answer)| Some((provider, answer.ok()?))).collect();
+        let pending = answers.iter().map(|(_, (.., pending))| *pending).max()?;
+        // The highest nonce alone would follow a provider that is stuck on an orphaned branch.
+        let (provider, (head, next, _)) = answers.into_iter().min_by_key(|(_, (head, next, _))| Reverse((*head, *next)))?;
+        if self.last_next.swap(next, Relaxed) != next {
+            self.network.balances.outdate(self.address);
         }
-        let read: Vec<Result<Option<Head>, _>> = replies.iter().map(decode).collect();
-        let mut headers = self.headers.lock();
-        read.iter().flatten().flatten().for_each(|header| headers.learn(*header));
-        read
+        Some((provider, head, Sequence { next, pending: pending.max(next), queued_to: None }))
     }
-}
 
-fn block_call(which: &Which) -> Call {
-    Call::new("eth_getBlockByNumber", (which, false))
-}
+    /// For a wallet whose nonces are a relay's business.
+    pub async fn head_only(&self) -> Option<AccountState> {
+        let (providers, height) = self.providers().await?;
+        Some(AccountState { provider: providers.first()?.name().into(), height, slots: SlotStates::Relay })
+    }
 
-fn hashes_at(
-    heights: &[u64],
-    read: impl IntoIterator<Item = Result<Option<Head>, RpcError>>,
-) -> impl Iterator<Item = (u64, B256)> {
-    heights.iter().zip(read).filter_map(|(&height, header)| {
-        let header = header.ok().flatten().filter(|header| header.number == height && !header.hash.is_zero())?;
-        Some((height, header.hash))
-    })
+    /// Whether the highest `pending` nonce of any provider is in this range. None if none answered.
+    pub async fn is_pending_within(&self, expected: &RangeInclusive<Position>) -> Option<bool> {
+        let answers = self.network.providers.all(&[self.nonce_call("pending")]).await;
+        let mut highest = None;
+        for (_, replies) in answers {
+            match decode_at::<U64>(&replies, 0) {
+                Ok(pending) => highest = highest.max(Some(pending.to())),
+                Err(RpcError::Node(_) | RpcError::Garbage(_)) => return Some(false),
+                Err(_) => {}
+            }
+        }
+        highest.map(|pending: Position| expected.contains(&pending))
+    }
 }

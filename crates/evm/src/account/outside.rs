@@ -29,7 +29,7 @@ impl Observer {
         let calls: Vec<_> = foreign.iter().map(|spend| Call::new("eth_getTransactionReceipt", [spend.tx])).collect();
         for (spend, reply) in foreign.into_iter().zip(provider.batch(&calls).await) {
             let is_its =
-                |receipt: &Receipt| (receipt.transaction_hash, receipt.block()) == (spend.tx, Some(spend.block));
+                |receipt: &Receipt| (receipt.transaction_hash, receipt.block()) == (spend.tx.to_hash(), Some(spend.block));
             if decode::<Receipt>(&reply).is_ok_and(|receipt| is_its(&receipt) && !receipt.succeeded())
                 && let Finding::Foreign { actions, summary, .. } = &mut spend.finding
             {
@@ -41,7 +41,7 @@ impl Observer {
 
     pub fn outside(&self, transaction: &Transaction, height: u64) -> OutsideTx {
         OutsideTx {
-            tx: transaction.hash,
+            tx: transaction.hash.into(),
             height: Some(height),
             actions: actions(transaction),
             summary: self.summary(transaction),

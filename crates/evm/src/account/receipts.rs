@@ -1,28 +1,30 @@
 //! Reads the receipts of our own attempts: by hash where they are few or spread out, else a block at a time.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use alloy_primitives::{Address, U64, U256};
-use futures_util::future::join_all;
-use sendonce_chain::rpc::{Call, Provider, ProviderStatus, decode};
-use sendonce_core::port::{self, Finding, Purpose, Spend, TxId, Verdict, Watched};
+use alloy_primitives::{Address, B256, U64, U256};
+use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
+use sendonce_core::port::{self, Finding, Purpose, Spend, Verdict, Watched};
 use sendonce_core::{Action, Position};
-use serde::Serialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::observer::{BLOCK_RECEIPTS, Observer};
-use crate::node::Receipt;
-use crate::{revert_reason, verify};
+use super::observer::Observer;
+use crate::node::{BLOCK_RECEIPTS, BLOCKS_KEPT, Receipt};
+use crate::request::{revert_reason, verify};
 
-/// A look stops at the end of the block in which it reaches this many.
-pub const MAX_RECEIPTS_A_LOOK: usize = 4_096;
-/// From this many slots to a block, it is cheaper to read the block's receipts than to ask for each.
-const SLOTS_WORTH_A_BLOCK: usize = 32;
-/// How many slots are asked for by hash to learn where the rest lie.
+/// A query stops at the end of the block in which it reaches this many.
+pub const MAX_RECEIPTS_A_QUERY: usize = 4_096;
+/// Under a rate limit, a query asks for no more by hash, so that the first are not kept back for the last.
+const MAX_LIMITED_BY_HASH: usize = 16;
+/// From this many of our transactions to a block, its receipts cost a node less than asking for each.
+const WORTH_A_BLOCK: usize = 32;
+/// The same for a provider that counts calls, and may count that one as several.
+const WORTH_A_LIMITED_BLOCK: usize = 3;
+/// How many slots are asked for by hash to learn where the rest lie, or whether any has been mined.
 const PROBES: usize = 4;
-const MAX_BLOCKS_AT_ONCE: usize = 8;
-const MAX_REPLAYS_A_LOOK: usize = 16;
+const MAX_REPLAYS_A_QUERY: usize = 16;
 
 /// What one provider says spent a slot. Its block has yet to be checked.
 pub type Found = (Position, Spend);
@@ -30,7 +32,7 @@ pub type Found = (Position, Spend);
 /// The slots whose spender is still wanted.
 pub struct Open<'a> {
     slots: BTreeMap<Position, &'a Watched>,
-    attempts: HashMap<TxId, (&'a Watched, Purpose)>,
+    attempts: HashMap<B256, (&'a Watched, Purpose)>,
 }
 
 impl<'a> Open<'a> {
@@ -38,7 +40,7 @@ impl<'a> Open<'a> {
         let slots: BTreeMap<_, _> = watched.map(|slot| (slot.position, slot)).collect();
         let attempts_of = |slot: &&'a Watched| {
             let slot = *slot;
-            slot.attempts.iter().map(move |&(hash, purpose)| (hash, (slot, purpose)))
+            slot.attempts.iter().map(move |&(hash, purpose)| (hash.to_hash(), (slot, purpose)))
         };
         Self { attempts: slots.values().flat_map(attempts_of).collect(), slots }
     }
@@ -56,14 +58,20 @@ impl<'a> Open<'a> {
         self.slots.remove(&position).is_some()
     }
 
-    pub fn is_ours(&self, hash: TxId) -> bool {
+    pub fn is_ours(&self, hash: B256) -> bool {
         self.attempts.contains_key(&hash)
     }
 
-    /// What a transaction of ours carries out. A cancel has no action.
-    fn action_of(&self, hash: TxId) -> Option<&'a Action> {
-        let (slot, purpose) = self.attempts.get(&hash)?;
-        slot.intents.first().filter(|_| *purpose == Purpose::Pay).map(|intent| &intent.action)
+    pub fn keep_only_spent(&mut self) {
+        self.slots.retain(|_, slot| slot.looks_spent);
+    }
+
+    /// The action that a transaction of ours carries out, if it is one and no more.
+    fn lone_action_of(&self, hash: B256) -> Option<&'a Action> {
+        match self.attempts.get(&hash)? {
+            (Watched { intents, .. }, Purpose::Pay) if let [intent] = intents.as_slice() => Some(&intent.action),
+            _ => None,
+        }
     }
 
     /// None unless it is the receipt of an attempt for an open slot, from the wallet, in a block.
@@ -72,76 +80,137 @@ impl<'a> Open<'a> {
         if receipt.from != wallet || !self.slots.contains_key(&slot.position) {
             return None;
         }
-        let outcome = match purpose {
-            Purpose::Pay => verify(self.action_of(receipt.transaction_hash)?, wallet, receipt),
-            _ if receipt.succeeded() => (Verdict::Success, None),
-            _ => (Verdict::Reverted("the account's code refused the no-op".into()), None),
+        let spend = match purpose {
+            Purpose::Pay => spend(receipt, slot.intents.iter().map(|intent| verify(&intent.action, wallet, receipt)), provider),
+            _ if receipt.succeeded() => spend(receipt, [(Verdict::Success, None)], provider),
+            _ => spend(receipt, [(Verdict::Reverted("the account's code refused the no-op".into()), None)], provider),
         };
-        Some((slot.position, spend(receipt, outcome, provider)?))
+        Some((slot.position, spend?))
     }
 }
 
+/// `outcomes` has the verdict and the result of each of the slot's intents.
 pub fn spend(
     receipt: &Receipt,
-    (verdict, result): (Verdict, Option<Box<Value>>),
+    outcomes: impl IntoIterator<Item = (Verdict, Option<Box<Value>>)>,
     provider: &Provider,
 ) -> Option<Spend> {
+    let (verdicts, results): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+    let verdict = verdicts.iter().find(|verdict| **verdict == Verdict::Success).or(verdicts.first())?.clone();
+    let exceptions = verdicts.into_iter().enumerate().filter(|(_, own)| *own != verdict).collect();
+    // A result describes one action, so a batch has none.
+    let result = <[_; 1]>::try_from(results).ok().and_then(|[result]| result);
     let price = receipt.effective_gas_price.unwrap_or_default();
     let fee = price.saturating_mul(U256::from(receipt.gas_used)).saturating_add(receipt.l1_fee.unwrap_or_default());
-    let verified = port::Receipt { verdict, units: receipt.gas_used, price: price.saturating_to(), fee, result };
-    let (tx, block) = (receipt.transaction_hash, receipt.block()?);
+    let verified = port::Receipt { verdict, exceptions, units: receipt.gas_used, price: price.saturating_to(), fee, result };
+    let (tx, block) = (receipt.transaction_hash.into(), receipt.block()?);
     Some(Spend { tx, block, provider: provider.name().into(), finding: Finding::Receipt(verified) })
+}
+
+/// What one provider gave.
+#[derive(Default)]
+pub struct Read {
+    pub found: Vec<Found>,
+    /// It stopped at a limit of ours.
+    pub has_more: bool,
+    /// Some call got no answer.
+    pub was_silent: bool,
+}
+
+impl Read {
+    fn leave_out_found(&self, slots: &mut Vec<&Watched>) {
+        let found: HashSet<Position> = self.found.iter().map(|(position, _)| *position).collect();
+        slots.retain(|slot| !found.contains(&slot.position));
+    }
 }
 
 impl Observer {
     /// Costs a few calls when the provider has no receipts, however many slots are open.
-    pub async fn receipts(&self, provider: &Provider, open: &Open<'_>) -> Vec<Found> {
-        let mut slots = open.slots();
-        if slots.len() < SLOTS_WORTH_A_BLOCK {
-            return self.receipts_by_hash(provider, open, &slots).await;
-        }
-        let probes: Vec<_> =
-            (0..PROBES).filter_map(|n| slots.get((slots.len() - 1) * n / (PROBES - 1)).copied()).collect();
-        let mut found = self.receipts_by_hash(provider, open, &probes).await;
-        let heights = || found.iter().map(|(_, spend)| spend.block.height);
-        let (Some(low), Some(high)) = (heights().min(), heights().max()) else { return found };
+    pub async fn receipts(&self, provider: &Provider, open: &Open<'_>, head: u64) -> Read {
+        let (mut slots, mut read) = (open.slots(), Read::default());
+        let worth_a_block = if provider.is_limited() { WORTH_A_LIMITED_BLOCK } else { WORTH_A_BLOCK };
+        let is_dense = |heights: &RangeInclusive<u64>, ours: usize| {
+            heights.end().saturating_sub(*heights.start()) < BLOCKS_KEPT / 2
+                && !self.network.methods.avoids(provider, BLOCK_RECEIPTS)
+                && ours >= worth_a_block * self.network.block_receipts.count_unread(provider, heights.clone()).max(1)
+        };
 
-        let slots_a_block = slots.len() / usize::try_from(high - low).unwrap_or(usize::MAX).saturating_add(1);
-        if slots_a_block >= SLOTS_WORTH_A_BLOCK {
-            let heights: Vec<_> = (low..=high).map(U64::from).collect();
-            for some in heights.chunks((MAX_RECEIPTS_A_LOOK / slots_a_block).clamp(1, MAX_BLOCKS_AT_ONCE)) {
-                let reads: Vec<_> = some.iter().map(|&height| self.receipts_of_block(provider, open, height)).collect();
-                found.extend(join_all(reads).await.into_iter().flatten());
-                // A node that has not coped with a block is not given thousands of calls on top.
-                if found.len() >= MAX_RECEIPTS_A_LOOK || provider.health().status != ProviderStatus::Healthy {
-                    return found;
-                }
+        // The other wallets' transactions are in the same blocks, and one reading serves them all.
+        let block_time = Duration::from_millis(self.network.follower.conditions().block_time.unwrap_or(0));
+        let ours = slots.len().max(self.network.traffic.sent_within((2 * block_time).max(Duration::from_secs(2))));
+        let since_free = slots.iter().map(|slot| slot.free_at).min().unwrap_or(head).saturating_add(1)..=head;
+        if is_dense(&since_free, ours) && self.by_block(provider, open, since_free, &mut read).await {
+            slots.retain(|slot| slot.looks_spent);
+        }
+        read.leave_out_found(&mut slots);
+
+        let (mut spent, maybe_mined): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| slot.looks_spent);
+        if !read.has_more && spent.len() >= worth_a_block.max(2 * PROBES) {
+            let Some(heights) = self.probe(provider, open, &spent, &mut read).await else { return read };
+            if is_dense(&heights, spent.len()) {
+                self.by_block(provider, open, heights, &mut read).await;
+            }
+            read.leave_out_found(&mut spent);
+        }
+        if !read.has_more {
+            self.by_hash_in_order(provider, open, &spent, &maybe_mined, &mut read).await;
+        }
+        read
+    }
+
+    /// The blocks that a few of the slots are in. None if the provider has none of their receipts.
+    async fn probe(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched], read: &mut Read) -> Option<RangeInclusive<u64>> {
+        let probes: Vec<_> = (0..PROBES).filter_map(|n| slots.get((slots.len() - 1) * n / (PROBES - 1)).copied()).collect();
+        let before = read.found.len();
+        self.by_hash(provider, open, &probes, read).await;
+        let heights = read.found.iter().skip(before).map(|(_, spend)| spend.block.height);
+        Some(heights.clone().min()?..=heights.max()?)
+    }
+
+    /// Whether the provider gave every block's receipts.
+    async fn by_block(&self, provider: &Provider, open: &Open<'_>, heights: RangeInclusive<u64>, read: &mut Read) -> bool {
+        for height in heights {
+            if read.found.len() >= MAX_RECEIPTS_A_QUERY {
+                read.has_more = true;
+                break;
+            }
+            let taken = self.network.block_receipts.take(provider, height, self.address, |hash| open.is_ours(*hash));
+            let Some(receipts) = taken.await else { return false };
+            read.found.extend(receipts.iter().filter_map(|receipt| open.judge(receipt, self.address, provider)));
+        }
+        true
+    }
+
+    /// Asks for the spent slots, and then for more and more of the others, for as long as they have been mined.
+    async fn by_hash_in_order(&self, provider: &Provider, open: &Open<'_>, spent: &[&Watched], others: &[&Watched], read: &mut Read) {
+        let most = if provider.is_limited() { MAX_LIMITED_BY_HASH } else { MAX_RECEIPTS_A_QUERY };
+        let slots: Vec<&Watched> = spent.iter().chain(others).copied().take(most).collect();
+        let before = read.found.len();
+        let (mut asked, mut at_once) = (0, spent.len() + PROBES);
+        while let Some(some @ [.., last]) = slots.get(asked..slots.len().min(asked + at_once)) {
+            self.by_hash(provider, open, some, read).await;
+            asked += some.len();
+            at_once = asked;
+            if !last.looks_spent && read.found.last().is_none_or(|(position, _)| *position != last.position) {
+                return;
             }
         }
-        let answered: HashSet<_> = found.iter().map(|(position, _)| *position).collect();
-        slots.retain(|slot| !answered.contains(&slot.position));
-        slots.truncate(MAX_RECEIPTS_A_LOOK.saturating_sub(answered.len()));
-        found.extend(self.receipts_by_hash(provider, open, &slots).await);
-        found
+        read.has_more = slots.len() < spent.len() + others.len() && read.found.len() > before;
     }
 
-    async fn receipts_by_hash(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched]) -> Vec<Found> {
-        let hashes: Vec<_> = slots.iter().flat_map(|slot| &slot.attempts).map(|(hash, _)| *hash).collect();
+    async fn by_hash(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched], read: &mut Read) {
+        let hashes: Vec<_> = slots.iter().flat_map(|slot| &slot.attempts).map(|(id, _)| id.to_hash()).collect();
         let calls: Vec<_> = hashes.iter().map(|hash| Call::new("eth_getTransactionReceipt", [hash])).collect();
-        let replies = provider.batch(&calls).await;
-        let receipts = replies.iter().zip(hashes).filter_map(|(reply, hash)| {
-            decode::<Receipt>(reply).ok().filter(|receipt| receipt.transaction_hash == hash)
-        });
-        receipts.filter_map(|receipt| open.judge(&receipt, self.address, provider)).collect()
+        for (reply, hash) in provider.batch(&calls).await.iter().zip(hashes) {
+            read.was_silent |= reply.as_ref().is_err_and(RpcError::is_no_answer);
+            let receipt = decode::<Receipt>(reply).ok().filter(|receipt| receipt.transaction_hash == hash);
+            read.found.extend(receipt.and_then(|receipt| open.judge(&receipt, self.address, provider)));
+        }
     }
 
-    /// Reads the receipts one by one, so that an odd one of someone else's spoils nothing.
-    pub async fn receipts_of_block(&self, provider: &Provider, open: &Open<'_>, block: impl Serialize) -> Vec<Found> {
-        let call = Call::new(BLOCK_RECEIPTS, [block]);
-        let Some(reply) = self.ask(provider, call).await else { return Vec::new() };
-        let receipts = decode::<Vec<&RawValue>>(&reply).unwrap_or_default().into_iter();
-        let receipts = receipts.filter_map(|receipt| serde_json::from_str::<Receipt>(receipt.get()).ok());
-        receipts.filter_map(|receipt| open.judge(&receipt, self.address, provider)).collect()
+    pub async fn receipts_of_block(&self, provider: &Provider, open: &Open<'_>, block: B256) -> Vec<Found> {
+        let receipts = self.network.block_receipts.read(provider, block).await.unwrap_or_default();
+        receipts.iter().filter_map(|receipt| open.judge(receipt, self.address, provider)).collect()
     }
 
     /// A receipt does not say why it reverted, so the call is run again on the state after its block and before it.
@@ -154,8 +223,8 @@ impl Observer {
         let (mut calls, mut reverts) = (Vec::new(), Vec::new());
         for spend in spends.values_mut() {
             if let Finding::Receipt(port::Receipt { verdict: Verdict::Reverted(why), .. }) = &mut spend.finding
-                && reverts.len() < MAX_REPLAYS_A_LOOK
-                && let Some(action) = open.action_of(spend.tx)
+                && reverts.len() < MAX_REPLAYS_A_QUERY
+                && let Some(action) = open.lone_action_of(spend.tx.to_hash())
             {
                 let call = json!({ "from": self.address, "to": action.to, "value": action.value, "data": action.data });
                 let heights = [spend.block.height, spend.block.height.saturating_sub(1)];

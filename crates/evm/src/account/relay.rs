@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alloy_json_abi::{Function, StateMutability};
 use alloy_primitives::{Address, U256};
-use sendonce_chain::rpc::{Call, Provider};
+use sendonce_chain::rpc::{Call, Provider, RpcError};
 use sendonce_client::wire::{ContractCallRequest, Execution, Literal, TransferRequest};
 use sendonce_client::{Client, Prefer, WriteError, WriteReply};
 use sendonce_core::intent::Route;
@@ -112,21 +112,24 @@ fn status(execution: Execution) -> RelayAnswer {
     RelayAnswer::Status { request_id: execution.execution_id, hash, ended }
 }
 
-/// What one provider shows of the transactions that the relay has named.
-pub async fn receipts(observer: &Observer, provider: &Provider, open: &Open<'_>) -> Vec<Found> {
+/// What one provider shows of the transactions that the relay has named. None if it did not answer.
+pub async fn receipts(observer: &Observer, provider: &Provider, open: &Open<'_>) -> Option<Vec<Found>> {
     let slots = open.slots();
     let named: Vec<_> =
-        slots.iter().flat_map(|slot| slot.attempts.iter().map(move |(hash, _)| (slot, *hash))).collect();
+        slots.iter().flat_map(|slot| slot.attempts.iter().map(move |(hash, _)| (slot, hash.to_hash()))).collect();
     let methods = ["eth_getTransactionReceipt", "eth_getTransactionByHash"];
     let calls: Vec<_> = named.iter().flat_map(|(_, hash)| methods.map(|method| Call::new(method, [hash]))).collect();
     let replies = provider.batch(&calls).await;
+    if replies.iter().any(|reply| reply.as_ref().is_err_and(RpcError::is_no_answer)) {
+        return None;
+    }
     let found = named.into_iter().zip(replies.chunks(methods.len())).filter_map(|((slot, hash), replies)| {
         let receipt = decode_at::<Receipt>(replies, 0).ok().filter(|receipt| receipt.transaction_hash == hash)?;
         let transaction = decode_at::<Transaction>(replies, 1).ok().filter(|transaction| transaction.hash == hash)?;
-        let outcome = judge(&slot.intents.first()?.action, observer.address, &transaction, &receipt);
-        Some((slot.position, spend(&receipt, outcome, provider)?))
+        let outcomes = slot.intents.iter().map(|intent| judge(&intent.action, observer.address, &transaction, &receipt));
+        Some((slot.position, spend(&receipt, outcomes, provider)?))
     });
-    found.collect()
+    Some(found.collect())
 }
 
 fn judge(

@@ -1,7 +1,7 @@
 //! Finds what spent a slot when no receipt of ours shows, by reading the block that holds it.
 //!
 //! The block is found by a sender-and-nonce look-up, else by bisecting the nonce over heights, else by a sweep that
-//! reads one block after another and may take many looks.
+//! reads one block after another and may take many queries.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,20 +14,19 @@ use sendonce_core::port::{BlockRef, Finding, Spend, Watched};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::REORG_MARGIN_BLOCKS;
-use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Nonces, Place};
+use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Nonces, Place, REORG_MARGIN_BLOCKS};
 use super::observer::Observer;
-use super::receipts::{Found, MAX_RECEIPTS_A_LOOK, Open};
+use super::receipts::{Found, MAX_RECEIPTS_A_QUERY, Open};
 use crate::node::Block;
 
 /// For finding blocks, and as much again for their receipts.
-const CALLS_A_LOOK: usize = 96;
-const TIME_A_LOOK: Duration = Duration::from_secs(3);
+const CALLS_A_QUERY: usize = 96;
+const TIME_A_QUERY: Duration = Duration::from_secs(3);
 /// After a search that found nothing. It doubles each time.
 const FIRST_REST: Duration = Duration::from_millis(250);
 const LONGEST_REST: Duration = Duration::from_secs(600);
 
-/// What earlier looks found out about the slots that are still open.
+/// What earlier queries found out about the slots that are still open.
 #[derive(Default)]
 pub struct Trails {
     slots: BTreeMap<Position, Trail>,
@@ -82,22 +81,23 @@ struct Search<'a> {
     found: BTreeMap<Position, Spend>,
 }
 
+/// Also says whether it had to stop before it was done.
 pub async fn search(
     observer: &Observer,
     providers: &[Provider],
     open: &Open<'_>,
     head: u64,
     trails: &mut Trails,
-) -> Vec<Found> {
-    let budget = || Archive::new(observer, providers, CALLS_A_LOOK, TIME_A_LOOK);
+) -> (Vec<Found>, bool) {
+    let budget = || Archive::new(observer, providers, CALLS_A_QUERY, TIME_A_QUERY);
     let mut search = Search { archive: budget(), open, head, sought: BTreeMap::new(), found: BTreeMap::new() };
     let mut earlier = std::mem::take(&mut trails.slots);
     for slot in open.slots() {
         let fresh = || Trail { spent_by: head, spend: None, due_at: Instant::now(), rest: FIRST_REST };
         let trail = earlier.remove(&slot.position).unwrap_or_else(fresh);
         match trail.spend.clone() {
-            // An attempt may have been made after the look that first saw it began.
-            Some(spend) if open.is_ours(spend.tx) => {
+            // An attempt may have been made after the query that first saw it began.
+            Some(spend) if open.is_ours(spend.tx.to_hash()) => {
                 _ = search.found.insert(slot.position, Spend { finding: Finding::Unreadable, ..spend })
             }
             Some(spend) => _ = search.found.insert(slot.position, spend),
@@ -109,12 +109,12 @@ pub async fn search(
     search.archive.nonces = std::mem::take(&mut trails.nonces);
     let halted = search.find_blocks(trails).await.is_err();
     let used = std::mem::replace(&mut search.archive, budget());
-    // What a halt cuts short, the next look takes up.
+    // What a halt cuts short, the next query takes up.
     if halted {
         trails.nonces = used.nonces;
     }
-    let _ = search.read_receipts(trails).await;
-    search.found.into_iter().collect()
+    let has_more_receipts = search.read_receipts(trails).await.is_err();
+    (search.found.into_iter().collect(), halted || has_more_receipts)
 }
 
 impl Search<'_> {
@@ -211,7 +211,7 @@ impl Search<'_> {
     fn record(&mut self, position: Position, tx: B256, block: &Block, provider: &Provider, finding: Finding) {
         let block = BlockRef { height: block.number, hash: block.hash };
         self.sought.remove(&position);
-        self.found.insert(position, Spend { tx, block, provider: provider.name().into(), finding });
+        self.found.insert(position, Spend { tx: tx.into(), block, provider: provider.name().into(), finding });
     }
 
     /// A block's receipts need no transaction index, so they may be there when a receipt by hash is not.
@@ -235,7 +235,7 @@ impl Search<'_> {
                 }
             }
             positions.into_iter().for_each(|position| trails.put_off(position));
-            if read >= MAX_RECEIPTS_A_LOOK {
+            if read >= MAX_RECEIPTS_A_QUERY {
                 return Err(Halt::Budget);
             }
         }

@@ -1,96 +1,135 @@
-//! Reads the wallet's past transactions, newest first, for a lane whose journal is behind the chain.
+//! Reads the wallet's past transactions, newest first, in rounds that each go on from where the last one stopped.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::U64;
+use sendonce_chain::rpc::{Priority, Provider};
 use sendonce_core::Position;
-use sendonce_core::port::{OutsideTx, Survey, Surveyed};
+use sendonce_core::port::{OutsideTx, Survey, SurveyEnd, SurveyProgress, Surveyed};
+use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Place};
-use super::observer::{Observer, Questions};
-use crate::node::{Block, decode_at};
+use super::observer::Observer;
+use crate::node::Block;
 
-const MAX_CALLS: usize = 20_000;
-const MAX_TIME: Duration = Duration::from_secs(60);
-const MAX_TRANSACTIONS: usize = 100_000;
+const CALLS_A_ROUND: usize = 5_000;
+const TIME_A_ROUND: Duration = Duration::from_secs(3);
+/// A lane keeps each of them in memory.
+const MAX_TRANSACTIONS: u64 = 100_000;
 /// How far apart the nodes behind one provider may be.
 const MAX_LAG_BLOCKS: u64 = 8;
 /// With a transaction for every few blocks, reading them all is cheaper than finding each.
 const BLOCKS_WORTH_A_SEARCH: u64 = 3;
 
-struct Surveying<'a> {
-    archive: Archive<'a>,
+/// How far a survey has come. It is stored in the journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Cursor {
     wanted: Range<Position>,
+    /// What is left to find, and where it can be. Both shrink from the top.
+    positions: Range<Position>,
+    heights: Range<u64>,
+    /// The positions that have been found, or that something other than a transaction of the wallet spent.
+    accounted_for: u64,
+    /// False below the oldest state that any provider has.
+    can_search: bool,
+    /// The nonces by height that have been read and can still narrow a search.
+    nonces: Vec<(u64, Option<Position>)>,
+}
+
+struct Round<'a> {
+    archive: Archive<'a>,
+    cursor: Cursor,
+    head: u64,
     found: BTreeMap<Position, OutsideTx>,
-    /// Positions that were spent by something other than a transaction of the wallet.
-    passed_over: u64,
-    met_pruned_block: bool,
 }
 
-pub async fn survey(observer: &Arc<Observer>, survey: &Survey) -> Option<Surveyed> {
-    let mut seen =
-        observer.ask_all(Questions { calls: vec![observer.nonce_call("latest")], ..Questions::default() }).await;
-    seen.sort_by_key(|seen| Reverse(seen.head));
-    let (head, next) = seen.iter().find_map(|seen| Some((seen.head, decode_at::<U64>(&seen.replies, 0).ok()?.to())))?;
-    let wanted = survey.positions.map_or(0..next, |(from, to)| from..to);
-    // A lane asks only for positions that it has seen mined, so these providers are behind.
-    if wanted.end > next {
-        return None;
-    }
-    let providers: Vec<_> = seen.into_iter().map(|seen| seen.provider).collect();
-    let archive = Archive::new(observer, &providers, MAX_CALLS, MAX_TIME);
-    let count = wanted.end.saturating_sub(wanted.start);
-    let mut surveying = Surveying { archive, wanted, found: BTreeMap::new(), passed_over: 0, met_pruned_block: false };
-    let why = match surveying.read_blocks(survey.since_height, head).await {
-        Err(Halt::Silence) => return None,
-        Err(Halt::Budget) => "the search reached its limit".into(),
-        Ok(()) if surveying.met_pruned_block => "no provider has all the blocks".into(),
-        Ok(()) => format!("they are in no block from {} on", survey.since_height),
+pub async fn survey(observer: &Observer, survey: &Survey) -> Option<Surveyed> {
+    let (providers, head) = observer.providers().await?;
+    let stored = survey.progress.as_ref().and_then(|progress| Cursor::deserialize(&progress.cursor).ok());
+    let began_at = match stored {
+        Some(cursor) => cursor,
+        None => Cursor::first(observer, survey).await?,
     };
-    let unread = count.saturating_sub(surveying.found.len() as u64 + surveying.passed_over);
-    let gap = (unread > 0).then(|| format!("{unread} of the wallet's transactions were not read: {why}."));
-    Some(Surveyed { transactions: surveying.found.into_values().collect(), gap })
+    let providers: Vec<Provider> = providers.iter().map(|provider| provider.with_priority(Priority::History)).collect();
+    let mut archive = Archive::new(observer, &providers, CALLS_A_ROUND, TIME_A_ROUND);
+    archive.nonces = began_at.nonces.iter().copied().collect();
+    let mut round = Round { archive, cursor: began_at.clone(), head, found: BTreeMap::new() };
+    let stopped = round.read_blocks().await;
+
+    let Round { archive, mut cursor, found, .. } = round;
+    cursor.nonces = archive.nonces.range(..cursor.heights.end).map(|(height, nonce)| (*height, *nonce)).collect();
+    let unread = (cursor.wanted.end.saturating_sub(cursor.wanted.start)).saturating_sub(cursor.accounted_for);
+    let end = match stopped {
+        Ok(why) => {
+            let gap = (unread > 0).then(|| format!("{unread} of the wallet's transactions were not read: {why}."));
+            SurveyEnd::Finished { gap }
+        }
+        Err(_) if cursor == began_at => return None,
+        Err(_) => SurveyEnd::Unfinished(cursor.progress(unread)?),
+    };
+    Some(Surveyed { transactions: found.into_values().collect(), end })
 }
 
-impl Surveying<'_> {
-    async fn read_blocks(&mut self, since: u64, head: u64) -> Result<(), Halt> {
-        // What is left to find, and where it can be. Both shrink from the top.
-        let mut positions = self.wanted.clone();
-        let mut heights = since..head.saturating_add(1);
-        let mut can_search = true;
-        while !positions.is_empty() && !heights.is_empty() {
-            if self.found.len() >= MAX_TRANSACTIONS {
-                return Err(Halt::Budget);
+impl Cursor {
+    async fn first(observer: &Observer, survey: &Survey) -> Option<Self> {
+        let (_, _, sequence) = observer.nonces().await?;
+        let wanted = survey.positions.map_or(0..sequence.next, |(from, to)| from..to);
+        // A lane asks only for positions that it has seen mined, so these providers are behind.
+        if wanted.end > sequence.next {
+            return None;
+        }
+        // The head is read after the nonce, so that no wanted transaction is above it.
+        let head = observer.network.follower.newest_height().await?;
+        let heights = survey.since_height..head.saturating_add(1);
+        Some(Self { positions: wanted.clone(), wanted, heights, accounted_for: 0, can_search: true, nonces: Vec::new() })
+    }
+
+    fn progress(&self, unread: u64) -> Option<SurveyProgress> {
+        let (found, blocks) = (self.accounted_for, self.heights.end.saturating_sub(self.heights.start));
+        let all = found + unread;
+        let note = format!("{found} of {all} transaction(s) have been read, and {blocks} block(s) are left to search.");
+        Some(SurveyProgress { cursor: serde_json::to_value(self).ok()?, note, steps_left: blocks })
+    }
+}
+
+impl Round<'_> {
+    /// Once there is nothing more to read, it says why any transaction is still missing.
+    async fn read_blocks(&mut self) -> Result<String, Halt> {
+        while !self.cursor.positions.is_empty() && !self.cursor.heights.is_empty() {
+            if self.cursor.accounted_for >= MAX_TRANSACTIONS {
+                return Ok(format!("no more than {MAX_TRANSACTIONS} are read"));
             }
+            let Cursor { positions, heights, can_search, .. } = self.cursor.clone();
             let is_sparse = (heights.end - heights.start) / BLOCKS_WORTH_A_SEARCH > positions.end - positions.start;
-            let mut at_once = BLOCKS_AT_ONCE;
             let mut spent_here = None;
             if can_search && is_sparse {
                 match self.place(positions.end - 1, &heights).await? {
-                    Place::At(height) => (heights.end, at_once, spent_here) = (height + 1, 1, Some(positions.end - 1)),
-                    Place::AtOrBelow(height) => (heights.end, can_search) = (height + 1, false),
+                    Place::At(height) => {
+                        self.cursor.heights.end = height + 1;
+                        spent_here = Some(positions.end - 1);
+                    }
+                    Place::AtOrBelow(height) => {
+                        self.cursor.heights.end = height + 1;
+                        self.cursor.can_search = false;
+                    }
                     Place::BelowTheRange => break,
                 }
             }
-            let some: Vec<_> = heights.clone().rev().take(at_once).collect();
+            let at_once = if spent_here.is_some() { 1 } else { BLOCKS_AT_ONCE };
+            let some: Vec<_> = self.cursor.heights.clone().rev().take(at_once).collect();
             for (&height, read) in some.iter().zip(self.archive.blocks(&some).await) {
-                let Some((block, _)) = read? else {
+                match read? {
+                    Some((block, _)) => self.take_block(&block, spent_here),
                     // Nodes prune from the bottom, so a block is missing from the top only while one lags.
-                    if height >= head.saturating_sub(MAX_LAG_BLOCKS) {
-                        return Err(Halt::Silence);
-                    }
-                    self.met_pruned_block = true;
-                    return Ok(());
-                };
-                positions.end = positions.end.min(self.take_block(&block, spent_here).unwrap_or(Position::MAX));
-                heights.end = height;
+                    None if height >= self.head.saturating_sub(MAX_LAG_BLOCKS) => return Err(Halt::Silence),
+                    None => return Ok("no provider has all the blocks".into()),
+                }
+                self.cursor.heights.end = height;
             }
         }
-        Ok(())
+        Ok(format!("they are in no block from {} on", self.cursor.heights.start))
     }
 
     async fn place(&mut self, position: Position, heights: &Range<u64>) -> Result<Place, Halt> {
@@ -100,24 +139,20 @@ impl Surveying<'_> {
         }
     }
 
-    /// The lowest position that the block is known to have spent.
-    fn take_block(&mut self, block: &Block, spent_here: Option<Position>) -> Option<Position> {
-        let observer = self.archive.observer;
+    fn take_block(&mut self, block: &Block, spent_here: Option<Position>) {
+        let (observer, cursor) = (self.archive.observer, &mut self.cursor);
+        let left = cursor.positions.clone();
         for transaction in &block.transactions {
-            if let Some(position) = transaction.nonce_of(observer.address).filter(|nonce| self.wanted.contains(nonce)) {
-                self.found.insert(position, observer.outside(transaction, block.number));
+            let Some(position) = transaction.nonce_of(observer.address) else { continue };
+            cursor.positions.end = cursor.positions.end.min(position);
+            if left.contains(&position) && self.found.insert(position, observer.outside(transaction, block.number)).is_none() {
+                cursor.accounted_for += 1;
             }
         }
         if let Some(position) = spent_here.filter(|position| !self.found.contains_key(position)) {
-            let authorised =
-                block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, position));
-            self.passed_over += u64::from(authorised);
+            let authorised = block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, position));
+            cursor.accounted_for += u64::from(authorised);
+            cursor.positions.end = cursor.positions.end.min(position);
         }
-        block
-            .transactions
-            .iter()
-            .filter_map(|transaction| transaction.nonce_of(observer.address))
-            .chain(spent_here)
-            .min()
     }
 }

@@ -1,36 +1,58 @@
-//! An account that only looks, for an audit.
+//! Reads a wallet's past for an audit. It sends nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
 use alloy_primitives::Address;
 use async_trait::async_trait;
-use sendonce_chain::{Claim, Witness};
-use sendonce_core::action_digest;
-use sendonce_core::port::{Finding, Look, Survey, Surveyed, Verdict, View};
+use sendonce_chain::{Claim, Recheck, Rechecked, Witness};
+use sendonce_core::port::{Finding, Spend, SpendersQuery, Survey, Surveyed, Verdict, Watched};
+use sendonce_core::{Position, action_digest};
 
-use super::{EvmAccount, EvmWallet, Sender, survey};
-use crate::Network;
+use super::guard::GuardSearch;
+use super::observer::Observer;
+use super::spenders::Spenders;
+use super::survey;
+use crate::network::Network;
+
+struct EvmWitness {
+    observer: Observer,
+    relayed: bool,
+    spenders: Spenders,
+    guards: GuardSearch,
+}
 
 pub(crate) fn witness(network: Arc<Network>, address: Address, relayed: bool) -> Box<dyn Witness> {
-    Box::new(EvmWallet { network, address, sender: Sender::Onlooker { relayed } }.account())
+    let observer = Observer::new(network, address);
+    Box::new(EvmWitness { observer, relayed, spenders: Spenders::default(), guards: GuardSearch::default() })
 }
 
 #[async_trait]
-impl Witness for EvmAccount {
-    async fn reread(&self, look: &Look, claims: &[Claim]) -> Option<View> {
-        let mut view = self.view(look).await?;
+impl Witness for EvmWitness {
+    async fn recheck(&self, recheck: &Recheck) -> Option<Rechecked> {
+        let mut spends = self.spends(&recheck.watched).await?;
         // A receipt does not say who was paid what. The bytes that hash to its transaction do.
-        for claim in claims.iter().filter(|claim| claim.payment.as_ref().is_some_and(|bytes| !carry_out(bytes, claim)))
-        {
-            if let Some((_, spend)) = view.spends.iter_mut().find(|(_, spend)| spend.tx == claim.tx)
+        let is_another_action = |claim: &&Claim| claim.payment.as_ref().is_some_and(|bytes| !carry_out(bytes, claim));
+        for claim in recheck.claims.iter().filter(is_another_action) {
+            if let Some((_, spend)) = spends.iter_mut().find(|(_, spend)| spend.tx == claim.tx)
                 && let Finding::Receipt(receipt) = &mut spend.finding
             {
                 receipt.verdict = Verdict::EffectNotObserved("the transaction is not the recorded action".into());
             }
         }
-        Some(view)
+        let guards = match recheck.guarded.is_empty() {
+            true => Vec::new(),
+            false => self.guards.find(&self.observer, &recheck.guarded).await?.found,
+        };
+        let found_at = spends.iter().map(|(_, spend)| spend.block.height).chain(guards.iter().map(|guard| guard.2.height));
+        let tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
+        (!tips.is_empty()).then_some(Rechecked { tips, spends, guards })
+    }
+
+    async fn first_unused_position(&self) -> Option<Option<Position>> {
+        Some(Some(self.observer.nonces().await?.2.pending))
     }
 
     async fn survey(&self, survey: &Survey) -> Option<Surveyed> {
@@ -38,9 +60,30 @@ impl Witness for EvmAccount {
     }
 }
 
+impl EvmWitness {
+    async fn spends(&self, watched: &[Watched]) -> Option<Vec<(Position, Spend)>> {
+        let mut query = SpendersQuery { watched: watched.to_vec(), heights: Vec::new() };
+        if self.relayed {
+            return Some(Spenders::find_relayed(&self.observer, &query).await?.found);
+        }
+        let next = self.observer.nonces().await?.2.next;
+        query.watched.retain(|slot| slot.position < next);
+        let mut all = Vec::new();
+        loop {
+            let spends = self.spenders.find(&self.observer, &query).await?;
+            let found: BTreeSet<Position> = spends.found.iter().map(|(position, _)| *position).collect();
+            all.extend(spends.found);
+            query.watched.retain(|slot| !found.contains(&slot.position));
+            if !spends.cut_short || found.is_empty() {
+                return Some(all);
+            }
+        }
+    }
+}
+
 fn carry_out(bytes: &[u8], claim: &Claim) -> bool {
     TxEnvelope::decode_2718_exact(bytes).is_ok_and(|signed| {
         let action = signed.to().map(|to| action_digest(&format!("{to:#x}"), signed.value(), signed.input()));
-        (*signed.tx_hash(), signed.nonce(), action) == (claim.tx, claim.position, Some(claim.intent.action.digest()))
+        ((*signed.tx_hash()).into(), signed.nonce(), action) == (claim.tx, claim.position, Some(claim.intent.action.digest()))
     })
 }

@@ -10,7 +10,7 @@ use super::refusal::{rejection, squeezed};
 /// The code that EIP-1474 gives a failed execution.
 const EXECUTION_ERROR: i64 = 3;
 /// The ways in which the EVM stops without a `REVERT`.
-const HALTS: [&str; 11] = [
+const HALTS: [&str; 14] = [
     "outofgas",
     "gasrequiredexceeds",
     "invalidopcode",
@@ -22,6 +22,9 @@ const HALTS: [&str; 11] = [
     "stackunderflow",
     "stackoverflow",
     "vmexecutionerror",
+    "writeprotection",
+    "returndataoutofbounds",
+    "maxcalldepthexceeded",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,9 +43,11 @@ impl CallFailure {
         {
             return Some(Self::LackOfFunds);
         }
-        let ran =
-            error.code == EXECUTION_ERROR || text.contains("revert") || HALTS.iter().any(|halt| text.contains(halt));
-        ran.then(|| Self::Reverted(revert_data(error).unwrap_or_default()))
+        let data = revert_data(error);
+        // Alchemy gives the same code, without data, for a block that it does not know.
+        let has_revert_code = error.code == EXECUTION_ERROR && data.is_some();
+        let ran = has_revert_code || text.contains("revert") || HALTS.iter().any(|halt| text.contains(halt));
+        ran.then(|| Self::Reverted(data.unwrap_or_default()))
     }
 }
 
@@ -69,7 +74,9 @@ mod tests {
         assert_eq!(failure(3, "execution reverted: insufficient funds", r#""0xabcd""#), reverted);
         assert_eq!(failure(-32603, "VM Exception: reverted with a custom error", r#"{"data":"0xabcd"}"#), reverted);
         assert_eq!(failure(-32015, "VM execution error.", r#""Reverted 0xabcd""#), reverted);
-        assert_eq!(failure(-32000, "invalid opcode: INVALID", ""), Some(CallFailure::Reverted(Bytes::new())));
+        for halt in ["invalid opcode: INVALID", "write protection", "return data out of bounds", "max call depth exceeded"] {
+            assert_eq!(failure(-32000, halt, ""), Some(CallFailure::Reverted(Bytes::new())));
+        }
     }
 
     #[test]
@@ -77,6 +84,7 @@ mod tests {
         for message in ["header not found", "missing trie node", "execution aborted (timeout = 5s)", "internal error"] {
             assert_eq!(failure(-32000, message, r#""0xabcd""#), None, "{message}");
         }
+        assert_eq!(failure(3, "Unknown block", ""), None);
         for message in ["insufficient funds for transfer", "EVM error: OutOfFunds"] {
             assert_eq!(failure(-32000, message, ""), Some(CallFailure::LackOfFunds));
         }

@@ -1,19 +1,32 @@
-//! The head and the going prices, in one round trip.
+//! The going prices, read once for all the wallets and requests of a chain.
 
-use std::ops::Deref;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use alloy_primitives::{U64, U256};
-use sendonce_chain::rpc::{Call, Provider, RpcError};
+use sendonce_chain::rpc::{Call, Providers, Reply, RpcError};
+use sendonce_chain::{Cached, Follower};
 use sendonce_core::port::Market;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use tokio::time::Instant;
 
-use super::{Head, TRANSFER_GAS, decode_at, lacks_method};
-use crate::Network;
+use super::refusal::lacks_method;
+use super::replies::{Head, decode_at};
 
-/// How many calls [`Network::market_calls`] makes.
-pub const MARKET_CALLS: usize = 3;
+const TIP: &str = "eth_maxPriorityFeePerGas";
+const PRICE: &str = "eth_gasPrice";
+
+pub struct Fees {
+    providers: Providers,
+    follower: Follower,
+    /// In wei a gas.
+    min_tip: u64,
+    /// None leaves it to whether the chain has a base fee.
+    legacy_fees: Option<bool>,
+    last: Cached<(u64, Market)>,
+    lacks_fee_history: AtomicBool,
+    /// Whether the last reading needed the whole price, and not the tip.
+    needs_price: AtomicBool,
+}
 
 /// Of the newest block alone. Unlike the block itself, it is small however many transactions there are.
 #[derive(Deserialize)]
@@ -25,44 +38,50 @@ struct FeeHistory {
     base_fee_per_gas: Vec<U256>,
 }
 
-fn latest_block() -> Call {
-    Call::new("eth_getBlockByNumber", ("latest", false))
-}
+impl Fees {
+    pub fn new(providers: Providers, follower: Follower, min_tip: u64, legacy_fees: Option<bool>) -> Self {
+        let needs_price = AtomicBool::new(legacy_fees == Some(true));
+        Self { providers, follower, min_tip, legacy_fees, last: Cached::default(), lacks_fee_history: false.into(), needs_price }
+    }
 
-impl Network {
-    pub fn market_calls(&self) -> [Call; MARKET_CALLS] {
+    /// The head's height, and the market there.
+    pub async fn current(&self) -> Result<(u64, Market), RpcError> {
+        self.last.get(self.follower.shelf_life(), || self.read()).await
+    }
+
+    async fn read(&self) -> Result<(u64, Market), RpcError> {
         let head = match self.lacks_fee_history.load(Relaxed) {
             true => latest_block(),
             false => Call::new("eth_feeHistory", (U64::from(1), "latest", [0u8; 0])),
         };
-        [head, Call::new("eth_maxPriorityFeePerGas", ()), Call::new("eth_gasPrice", ())]
-    }
+        let asked = if self.needs_price.load(Relaxed) { PRICE } else { TIP };
+        let asked_at = Instant::now();
+        let replies = self.providers.first_answer(&[head, Call::new(asked, ())]).await;
+        let (height, base) = self.read_head(&replies).await?;
+        self.follower.note_height(height, asked_at);
 
-    /// The head's height and the market, from replies that begin with those to [`Self::market_calls`]. If the node
-    /// would not give its fee history, the head is asked of `source`, or else of the best provider.
-    pub async fn read_market(
-        &self,
-        replies: &[Result<impl Deref<Target = RawValue>, RpcError>],
-        source: Option<&Provider>,
-    ) -> Result<(u64, Market), RpcError> {
-        let (height, base) = self.read_head(replies, source).await?;
-        let price = |index| decode_at::<U256>(replies, index).map(|price| price.saturating_to::<u64>());
-        // A base fee of zero, as on BSC, is no base fee.
-        let market = if self.legacy_fees.unwrap_or(base == 0) {
-            let base = price(2)?.max(base.saturating_add(self.min_tip));
-            Market { base, tip: self.min_tip, one_price: true, cancel_units: TRANSFER_GAS }
-        } else {
-            let tip = price(1).or_else(|_| price(2).map(|price| price.saturating_sub(base)))?;
-            Market { base, tip: tip.max(self.min_tip), one_price: false, cancel_units: TRANSFER_GAS }
+        let quote = async |method| -> Result<u64, RpcError> {
+            let quote: U256 =
+                if method == asked { decode_at(&replies, 1)? } else { self.providers.call(Call::new(method, ())).await? };
+            Ok(quote.saturating_to())
         };
-        Ok((height, market))
+        // A base fee of zero, as on BSC, is no base fee.
+        let one_price = self.legacy_fees.unwrap_or(base == 0);
+        if one_price {
+            self.needs_price.store(true, Relaxed);
+            let base = quote(PRICE).await?.max(base.saturating_add(self.min_tip));
+            return Ok((height, Market { base, tip: self.min_tip, one_price }));
+        }
+        self.needs_price.store(false, Relaxed);
+        let tip = match quote(TIP).await {
+            Ok(tip) => tip,
+            Err(_) => quote(PRICE).await?.saturating_sub(base),
+        };
+        Ok((height, Market { base, tip: tip.max(self.min_tip), one_price }))
     }
 
-    async fn read_head(
-        &self,
-        replies: &[Result<impl Deref<Target = RawValue>, RpcError>],
-        source: Option<&Provider>,
-    ) -> Result<(u64, u64), RpcError> {
+    /// The height and the base fee. If the node would not give its fee history, its newest block serves.
+    async fn read_head(&self, replies: &[Reply]) -> Result<(u64, u64), RpcError> {
         let of_head = |head: Head| (head.number, head.base_fee_per_gas.unwrap_or(0));
         match decode_at::<FeeHistory>(replies, 0) {
             Ok(FeeHistory { oldest_block, base_fee_per_gas }) => {
@@ -74,9 +93,10 @@ impl Network {
             Err(RpcError::Garbage(_)) if let Ok(head) = decode_at(replies, 0) => return Ok(of_head(head)),
             Err(error) => return Err(error),
         }
-        match source {
-            Some(provider) => provider.call(latest_block()).await.map(of_head),
-            None => self.providers.call(latest_block()).await.map(of_head),
-        }
+        self.providers.call(latest_block()).await.map(of_head)
     }
+}
+
+fn latest_block() -> Call {
+    Call::new("eth_getBlockByNumber", ("latest", false))
 }

@@ -1,27 +1,24 @@
-//! What is asked of a node, and how its replies and errors are read.
+//! What is asked of a node, how its replies and errors are read, and the answers that a chain's wallets share.
 
+mod balances;
+mod block_receipts;
 mod failure;
+mod headers;
 mod market;
+mod methods;
 mod refusal;
 mod replies;
+mod traffic;
 
-use std::ops::Deref;
-
+pub(crate) use balances::Balances;
+pub(crate) use block_receipts::{BLOCK_RECEIPTS, BLOCKS_KEPT, BlockReceipts};
 pub use failure::CallFailure;
-pub use market::MARKET_CALLS;
+pub(crate) use headers::Headers;
+pub(crate) use market::Fees;
+pub(crate) use methods::Methods;
 pub use refusal::{lacks_method, send_answer};
-pub use replies::{Authorization, Block, Head, Log, Receipt, Transaction};
-use sendonce_chain::rpc::{RpcError, decode};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+pub use replies::{Authorization, Block, Head, Log, Receipt, Transaction, decode_at};
+pub(crate) use traffic::Traffic;
 
 /// The gas of a plain transfer, and the least that any transaction uses.
 pub const TRANSFER_GAS: u64 = 21_000;
-
-/// Reads one reply of a batch.
-pub fn decode_at<'a, T: Deserialize<'a>>(
-    replies: &'a [Result<impl Deref<Target = RawValue>, RpcError>],
-    index: usize,
-) -> Result<T, RpcError> {
-    replies.get(index).map_or_else(|| Err(RpcError::Garbage("the call got no reply".into())), decode)
-}

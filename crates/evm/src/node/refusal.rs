@@ -5,8 +5,10 @@ use sendonce_chain::rpc::{NodeError, Reply, RpcError, decode};
 use sendonce_core::port::{Answer, Rejection};
 
 const METHOD_NOT_FOUND: i64 = -32601;
-const NO_SUCH_METHOD: [&str; 6] = [
+const NO_SUCH_METHOD: [&str; 8] = [
     "methodnotfound",
+    "notallowed",
+    "notavailableon",
     "doesnotexist/isnotavailable",
     "notsupported",
     "unsupportedmethod",

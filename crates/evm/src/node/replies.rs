@@ -1,12 +1,24 @@
 //! The few fields of a node's replies that are used. Whatever else a chain adds is skipped, so every transaction type
 //! can be read.
 
+use std::ops::Deref;
+
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
+use sendonce_chain::rpc::{RpcError, decode};
 use sendonce_core::port::BlockRef;
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 /// Transactions that Arbitrum, Polygon and zkSync make on an account's behalf. Their `nonce` is not the account's.
 const TYPES_WITHOUT_NONCE: [u64; 7] = [0x64, 0x66, 0x68, 0x69, 0x6a, 0x7f, 0xff];
+
+/// Reads one reply of a batch.
+pub fn decode_at<'a, T: Deserialize<'a>>(
+    replies: &'a [Result<impl Deref<Target = RawValue>, RpcError>],
+    index: usize,
+) -> Result<T, RpcError> {
+    replies.get(index).map_or_else(|| Err(RpcError::Garbage("the call got no reply".into())), decode)
+}
 
 fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     Ok(U64::deserialize(deserializer)?.to())
@@ -34,6 +46,8 @@ pub struct Head {
     pub timestamp: u64,
     #[serde(default, deserialize_with = "optional_quantity")]
     pub base_fee_per_gas: Option<u64>,
+    #[serde(default, deserialize_with = "optional_quantity")]
+    pub gas_used: Option<u64>,
 }
 
 /// A block with its transactions.

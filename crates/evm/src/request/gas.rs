@@ -1,14 +1,9 @@
-//! The gas limit to send with, and the fee that an OP-stack chain adds to it.
+//! The gas limit to send with.
 
-use alloy_primitives::{B256, U256, keccak256};
-use alloy_sol_types::{SolCall, sol};
 use sendonce_chain::Problem;
 use sendonce_core::Action;
 
 use super::parse::units;
-use super::transaction::Trial;
-use crate::abi::WORD;
-use crate::network::L1_FEE_ORACLE;
 use crate::node::TRANSFER_GAS;
 
 const MILLION: u64 = 1_000_000;
@@ -17,12 +12,6 @@ const MAX_MULTIPLIER: u64 = 10;
 const STORAGE_MARGIN_GAS: u64 = 40_000;
 const DEFERRED_PAYMENT_GAS: u64 = 150_000;
 const DEFERRED_CALL_GAS: u64 = 1_000_000;
-/// A transaction's fields other than its calldata and signature.
-const ENVELOPE_BYTES: usize = 96;
-
-sol! {
-    function getL1Fee(bytes transaction);
-}
 
 /// In millionths.
 pub fn multiplier(field: &str, text: Option<&str>) -> Result<Option<u64>, Problem> {
@@ -52,13 +41,6 @@ pub fn allowance(action: &Action, max_gas: u64) -> u64 {
 pub fn ladder(first: u64, max_gas: u64) -> Vec<u64> {
     let next = |gas: &u64| (*gas < max_gas).then(|| gas.saturating_mul(2).min(max_gas));
     std::iter::successors(Some(first.max(TRANSFER_GAS)), next).collect()
-}
-
-/// Prices bytes that do not compress, so it is an upper bound, and the same call for all transactions of a size.
-pub fn l1_fee_trial(calldata_bytes: usize) -> Trial {
-    let words = 0..(calldata_bytes + ENVELOPE_BYTES).div_ceil(WORD);
-    let transaction: Vec<u8> = words.flat_map(|index| keccak256(B256::from(U256::from(index))).0).collect();
-    Trial::view(L1_FEE_ORACLE, getL1FeeCall { transaction: transaction.into() }.abi_encode())
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod condition;
 mod contracts;
 mod detail;
 mod gas;
+mod l1_fee;
 mod parse;
 mod resolve;
 mod revert;
@@ -22,17 +23,18 @@ use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Parsed, Problem, Request, SettingsError, Simulated, Witness};
+use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
 pub(crate) use {
     detail::Detail,
-    token::{Logged, TokenCall, balance_data},
+    token::{Logged, TokenCall},
     verify::WorkDone,
 };
 
 use self::contracts::Contracts;
+use self::l1_fee::L1Fees;
 use crate::Network;
 use crate::abi::{self, Abi};
 
@@ -41,6 +43,7 @@ pub struct EvmChain {
     network: Arc<Network>,
     registered: BTreeMap<Address, Arc<Abi>>,
     contracts: Contracts,
+    l1_fees: L1Fees,
 }
 
 impl EvmChain {
@@ -51,7 +54,7 @@ impl EvmChain {
             Err(why) => Err(SettingsError::new("abis", format!("the ABI of {address}: {why}"))),
         };
         let registered = network.abis.iter().map(parse).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self { contracts: Contracts::new(network.coalescer.clone()), registered, network }))
+        Ok(Arc::new(Self { contracts: Contracts::new(network.coalescer.clone()), l1_fees: L1Fees::default(), registered, network }))
     }
 }
 
@@ -65,12 +68,16 @@ impl Chain for EvmChain {
         &self.network.providers
     }
 
+    fn follower(&self) -> &Follower {
+        &self.network.follower
+    }
+
     fn parse(self: Arc<Self>, request: &Request, work_id: Option<B256>) -> Result<Box<dyn Parsed>, Problem> {
         Ok(Box::new(parse::parse(self, request, work_id)?))
     }
 
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
-        simulate::simulate(&self.network, address("wallet", from)?, action, depth).await
+        simulate::simulate(&self.network, &self.l1_fees, address("wallet", from)?, action, depth).await
     }
 
     /// A token without decimals is counted in base units, and an NFT by the piece.

@@ -1,36 +1,41 @@
 //! Tries an action against the head of the chain.
 //!
-//! All is asked in one round trip. Only the estimate, and the call where its return value matters, differ between a
-//! wallet's payments; the coalescer sends the rest once for everybody.
+//! Only the estimate, and the call where its return value matters, differ between a wallet's payments. Fees and
+//! balances are read beside them, once for everybody.
+
+use std::time::Duration;
 
 use alloy_primitives::{Address, Bytes, U64, U256};
-use sendonce_chain::rpc::{Call, SharedReply};
+use futures_util::future::{join, join3};
+use sendonce_chain::rpc::{Call, Coalescer, SharedReply};
 use sendonce_chain::{Depth, Problem, Simulated};
 use sendonce_client::wire::Simulation;
 use sendonce_core::intent::{Reading, Route, TokenMovement};
-use sendonce_core::{Action, Decimal, NATIVE};
+use sendonce_core::{Action, Decimal, Funds, NATIVE, fees};
 use serde_json::Value;
 
 use super::condition::Check;
 use super::detail::Detail;
+use super::l1_fee::{L1Fees, NO_ORACLE};
 use super::resolve::{contract_field, function_field};
 use super::revert::{self, WOULD_REVERT, fails, refuse};
-use super::token::{TokenCall, balance_data};
+use super::token::TokenCall;
 use super::transaction::{Failed, Trial, number_at, outcome, rehearsal};
 use super::{address, gas, safe, unavailable};
 use crate::Network;
 use crate::abi::{self, Sort};
 use crate::node::decode_at;
 
-pub async fn simulate(network: &Network, from: Address, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
+pub async fn simulate(network: &Network, l1_fees: &L1Fees, from: Address, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
     let detail = Detail::of(action).map_err(Problem::Unavailable)?;
     let trial = Trial { value: action.value, ..Trial::view(address("to", &action.to)?, action.data.clone()).by(from) };
-    let run = Run { network, from, action, detail, trial, depth };
-    if depth == Depth::Requires { run.requires_only().await } else { run.whole().await }
+    let run = Run { network, l1_fees, from, action, detail, trial, depth };
+    if matches!(depth, Depth::Requires { .. }) { run.requires_only().await } else { run.whole().await }
 }
 
 struct Run<'a> {
     network: &'a Network,
+    l1_fees: &'a L1Fees,
     from: Address,
     action: &'a Action,
     detail: Detail,
@@ -53,60 +58,115 @@ impl Batch {
 }
 
 impl Run<'_> {
+    /// The block that the provider must have, for work that has been accepted.
+    fn not_before(&self) -> Option<u64> {
+        match self.depth {
+            Depth::Repeat { not_before } | Depth::Requires { not_before } => Some(not_before),
+            Depth::Decide | Depth::DryRun | Depth::Deferred => None,
+        }
+    }
+
+    fn coalescer(&self) -> &Coalescer {
+        if self.not_before().is_some() { &self.network.work_coalescer } else { &self.network.coalescer }
+    }
+
+    fn read_block(&self, replies: &[SharedReply], index: usize) -> Result<u64, Problem> {
+        let block = decode_at::<U64>(replies, index).map_err(unavailable)?.to();
+        if Some(block) < self.not_before() { Err(unavailable("the provider is behind")) } else { Ok(block) }
+    }
+
     async fn requires_only(&self) -> Result<Simulated, Problem> {
         let mut batch = Batch(vec![Call::new("eth_blockNumber", ())]);
         let requires = batch.add_checks(&self.detail.requires, self.from);
-        let replies = self.network.coalescer.ask(batch.0).await;
-        let block = decode_at::<U64>(&replies, 0).map_err(unavailable)?.to();
+        let replies = self.coalescer().ask(batch.0).await;
+        let block = self.read_block(&replies, 0)?;
         Ok(Simulated { block, requires: self.read_requires(&replies, &requires)?, ..Simulated::default() })
     }
 
     async fn whole(&self) -> Result<Simulated, Problem> {
-        let Self { network, from, action, ref detail, ref trial, depth } = *self;
-        let runs = depth != Depth::Deferred;
-        let has_l1_fee = network.charges_l1_fee().await.map_err(unavailable)?;
-        let mut batch = Batch(network.market_calls().into());
-        let coin = batch.add(Call::new("eth_getBalance", (from, "latest")));
-        let token = self.spent_token().map(|_| batch.add(Trial::view(trial.to, balance_data(from)).call()));
-        let l1_fee = has_l1_fee.then(|| batch.add(gas::l1_fee_trial(action.data.len()).call()));
-        let condition =
-            detail.condition.as_ref().filter(|_| runs).map(|check| (check, batch.add(check.trial(from).call())));
-        let requires = batch.add_checks(if runs { &detail.requires } else { &[] }, from);
-        let estimate = runs.then(|| batch.add(trial.estimate()));
-        let call = (runs && (depth == Depth::DryRun || self.reports_failure())).then(|| batch.add(trial.call()));
-        let replies = network.coalescer.ask(batch.0).await;
-
-        let (block, market) = network.read_market(&replies, None).await.map_err(unavailable)?;
-        let coin: U256 = decode_at(&replies, coin).map_err(unavailable)?;
-        let token = token.map(|index| self.read_token_balance(&replies, index)).transpose()?;
-        let simulated = Simulated {
-            block,
-            market,
-            balances: token.map(|held| (action.to.clone(), held)).into_iter().chain([(NATIVE.into(), coin)]).collect(),
-            condition: condition
-                .map(|(check, index)| read_condition(check, detail, outcome(&replies, index)?))
-                .transpose()?,
-            requires: self.read_requires(&replies, &requires)?,
-            surcharge: l1_fee.map_or(Ok(0), |index| read_l1_fee(&replies, index))?,
-            ..Simulated::default()
-        };
-        let Some(estimate) = estimate else {
+        let Self { network, from, action, ref detail, ref trial, depth, .. } = *self;
+        if depth == Depth::Deferred {
             let units = gas::allowance(action, network.max_gas);
-            return Ok(Simulated { estimate: units, units, ..simulated });
+            return Ok(Simulated { estimate: units, units, ..self.shared_facts().await? });
+        }
+        let mut batch = Batch(Vec::new());
+        // A reading is tied to its block, so that the lane knows when it may have changed.
+        let is_tied = self.not_before().is_some() || action.conditional || action.requires;
+        let block = is_tied.then(|| batch.add(Call::new("eth_blockNumber", ())));
+        let condition = detail.condition.as_ref().map(|check| (check, batch.add(check.trial(from).call())));
+        let requires = batch.add_checks(&detail.requires, from);
+        let estimate = batch.add(trial.estimate());
+        let call = (depth == Depth::DryRun || self.reports_failure()).then(|| batch.add(trial.call()));
+        let own = self.coalescer().ask(batch.0);
+        // Under a rate limit a request may wait long for its turn, and the balance should be from after that wait.
+        let (replies, shared) = match network.providers.is_backlogged() {
+            true => (own.await, self.shared_facts().await),
+            false => join(own, self.shared_facts()).await,
         };
+
+        let mut simulated = shared?;
+        if let Some(index) = block {
+            simulated.block = self.read_block(&replies, index)?;
+        }
+        if let Some((check, index)) = condition {
+            simulated.condition = Some(read_condition(check, detail, outcome(&replies, index)?)?);
+        }
+        simulated.requires = self.read_requires(&replies, &requires)?;
         if simulated.condition.iter().chain(&simulated.requires).any(|reading| !reading.met) {
             return Ok(simulated);
         }
-        if coin < action.value {
-            return Err(self.short_of_coin(coin));
+        let judged = self.judge(&replies, estimate, call).await;
+        let funds = self.funds_for(&mut simulated, judged.as_ref().ok().map(|(_, units, _)| *units)).await?;
+        if funds.left_for_fee(action).is_none() {
+            return Err(self.short_of_coin(funds.get(NATIVE).unwrap_or_default()));
         }
-        match (self.judge(&replies, estimate, call).await, self.spent_token().zip(token)) {
+        match (judged, self.spent_token().zip(funds.shortage(action, U256::ZERO))) {
             (Ok((estimate, units, returned)), _) => Ok(Simulated { estimate, units, returned, ..simulated }),
-            (Err(Problem::Fails(failure)), Some((movement, held))) if held < movement.amount => {
-                Err(self.short_of_token(movement, held, *failure))
-            }
+            (Err(Problem::Fails(failure)), Some((movement, short))) => Err(self.short_of_token(movement, short.held, *failure)),
             (Err(problem), _) => Err(problem),
         }
+    }
+
+    /// The market, the balances and any L1 fee, which other requests may have read a moment ago.
+    async fn shared_facts(&self) -> Result<Simulated, Problem> {
+        let network = self.network;
+        let is_for_show = self.depth == Depth::DryRun && !network.providers.is_limited();
+        let max_age = if is_for_show { Duration::ZERO } else { network.follower.shelf_life() };
+        let l1_fee = self.l1_fees.quote(network, self.action.data.len());
+        let (fees, balances, l1_fee) = join3(network.fees.current(), self.balances(max_age), l1_fee).await;
+        let (block, market) = fees.map_err(unavailable)?;
+        let surcharge = l1_fee.map_err(unavailable)?.ok_or_else(|| match self.not_before() {
+            // Work that has been accepted waits for the setting to be put right.
+            Some(_) => unavailable(NO_ORACLE),
+            None => Problem::invalid("network", NO_ORACLE),
+        })?;
+        Ok(Simulated { block, market, balances: balances?, surcharge, ..Simulated::default() })
+    }
+
+    async fn balances(&self, max_age: Duration) -> Result<Vec<(String, U256)>, Problem> {
+        let of = async |token| self.network.balances.of(self.from, token, max_age).await.map_err(unavailable);
+        let token = async {
+            if self.spent_token().is_none() {
+                return Ok(None);
+            }
+            let no_token = || Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf");
+            Ok::<_, Problem>(Some((self.action.to.clone(), of(Some(self.trial.to)).await?.ok_or_else(no_token)?)))
+        };
+        let (coin, token) = join(of(None), token).await;
+        let coin = (NATIVE.to_owned(), coin?.unwrap_or_default());
+        Ok(token?.into_iter().chain([coin]).collect())
+    }
+
+    /// Nothing is refused on an old balance: it is read again if the call fails, or if the funds come close to short.
+    async fn funds_for(&self, simulated: &mut Simulated, units: Option<u64>) -> Result<Funds, Problem> {
+        let price = fees::opening(&simulated.market, self.action.tip, self.network.info.fee_cap).max;
+        let ample_fee = |units| (U256::from(units) * U256::from(price) + U256::from(simulated.surcharge)) * U256::from(2);
+        let funds: Funds = simulated.balances.iter().cloned().collect();
+        if units.is_some_and(|units| funds.shortage(self.action, ample_fee(units)).is_none()) {
+            return Ok(funds);
+        }
+        simulated.balances = self.balances(Duration::ZERO).await?;
+        Ok(simulated.balances.iter().cloned().collect())
     }
 
     /// The estimate, the gas limit and the return value of a call that works.
@@ -146,7 +206,7 @@ impl Run<'_> {
     /// Tether Gold returns false from a transfer that worked. Only the token's own log may overrule that word.
     async fn excuse_false(&self) -> Result<(), Problem> {
         let Ok(Some(moved)) = TokenCall::decode(&self.action.data) else { return self.safe_would_fail() };
-        let replies = self.network.coalescer.ask(vec![self.trial.rehearse()]).await;
+        let replies = self.coalescer().ask(vec![self.trial.rehearse()]).await;
         match rehearsal(&replies, 0)?.and_then(|tried| moved.logged(self.trial.to, self.from, tried.logs()?)) {
             Some(_) => Ok(()),
             None => Err(refuse(
@@ -164,7 +224,7 @@ impl Run<'_> {
         let ladder = gas::ladder(estimate, self.network.max_gas);
         let trials = ladder.iter().map(|gas| self.trial.with_gas(*gas));
         let calls = trials.map(|trial| if is_direct { trial.call() } else { trial.rehearse() });
-        let replies = self.network.coalescer.ask(calls.collect()).await;
+        let replies = self.coalescer().ask(calls.collect()).await;
         for (index, gas) in ladder.into_iter().enumerate() {
             let works = if is_direct {
                 outcome::<Bytes>(&replies, index)?.is_ok_and(|returned| !is_false(&returned))
@@ -208,13 +268,6 @@ impl Run<'_> {
 
     fn spent_token(&self) -> Option<&TokenMovement> {
         self.action.token.as_deref().filter(|movement| movement.from_wallet)
-    }
-
-    fn read_token_balance(&self, replies: &[SharedReply], index: usize) -> Result<U256, Problem> {
-        let balance = outcome::<Bytes>(replies, index)?.ok().and_then(|returned| number_at(&returned, 0));
-        balance.ok_or_else(|| {
-            Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf")
-        })
     }
 
     fn short_of_coin(&self, held: U256) -> Problem {
@@ -266,11 +319,6 @@ pub fn read_condition(check: &Check, detail: &Detail, returned: Result<Bytes, Fa
     check
         .read(&returned)
         .ok_or_else(|| Problem::invalid("functionName", "returned no value of the type that its ABI declares"))
-}
-
-fn read_l1_fee(replies: &[SharedReply], index: usize) -> Result<u64, Problem> {
-    let returned: Bytes = decode_at(replies, index).map_err(unavailable)?;
-    number_at(&returned, 0).map(|fee| fee.saturating_to()).ok_or_else(|| unavailable("the L1 fee oracle gave no fee"))
 }
 
 /// Nothing at all is a success, as from USDT.

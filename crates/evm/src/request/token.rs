@@ -14,7 +14,6 @@ sol! {
     function transferFrom(address from, address to, uint256 value);
     function approve(address spender, uint256 value);
     function increaseAllowance(address spender, uint256 value);
-    function balanceOf(address owner);
     event Transfer(address indexed from, address indexed to, uint256 value);
     event Approval(address indexed owner, address indexed spender, uint256 value);
 }
@@ -44,10 +43,6 @@ pub enum Logged {
 
 pub fn transfer_data(to: Address, value: U256) -> Bytes {
     transferCall { to, value }.abi_encode().into()
-}
-
-pub fn balance_data(owner: Address) -> Bytes {
-    balanceOfCall { owner }.abi_encode().into()
 }
 
 impl TokenCall {

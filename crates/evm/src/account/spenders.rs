@@ -1,0 +1,144 @@
+//! Finds what spent the watched slots: by our own receipts first, and where those fail by searching the blocks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sendonce_chain::rpc::Provider;
+use sendonce_core::Position;
+use sendonce_core::port::{BlockRef, BlocksQuery, ProviderTip, Spend, SpendersQuery, Spends};
+use tokio::time::{Instant, sleep};
+
+use super::observer::Observer;
+use super::receipts::{Found, Open};
+use super::search::{self, Trails};
+use super::relay;
+
+/// While this many transactions are sent in this span, the node's time goes to taking them, and receipts wait.
+const BURST: (usize, Duration) = (128, Duration::from_millis(200));
+const RECEIPTS_WAIT_AT_MOST: Duration = Duration::from_secs(3);
+
+/// What one search leaves for the next. All of it only saves calls.
+#[derive(Default)]
+pub struct Spenders {
+    trails: Mutex<Trails>,
+    /// Since when receipts have been waiting for a burst to end.
+    put_off_since: Mutex<Option<Instant>>,
+}
+
+/// One search under way.
+struct Findings<'a> {
+    observer: &'a Observer,
+    open: Open<'a>,
+    heights: BTreeSet<u64>,
+    spends: BTreeMap<Position, Spend>,
+    /// The most advanced first.
+    tips: Vec<ProviderTip>,
+    cut_short: bool,
+}
+
+impl Spenders {
+    /// None if no provider answered.
+    pub async fn find(&self, observer: &Observer, query: &SpendersQuery) -> Option<Spends> {
+        self.wait_out_burst(observer).await;
+        let (providers, head) = observer.providers().await?;
+        let mut findings = Findings::new(observer, query);
+        let mut has_more = false;
+        for provider in &providers {
+            if !has_more && !findings.open.is_empty() {
+                let read = observer.receipts(provider, &findings.open, head).await;
+                has_more = read.has_more;
+                findings.cut_short |= read.has_more || read.was_silent;
+                findings.accept(read.found).await;
+                // Whether a slot has been mined is asked of one provider. Only a spent one is worth asking the others.
+                findings.open.keep_only_spent();
+            }
+        }
+        if !has_more {
+            self.search(&mut findings, &providers, head).await;
+            *self.put_off_since.lock() = None;
+        }
+        observer.explain_reverts(&providers, &findings.open, &mut findings.spends).await;
+        Some(findings.finish())
+    }
+
+    /// For the transactions that a relay has named.
+    pub async fn find_relayed(observer: &Observer, query: &SpendersQuery) -> Option<Spends> {
+        let mut findings = Findings::new(observer, query);
+        let mut was_answered = false;
+        for provider in observer.providers().await?.0 {
+            if let Some(found) = relay::receipts(observer, &provider, &findings.open).await {
+                was_answered = true;
+                findings.accept(found).await;
+            }
+        }
+        findings.cut_short |= !was_answered;
+        Some(findings.finish())
+    }
+
+    async fn wait_out_burst(&self, observer: &Observer) {
+        let (count, span) = BURST;
+        while observer.network.traffic.sent_within(span) >= count
+            && self.put_off_since.lock().get_or_insert_with(Instant::now).elapsed() < RECEIPTS_WAIT_AT_MOST
+        {
+            sleep(span / 4).await;
+        }
+    }
+
+    async fn search(&self, findings: &mut Findings<'_>, providers: &[Provider], head: u64) {
+        // Searches do not overlap, so nobody misses the trails meanwhile.
+        let mut trails = std::mem::take(&mut *self.trails.lock());
+        let (found, halted) = search::search(findings.observer, providers, &findings.open, head, &mut trails).await;
+        findings.cut_short |= halted;
+        findings.accept(found).await;
+        if let Some(provider) = providers.first() {
+            findings.observer.discount_reverted(provider, &mut findings.spends).await;
+        }
+        trails.remember(&findings.spends);
+        *self.trails.lock() = trails;
+    }
+}
+
+impl<'a> Findings<'a> {
+    fn new(observer: &'a Observer, query: &'a SpendersQuery) -> Self {
+        let (open, heights) = (Open::new(query.watched.iter()), query.heights.iter().copied().collect());
+        Self { observer, open, heights, spends: BTreeMap::new(), tips: Vec::new(), cut_short: false }
+    }
+
+    /// Keeps what is in a block of the most advanced provider's chain. An orphan's slot stays open for other means.
+    async fn accept(&mut self, found: Vec<Found>) {
+        if found.is_empty() {
+            return;
+        }
+        self.heights.extend(found.iter().map(|(_, spend)| spend.block.height));
+        self.tips = self.observer.tips_at(self.heights.iter().copied().collect()).await;
+        self.cut_short |= self.tips.is_empty();
+        for (position, spend) in found {
+            if holds(&self.tips, &spend.block) && self.open.close(position) {
+                self.spends.insert(position, spend);
+            }
+        }
+    }
+
+    fn finish(self) -> Spends {
+        if !self.spends.is_empty() {
+            self.observer.network.balances.outdate(self.observer.address);
+        }
+        Spends { found: self.spends.into_iter().collect(), losses: Vec::new(), tips: self.tips, cut_short: self.cut_short }
+    }
+}
+
+impl Observer {
+    /// Each provider's head and its hashes at these heights, the most advanced first.
+    pub async fn tips_at(&self, heights: Vec<u64>) -> Vec<ProviderTip> {
+        let mut tips = self.network.follower.tips(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }).await;
+        tips.sort_by_key(|tip| Reverse(tip.head));
+        tips
+    }
+}
+
+/// Whether the first provider that shows a block at its height shows this one.
+pub fn holds(tips: &[ProviderTip], block: &BlockRef) -> bool {
+    tips.iter().find_map(|tip| tip.hashes.get(&block.height)) == Some(&block.hash)
+}
