@@ -216,7 +216,7 @@ fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &
         return lane.hold.clone().or(execution.waiting.as_deref().cloned()).or(limited).unwrap_or(Wait::Turn);
     };
     match slot.spender().map(|spend| &spend.finding) {
-        _ if lane.stall == Some(Wait::Provider) => Wait::Provider,
+        _ if let Some(stall @ (Wait::Provider | Wait::Repair { .. })) = &lane.stall => stall.clone(),
         Some(Finding::Unreadable) => Wait::Receipt,
         Some(_) => Wait::Confirmations,
         None if lane.stall == Some(Wait::RateLimit) => Wait::RateLimit,

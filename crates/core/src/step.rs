@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::Position;
 use crate::decision::Command;
 use crate::entry::Entry;
+use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, Intent};
 use crate::port::{
     Answers, Check, Checked, Conditions, Dependency, Draft, Journaled, Observation, Query, RelayAnswer, RelayCall,
@@ -13,7 +14,7 @@ use crate::port::{
 use crate::status::Status;
 use crate::summary::Summary;
 use crate::tally::Tallies;
-use crate::words::{State, words};
+use crate::words::{State, Wait, words};
 
 /// Each effect must be answered by its one input, also when it fails.
 #[derive(Clone, Debug)]
@@ -48,8 +49,10 @@ pub enum Input {
     Conditions(Conditions),
     /// Some execution has completed or failed, in any lane.
     OutcomeChanged,
-    /// Someone is reading the lane's state, and would like it fresh.
+    /// Someone is reading the wallet's state, and would like it fresh.
     Refresh,
+    /// Someone is reading the status of an execution that is not final.
+    StatusRead,
     /// Empty if no provider answered.
     Observed(Topic, Vec<Observation>),
     Checked(Vec<Checked>),
@@ -100,6 +103,17 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Says that the lane has stopped, and closes it to new work. It is empty if the summary says so already.
+    pub fn stopping(last: Summary, error: &Impossible) -> Self {
+        let wait = Wait::Repair { error: error.to_string() };
+        if last.stall.as_ref() == Some(&wait) {
+            return Self::default();
+        }
+        let notices = vec![Notice::Wallet(Event::Stopped, format!("the wallet waits for {wait}"))];
+        let summary = Summary { compared: false, hold: Some(wait.clone()), stall: Some(wait), ..last };
+        Self { summary: Some(summary), notices, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty() && self.answers.is_empty() && self.summary.is_none()
     }
@@ -124,6 +138,7 @@ words!(
         Retried = "execution.retried",
         Paused = "wallet.paused",
         Blocked = "wallet.blocked",
+        Stopped = "wallet.stopped",
         LowBalance = "wallet.low_balance",
     }
 );

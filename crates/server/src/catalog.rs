@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sendonce_chain::{Chain, Wallet};
 use sendonce_core::{LaneId, Rules};
 
-use crate::lanes::Bells;
+use crate::bells::Bells;
 use crate::refusal::Refusal;
 
 pub const DEFAULT_ORG: &str = "default";

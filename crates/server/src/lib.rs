@@ -1,6 +1,7 @@
 //! The sendonce service. It runs lanes, and puts HTTP, MCP, the console and webhooks over one service layer.
 
 pub mod audit;
+mod bells;
 mod catalog;
 pub mod clock;
 pub mod config;

@@ -31,6 +31,8 @@ pub struct Providers {
     heads: Arc<OnceLock<Heads>>,
     grace: Duration,
     height_probe: Option<HeightProbe>,
+    /// Held while heights are probed, so that callers who come together probe once.
+    probing: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// The call that gives a node's height, and how to read its reply.
@@ -48,7 +50,7 @@ impl Providers {
         if list.is_empty() {
             return Err(InvalidUrl("at least one RPC URL is needed".into()));
         }
-        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE, height_probe: None })
+        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE, height_probe: None, probing: Arc::default() })
     }
 
     /// Sets how long a slow provider is waited for when there is another.
@@ -118,6 +120,10 @@ impl Providers {
             is_usable(provider) && !provider.state().is_overtaken() && provider.state().recent_height().is_none()
         };
         let Some(probe) = self.height_probe.as_ref().filter(|_| self.list.iter().any(is_unranked)) else { return };
+        let _turn = self.probing.lock().await;
+        if !self.list.iter().any(is_unranked) {
+            return;
+        }
         let ask = |provider: Provider| {
             let HeightProbe(call, read) = probe.clone();
             async move { read(&only(provider.batch(&[call]).await)).map(|height| provider.report_height(height)) }

@@ -57,6 +57,9 @@ pub struct Wallet {
     pub comparing: bool,
     /// Whether unexplained transactions are still being read from the chain.
     pub surveying: bool,
+    /// How far that reading has come, and how long the rest may take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub survey_progress: Option<String>,
     /// Transactions from this wallet that the journal does not explain. A long list is cut short.
     pub unexplained: Vec<UnexplainedTransaction>,
     /// How many there are in all.
@@ -128,4 +131,7 @@ pub struct WalletDecision {
     /// Dismiss every unexplained transaction.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dismiss_all: bool,
+    /// Go on without reading the rest of the wallet's past. A payment that was not read can then be made again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waive_reading: bool,
 }

@@ -158,7 +158,9 @@ impl Context {
     pub fn refresh(&self, out: &mut Output) {
         out.need(Topic::OutsideUse);
         out.need(Topic::Balance(NATIVE.into()));
-        out.wake_by(Timer::Finality, self.now.instant);
+        for timer in [Timer::Queue, Timer::Confirm, Timer::Finality] {
+            out.wake_by(timer, self.now.instant);
+        }
     }
 
     pub fn check_idle_wallet(&self, out: &mut Output) {

@@ -133,7 +133,9 @@ impl Lane {
                 Ok(())
             }
             Input::OutcomeChanged => self.run(|lane, out| lane.queue.on_outcome_changed(&lane.context, out)),
-            Input::Refresh => self.run(|lane, out| lane.context.refresh_soon(out)),
+            // A steady chain is read when something is due, and reading it sooner would only cost calls.
+            Input::StatusRead if self.context.chain.conditions.steady => Ok(()),
+            Input::Refresh | Input::StatusRead => self.run(|lane, out| lane.context.refresh_soon(out)),
             Input::Observed(topic, observations) => self.on_answer(topic, observations),
             Input::Checked(results) => self.run(|lane, out| lane.queue.on_checked(&lane.context, results, out))?,
             Input::Dependencies(states) => {
@@ -174,6 +176,11 @@ impl Lane {
     /// The lane wants an [`Input::Head`] once the chain has a block of this height. None if it waits for no block.
     pub fn wanted_height(&self) -> Option<u64> {
         self.confirmer.wanted_height()
+    }
+
+    /// Whether the lane has any use for [`Input::OutcomeChanged`].
+    pub fn awaits_outcomes(&self) -> bool {
+        self.queue.awaits_outcomes()
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -11,6 +11,8 @@ use crate::session::Session;
 use crate::terminal::text::Text;
 
 const SURVEY_POLL: Duration = Duration::from_millis(500);
+/// A long reading is also reported in lines, which a log keeps.
+const NOTE_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 /// How long `unpause` waits for a wallet that has just started.
 const COMPARISON_WITHIN: Duration = Duration::from_secs(30);
 
@@ -56,6 +58,9 @@ pub struct Unpause {
     /// Dismiss every unexplained transaction
     #[arg(long, conflicts_with = "dismiss")]
     dismiss_all: bool,
+    /// Go on without reading the rest of the wallet's past. A payment that was not read can be made again
+    #[arg(long, conflicts_with = "since_block")]
+    waive_reading: bool,
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
@@ -68,7 +73,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
 }
 
 async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
-    let Unpause { target, since_block, dismiss, dismiss_all } = flags;
+    let Unpause { target, since_block, dismiss, dismiss_all, waive_reading } = flags;
     let Session { client, terminal } = session;
     if since_block.is_some() {
         if target.wallets(session).await?.len() > 1 {
@@ -78,15 +83,22 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         client.pause_wallet(&target.name, &WalletDecision { since_block, ..target.decision() }).await?;
     }
     let mut wallets = target.compared_wallets(session).await?;
-    while let Some(wallet) = wallets.iter().find(|wallet| wallet.surveying) {
-        let found = wallet.unexplained_count;
-        terminal.progress.waiting(&format!("reading what {} sent on {}: {found} so far", wallet.name, wallet.chain));
+    let mut noted_at = Instant::now();
+    while let Some(wallet) = wallets.iter().find(|wallet| wallet.surveying && !waive_reading) {
+        let progress = wallet.survey_progress.clone().unwrap_or_else(|| format!("{} so far.", wallet.unexplained_count));
+        let (name, chain) = (&wallet.name, &wallet.chain);
+        let message = format!("reading what {name} sent on {chain}: {progress}");
+        terminal.progress.waiting(&message);
+        if noted_at.elapsed() >= NOTE_PROGRESS_EVERY {
+            noted_at = Instant::now();
+            terminal.progress.trouble(&format!("{message} To go on without the rest, use --waive-reading."));
+        }
         tokio::time::sleep(SURVEY_POLL).await;
         wallets = target.wallets(session).await?;
     }
 
     let dismisses = dismiss_all || !dismiss.is_empty();
-    if !dismisses && !wallets.iter().any(|wallet| wallet.paused) {
+    if !dismisses && !waive_reading && !wallets.iter().any(|wallet| wallet.paused) {
         if let Some(Wallet { name, chain, .. }) = wallets.iter().find(|wallet| wallet.comparing) {
             bail!(
                 "{name} has not yet compared its journal with {chain}, and may still pause: see `sendonce wallet list`"
@@ -101,9 +113,10 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         (false, 0) => String::new(),
         (false, number) => format!(" and dismiss {number} of the unexplained transactions"),
     };
-    terminal.confirm(&format!("Unpause {}{dismissal}?", target.name))?;
-    let list =
-        client.unpause_wallet(&target.name, &WalletDecision { dismiss, dismiss_all, ..target.decision() }).await?;
+    let waiver = if waive_reading { ", although a payment that has not been read could then be made again" } else { "" };
+    terminal.confirm(&format!("Unpause {}{dismissal}{waiver}?", target.name))?;
+    let decision = WalletDecision { dismiss, dismiss_all, waive_reading, ..target.decision() };
+    let list = client.unpause_wallet(&target.name, &decision).await?;
     if let Some(wallet) = list.wallets.iter().find(|wallet| target.names(wallet) && wallet.paused) {
         let reason = wallet.pause_reason.as_deref().unwrap_or("the server gave no reason");
         bail!("{} is still paused on {}: {reason}", wallet.name, wallet.chain);
@@ -161,7 +174,8 @@ fn findings(text: Text, wallet: &Wallet) -> Text {
     }
     let not_shown = wallet.unexplained_count.saturating_sub(wallet.unexplained.len() as u64);
     let not_shown = (not_shown > 0).then(|| not_shown.to_string());
-    text.fields([("Not shown:", not_shown), ("Not read:", wallet.survey_gap.clone())]).line("")
+    let reading = ("Still reading:", wallet.survey_progress.clone());
+    text.fields([("Not shown:", not_shown), reading, ("Not read:", wallet.survey_gap.clone())]).line("")
 }
 
 fn overview(wallets: &[Wallet]) -> Text {
@@ -215,6 +229,7 @@ fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {
         wallet.deposit_address.as_ref().map(|address| format!("deposit to {address}")),
         wallet.pause_reason.clone(),
         wallet.blocked_by.as_ref().map(|id| format!("held up by the uncertain execution {id}")),
+        wallet.survey_progress.as_ref().map(|progress| format!("reading its past: {progress}")),
         wallet.next_step.clone(),
     ];
     let remarks = remarks.into_iter().flatten().chain(provider_faults);

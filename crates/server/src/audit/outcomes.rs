@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::time::Duration;
 
-use sendonce_chain::{Chain, Claim};
+use sendonce_chain::{Chain, Claim, Recheck, Rechecked};
 use sendonce_core::ledger::{End, Execution};
-use sendonce_core::port::{BlockRef, Finding, Look, OutsideTx, Purpose, Spend, TxId, Verdict, View, Watched};
+use sendonce_core::port::{BlockRef, Finding, OutsideTx, Purpose, Spend, TxId, Verdict, Watched};
+use sendonce_core::slot::WorkDone;
 use sendonce_core::{Canon, Slot, State, canon};
 use sendonce_journal::{Journal, JournalError, Record};
 
@@ -84,37 +85,36 @@ async fn judge(subject: &mut Subject, cases: Vec<Case>) -> Vec<(Case, Judgement)
     subject.relayed |= !relayed.is_empty();
     let mut judged = Vec::new();
     for (cases, relayed) in [(own, false), (relayed, true)] {
-        let view = reread(subject, &cases, relayed).await;
-        for (_, Spend { tx, block, finding, .. }) in view.iter().flat_map(|view| &view.spends) {
+        let shown = reread(subject, &cases, relayed).await;
+        for (_, Spend { tx, block, finding, .. }) in shown.iter().flat_map(|shown| &shown.spends) {
             if let Finding::Foreign { actions, summary, .. } = finding {
                 let (height, actions, summary) = (Some(block.height), actions.clone(), summary.clone());
                 subject.strangers.insert(*tx, OutsideTx { tx: *tx, height, actions, summary });
             }
         }
         for case in cases {
-            let judgement = case.judge(view.as_ref(), subject.chain.as_ref());
+            let judgement = case.judge(shown.as_ref(), subject.chain.as_ref());
             judged.push((case, judgement));
         }
     }
     judged
 }
 
-async fn reread(subject: &mut Subject, cases: &[Case], relayed: bool) -> Option<View> {
+async fn reread(subject: &mut Subject, cases: &[Case], relayed: bool) -> Option<Rechecked> {
     let heights: BTreeSet<u64> = cases.iter().filter_map(Case::proof).map(|(_, block)| block.height).collect();
-    let look = Look {
+    let recheck = Recheck {
         watched: cases.iter().filter_map(Case::watched).collect(),
         heights: heights.into_iter().collect(),
         guarded: cases.iter().filter(|case| case.is_guarded()).map(|case| case.execution.intent.clone()).collect(),
-        ..Look::default()
+        claims: cases.iter().filter_map(Case::claim).collect(),
     };
-    if subject.unreachable || (look.watched.is_empty() && look.heights.is_empty()) {
+    if subject.unreachable || (recheck.watched.is_empty() && recheck.heights.is_empty()) {
         return None;
     }
-    let claims: Vec<Claim> = cases.iter().filter_map(Case::claim).collect();
     let [own, of_relay] = &subject.witnesses;
-    let view = super::patiently(|| if relayed { of_relay } else { own }.reread(&look, &claims)).await;
-    subject.unreachable = view.is_none();
-    view
+    let shown = super::patiently(|| if relayed { of_relay } else { own }.recheck(&recheck)).await;
+    subject.unreachable = shown.is_none();
+    shown
 }
 
 impl Case {
@@ -150,6 +150,7 @@ impl Case {
             inputs: slot.inputs.iter().map(|coin| coin.outpoint).collect(),
             bound_at: slot.bound.height,
             free_at: slot.spender().map_or(slot.bound.height, |spend| spend.block.height),
+            looks_spent: true,
         })
     }
 
@@ -168,11 +169,11 @@ impl Case {
         })
     }
 
-    fn judge(&self, view: Option<&View>, chain: &dyn Chain) -> Judgement {
-        let spends = view.iter().flat_map(|view| &view.spends);
+    fn judge(&self, shown: Option<&Rechecked>, chain: &dyn Chain) -> Judgement {
+        let spends = shown.iter().flat_map(|shown| &shown.spends);
         let spend = spends.into_iter().find(|(position, _)| Some(*position) == self.execution.position);
         let spend = spend.map(|(_, spend)| spend);
-        match (self.state, self.proof(), view) {
+        match (self.state, self.proof(), shown) {
             (State::Abandoned, ..) => Judgement::Abandoned,
             (State::Resolved, ..) => self.judge_resolved(spend, chain),
             (State::DecidedUnsent | State::SubmissionPrepared | State::SentUnmined | State::Uncertain, ..) => {
@@ -180,7 +181,7 @@ impl Case {
             }
             (_, None, _) => Judgement::Differs("the journal names no transaction for it".into()),
             (_, _, None) => Judgement::Unknown("no provider answered".into()),
-            (_, Some(proof), Some(view)) => self.judge_settled(proof, spend, view, chain),
+            (_, Some(proof), Some(shown)) => self.judge_settled(proof, spend, shown, chain),
         }
     }
 
@@ -188,18 +189,18 @@ impl Case {
         &self,
         proof: (TxId, BlockRef),
         spend: Option<&Spend>,
-        view: &View,
+        shown: &Rechecked,
         chain: &dyn Chain,
     ) -> Judgement {
         let ((tx, block), height) = (proof, proof.1.height);
         let hash = chain.display_hash(tx);
         let found = match self.is_guarded() {
             true => {
-                view.guards.iter().find(|(id, ..)| *id == self.execution.intent.id).map(|(_, tx, block)| (*tx, *block))
+                shown.guards.iter().find(|(id, ..)| *id == self.execution.intent.id).map(|(_, tx, block)| (*tx, *block))
             }
             false => spend.map(|spend| (spend.tx, spend.block)),
         };
-        match (canon(&view.sights, block), found) {
+        match (canon(&shown.tips, block), found) {
             (Canon::Disputed, _) => Judgement::Unknown(format!("the providers disagree about block {height}")),
             (_, Some((other, _))) if other != tx => Judgement::Differs(format!(
                 "the chain shows transaction {} in place of {hash}",
@@ -245,12 +246,9 @@ impl Case {
     /// The chain can only contradict an operator by showing that work which was called not done was done.
     fn judge_resolved(&self, spend: Option<&Spend>, chain: &dyn Chain) -> Judgement {
         let denied = matches!(self.execution.ending(), Some(End::Resolved { executed: false, .. }));
-        let did_it = |spend: &&Spend| match &spend.finding {
-            Finding::Receipt(receipt) => {
-                let purpose = self.slot.as_ref().and_then(|slot| slot.purpose_of(spend.tx));
-                purpose == Some(Purpose::Pay) && receipt.verdict == Verdict::Success
-            }
-            _ => false,
+        let did_it = |spend: &&Spend| {
+            let done = |slot: &Slot| slot.work_done_by(spend, self.execution.index, &self.execution.intent.action);
+            self.slot.as_ref().map(done) == Some(WorkDone::Yes)
         };
         match spend.filter(|_| denied).filter(did_it) {
             Some(spend) => Judgement::Differs(format!("{} did the work after all", chain.display_hash(spend.tx))),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sendonce_core::port::{Look, OutsideTx, Survey, Surveyed, TxId};
+use sendonce_chain::Witness;
+use sendonce_core::port::{OutsideTx, Survey, SurveyEnd, TxId};
 use sendonce_core::{Entry, Fact, LaneFact, Ledger, Position};
 use sendonce_journal::{Journal, JournalError};
 
@@ -13,6 +14,8 @@ const POSITIONS_AT_ONCE: usize = 10_000;
 const MEMOS_AT_ONCE: u64 = 16;
 /// Each run of nonces that the journal lacks costs a search of the chain. Past this many, they are only counted.
 const MAX_SEARCHES: usize = 200;
+/// About a minute for each search.
+const MAX_SURVEY_ROUNDS: usize = 20;
 
 pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut Report) -> Result<(), JournalError> {
     if subject.relayed {
@@ -22,7 +25,7 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
     }
 
     let entries = journal.lane_entries(&subject.id).await?;
-    let (lane, remarks) = (Ledger::replay([], &entries).lane, remarks(&entries));
+    let (lane, remarks) = (Ledger::replay([], &entries)?.lane, remarks(&entries));
     let mut listed: Vec<(OutsideTx, bool)> = Vec::new();
     for (tx, stranger) in std::mem::take(&mut subject.strangers) {
         if !lane.unexplained.contains_key(&tx) && !journal.knows_hash(&subject.id, tx).await? {
@@ -71,11 +74,11 @@ async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -
     if subject.unreachable {
         return Ok(false);
     }
-    let ([witness, _], look) = (&subject.witnesses, Look::default());
-    let Some(view) = patiently(|| witness.reread(&look, &[])).await else { return Ok(false) };
-    let (runs, unsearched) = match view.sequence {
-        Some(sequence) => {
-            let (runs, unsearched) = unknown_positions(journal, subject, sequence.pending).await?;
+    let [witness, _] = &subject.witnesses;
+    let Some(first_unused) = patiently(|| witness.first_unused_position()).await else { return Ok(false) };
+    let (runs, unsearched) = match first_unused {
+        Some(end) => {
+            let (runs, unsearched) = unknown_positions(journal, subject, end).await?;
             (runs.into_iter().map(|run| Some((run.start, run.end))).collect(), unsearched)
         }
         None => (vec![None], 0),
@@ -85,10 +88,9 @@ async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -
     }
     let mut answered = true;
     for positions in runs {
-        let survey = Survey { positions, since_height: 0 };
-        let surveyed = if answered { patiently(|| witness.survey(&survey)).await } else { None };
+        let surveyed = if answered { survey(witness.as_ref(), Survey::new(positions, 0)).await } else { None };
         answered = surveyed.is_some();
-        let Surveyed { transactions, gap } = surveyed.unwrap_or_default();
+        let (transactions, gap) = surveyed.unwrap_or_default();
         match (positions, gap) {
             (Some((from, to)), gap) if (transactions.len() as u64) < to - from && (gap.is_some() || !answered) => {
                 let why = gap.unwrap_or_else(|| "No provider answered.".into());
@@ -103,6 +105,20 @@ async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -
         subject.strangers.extend(transactions.into_iter().map(|outside| (outside.tx, outside)));
     }
     Ok(answered)
+}
+
+/// The transactions that were found, and what was not read. None if no provider answered.
+async fn survey(witness: &dyn Witness, mut survey: Survey) -> Option<(Vec<OutsideTx>, Option<String>)> {
+    let mut transactions = Vec::new();
+    for _ in 0..MAX_SURVEY_ROUNDS {
+        let round = patiently(|| witness.survey(&survey)).await?;
+        transactions.extend(round.transactions);
+        match round.end {
+            SurveyEnd::Finished { gap } => return Some((transactions, gap)),
+            SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+        }
+    }
+    Some((transactions, survey.progress.map(|progress| format!("The search reached its limit. {}", progress.note))))
 }
 
 async fn recall_memos(journal: &Journal, subject: &mut Subject) -> Result<(), JournalError> {
@@ -125,7 +141,7 @@ async fn unknown_positions(
     subject: &Subject,
     end: Position,
 ) -> Result<(Vec<Range<Position>>, u64), JournalError> {
-    let surveyed = surveyed_positions(&journal.lane_entries(&subject.id).await?);
+    let surveyed = surveyed_positions(&journal.lane_entries(&subject.id).await?)?;
     let (mut runs, mut unsearched, mut next) = (Vec::new(), 0, 0);
     while next < end {
         let known = journal.known_positions(&subject.id, next, POSITIONS_AT_ONCE).await?;
@@ -143,20 +159,21 @@ async fn unknown_positions(
 }
 
 /// Those whose transactions are in the journal already, and those from before it began. Lowest first.
-fn surveyed_positions(entries: &[Entry]) -> Vec<Range<Position>> {
-    let (mut wanted, mut surveyed) = (None, Vec::new());
+fn surveyed_positions(entries: &[Entry]) -> Result<Vec<Range<Position>>, JournalError> {
+    let (mut ledger, mut surveyed) = (Ledger::default(), Vec::new());
     for entry in entries {
-        match &entry.fact {
-            Fact::Lane(LaneFact::SurveyWanted { survey }) => wanted = survey.positions,
-            Fact::Lane(LaneFact::Surveyed { gap }) => {
-                let read = wanted.take().filter(|(from, _)| gap.is_none() || *from == 0);
-                surveyed.extend(read.map(|(from, to)| from..to));
-            }
-            _ => {}
-        }
+        let lane = &ledger.lane;
+        let (ended, is_whole) = match &entry.fact {
+            Fact::Lane(LaneFact::Surveyed { gap }) => (lane.survey.iter().collect(), gap.is_none()),
+            Fact::Lane(LaneFact::SurveyWaived { .. }) => (lane.survey.iter().chain(&lane.later_surveys).collect(), false),
+            _ => (Vec::new(), false),
+        };
+        let read = ended.into_iter().filter_map(|survey| survey.positions).filter(|(from, _)| is_whole || *from == 0);
+        surveyed.extend(read.map(|(from, to)| from..to));
+        ledger.apply(entry)?;
     }
     surveyed.sort_by_key(|range| range.start);
-    surveyed
+    Ok(surveyed)
 }
 
 fn without(mut run: Range<Position>, holes: &[Range<Position>]) -> Vec<Range<Position>> {

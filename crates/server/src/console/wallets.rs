@@ -94,6 +94,7 @@ pub async fn decide(viewer: Viewer, request: Request) -> Response {
             since_block: since_block.map_err(|_| Refusal::invalid("sinceBlock", "must be a block's number"))?,
             dismiss: form.all("dismiss").collect(),
             dismiss_all: false,
+            waive_reading: form.optional("waiveReading").is_some(),
         };
         let list = viewer.service.set_paused(&viewer.caller, &form.required("wallet")?, paused, &decision).await?;
         Ok(format!("{PATH}#{}", list.wallets.first().map(anchor).unwrap_or_default()))
@@ -187,6 +188,7 @@ fn unexplained(wallet: &Wallet, chain: OnChain) -> Markup {
             }
             p.more.hint {
                 @if wallet.surveying { "The chain is still being read for them. " }
+                @if let Some(progress) = &wallet.survey_progress { (progress) " " }
                 @if unlisted > 0 { (show::number(unlisted)) " older ones are not shown. " }
                 @if let Some(gap) = &wallet.survey_gap { bdi { (show::sentence(gap)) } " " }
                 "A new request for the same action as one of these is held as uncertain, unless that one is dismissed."

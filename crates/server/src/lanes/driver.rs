@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use sendonce_chain::Wallet;
 use sendonce_core::rules::Pace;
 use sendonce_core::step::Notice;
-use sendonce_core::{Commit, Input, Lane};
+use sendonce_core::{Commit, Impossible, Input, Lane, Now};
 use sendonce_journal::{Cursor, JournalError, Lease, Mark};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
@@ -22,6 +23,8 @@ use crate::service::Service;
 const DRAIN: Duration = Duration::from_secs(3);
 /// Where other instances write too, a lost signal is made up for this often.
 const INBOX_POLL: Duration = Duration::from_secs(2);
+/// While an effect is out, the lane is told this often whether the rate limit is what it waits for.
+const CONDITIONS_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Stopped {
@@ -31,6 +34,23 @@ pub(super) enum Stopped {
     Wallet(String),
     #[error("an effect ended without an answer: {0}")]
     Effect(#[from] JoinError),
+    #[error("an invariant is broken: {0}")]
+    Impossible(#[from] Impossible),
+}
+
+/// Reads both of a lane's clocks. Its monotonic one starts with the run.
+#[derive(Clone, Copy)]
+struct Clock(Instant);
+
+impl Clock {
+    fn now(self) -> Now {
+        let elapsed = self.0.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+        Now { wall: now(), instant: sendonce_core::Instant(elapsed) }
+    }
+
+    fn at(self, instant: sendonce_core::Instant) -> Instant {
+        self.0 + Duration::from_millis(instant.0.min(self.now().instant.plus(Pace::IDLE).0))
+    }
 }
 
 pub(super) struct Run<'a> {
@@ -44,59 +64,92 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// After an error nothing in memory can be trusted, and the next run starts from the journal.
     pub async fn drive(mut self, signer: &dyn Wallet, stop: &CancellationToken) -> Result<(), Stopped> {
-        let (service, setup) = (self.service, self.setup);
+        let result = self.run(signer, stop).await;
+        if let Err(Stopped::Impossible(error)) = &result {
+            let last = self.service.journal.summary(&self.setup.id).await?.unwrap_or_default();
+            let alert = Commit::stopping(last, error);
+            if !alert.is_empty() {
+                self.write(alert).await?;
+            }
+        }
+        result
+    }
+
+    async fn run(&mut self, signer: &dyn Wallet, stop: &CancellationToken) -> Result<(), Stopped> {
+        let (service, setup, clock) = (self.service, self.setup, Clock(Instant::now()));
         let last = *self.mark.lock();
         let recovered = service.journal.recover(self.lease, last).await?;
         let account = signer.open(&recovered.memos).map_err(Stopped::Wallet)?;
-        let mut lane =
-            Lane::recover(setup.rules.clone(), recovered.intents, &recovered.entries, recovered.suspect, now());
+        let mut lane = Lane::recover(setup.rules.clone(), recovered.intents, &recovered.entries, recovered.suspect, clock.now())?;
         drop((recovered.entries, recovered.memos));
         let mut cursor = recovered.cursor;
 
         // Nothing is sent before the revocations are known.
         service.keyring.refresh(&service.journal).await?;
-        let (mut revoked, mut heads) = (service.keyring.revocations(), setup.chain.providers().new_heads());
+        let (mut revoked, mut outcomes) = (service.keyring.revocations(), service.outcomes.subscribe());
         revoked.mark_changed();
+        let follower = setup.chain.follower();
+        // It is kept across steps, so that a reading of the head that is under way is not dropped.
+        let mut awaited_height = None;
+        let mut head = follower.reach(awaited_height).boxed();
         let mut tasks: JoinSet<Input> = JoinSet::new();
-        let (mut read_inbox, mut drain_by) = (true, None);
+        let mut inputs = Vec::new();
+        let mut read_inbox = true;
+        let mut drain_by = None;
         loop {
             if revoked.has_changed().unwrap_or(false) {
-                revoked.borrow_and_update().iter().for_each(|id| lane.handle(Input::Revoked(id.clone()), now()));
+                inputs.extend(revoked.borrow_and_update().iter().cloned().map(Input::Revoked));
             }
             if std::mem::take(&mut read_inbox) {
-                cursor = self.read_inbox(&mut lane, cursor).await?;
+                cursor = self.read_inbox(cursor, &mut inputs).await?;
             }
             while let Some(input) = tasks.try_join_next() {
-                lane.handle(input?, now());
+                inputs.push(input?);
             }
-            lane.handle(Input::Subscribed(setup.chain.providers().heads_are_live()), now());
-            for effect in lane.step(now()).commit(|commit| self.write(commit)).await? {
+            lane.handle(Input::Conditions(follower.conditions()), clock.now())?;
+            for input in inputs.drain(..) {
+                lane.handle(input, clock.now())?;
+            }
+            for effect in lane.step(clock.now())?.commit(|commit| self.write(commit)).await? {
                 tasks.spawn(effects::perform(effect, service.clone(), setup.clone(), account.clone()));
             }
             if drain_by.is_some_and(|deadline| tasks.is_empty() || Instant::now() >= deadline) {
                 return Ok(());
             }
 
-            let until_due =
-                Duration::from_millis(lane.wake_at().map_or(Pace::IDLE, |at| at.saturating_sub(now()).min(Pace::IDLE)));
-            let poll = service.journal.is_shared() && until_due > INBOX_POLL;
-            let wake_at = Instant::now() + if poll { INBOX_POLL } else { until_due };
+            if awaited_height != lane.wanted_height() {
+                awaited_height = lane.wanted_height();
+                head = follower.reach(awaited_height).boxed();
+            }
+            let is_shared = service.journal.is_shared();
+            let polls = [is_shared.then_some(INBOX_POLL), (!tasks.is_empty()).then_some(CONDITIONS_POLL)];
+            let polls = polls.into_iter().flatten().map(|wait| Instant::now() + wait);
+            let wake_at = polls.chain(drain_by).chain(lane.wake_at().map(|at| clock.at(at))).min();
             tokio::select! {
-                Some(input) = tasks.join_next() => lane.handle(input?, now()),
-                () = setup.bells.inbox.notified() => read_inbox = true,
-                () = setup.bells.refresh.notified() => lane.handle(Input::Refresh, now()),
-                Ok(()) = heads.changed() => lane.handle(Input::NewHead, now()),
+                biased;
+                () = stop.cancelled(), if drain_by.is_none() => {
+                    drain_by = Some(Instant::now() + DRAIN);
+                    read_inbox = true;
+                }
                 Ok(()) = revoked.changed() => revoked.mark_changed(),
-                () = sleep_until(drain_by.map_or(wake_at, |deadline: Instant| deadline.min(wake_at))) => read_inbox = service.journal.is_shared(),
-                () = stop.cancelled(), if drain_by.is_none() => (drain_by, read_inbox) = (Some(Instant::now() + DRAIN), true),
+                height = &mut head => {
+                    inputs.push(Input::Head(height));
+                    head = follower.reach(awaited_height).boxed();
+                }
+                Ok(()) = outcomes.changed(), if lane.awaits_outcomes() => inputs.push(Input::OutcomeChanged),
+                () = setup.bells.inbox.notified() => read_inbox = true,
+                Some(input) = tasks.join_next() => inputs.push(input?),
+                () = setup.bells.refresh.notified() => inputs.push(Input::Refresh),
+                () = setup.bells.status_read.notified() => inputs.push(Input::StatusRead),
+                () = sleep_until(wake_at.unwrap_or_else(|| Instant::now() + INBOX_POLL)) => read_inbox = is_shared,
             }
         }
     }
 
-    async fn read_inbox(&self, lane: &mut Lane, cursor: Cursor) -> Result<Cursor, JournalError> {
+    async fn read_inbox(&self, cursor: Cursor, inputs: &mut Vec<Input>) -> Result<Cursor, JournalError> {
         let inbox = self.service.journal.inbox(self.lease, cursor).await?;
-        let commands = inbox.commands.into_iter().map(|(number, command)| Input::Command(number, command));
-        inbox.intents.into_iter().map(Input::Admitted).chain(commands).for_each(|input| lane.handle(input, now()));
+        inputs.extend(inbox.intents.into_iter().map(Input::Admitted));
+        inputs.extend(inbox.commands.into_iter().map(|(number, command)| Input::Command(number, command)));
         Ok(inbox.cursor)
     }
 
@@ -110,6 +163,9 @@ impl Run<'_> {
             if let Notice::Execution(_, status) = notice {
                 self.service.waiters.wake(status);
             }
+        }
+        if !commit.notices.is_empty() {
+            self.service.outcomes.send_replace(());
         }
         Ok(())
     }

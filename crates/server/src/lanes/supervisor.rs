@@ -8,13 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sendonce_core::LaneId;
 use sendonce_journal::{JournalError, Mark, Signal};
-use tokio::sync::Notify;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::driver::Run;
+use super::driver::{Run, Stopped};
 use super::placement::lanes_of;
 use crate::catalog::LaneSetup;
 use crate::service::Service;
@@ -23,6 +22,8 @@ use crate::service::Service;
 const RENEWALS: u32 = 5;
 /// Keeps a lane that fails as soon as it starts from spinning.
 const REST_AFTER_ERROR: Duration = Duration::from_millis(250);
+/// A lane that met the impossible may well meet it again, so it is left stopped for longer.
+const REST_AFTER_THE_IMPOSSIBLE: Duration = Duration::from_secs(30);
 
 struct Running {
     epoch: u64,
@@ -38,14 +39,6 @@ struct Supervisor {
     announced: bool,
     running: HashMap<LaneId, Running>,
     marks: HashMap<LaneId, Arc<Mutex<Option<Mark>>>>,
-}
-
-/// Rung when leases may have changed hands.
-#[derive(Default)]
-pub(crate) struct Leases {
-    changed: Notify,
-    /// The database was out of reach, and may have come back without commits that a running lane relies on.
-    reconnected: AtomicBool,
 }
 
 /// Takes this instance's first lanes, and returns the work of keeping them until `stop`.
@@ -154,7 +147,8 @@ impl Supervisor {
                 Ok(()) => drop(service.journal.release(&lease).await),
                 Err(error) => {
                     tracing::error!(wallet, chain, %error, "lane stopped, and will start again from the journal");
-                    stopped.run_until_cancelled(tokio::time::sleep(REST_AFTER_ERROR)).await;
+                    let rest = if matches!(error, Stopped::Impossible(_)) { REST_AFTER_THE_IMPOSSIBLE } else { REST_AFTER_ERROR };
+                    stopped.run_until_cancelled(tokio::time::sleep(rest)).await;
                 }
             }
         });
@@ -200,14 +194,15 @@ pub(crate) async fn forward_signals(service: Arc<Service>, mut signals: Receiver
     loop {
         match signals.recv().await {
             Ok(Signal::Inbox(lane)) => {
-                service.catalog.lane(&lane).into_iter().for_each(|lane| lane.bells.inbox.notify_one())
+                if let Some(lane) = service.catalog.lane(&lane) {
+                    lane.bells.inbox.notify_one();
+                }
             }
             Ok(Signal::Committed(lane)) => {
-                service
-                    .catalog
-                    .lane(&lane)
-                    .into_iter()
-                    .for_each(|lane| lane.bells.committed_elsewhere.notify_waiters());
+                if let Some(lane) = service.catalog.lane(&lane) {
+                    lane.bells.committed_elsewhere.notify_waiters();
+                }
+                service.outcomes.send_replace(());
             }
             // A round also reads the credentials.
             Ok(Signal::Leases | Signal::Credentials) => service.leases.changed.notify_one(),

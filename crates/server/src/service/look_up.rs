@@ -48,7 +48,7 @@ impl Service {
     /// Someone is reading this, so its lane should look at the chain soon.
     pub(super) fn request_refresh(&self, status: &Status) {
         if let Some(lane) = self.catalog.lane(&status.intent.lane).filter(|_| !status.is_final) {
-            lane.bells.refresh.notify_one();
+            lane.bells.status_read.notify_one();
         }
     }
 

@@ -16,6 +16,7 @@ mod waiters;
 mod wallets;
 
 use sendonce_journal::Journal;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admit::observed;
@@ -28,7 +29,7 @@ pub use self::send::Sent;
 pub(crate) use self::sessions::SESSION_LIFETIME;
 pub(crate) use self::wallets::wallet_next_step;
 use crate::catalog::Catalog;
-use crate::lanes::Leases;
+use crate::bells::Leases;
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 use crate::webhooks::Webhooks;
@@ -44,6 +45,8 @@ pub struct Service {
     pub(crate) metrics: Metrics,
     pub(crate) waiters: waiters::Waiters,
     pub(crate) leases: Leases,
+    /// Changed whenever an execution may have completed or failed, for the work that comes after one.
+    pub(crate) outcomes: watch::Sender<()>,
     /// Cancelled when the server begins to stop.
     pub(crate) stopping: CancellationToken,
 }
@@ -56,8 +59,8 @@ impl Service {
         webhooks: Webhooks,
         metrics: Metrics,
     ) -> Self {
-        let (waiters, leases, stopping) = Default::default();
-        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stopping }
+        let (waiters, leases, outcomes, stopping) = Default::default();
+        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, outcomes, stopping }
     }
 
     /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.

@@ -16,6 +16,7 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
         Event::Paused => format!(
             "Run `sendonce wallet unpause {wallet}`. It shows what the journal does not explain before it asks."
         ),
+        Event::Stopped => "Run `sendonce audit`, and report the error. The wallet is tried again every 30 s.".into(),
         Event::Blocked => "Resume or cancel the uncertain execution that holds the wallet up.".into(),
         _ => "Fund the wallet. Work that waits for funds then goes on by itself.".into(),
     }
@@ -54,13 +55,17 @@ impl Service {
         if paused && (request.dismiss_all || !request.dismiss.is_empty()) {
             return Err(Refusal::invalid("dismiss", "is only for unpause"));
         }
+        if paused && request.waive_reading {
+            return Err(Refusal::invalid("waiveReading", "is only for unpause"));
+        }
         let hash = |(index, text): (usize, &String)| {
             text.parse().map_err(|_| Refusal::invalid(&format!("dismiss[{index}]"), "is not a transaction hash"))
         };
         let dismiss = request.dismiss.iter().enumerate().map(hash).collect::<Result<_, _>>()?;
         let order = if paused { Order::Pause } else { Order::Unpause { dismiss, dismiss_all: request.dismiss_all } };
         let send_orders = async |lane: &LaneSetup| {
-            for order in request.since_block.map(Order::Survey).into_iter().chain([order.clone()]) {
+            let first = [request.since_block.map(Order::Survey), request.waive_reading.then_some(Order::WaiveSurvey)];
+            for order in first.into_iter().flatten().chain([order.clone()]) {
                 let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
                 answer
                     .map_err(|why| Refusal::not_allowed(format!("{action} {name} on {}", lane.chain_name()), &why))?;
@@ -141,6 +146,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         surveying: summary.surveying,
         unexplained: unexplained.collect(),
         unexplained_count: summary.unexplained_count as u64,
+        survey_progress: summary.survey_progress,
         survey_gap: summary.survey_gap,
         providers: providers.collect(),
     }

@@ -48,6 +48,10 @@ impl Dependencies {
         }
     }
 
+    pub fn has_parked_work(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
     pub fn read_soon(&self, cx: &Context, out: &mut Output) {
         if !self.parked.is_empty() {
             let rested_at = self.read_at.plus(REST_FOR_EACH.saturating_mul(self.parked.len() as u64));

@@ -103,6 +103,10 @@ impl Queue {
         Ok(())
     }
 
+    pub fn awaits_outcomes(&self) -> bool {
+        self.dependencies.has_parked_work()
+    }
+
     pub fn on_outcome_changed(&self, cx: &Context, out: &mut Output) {
         self.dependencies.read_soon(cx, out);
     }
