@@ -11,7 +11,8 @@ use alloy_primitives::{B256, keccak256};
 use futures_util::future::join_all;
 use sendonce_core::intent::{Observed, Permission, digest};
 use sendonce_core::port::{
-    Answer, Answers, AccountState, BlockRef, Finding, Market, Observation, ProviderTip, Query, Receipt, Sequence, Signed, SlotStates, Spend, Spends, Verdict,
+    AccountState, Answer, Answers, BlockRef, Finding, Market, Observation, ProviderTip, Query, Receipt, Sequence,
+    Signed, SlotStates, Spend, Spends, Verdict,
 };
 use sendonce_core::rules::{HOUR, SlotKind};
 use sendonce_core::{Action, Effect, ExecutionId, Input, Instant, Intent, Lane, LaneId, Now, Rules, U256};
@@ -188,8 +189,10 @@ fn answer(effect: Effect, sent: &mut u64) -> Input {
     match effect {
         Effect::Ask(query) => Input::Observed(query.topic(), vec![observe(query, *sent)]),
         Effect::Sign(drafts) => {
-            let sign =
-                |position: u64| Signed { hash: keccak256(position.to_be_bytes()).into(), bytes: vec![0xab; 116].into() };
+            let sign = |position: u64| Signed {
+                hash: keccak256(position.to_be_bytes()).into(),
+                bytes: vec![0xab; 116].into(),
+            };
             Input::Signed(drafts.iter().map(|draft| Ok(sign(draft.position))).collect())
         }
         Effect::Broadcast(all) => {

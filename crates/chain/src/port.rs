@@ -15,8 +15,8 @@ use sendonce_core::{Action, Millis, U256};
 use serde_json::Value;
 
 use crate::follower::Follower;
-use crate::witness::Witness;
 use crate::rpc::Providers;
+use crate::witness::Witness;
 
 /// A chain's settings, with its defaults filled in.
 #[derive(Clone, Debug)]

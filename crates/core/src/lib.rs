@@ -45,17 +45,17 @@ pub mod words;
 pub use amount::{Decimal, U256};
 pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 pub use funds::{Funds, Shortage};
+pub use impossible::Impossible;
 pub use intent::{Action, ExecutionId, Intent, LaneId, NATIVE, action_digest};
 pub use lane::{Canon, Lane, canon};
-pub use impossible::Impossible;
-pub use summary::Summary;
-pub use time::{Instant, Now};
-pub use tx_id::TxId;
 pub use ledger::Ledger;
 pub use rules::Rules;
 pub use slot::Slot;
 pub use status::Status;
 pub use step::{Commit, Effect, Input, Step};
+pub use summary::Summary;
+pub use time::{Instant, Now};
+pub use tx_id::TxId;
 pub use words::{Decider, Decision, Reason, State, Wait, WireStatus};
 
 /// Milliseconds: a duration, or the time since the Unix epoch.

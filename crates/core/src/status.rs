@@ -72,7 +72,9 @@ impl Ledger {
         match execution.ending() {
             Some(End::Guarded { is_final, .. }) => *is_final,
             Some(_) => true,
-            None => self.slot_of(execution).is_some_and(|slot| slot.is_final) && self.state(execution) != State::Uncertain,
+            None => {
+                self.slot_of(execution).is_some_and(|slot| slot.is_final) && self.state(execution) != State::Uncertain
+            }
         }
     }
 
@@ -82,7 +84,8 @@ impl Ledger {
         let paid = slot.and_then(|slot| Some(slot.receipt()?.fee / U256::from(slot.intents.len().max(1))));
         let nothing_sent = slot.is_none() && failed_for_good;
         // Such a transaction succeeded and took its coin along, and any contract can pose as a Safe.
-        let only_inside = matches!(slot.and_then(|slot| slot.verdict_of(execution.index)), Some(Verdict::SafeInnerFailure(_)));
+        let only_inside =
+            matches!(slot.and_then(|slot| slot.verdict_of(execution.index)), Some(Verdict::SafeInnerFailure(_)));
         Share {
             holding: execution.end.is_none()
                 && execution.doubt.is_none()
@@ -104,7 +107,8 @@ impl Ledger {
             (None, _) => WireStatus::Running,
         };
         let doubt = if state == State::Uncertain { doubt_of(execution, slot) } else { None };
-        let (reason, detail) = doubt.as_ref().map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
+        let (reason, detail) =
+            doubt.as_ref().map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
         let (hash, proof) = match (execution.ending(), slot) {
             (Some(End::Guarded { tx, block, .. }), _) => (Some(*tx), Some((*block, None))),
             (None, Some(slot)) if state != State::Cancelled => {
@@ -193,16 +197,18 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
             let word = if *executed { "executed" } else { "not executed" };
             (None, Some(by.did(&format!("resolved it as {word}"))))
         }
-        (None, Some(slot)) => match (slot.outcome_of(execution.index), slot.verdict_of(execution.index), &slot.cancel) {
-            (Some(Outcome::Confirmed), ..) => (None, None),
-            (Some(Outcome::Reverted), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
-            (Some(Outcome::Reverted), Some(Verdict::SafeInnerFailure(why)), _) => {
-                because(Reason::SafeInnerFailure, why)
+        (None, Some(slot)) => {
+            match (slot.outcome_of(execution.index), slot.verdict_of(execution.index), &slot.cancel) {
+                (Some(Outcome::Confirmed), ..) => (None, None),
+                (Some(Outcome::Reverted), Some(Verdict::Reverted(why)), _) => because(Reason::Reverted, why),
+                (Some(Outcome::Reverted), Some(Verdict::SafeInnerFailure(why)), _) => {
+                    because(Reason::SafeInnerFailure, why)
+                }
+                (_, _, Some(cancel)) => because(cancel.0, &cancel.1),
+                _ if slot.reported.is_some() => because(Reason::Reorged, "a reorg took back the reported outcome"),
+                _ => (None, None),
             }
-            (_, _, Some(cancel)) => because(cancel.0, &cancel.1),
-            _ if slot.reported.is_some() => because(Reason::Reorged, "a reorg took back the reported outcome"),
-            _ => (None, None),
-        },
+        }
         _ => (None, None),
     }
 }

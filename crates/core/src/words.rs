@@ -209,7 +209,9 @@ impl fmt::Display for Wait {
             Self::Node { message } => write!(out, "a node to accept it: {message}"),
             Self::Gap { position } => write!(out, "nonce {position}, which an outside transaction took, to be mined"),
             Self::ChainBehindJournal => write!(out, "the node to catch up: it lacks transactions that were final"),
-            Self::Repair { error } => write!(out, "a repair, since the wallet has stopped on an internal error: {error}"),
+            Self::Repair { error } => {
+                write!(out, "a repair, since the wallet has stopped on an internal error: {error}")
+            }
             Self::Relay => write!(out, "the relay to send it"),
             Self::Inclusion => write!(out, "inclusion in a block"),
             Self::Cancellation => write!(out, "its cancel, or the original, to be mined"),

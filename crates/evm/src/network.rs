@@ -6,7 +6,9 @@ use std::sync::Arc;
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::follower::{Finality, Follower};
-use sendonce_chain::rpc::{Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, decode};
+use sendonce_chain::rpc::{
+    Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, decode,
+};
 use sendonce_chain::{ChainInfo, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
@@ -83,7 +85,8 @@ impl Network {
             hash_prefix: "0x",
         };
         let methods = Arc::<Methods>::default();
-        let follower = Follower::new(providers.clone(), Box::new(Headers(methods.clone())), finality, defaults.block_time);
+        let follower =
+            Follower::new(providers.clone(), Box::new(Headers(methods.clone())), finality, defaults.block_time);
         Ok(Arc::new(Self {
             info,
             chain_id,

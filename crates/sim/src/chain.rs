@@ -253,7 +253,8 @@ impl Chain {
     pub fn reorg(&mut self, depth: u64, dice: &mut Dice) {
         let (old, height) = (self.head, self.height());
         self.head = self.ancestor(old, height - depth).unwrap_or(0);
-        let orphans: Vec<TxNumber> = self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
+        let orphans: Vec<TxNumber> =
+            self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
         for id in orphans {
             match self.txs[id].sender {
                 Sender::Depositor if dice.strikes(Fault::DepositDoubleSpent, 2) => {

@@ -23,7 +23,9 @@ impl World {
             Kind::Coins => &[SignerDown, Pinning],
             Kind::Relay => &[RelaySlow],
         };
-        for fault in [Outage, SlowProviders, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own) {
+        for fault in
+            [Outage, SlowProviders, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own)
+        {
             if !self.dice.holds(*fault) && self.dice.strikes(*fault, 6) {
                 let duration = self.spell();
                 self.dice.prolong(*fault, duration);

@@ -24,7 +24,16 @@ pub struct Counts {
 
 impl Default for Counts {
     fn default() -> Self {
-        Self { runs: 0, steps: 0, states: [0; _], reasons: [0; _], faults: [0; _], known_faults: [0; _], decisions: [0; _], paths: [0; _] }
+        Self {
+            runs: 0,
+            steps: 0,
+            states: [0; _],
+            reasons: [0; _],
+            faults: [0; _],
+            known_faults: [0; _],
+            decisions: [0; _],
+            paths: [0; _],
+        }
     }
 }
 
@@ -71,7 +80,9 @@ impl Counts {
             .chain(Decision::ALL.iter().zip(self.decisions).map(|(word, runs)| (format!("decision {word}"), runs)))
             .chain(RARE_PATHS.iter().zip(self.paths).map(|(path, runs)| (format!("path {path}"), runs)))
             .chain(Fault::ALL.iter().zip(self.faults).map(|(fault, runs)| (format!("fault {fault:?}"), runs)))
-            .chain(KNOWN_FAULTS.iter().zip(self.known_faults).map(|(known, runs)| (format!("known {}", known.name), runs)))
+            .chain(
+                KNOWN_FAULTS.iter().zip(self.known_faults).map(|(known, runs)| (format!("known {}", known.name), runs)),
+            )
             .collect()
     }
 

@@ -80,7 +80,9 @@ pub fn explore(blocks: u64) -> Result<Explored, Broken> {
 /// Prices and balances never change here, so the moment at which they are read makes no difference.
 fn is_immediate(event: &Event) -> bool {
     match event {
-        Event::Serve(_, effect) => matches!(effect, Effect::Ask(Query::Fees | Query::Balance { .. } | Query::CancelUnits)),
+        Event::Serve(_, effect) => {
+            matches!(effect, Effect::Ask(Query::Fees | Query::Balance { .. } | Query::CancelUnits))
+        }
         _ => true,
     }
 }
@@ -158,7 +160,8 @@ impl World {
 
     /// Orderings that lead to the same state need following only once.
     fn fingerprint(&self, spent: Spent) -> u64 {
-        let lanes: Vec<_> = self.instances.iter().map(|instance| (&instance.lane, &instance.follower, instance.step_at)).collect();
+        let lanes: Vec<_> =
+            self.instances.iter().map(|instance| (&instance.lane, &instance.follower, instance.step_at)).collect();
         let mut hasher = DefaultHasher::new();
         (format!("{:?}", (lanes, &self.journal.entries, &self.chain, &self.events)), spent).hash(&mut hasher);
         hasher.finish()

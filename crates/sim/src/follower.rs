@@ -53,8 +53,9 @@ impl World {
         let replaces = |new: BlockId, old: BlockId| {
             height(new) <= height(old) + 1 && chain.ancestor(new, height(old)).is_some_and(|block| block != old)
         };
-        let is_reorg =
-            tips.iter().any(|(name, new)| follower.tips.iter().any(|(known, old)| known == name && replaces(*new, *old)));
+        let is_reorg = tips
+            .iter()
+            .any(|(name, new)| follower.tips.iter().any(|(known, old)| known == name && replaces(*new, *old)));
         let was_silent = std::mem::replace(&mut follower.is_silent, tips.is_empty());
         if let Some(top) = tips.iter().map(|(_, tip)| height(*tip)).max() {
             follower.head = top;

@@ -3,7 +3,9 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use sendonce_core::port::{Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates};
+use sendonce_core::port::{
+    Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates,
+};
 use sendonce_core::step::{Event as Happening, Notice};
 use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, SlotFact};
 
@@ -173,7 +175,8 @@ impl World {
         if recorded {
             self.check_journal(&notices)?;
         }
-        let is_outcome = |notice: &Notice| matches!(notice, Notice::Execution(Happening::Completed | Happening::Failed, _));
+        let is_outcome =
+            |notice: &Notice| matches!(notice, Notice::Execution(Happening::Completed | Happening::Failed, _));
         if notices.iter().any(is_outcome) && !self.dice.strikes(Fault::LostReply, 5) {
             self.schedule(0, Event::Deliver(epoch, Input::OutcomeChanged));
         }

@@ -39,7 +39,8 @@ impl World {
     pub fn known_fault(&self, broken: &Broken) -> Option<usize> {
         let work = broken.work.filter(|_| self.has_lost_journal())?;
         KNOWN_FAULTS.iter().position(|known| {
-            let has_struck = known.hidden != Hidden::ByLag || self.dice.any_struck(&[Fault::ProviderStuck, Fault::Fork]);
+            let has_struck =
+                known.hidden != Hidden::ByLag || self.dice.any_struck(&[Fault::ProviderStuck, Fault::Fork]);
             let was_hidden = |tx: &Tx| tx.left && tx.hidden == Some(known.hidden) && tx.works.contains(&work);
             known.invariant == broken.invariant && has_struck && self.chain.txs.iter().any(was_hidden)
         })

@@ -2,8 +2,8 @@
 
 use sendonce_core::port::{
     AccountQuery, AccountState, Answer, Answers, BlocksQuery, CoinSet, Finding, GuardEvents, Journaled, Loss, Memo,
-    Observation, OutsideTx, ProviderTip, Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends, Survey,
-    SurveyEnd, SurveyProgress, Surveyed, Verdict, WalletCoin, Watched,
+    Observation, OutsideTx, ProviderTip, Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends,
+    Survey, SurveyEnd, SurveyProgress, Surveyed, Verdict, WalletCoin, Watched,
 };
 use sendonce_core::{NATIVE, U256};
 
@@ -124,7 +124,9 @@ impl World {
         let balance: u64 = seen.coins.iter().map(|held| held.coin.value).sum();
         // As the real adapter does, it says so once, and keeps in a memo that it has.
         let was_told = |id: TxNumber| {
-            self.journal.memos().any(|memo| memo.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
+            self.journal
+                .memos()
+                .any(|memo| memo.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
         };
         let shown: Vec<TxNumber> = self.unexplained(tip).map(|(id, _)| id).collect();
         let news: Vec<TxNumber> = shown.iter().copied().filter(|id| !was_told(*id)).collect();
@@ -143,7 +145,8 @@ impl World {
         let heights = spends.found.iter().map(|(_, spend)| spend.block.height).collect();
         spends.tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &[(provider, tip)]);
         let height = self.chain.blocks[tip].height;
-        let account = Observation::Account(AccountState { provider: provider.into(), height, slots: SlotStates::Coins(seen) });
+        let account =
+            Observation::Account(AccountState { provider: provider.into(), height, slots: SlotStates::Coins(seen) });
         let balance = Observation::Balance { asset: NATIVE.into(), amount: U256::from(balance) };
         memo.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
     }
@@ -276,5 +279,12 @@ impl World {
 
 fn receipt(tx: &Tx, verdict: Verdict) -> Finding {
     let (units, price) = (tx.terms.units, tx.terms.price.max);
-    Finding::Receipt(Receipt { verdict, exceptions: Vec::new(), units, price, fee: U256::from(units * price), result: None })
+    Finding::Receipt(Receipt {
+        verdict,
+        exceptions: Vec::new(),
+        units,
+        price,
+        fee: U256::from(units * price),
+        result: None,
+    })
 }

@@ -23,7 +23,9 @@ pub fn effect(effect: &Effect) -> String {
         Effect::Ask(Query::Spenders(query)) => format!("ask Spenders {}", list(&query.watched, watched)),
         Effect::Ask(Query::Guards(intents)) => format!("ask Guards {}", list(intents, |intent| intent.id.to_string())),
         Effect::Ask(query) => format!("ask {query:?}"),
-        Effect::ReadDependencies(intents) => format!("dependencies of {}", list(intents, |intent| intent.id.to_string())),
+        Effect::ReadDependencies(intents) => {
+            format!("dependencies of {}", list(intents, |intent| intent.id.to_string()))
+        }
         Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
         Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
         Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),

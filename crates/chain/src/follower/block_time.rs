@@ -58,7 +58,8 @@ impl BlockTimes {
             later.checked_sub(*earlier)?.saturating_mul(SECOND).checked_div(high - low)
         };
         let pairs = self.points.iter().zip(self.points.iter().skip(1));
-        let mut gaps: Vec<Millis> = pairs.filter_map(|(low, high)| gap(low, high)).filter(|gap| *gap <= LONGEST).collect();
+        let mut gaps: Vec<Millis> =
+            pairs.filter_map(|(low, high)| gap(low, high)).filter(|gap| *gap <= LONGEST).collect();
         gaps.sort_unstable();
         let median = *gaps.get(gaps.len().checked_sub(1)? / 2)?;
         let (first, last) = (self.points.first_key_value()?, self.points.last_key_value()?);
@@ -92,7 +93,13 @@ mod tests {
     fn estimate(usual: Millis, is_empty: bool, points: &[(u64, u64)]) -> Option<(Millis, bool)> {
         let mut times = BlockTimes::new(usual);
         for &(height, timestamp) in points {
-            times.learn(&Header { height, hash: Default::default(), parent: None, timestamp: Some(timestamp), is_empty });
+            times.learn(&Header {
+                height,
+                hash: Default::default(),
+                parent: None,
+                timestamp: Some(timestamp),
+                is_empty,
+            });
         }
         times.estimate().map(|estimate| (estimate.block_time, estimate.is_regular))
     }

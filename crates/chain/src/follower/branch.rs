@@ -91,7 +91,13 @@ mod tests {
     }
 
     fn header(fork: u8, height: u64) -> Header {
-        Header { height, hash: hash(fork, height), parent: Some(hash(fork, height - 1)), timestamp: None, is_empty: true }
+        Header {
+            height,
+            hash: hash(fork, height),
+            parent: Some(hash(fork, height - 1)),
+            timestamp: None,
+            is_empty: true,
+        }
     }
 
     fn followed_to(height: u64) -> Branch {

@@ -71,7 +71,12 @@ struct News {
 
 impl Follower {
     /// Does no I/O. `usual_block_time` is assumed until the chain has shown its own.
-    pub fn new(providers: Providers, source: Box<dyn HeaderSource>, finality: Finality, usual_block_time: Millis) -> Self {
+    pub fn new(
+        providers: Providers,
+        source: Box<dyn HeaderSource>,
+        finality: Finality,
+        usual_block_time: Millis,
+    ) -> Self {
         Self(Arc::new(Inner {
             by_provider: providers.list().iter().map(|one| (one.name().into(), Followed::default())).collect(),
             providers,
@@ -95,7 +100,9 @@ impl Follower {
     /// For how long a fee or a balance may be used again. Under a rate limit, each call that is saved goes to a payment.
     pub fn shelf_life(&self) -> Duration {
         Duration::from_millis(match self.conditions() {
-            Conditions { limited: true, block_time, .. } => (5 * block_time.unwrap_or(0)).clamp(2 * SECOND, 15 * SECOND),
+            Conditions { limited: true, block_time, .. } => {
+                (5 * block_time.unwrap_or(0)).clamp(2 * SECOND, 15 * SECOND)
+            }
             Conditions { steady: true, .. } => SECOND,
             _ => 50,
         })
@@ -290,7 +297,12 @@ impl Follower {
             true => Some(self.head_of(provider).await?.height),
             false => None,
         };
-        let finalized = tagged.as_ref().ok().copied().flatten().or(head.zip(depth).and_then(|(head, depth)| head.checked_sub(depth)));
+        let finalized = tagged
+            .as_ref()
+            .ok()
+            .copied()
+            .flatten()
+            .or(head.zip(depth).and_then(|(head, depth)| head.checked_sub(depth)));
         let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= finalized);
         let mut heights: Vec<u64> = query.heights.iter().chain(final_heights).copied().collect();
         heights.retain(|height| head.max(finalized).filter(|_| query.head).is_none_or(|top| *height <= top));
@@ -357,7 +369,12 @@ impl Follower {
         Ok(hashes)
     }
 
-    async fn read_hashes(&self, provider: &Provider, heights: &[u64], hashes: &mut BTreeMap<u64, B256>) -> Result<(), RpcError> {
+    async fn read_hashes(
+        &self,
+        provider: &Provider,
+        heights: &[u64],
+        hashes: &mut BTreeMap<u64, B256>,
+    ) -> Result<(), RpcError> {
         if !heights.is_empty() {
             let headers = self.0.source.at(provider, heights).await?;
             let mut branch = self.followed(provider)?.branch.lock();

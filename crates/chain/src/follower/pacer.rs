@@ -156,7 +156,13 @@ mod tests {
 
         fn learn(&mut self, height: u64) {
             let timestamp = Some(height * self.period / SECOND);
-            self.pacer.block_times.learn(&Header { height, hash: Default::default(), parent: None, timestamp, is_empty: true });
+            self.pacer.block_times.learn(&Header {
+                height,
+                hash: Default::default(),
+                parent: None,
+                timestamp,
+                is_empty: true,
+            });
         }
 
         fn read(&mut self) -> u64 {

@@ -50,7 +50,13 @@ impl Providers {
         if list.is_empty() {
             return Err(InvalidUrl("at least one RPC URL is needed".into()));
         }
-        Ok(Self { list: list.into(), heads: Arc::default(), grace: DEFAULT_GRACE, height_probe: None, probing: Arc::default() })
+        Ok(Self {
+            list: list.into(),
+            heads: Arc::default(),
+            grace: DEFAULT_GRACE,
+            height_probe: None,
+            probing: Arc::default(),
+        })
     }
 
     /// Sets how long a slow provider is waited for when there is another.

@@ -73,7 +73,8 @@ pub(super) fn conclude(cx: &Context, position: Position, tips: &[ProviderTip], o
 }
 
 fn missing_effect(spend: &Spend, verdict: &Verdict) -> Vec<String> {
-    let mut evidence = vec![format!("Transaction {} was mined with success in block {}.", spend.tx, spend.block.height)];
+    let mut evidence =
+        vec![format!("Transaction {} was mined with success in block {}.", spend.tx, spend.block.height)];
     if let Verdict::EffectNotObserved(what) = verdict {
         evidence.push(what.clone());
     }
@@ -106,7 +107,8 @@ fn note_other_payments(cx: &Context, slot: &Slot, spend: &Spend, out: &mut Outpu
         }
     }
     if !actions.is_empty() && !cx.ledger.lane.unexplained.contains_key(&spend.tx) {
-        let transaction = OutsideTx { tx: spend.tx, height: Some(spend.block.height), actions, summary: summary.clone() };
+        let transaction =
+            OutsideTx { tx: spend.tx, height: Some(spend.block.height), actions, summary: summary.clone() };
         out.record_lane(LaneFact::Unexplained { transaction });
     }
 }

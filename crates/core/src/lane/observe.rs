@@ -40,7 +40,9 @@ impl Lane {
             Topic::Balance(asset) => Query::Balance { asset: asset.clone() },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
             Topic::Blocks => Query::Blocks(self.confirmer.blocks_query(cx)?),
-            Topic::Guards => Query::Guards(Some(evidence::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
+            Topic::Guards => {
+                Query::Guards(Some(evidence::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?)
+            }
         })
     }
 
@@ -72,7 +74,9 @@ impl Lane {
                 self.weigh(&tips, Vec::new())?;
                 self.run(|lane, out| lane.confirmer.on_blocks(&lane.context, &tips, out))
             }
-            Observation::Guards(events) => self.run(|lane, out| evidence::weigh_guard_events(&lane.context, &events, out)),
+            Observation::Guards(events) => {
+                self.run(|lane, out| evidence::weigh_guard_events(&lane.context, &events, out))
+            }
             Observation::Balance { asset, .. } => {
                 self.queue.on_balance(&self.context, &asset);
                 Ok(())

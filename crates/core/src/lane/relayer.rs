@@ -88,7 +88,9 @@ impl Relayer {
                 out.need(Topic::Spenders);
                 None
             }
-            Some(id) => Some(format!("The relay took it as request {id}, but no receipt of it shows on our providers.")),
+            Some(id) => {
+                Some(format!("The relay took it as request {id}, but no receipt of it shows on our providers."))
+            }
         }
     }
 }
@@ -138,7 +140,10 @@ impl Strategy for Relayer {
             RelayAnswer::NotSent(detail) if handoff.calls == 1 && handoff.request_id.is_none() => {
                 for id in &slot.intents {
                     let detail = detail.clone();
-                    out.record_execution(*id, ExecutionFact::Abandoned { reason: Reason::RelayRefused, detail, by: None });
+                    out.record_execution(
+                        *id,
+                        ExecutionFact::Abandoned { reason: Reason::RelayRefused, detail, by: None },
+                    );
                 }
             }
             RelayAnswer::NotSent(_) | RelayAnswer::Unknown => {}

@@ -60,20 +60,20 @@ impl Coins {
         self.seen.coins.iter().any(|held| held.coin == *coin)
     }
 
-/// Usable coins that no slot has reserved, largest first.
-fn free_coins(&self, pricing: &PricingContext) -> Vec<Coin> {
-    let bound = pricing.ledger.slots().flat_map(|slot| &slot.inputs);
-    let drafted = pricing.signing.iter().flat_map(|(_, terms)| &terms.inputs);
-    let reserved: BTreeSet<Outpoint> = bound.chain(drafted).map(|coin| coin.outpoint).collect();
-    let usable = self.seen.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
-    let mut free: Vec<Coin> = usable.map(|held| held.coin).collect();
-    free.sort_by_key(|coin| (Reverse(coin.value), coin.outpoint));
-    free
-}
-
+    /// Usable coins that no slot has reserved, largest first.
+    fn free_coins(&self, pricing: &PricingContext) -> Vec<Coin> {
+        let bound = pricing.ledger.slots().flat_map(|slot| &slot.inputs);
+        let drafted = pricing.signing.iter().flat_map(|(_, terms)| &terms.inputs);
+        let reserved: BTreeSet<Outpoint> = bound.chain(drafted).map(|coin| coin.outpoint).collect();
+        let usable = self.seen.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
+        let mut free: Vec<Coin> = usable.map(|held| held.coin).collect();
+        free.sort_by_key(|coin| (Reverse(coin.value), coin.outpoint));
+        free
+    }
 
     fn size(&self, inputs: usize, outputs: Outputs, change: u64) -> u64 {
-        (self.sizes.overhead + inputs as u64 * self.sizes.input + change * self.sizes.change).saturating_add(outputs.size)
+        (self.sizes.overhead + inputs as u64 * self.sizes.input + change * self.sizes.change)
+            .saturating_add(outputs.size)
     }
 
     /// A child that spends the change of the attempt in the pool, when that cannot be replaced.
@@ -166,8 +166,10 @@ impl SlotModel for Coins {
         }
         let free = self.free_coins(pricing);
         let rate = pricing.market.base.saturating_add(pricing.market.base / 4);
-        let limit =
-            self.sizes.max_transaction.saturating_sub(SPARE_INPUTS * self.sizes.input + MAX_CHANGE_OUTPUTS * self.sizes.change);
+        let limit = self
+            .sizes
+            .max_transaction
+            .saturating_sub(SPARE_INPUTS * self.sizes.input + MAX_CHANGE_OUTPUTS * self.sizes.change);
         let (mut intents, mut outputs, mut taken, mut held) = (Vec::new(), Outputs::default(), 0, 0);
         for execution in ready {
             let grown = outputs.with(execution);
@@ -202,8 +204,7 @@ impl SlotModel for Coins {
             return Ok(child);
         }
         // Were an input dropped, two attempts could end up sharing none, and both be mined.
-        let (mut inputs, missing): (Vec<Coin>, Vec<Coin>) =
-            slot.inputs.iter().partition(|coin| self.is_unspent(coin));
+        let (mut inputs, missing): (Vec<Coin>, Vec<Coin>) = slot.inputs.iter().partition(|coin| self.is_unspent(coin));
         if inputs.first() != slot.inputs.first()
             || missing.iter().any(|coin| !slot.lost_inputs.contains(&coin.outpoint))
         {

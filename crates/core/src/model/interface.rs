@@ -130,7 +130,9 @@ pub(crate) const WRONG_STATES: Impossible = Impossible::UnaskedReply("the states
 pub(crate) enum Delivery {
     Signer,
     /// The same key may be handed to the relay for this long.
-    Relay { key_window: Millis },
+    Relay {
+        key_window: Millis,
+    },
 }
 
 /// How the providers show a slot. It is a hint about where to look and whether to send.
@@ -144,7 +146,10 @@ pub(crate) enum Standing {
 /// A sign that the wallet's key has signed something that the journal does not hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum OutsideUse {
-    Positions { taken: Range<Position>, all_mined: bool },
+    Positions {
+        taken: Range<Position>,
+        all_mined: bool,
+    },
     /// Transactions that take no position from the lane.
     Transactions,
 }

@@ -30,7 +30,8 @@ impl SlotModel for Relay {
     /// A relay could name another payment's transaction, or one that failed while it goes on trying.
     fn accepts_spender(&self, ledger: &Ledger, slot: &Slot, spend: &Spend) -> bool {
         let mut members = ledger.members(slot);
-        let succeeded = members.all(|member| slot.work_done_by(spend, member.index, &member.intent.action) == WorkDone::Yes);
+        let succeeded =
+            members.all(|member| slot.work_done_by(spend, member.index, &member.intent.action) == WorkDone::Yes);
         let is_last_word = slot.handoff.as_ref().is_some_and(|handoff| handoff.ended && handoff.hash == Some(spend.tx));
         let claims_it = |other: &Slot| {
             other.position != slot.position && other.spender().is_some_and(|theirs| theirs.tx == spend.tx)

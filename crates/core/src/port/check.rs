@@ -30,7 +30,10 @@ pub enum Dependency {
     /// Also one that the journal does not hold.
     Failed,
     /// `height` is that of its receipt, where it has one.
-    Done { chain: String, height: Option<u64> },
+    Done {
+        chain: String,
+        height: Option<u64>,
+    },
     /// The journal did not answer.
     Unread,
 }

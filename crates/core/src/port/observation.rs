@@ -18,10 +18,16 @@ use crate::{Millis, Position};
 pub enum Observation {
     Account(AccountState),
     NoOutsideUse,
-    Fees { height: u64, market: Market },
+    Fees {
+        height: u64,
+        market: Market,
+    },
     /// The gas that a cancel needs.
     CancelUnits(u64),
-    Balance { asset: String, amount: U256 },
+    Balance {
+        asset: String,
+        amount: U256,
+    },
     Spends(Spends),
     /// One for each provider that answered.
     Blocks(Vec<ProviderTip>),

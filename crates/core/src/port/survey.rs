@@ -49,7 +49,9 @@ pub struct Surveyed {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SurveyEnd {
     /// `gap` is a sentence on what could not be read.
-    Finished { gap: Option<String> },
+    Finished {
+        gap: Option<String>,
+    },
     Unfinished(SurveyProgress),
 }
 

@@ -77,7 +77,9 @@ impl<'a> Archive<'a> {
         let methods = &self.observer.network.methods;
         let is_optional = [TRANSACTION_BY_NONCE, HASH_BY_NONCE].contains(&call.method());
         let mut outcome = Ok(None);
-        for provider in self.providers.iter().filter(|provider| !(is_optional && methods.avoids(provider, call.method()))) {
+        for provider in
+            self.providers.iter().filter(|provider| !(is_optional && methods.avoids(provider, call.method())))
+        {
             self.spend_a_call()?;
             let reply = match is_optional {
                 true => methods.ask(provider, call.clone()).await,

@@ -141,6 +141,7 @@ impl Guard<'_> {
         let filter = json!({ "address": self.contract, "topics": topics, "fromBlock": from, "toBlock": to });
         let logs: Vec<MinedLog> = provider.call(Call::new("eth_getLogs", [filter])).await?;
         let event = logs.into_iter().find(|log| log.address == self.contract && log.topics == topics && !log.removed);
-        Ok(event.map(|log| (log.transaction_hash.into(), BlockRef { height: log.block_number.to(), hash: log.block_hash })))
+        Ok(event
+            .map(|log| (log.transaction_hash.into(), BlockRef { height: log.block_number.to(), hash: log.block_hash })))
     }
 }

@@ -154,7 +154,9 @@ impl EvmAccount {
         let (observer, network) = (&self.observer, &self.observer.network);
         let is_relayed = matches!(self.sender, Sender::Relay(_));
         Some(match query {
-            Query::Account(_) | Query::OutsideUse { .. } if is_relayed => Observation::Account(observer.head_only().await?),
+            Query::Account(_) | Query::OutsideUse { .. } if is_relayed => {
+                Observation::Account(observer.head_only().await?)
+            }
             Query::Account(query) => Observation::Account(self.account(query.comparing).await?),
             Query::OutsideUse { expected } => match observer.is_pending_within(&expected).await? {
                 true => Observation::NoOutsideUse,
@@ -167,10 +169,13 @@ impl EvmAccount {
             Query::CancelUnits => Observation::CancelUnits(observer.cancel_gas().await),
             Query::Balance { asset } => {
                 let token = if asset == NATIVE { None } else { Some(asset.parse().ok()?) };
-                let amount = network.balances.of(observer.address, token, network.follower.shelf_life()).await.ok()??;
+                let amount =
+                    network.balances.of(observer.address, token, network.follower.shelf_life()).await.ok()??;
                 Observation::Balance { asset, amount }
             }
-            Query::Spenders(query) if is_relayed => Observation::Spends(Spenders::find_relayed(observer, &query).await?),
+            Query::Spenders(query) if is_relayed => {
+                Observation::Spends(Spenders::find_relayed(observer, &query).await?)
+            }
             Query::Spenders(query) => Observation::Spends(self.spenders.find(observer, &query).await?),
             Query::Blocks(query) => Observation::Blocks(network.follower.tips(&query).await),
             Query::Guards(intents) => Observation::Guards(self.guards.find(observer, &intents).await?),
@@ -220,7 +225,11 @@ impl EvmAccount {
         let calls: Vec<_> = transactions.iter().map(|tx| Call::new("eth_sendRawTransaction", [&tx.bytes])).collect();
         let read = |(provider, replies): (Provider, Vec<Reply>)| Answers {
             provider: provider.name().into(),
-            answers: replies.iter().zip(transactions).map(|(reply, tx)| send_answer(reply, tx.hash.to_hash())).collect(),
+            answers: replies
+                .iter()
+                .zip(transactions)
+                .map(|(reply, tx)| send_answer(reply, tx.hash.to_hash()))
+                .collect(),
         };
         let replies = outlets.all_in_order(&calls).await;
         network.follower.note_sent();

@@ -42,7 +42,8 @@ impl Observer {
     /// The nonces by the most advanced provider, with that provider and its head.
     pub async fn nonces(&self) -> Option<(Provider, u64, Sequence)> {
         let ask = |provider: Provider| {
-            let (follower, calls) = (self.network.follower.clone(), [self.nonce_call("latest"), self.nonce_call("pending")]);
+            let (follower, calls) =
+                (self.network.follower.clone(), [self.nonce_call("latest"), self.nonce_call("pending")]);
             async move {
                 // The head comes first, so that the nonces are no older than it.
                 let head = follower.head_of(&provider).await?.height;
@@ -57,10 +58,12 @@ impl Observer {
             }
         };
         let answers = self.network.providers.all_with(ask).await;
-        let answers: Vec<_> = answers.into_iter().filter_map(|(provider, answer)| Some((provider, answer.ok()?))).collect();
+        let answers: Vec<_> =
+            answers.into_iter().filter_map(|(provider, answer)| Some((provider, answer.ok()?))).collect();
         let pending = answers.iter().map(|(_, (.., pending))| *pending).max()?;
         // The highest nonce alone would follow a provider that is stuck on an orphaned branch.
-        let (provider, (head, next, _)) = answers.into_iter().min_by_key(|(_, (head, next, _))| Reverse((*head, *next)))?;
+        let (provider, (head, next, _)) =
+            answers.into_iter().min_by_key(|(_, (head, next, _))| Reverse((*head, *next)))?;
         if self.last_next.swap(next, Relaxed) != next {
             self.network.balances.outdate(self.address);
         }

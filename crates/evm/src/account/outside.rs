@@ -28,8 +28,9 @@ impl Observer {
         let foreign: Vec<&mut Spend> = spends.values_mut().filter(acts).collect();
         let calls: Vec<_> = foreign.iter().map(|spend| Call::new("eth_getTransactionReceipt", [spend.tx])).collect();
         for (spend, reply) in foreign.into_iter().zip(provider.batch(&calls).await) {
-            let is_its =
-                |receipt: &Receipt| (receipt.transaction_hash, receipt.block()) == (spend.tx.to_hash(), Some(spend.block));
+            let is_its = |receipt: &Receipt| {
+                (receipt.transaction_hash, receipt.block()) == (spend.tx.to_hash(), Some(spend.block))
+            };
             if decode::<Receipt>(&reply).is_ok_and(|receipt| is_its(&receipt) && !receipt.succeeded())
                 && let Finding::Foreign { actions, summary, .. } = &mut spend.finding
             {

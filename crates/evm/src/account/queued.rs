@@ -25,7 +25,11 @@ type ByNonce = BTreeMap<Position, IgnoredAny>;
 impl Observer {
     /// The position after the last such transaction. Many providers do not show their pool.
     pub async fn queued_to(&self, pending: Position) -> Option<Position> {
-        let pools = self.network.providers.all_with(|provider| queued(self.network.methods.clone(), provider, self.address)).await;
+        let pools = self
+            .network
+            .providers
+            .all_with(|provider| queued(self.network.methods.clone(), provider, self.address))
+            .await;
         end_of(pending, pools.into_iter().filter_map(|(_, queued)| queued.ok()).flat_map(ByNonce::into_keys).collect())
     }
 }

@@ -81,7 +81,9 @@ impl<'a> Open<'a> {
             return None;
         }
         let spend = match purpose {
-            Purpose::Pay => spend(receipt, slot.intents.iter().map(|intent| verify(&intent.action, wallet, receipt)), provider),
+            Purpose::Pay => {
+                spend(receipt, slot.intents.iter().map(|intent| verify(&intent.action, wallet, receipt)), provider)
+            }
             _ if receipt.succeeded() => spend(receipt, [(Verdict::Success, None)], provider),
             _ => spend(receipt, [(Verdict::Reverted("the account's code refused the no-op".into()), None)], provider),
         };
@@ -102,7 +104,8 @@ pub fn spend(
     let result = <[_; 1]>::try_from(results).ok().and_then(|[result]| result);
     let price = receipt.effective_gas_price.unwrap_or_default();
     let fee = price.saturating_mul(U256::from(receipt.gas_used)).saturating_add(receipt.l1_fee.unwrap_or_default());
-    let verified = port::Receipt { verdict, exceptions, units: receipt.gas_used, price: price.saturating_to(), fee, result };
+    let verified =
+        port::Receipt { verdict, exceptions, units: receipt.gas_used, price: price.saturating_to(), fee, result };
     let (tx, block) = (receipt.transaction_hash.into(), receipt.block()?);
     Some(Spend { tx, block, provider: provider.name().into(), finding: Finding::Receipt(verified) })
 }
@@ -159,8 +162,15 @@ impl Observer {
     }
 
     /// The blocks that a few of the slots are in. None if the provider has none of their receipts.
-    async fn probe(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched], read: &mut Read) -> Option<RangeInclusive<u64>> {
-        let probes: Vec<_> = (0..PROBES).filter_map(|n| slots.get((slots.len() - 1) * n / (PROBES - 1)).copied()).collect();
+    async fn probe(
+        &self,
+        provider: &Provider,
+        open: &Open<'_>,
+        slots: &[&Watched],
+        read: &mut Read,
+    ) -> Option<RangeInclusive<u64>> {
+        let probes: Vec<_> =
+            (0..PROBES).filter_map(|n| slots.get((slots.len() - 1) * n / (PROBES - 1)).copied()).collect();
         let before = read.found.len();
         self.by_hash(provider, open, &probes, read).await;
         let heights = read.found.iter().skip(before).map(|(_, spend)| spend.block.height);
@@ -168,7 +178,13 @@ impl Observer {
     }
 
     /// Whether the provider gave every block's receipts.
-    async fn by_block(&self, provider: &Provider, open: &Open<'_>, heights: RangeInclusive<u64>, read: &mut Read) -> bool {
+    async fn by_block(
+        &self,
+        provider: &Provider,
+        open: &Open<'_>,
+        heights: RangeInclusive<u64>,
+        read: &mut Read,
+    ) -> bool {
         for height in heights {
             if read.found.len() >= MAX_RECEIPTS_A_QUERY {
                 read.has_more = true;
@@ -182,7 +198,14 @@ impl Observer {
     }
 
     /// Asks for the spent slots, and then for more and more of the others, for as long as they have been mined.
-    async fn by_hash_in_order(&self, provider: &Provider, open: &Open<'_>, spent: &[&Watched], others: &[&Watched], read: &mut Read) {
+    async fn by_hash_in_order(
+        &self,
+        provider: &Provider,
+        open: &Open<'_>,
+        spent: &[&Watched],
+        others: &[&Watched],
+        read: &mut Read,
+    ) {
         let most = if provider.is_limited() { MAX_LIMITED_BY_HASH } else { MAX_RECEIPTS_A_QUERY };
         let slots: Vec<&Watched> = spent.iter().chain(others).copied().take(most).collect();
         let before = read.found.len();

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use super::observer::Observer;
 use super::receipts::{Found, Open};
-use super::search::{self, Trails};
 use super::relay;
+use super::search::{self, Trails};
 
 /// While this many transactions are sent in this span, the node's time goes to taking them, and receipts wait.
 const BURST: (usize, Duration) = (128, Duration::from_millis(200));
@@ -125,7 +125,12 @@ impl<'a> Findings<'a> {
         if !self.spends.is_empty() {
             self.observer.network.balances.outdate(self.observer.address);
         }
-        Spends { found: self.spends.into_iter().collect(), losses: Vec::new(), tips: self.tips, cut_short: self.cut_short }
+        Spends {
+            found: self.spends.into_iter().collect(),
+            losses: Vec::new(),
+            tips: self.tips,
+            cut_short: self.cut_short,
+        }
     }
 }
 

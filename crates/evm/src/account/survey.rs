@@ -83,7 +83,14 @@ impl Cursor {
         // The head is read after the nonce, so that no wanted transaction is above it.
         let head = observer.network.follower.newest_height().await?;
         let heights = survey.since_height..head.saturating_add(1);
-        Some(Self { positions: wanted.clone(), wanted, heights, accounted_for: 0, can_search: true, nonces: Vec::new() })
+        Some(Self {
+            positions: wanted.clone(),
+            wanted,
+            heights,
+            accounted_for: 0,
+            can_search: true,
+            nonces: Vec::new(),
+        })
     }
 
     fn progress(&self, unread: u64) -> Option<SurveyProgress> {
@@ -145,12 +152,15 @@ impl Round<'_> {
         for transaction in &block.transactions {
             let Some(position) = transaction.nonce_of(observer.address) else { continue };
             cursor.positions.end = cursor.positions.end.min(position);
-            if left.contains(&position) && self.found.insert(position, observer.outside(transaction, block.number)).is_none() {
+            if left.contains(&position)
+                && self.found.insert(position, observer.outside(transaction, block.number)).is_none()
+            {
                 cursor.accounted_for += 1;
             }
         }
         if let Some(position) = spent_here.filter(|position| !self.found.contains_key(position)) {
-            let authorised = block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, position));
+            let authorised =
+                block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, position));
             cursor.accounted_for += u64::from(authorised);
             cursor.positions.end = cursor.positions.end.min(position);
         }

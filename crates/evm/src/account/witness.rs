@@ -46,7 +46,8 @@ impl Witness for EvmWitness {
             true => Vec::new(),
             false => self.guards.find(&self.observer, &recheck.guarded).await?.found,
         };
-        let found_at = spends.iter().map(|(_, spend)| spend.block.height).chain(guards.iter().map(|guard| guard.2.height));
+        let found_at =
+            spends.iter().map(|(_, spend)| spend.block.height).chain(guards.iter().map(|guard| guard.2.height));
         let tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
         (!tips.is_empty()).then_some(Rechecked { tips, spends, guards })
     }
@@ -84,6 +85,7 @@ impl EvmWitness {
 fn carry_out(bytes: &[u8], claim: &Claim) -> bool {
     TxEnvelope::decode_2718_exact(bytes).is_ok_and(|signed| {
         let action = signed.to().map(|to| action_digest(&format!("{to:#x}"), signed.value(), signed.input()));
-        ((*signed.tx_hash()).into(), signed.nonce(), action) == (claim.tx, claim.position, Some(claim.intent.action.digest()))
+        ((*signed.tx_hash()).into(), signed.nonce(), action)
+            == (claim.tx, claim.position, Some(claim.intent.action.digest()))
     })
 }

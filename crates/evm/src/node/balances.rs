@@ -34,7 +34,12 @@ impl Balances {
     }
 
     /// The coin's, or a token's. None if that contract does not answer `balanceOf`.
-    pub async fn of(&self, wallet: Address, token: Option<Address>, max_age: Duration) -> Result<Option<U256>, RpcError> {
+    pub async fn of(
+        &self,
+        wallet: Address,
+        token: Option<Address>,
+        max_age: Duration,
+    ) -> Result<Option<U256>, RpcError> {
         let cached = {
             let mut by_wallet = self.by_wallet.lock();
             let assets = by_wallet.entry(wallet).or_default();
@@ -58,7 +63,11 @@ impl Balances {
             return self.providers.call(Call::new("eth_getBalance", (wallet, "latest"))).await.map(Some);
         };
         let data = Bytes::from(balanceOfCall { owner: wallet }.abi_encode());
-        match self.providers.call::<Bytes>(Call::new("eth_call", (json!({ "to": token, "data": data }), "latest"))).await {
+        match self
+            .providers
+            .call::<Bytes>(Call::new("eth_call", (json!({ "to": token, "data": data }), "latest")))
+            .await
+        {
             Ok(returned) => Ok(U256::abi_decode(&returned).ok()),
             Err(RpcError::Node(error)) if CallFailure::of(&error).is_some() => Ok(None),
             Err(error) => Err(error),

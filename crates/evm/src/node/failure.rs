@@ -74,7 +74,9 @@ mod tests {
         assert_eq!(failure(3, "execution reverted: insufficient funds", r#""0xabcd""#), reverted);
         assert_eq!(failure(-32603, "VM Exception: reverted with a custom error", r#"{"data":"0xabcd"}"#), reverted);
         assert_eq!(failure(-32015, "VM execution error.", r#""Reverted 0xabcd""#), reverted);
-        for halt in ["invalid opcode: INVALID", "write protection", "return data out of bounds", "max call depth exceeded"] {
+        for halt in
+            ["invalid opcode: INVALID", "write protection", "return data out of bounds", "max call depth exceeded"]
+        {
             assert_eq!(failure(-32000, halt, ""), Some(CallFailure::Reverted(Bytes::new())));
         }
     }

@@ -41,7 +41,15 @@ struct FeeHistory {
 impl Fees {
     pub fn new(providers: Providers, follower: Follower, min_tip: u64, legacy_fees: Option<bool>) -> Self {
         let needs_price = AtomicBool::new(legacy_fees == Some(true));
-        Self { providers, follower, min_tip, legacy_fees, last: Cached::default(), lacks_fee_history: false.into(), needs_price }
+        Self {
+            providers,
+            follower,
+            min_tip,
+            legacy_fees,
+            last: Cached::default(),
+            lacks_fee_history: false.into(),
+            needs_price,
+        }
     }
 
     /// The head's height, and the market there.
@@ -61,8 +69,11 @@ impl Fees {
         self.follower.note_height(height, asked_at);
 
         let quote = async |method| -> Result<u64, RpcError> {
-            let quote: U256 =
-                if method == asked { decode_at(&replies, 1)? } else { self.providers.call(Call::new(method, ())).await? };
+            let quote: U256 = if method == asked {
+                decode_at(&replies, 1)?
+            } else {
+                self.providers.call(Call::new(method, ())).await?
+            };
             Ok(quote.saturating_to())
         };
         // A base fee of zero, as on BSC, is no base fee.

@@ -23,7 +23,9 @@ use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
-use sendonce_chain::{Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness};
+use sendonce_chain::{
+    Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness,
+};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
@@ -54,7 +56,12 @@ impl EvmChain {
             Err(why) => Err(SettingsError::new("abis", format!("the ABI of {address}: {why}"))),
         };
         let registered = network.abis.iter().map(parse).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self { contracts: Contracts::new(network.coalescer.clone()), l1_fees: L1Fees::default(), registered, network }))
+        Ok(Arc::new(Self {
+            contracts: Contracts::new(network.coalescer.clone()),
+            l1_fees: L1Fees::default(),
+            registered,
+            network,
+        }))
     }
 }
 

@@ -26,7 +26,13 @@ use crate::Network;
 use crate::abi::{self, Sort};
 use crate::node::decode_at;
 
-pub async fn simulate(network: &Network, l1_fees: &L1Fees, from: Address, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
+pub async fn simulate(
+    network: &Network,
+    l1_fees: &L1Fees,
+    from: Address,
+    action: &Action,
+    depth: Depth,
+) -> Result<Simulated, Problem> {
     let detail = Detail::of(action).map_err(Problem::Unavailable)?;
     let trial = Trial { value: action.value, ..Trial::view(address("to", &action.to)?, action.data.clone()).by(from) };
     let run = Run { network, l1_fees, from, action, detail, trial, depth };
@@ -122,7 +128,9 @@ impl Run<'_> {
         }
         match (judged, self.spent_token().zip(funds.shortage(action, U256::ZERO))) {
             (Ok((estimate, units, returned)), _) => Ok(Simulated { estimate, units, returned, ..simulated }),
-            (Err(Problem::Fails(failure)), Some((movement, short))) => Err(self.short_of_token(movement, short.held, *failure)),
+            (Err(Problem::Fails(failure)), Some((movement, short))) => {
+                Err(self.short_of_token(movement, short.held, *failure))
+            }
             (Err(problem), _) => Err(problem),
         }
     }
@@ -149,7 +157,8 @@ impl Run<'_> {
             if self.spent_token().is_none() {
                 return Ok(None);
             }
-            let no_token = || Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf");
+            let no_token =
+                || Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf");
             Ok::<_, Problem>(Some((self.action.to.clone(), of(Some(self.trial.to)).await?.ok_or_else(no_token)?)))
         };
         let (coin, token) = join(of(None), token).await;
@@ -160,7 +169,8 @@ impl Run<'_> {
     /// Nothing is refused on an old balance: it is read again if the call fails, or if the funds come close to short.
     async fn funds_for(&self, simulated: &mut Simulated, units: Option<u64>) -> Result<Funds, Problem> {
         let price = fees::opening(&simulated.market, self.action.tip, self.network.info.fee_cap).max;
-        let ample_fee = |units| (U256::from(units) * U256::from(price) + U256::from(simulated.surcharge)) * U256::from(2);
+        let ample_fee =
+            |units| (U256::from(units) * U256::from(price) + U256::from(simulated.surcharge)) * U256::from(2);
         let funds: Funds = simulated.balances.iter().cloned().collect();
         if units.is_some_and(|units| funds.shortage(self.action, ample_fee(units)).is_none()) {
             return Ok(funds);

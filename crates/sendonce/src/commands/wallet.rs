@@ -85,7 +85,8 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
     let mut wallets = target.compared_wallets(session).await?;
     let mut noted_at = Instant::now();
     while let Some(wallet) = wallets.iter().find(|wallet| wallet.surveying && !waive_reading) {
-        let progress = wallet.survey_progress.clone().unwrap_or_else(|| format!("{} so far.", wallet.unexplained_count));
+        let progress =
+            wallet.survey_progress.clone().unwrap_or_else(|| format!("{} so far.", wallet.unexplained_count));
         let (name, chain) = (&wallet.name, &wallet.chain);
         let message = format!("reading what {name} sent on {chain}: {progress}");
         terminal.progress.waiting(&message);
@@ -113,7 +114,8 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         (false, 0) => String::new(),
         (false, number) => format!(" and dismiss {number} of the unexplained transactions"),
     };
-    let waiver = if waive_reading { ", although a payment that has not been read could then be made again" } else { "" };
+    let waiver =
+        if waive_reading { ", although a payment that has not been read could then be made again" } else { "" };
     terminal.confirm(&format!("Unpause {}{dismissal}{waiver}?", target.name))?;
     let decision = WalletDecision { dismiss, dismiss_all, waive_reading, ..target.decision() };
     let list = client.unpause_wallet(&target.name, &decision).await?;

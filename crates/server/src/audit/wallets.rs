@@ -165,7 +165,9 @@ fn surveyed_positions(entries: &[Entry]) -> Result<Vec<Range<Position>>, Journal
         let lane = &ledger.lane;
         let (ended, is_whole) = match &entry.fact {
             Fact::Lane(LaneFact::Surveyed { gap }) => (lane.survey.iter().collect(), gap.is_none()),
-            Fact::Lane(LaneFact::SurveyWaived { .. }) => (lane.survey.iter().chain(&lane.later_surveys).collect(), false),
+            Fact::Lane(LaneFact::SurveyWaived { .. }) => {
+                (lane.survey.iter().chain(&lane.later_surveys).collect(), false)
+            }
             _ => (Vec::new(), false),
         };
         let read = ended.into_iter().filter_map(|survey| survey.positions).filter(|(from, _)| is_whole || *from == 0);

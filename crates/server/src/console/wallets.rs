@@ -207,9 +207,15 @@ fn decisions(wallet: &Wallet, id: &str) -> Markup {
         };
         form::decision(&format!("{id}-{name}"), PATH, title, effect, fields)
     };
+    let waive = html! {
+        @if wallet.surveying {
+            @let effect = "Goes on without reading the rest. A payment that was not read can then be made again.";
+            (decision("waive", false, "Skip the reading", effect, html! { input type="hidden" name="waiveReading" value="true"; }))
+        }
+    };
     if !wallet.paused {
         let effect = "Refuses new work and signs none of the queue. What is in flight goes on.";
-        return decision("pause", true, "Pause", effect, html! {});
+        return html! { (decision("pause", true, "Pause", effect, html! {})) (waive) };
     }
     let dismissals = html! {
         @if !wallet.unexplained.is_empty() {
@@ -229,5 +235,6 @@ fn decisions(wallet: &Wallet, id: &str) -> Markup {
     html! {
         (decision("unpause", false, "Unpause", "Takes new work again, and sends the queue.", dismissals))
         (decision("survey", true, "Read further back", "Looks for older transactions that the journal lacks.", since))
+        (waive)
     }
 }

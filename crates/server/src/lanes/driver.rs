@@ -80,7 +80,8 @@ impl Run<'_> {
         let last = *self.mark.lock();
         let recovered = service.journal.recover(self.lease, last).await?;
         let account = signer.open(&recovered.memos).map_err(Stopped::Wallet)?;
-        let mut lane = Lane::recover(setup.rules.clone(), recovered.intents, &recovered.entries, recovered.suspect, clock.now())?;
+        let mut lane =
+            Lane::recover(setup.rules.clone(), recovered.intents, &recovered.entries, recovered.suspect, clock.now())?;
         drop((recovered.entries, recovered.memos));
         let mut cursor = recovered.cursor;
 

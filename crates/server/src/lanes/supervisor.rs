@@ -147,7 +147,11 @@ impl Supervisor {
                 Ok(()) => drop(service.journal.release(&lease).await),
                 Err(error) => {
                     tracing::error!(wallet, chain, %error, "lane stopped, and will start again from the journal");
-                    let rest = if matches!(error, Stopped::Impossible(_)) { REST_AFTER_THE_IMPOSSIBLE } else { REST_AFTER_ERROR };
+                    let rest = if matches!(error, Stopped::Impossible(_)) {
+                        REST_AFTER_THE_IMPOSSIBLE
+                    } else {
+                        REST_AFTER_ERROR
+                    };
                     stopped.run_until_cancelled(tokio::time::sleep(rest)).await;
                 }
             }

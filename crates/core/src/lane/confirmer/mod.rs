@@ -250,7 +250,9 @@ impl Confirmer {
 
     /// Checks that a recorded spender's block is still canonical.
     pub fn recheck(&mut self, cx: &Context, position: Position, tips: &[ProviderTip], out: &mut Output) {
-        let Some((slot, spend)) = cx.ledger.slot(position).and_then(|slot| Some((slot, slot.spender()?))) else { return };
+        let Some((slot, spend)) = cx.ledger.slot(position).and_then(|slot| Some((slot, slot.spender()?))) else {
+            return;
+        };
         match canon(tips, spend.block) {
             Canon::Orphaned => out.record_slot(position, SlotFact::Orphaned { block: spend.block }),
             Canon::Disputed => self.on_dispute(cx, slot, spend, tips, out),
@@ -259,7 +261,14 @@ impl Confirmer {
         }
     }
 
-    pub fn on_found(&mut self, cx: &Context, position: Position, mut spend: Spend, tips: &[ProviderTip], out: &mut Output) {
+    pub fn on_found(
+        &mut self,
+        cx: &Context,
+        position: Position,
+        mut spend: Spend,
+        tips: &[ProviderTip],
+        out: &mut Output,
+    ) {
         let Some(slot) = cx.ledger.slot(position).filter(|slot| !slot.is_final) else { return };
         // The search may have begun before this attempt was signed.
         if slot.purpose_of(spend.tx).is_some() && matches!(spend.finding, Finding::Foreign { .. }) {
@@ -351,7 +360,8 @@ impl Confirmer {
                 // A search that a rate limit or a silent provider cut short has not shown that there is nothing to find.
                 Some(seen) if !cut_short && watch.disputed_since.is_none() && waited >= cx.pace().evidence => {
                     let by = seen.height;
-                    let evidence = format!("{provider} shows the slot as spent by block {by}, but no provider shows by what.");
+                    let evidence =
+                        format!("{provider} shows the slot as spent by block {by}, but no provider shows by what.");
                     evidence::doubt_once(cx, slot, Reason::SlotSpentByUnknown, vec![evidence], out);
                 }
                 _ => {}

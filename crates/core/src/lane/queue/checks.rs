@@ -99,7 +99,8 @@ impl Checks {
     ) -> Result<Vec<ExecutionId>, Impossible> {
         self.answered_at = Some(cx.now.instant);
         let mut passed = Vec::new();
-        for (Check { intent, requires_only, .. }, result) in pair_up("checks", std::mem::take(&mut self.out), results)? {
+        for (Check { intent, requires_only, .. }, result) in pair_up("checks", std::mem::take(&mut self.out), results)?
+        {
             let is_as_asked =
                 |execution: &&Execution| can_be_stopped(cx, execution) && execution.is_unsent() != requires_only;
             let Some(execution) = cx.ledger.execution(intent.id).filter(is_as_asked) else { continue };

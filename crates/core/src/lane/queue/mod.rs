@@ -115,7 +115,12 @@ impl Queue {
         self.dependencies.read_all();
     }
 
-    pub fn on_dependencies(&mut self, cx: &Context, states: Vec<Dependency>, out: &mut Output) -> Result<(), Impossible> {
+    pub fn on_dependencies(
+        &mut self,
+        cx: &Context,
+        states: Vec<Dependency>,
+        out: &mut Output,
+    ) -> Result<(), Impossible> {
         for (place, id) in self.dependencies.on_states(cx, states, out)? {
             self.waiting.insert(place, id);
             self.considered = self.considered.min(place);

@@ -62,7 +62,14 @@ impl Purse {
         Pass { left: self.left.clone(), tokens: BTreeMap::new(), short: BTreeSet::new() }
     }
 
-    pub fn afford(&self, cx: &Context, execution: &Execution, pass: &mut Pass, unmined: usize, out: &mut Output) -> Afford {
+    pub fn afford(
+        &self,
+        cx: &Context,
+        execution: &Execution,
+        pass: &mut Pass,
+        unmined: usize,
+        out: &mut Output,
+    ) -> Afford {
         let (action, fee) = (&execution.intent.action, reserve(cx, execution));
         for (token, _) in action.needs(fee).filter(|(asset, _)| *asset != NATIVE) {
             let read = || cx.require(&[Topic::Balance(token.into())], None, out);

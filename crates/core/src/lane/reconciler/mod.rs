@@ -45,7 +45,10 @@ enum Comparison {
     Due,
     /// Some of our slots were spent while the lane was down, and it has yet to ask by what.
     AwaitingSpenders,
-    Done { at: Instant, height: u64 },
+    Done {
+        at: Instant,
+        height: u64,
+    },
 }
 
 /// Shows that the journal explained the chain a moment ago.
@@ -164,13 +167,18 @@ impl Reconciler {
                 let (from, to) = (taken.start, taken.end);
                 out.record_lane(LaneFact::Outside { from, to, height });
                 // Soon after the start, the first provider to answer may have been behind.
-                let is_early = matches!(self.comparison, Comparison::Done { at, .. } if cx.since(at) < cx.pace().evidence);
+                let is_early =
+                    matches!(self.comparison, Comparison::Done { at, .. } if cx.since(at) < cx.pace().evidence);
                 if is_suspect || (is_early && all_mined) {
                     survey::want(cx, Survey::new(Some((from, to)), since_height), out);
                 }
                 if is_suspect {
                     let count = to - from;
-                    Self::pause(cx, format!("the wallet has sent {count} transaction(s) that the journal does not hold"), out);
+                    Self::pause(
+                        cx,
+                        format!("the wallet has sent {count} transaction(s) that the journal does not hold"),
+                        out,
+                    );
                 }
             }
             OutsideUse::Transactions if is_suspect => {

@@ -54,6 +54,7 @@ fn likely_payment(cx: &Context, execution: &Execution) -> Option<(TxId, String)>
     }
     let outside = lane.unexplained.get(lane.unmatched.get(&execution.intent.action.digest())?.first()?)?;
     let tx = cx.model.format_hash(outside.tx.as_slice());
-    let sentence = format!("Transaction {tx}, which the journal does not hold, did the same action: {}", outside.summary);
+    let sentence =
+        format!("Transaction {tx}, which the journal does not hold, did the same action: {}", outside.summary);
     Some((outside.tx, sentence))
 }

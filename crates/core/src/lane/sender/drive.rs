@@ -151,7 +151,9 @@ impl Drive {
         let settle = cx.pace().block.clamp(SECOND / 2, 15 * SECOND);
         let is_missing = is_absent && cx.since(pool.grew_at) >= settle;
         let rested = cx.since(offered_at);
-        holds_up_others || (is_missing && rested >= self.back_off(cx, settle)) || (is_stuck && rested >= cx.pace().stuck)
+        holds_up_others
+            || (is_missing && rested >= self.back_off(cx, settle))
+            || (is_stuck && rested >= cx.pace().stuck)
     }
 
     fn back_off(&self, cx: &Context, first: Millis) -> Millis {

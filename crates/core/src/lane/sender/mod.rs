@@ -255,7 +255,12 @@ impl Sender {
         }
     }
 
-    fn on_signed(&mut self, cx: &Context, results: Vec<Result<Signed, String>>, out: &mut Output) -> Result<(), Impossible> {
+    fn on_signed(
+        &mut self,
+        cx: &Context,
+        results: Vec<Result<Signed, String>>,
+        out: &mut Output,
+    ) -> Result<(), Impossible> {
         for ((position, terms), result) in pair_up("drafts", std::mem::take(&mut self.signing), results)? {
             // The slot may have been settled and closed while it was with the signer.
             let Some(slot) = cx.ledger.slot(position) else { continue };
