@@ -155,8 +155,13 @@ impl Context {
         out.wake_by(Timer::Refresh, self.balance_read_at().map_or(self.now.instant, |at| at.plus(rest)));
     }
 
+    /// Only the whole account shows what has become of an outside transaction that was in a pool.
+    fn check_outside_use(&self, out: &mut Output) {
+        out.need(if self.model.outside_gap(&self.ledger).is_some() { Topic::Account } else { Topic::OutsideUse });
+    }
+
     pub fn refresh(&self, out: &mut Output) {
-        out.need(Topic::OutsideUse);
+        self.check_outside_use(out);
         out.need(Topic::Balance(NATIVE.into()));
         for timer in [Timer::Queue, Timer::Confirm, Timer::Finality] {
             out.wake_by(timer, self.now.instant);
@@ -164,7 +169,7 @@ impl Context {
     }
 
     pub fn check_idle_wallet(&self, out: &mut Output) {
-        out.need(Topic::OutsideUse);
+        self.check_outside_use(out);
         if self.is_balance_low() || self.balance_read_at().is_none_or(|at| self.since(at) >= IDLE_BALANCE_LIFE) {
             out.need(Topic::Balance(NATIVE.into()));
         }

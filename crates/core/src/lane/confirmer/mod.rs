@@ -31,6 +31,7 @@ const MISSES_TO_BE_LATE: u8 = 2;
 #[derive(Clone, Debug)]
 pub(super) struct Confirmer {
     watches: BTreeMap<Position, Watch>,
+    has_read_account: bool,
     wanted_height: Option<u64>,
     /// The first block that no search has been made for.
     next_block: u64,
@@ -67,6 +68,7 @@ impl Confirmer {
     pub fn new(now: Instant) -> Self {
         Self {
             watches: BTreeMap::new(),
+            has_read_account: false,
             wanted_height: None,
             next_block: 0,
             hoped_for: None,
@@ -89,7 +91,13 @@ impl Confirmer {
                 self.expect_next_block(cx);
                 out.need(Topic::Spenders);
             }
-            Fact::Slot(position, SlotFact::Mined { .. } | SlotFact::Resumed { .. } | SlotFact::Final) => {
+            Fact::Slot(position, SlotFact::Mined { .. }) => {
+                self.watches.remove(position);
+                if cx.ledger.slot(*position).is_some_and(|slot| awaits_only_finality(cx, slot)) {
+                    self.finality.on_outcome(cx, out);
+                }
+            }
+            Fact::Slot(position, SlotFact::Resumed { .. } | SlotFact::Final) => {
                 self.watches.remove(position);
             }
             Fact::Slot(position, SlotFact::Orphaned { .. }) => {
@@ -170,8 +178,7 @@ impl Confirmer {
         }
         out.need(Topic::Blocks);
         // Nobody waits for these any more, but they stay open until their spender is found or can no longer change.
-        let is_unexplained = |slot: &Slot| !slot.is_final && slot.spend.is_none() && !cx.ledger.is_wanted(slot);
-        if cx.ledger.slots().any(is_unexplained) {
+        if cx.ledger.slots().any(|slot| slot.spend.is_none() && awaits_only_finality(cx, slot)) {
             out.need(Topic::Account);
             self.finality.schedule(cx, out);
         }
@@ -224,7 +231,7 @@ impl Confirmer {
             let is_undecided = slot.outcome.is_none() || slot.doubt.is_some();
             let is_checked = match scope {
                 Scope::None => false,
-                Scope::Newest => slot.doubt.is_some() || self.is_block_due(cx, slot),
+                Scope::Newest => slot.doubt.is_some() || is_contradicted(cx, slot) || self.is_block_due(cx, slot),
                 Scope::All => true,
             };
             head |= is_undecided && (is_checked || wants_finality);
@@ -300,8 +307,7 @@ impl Confirmer {
     /// Follows which slots look spent, and has their spenders searched for.
     pub fn on_account(&mut self, cx: &Context, out: &mut Output) {
         let Some((provider, height)) = cx.chain.account.clone() else { return };
-        if self.next_block == 0 {
-            // The first reading of this run.
+        if !std::mem::replace(&mut self.has_read_account, true) {
             out.wake_by(Timer::Finality, cx.now.instant);
             out.need(Topic::Guards);
             self.next_block = height.saturating_add(1);
@@ -414,13 +420,16 @@ impl Confirmer {
     fn plan(&mut self, cx: &Context, out: &mut Output) {
         let heights = cx.ledger.slots().filter_map(|slot| match slot.phase() {
             _ if is_in_flight(cx, slot) => Some(self.next_block),
-            Phase::Mined if slot.doubt.is_some() => None,
+            Phase::Mined if awaits_only_finality(cx, slot) => None,
             // On a steady chain nothing has to be read until the block is deep enough.
             Phase::Mined if cx.chain.conditions.steady => Some(self.next_block.max(deep_at(cx, slot)?)),
             Phase::Mined => Some(self.next_block),
             _ => None,
         });
         self.wanted_height = heights.min();
+        if cx.ledger.slots().any(|slot| awaits_only_finality(cx, slot)) {
+            self.finality.schedule(cx, out);
+        }
         let has_guards = || !evidence::uncertain_guarded(&cx.ledger).is_empty();
         if cx.ledger.slots().any(|slot| self.needs_polling(cx, slot)) || has_guards() {
             out.wake_by(Timer::Confirm, cx.after(cx.pace().back_off(cx.since(self.quiet_since))));
@@ -432,7 +441,7 @@ impl Confirmer {
         let is_disputed = self.watches.get(&slot.position).is_some_and(|watch| watch.disputed_since.is_some());
         match slot.phase() {
             Phase::Final => false,
-            _ if is_disputed => true,
+            _ if is_disputed || is_contradicted(cx, slot) => true,
             Phase::Settled => slot.doubt.is_some(),
             _ if !cx.ledger.may_be_wanted(slot) => false,
             _ if slot.doubt.is_some() => slot.phase() != Phase::Bound || slot.handoff.is_none(),
@@ -471,6 +480,17 @@ fn is_unread(slot: &Slot) -> bool {
 /// Whether the next block may hold one of the slot's transactions.
 fn is_in_flight(cx: &Context, slot: &Slot) -> bool {
     slot.phase() == Phase::Sent && (slot.doubt.is_none() || !cx.ledger.is_wanted(slot))
+}
+
+/// Whether no outcome will be reported for the slot, which is what has its finality checked otherwise.
+fn awaits_only_finality(cx: &Context, slot: &Slot) -> bool {
+    !slot.is_final && (!cx.ledger.is_wanted(slot) || (slot.spend.is_some() && slot.doubt.is_some()))
+}
+
+/// Whether the account shows a mined slot as free, although its provider has reached the spender's block.
+fn is_contradicted(cx: &Context, slot: &Slot) -> bool {
+    let shown = slot.spender().zip(cx.chain.account.as_ref());
+    shown.is_some_and(|(spend, (_, height))| *height >= spend.block.height) && cx.is_free(slot)
 }
 
 /// The head at which the slot's spender is at confirmed depth.

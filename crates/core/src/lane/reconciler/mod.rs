@@ -231,7 +231,7 @@ impl Reconciler {
     fn waits_for_chain(&self, cx: &Context) -> bool {
         self.is_chain_behind(cx)
             || (cx.ledger.lane.survey.is_some() && runnable_survey(cx).is_none())
-            || cx.model.outside_gap(&cx.ledger).is_some_and(|gap| gap.pooled || gap_holds_up_work(cx, gap.position))
+            || cx.model.outside_gap(&cx.ledger).is_some_and(|gap| gap_holds_up_work(cx, gap.position))
     }
 
     pub fn on_fact(&mut self, cx: &Context, fact: &Fact, out: &mut Output) {
