@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::B256;
+
 use super::*;
 use crate::entry::{Entry, Fact, SlotFact};
+use crate::funds::Funds;
 use crate::intent::{Action, ExecutionId, Intent, LaneId, Observed};
 use crate::ledger::Ledger;
-use crate::port::{Market, TxId, WalletCoin};
+use crate::port::{Market, WalletCoin};
 use crate::rules::{Rules, SlotKind};
 
 const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
-const MODEL: Coins = Coins(SIZES);
 /// One input, one payment and one change output, which at the opening rate is also the fee.
 const SMALLEST: u64 = 141;
 
 struct Wallet {
     rules: Rules,
     ledger: Ledger,
-    view: View,
+    model: Coins,
+    balances: Funds,
     rate: u64,
 }
 
@@ -42,7 +45,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
 
 impl Wallet {
     fn new(coins: &[u64], payments: &[u64]) -> Self {
-        let coin = |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: TxId::ZERO, index }, value: *value };
+        let coin = |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: B256::ZERO.into(), index }, value: *value };
         let coins = coins.iter().zip(0..).map(coin).map(|coin| WalletCoin { coin, usable: true }).collect();
         let rules = Rules {
             slots: SlotKind::Coins(SIZES),
@@ -57,30 +60,32 @@ impl Wallet {
             low_balance: None,
         };
         let ledger = Ledger::replay(payments.iter().enumerate().map(|(number, value)| intent(number, *value)), []);
-        Self { rules, ledger, view: View { coins, ..View::default() }, rate: 1_000 }
+        let model = Coins { sizes: SIZES, seen: CoinSet { coins, ..CoinSet::default() } };
+        Self { rules, ledger: ledger.unwrap(), model, balances: Funds::default(), rate: 1_000 }
     }
 
-    fn scene(&self) -> Scene<'_> {
-        let market = Market { base: self.rate, tip: 100, one_price: true, cancel_units: 0 };
-        Scene { rules: &self.rules, ledger: &self.ledger, view: &self.view, market, signing: &[], now: 0 }
+    fn pricing(&self) -> PricingContext<'_> {
+        let market = Market { base: self.rate, tip: 100, one_price: true };
+        let Self { rules, ledger, balances, .. } = self;
+        PricingContext { rules, ledger, market, balances, cancel_units: 0, signing: &[], now: 0 }
     }
 
     fn record(&mut self, position: u64, fact: SlotFact) {
-        self.ledger.apply(&Entry { at: 0, fact: Fact::Slot(position, fact) });
+        self.ledger.apply(&Entry { at: 0, fact: Fact::Slot(position, fact) }).unwrap();
     }
 
     /// Binds the next batch, and says how many payments it holds.
     fn bind(&mut self) -> Result<usize, Wait> {
         let ready: Vec<&Execution> = self.ledger.executions().filter(|execution| execution.is_unsent()).collect();
-        let Binding { intents, inputs } = MODEL.bind(&self.scene(), &ready)?.remove(0);
+        let Binding { intents, inputs } = self.model.bind(&self.pricing(), &ready)?.remove(0);
         let count = intents.len();
         self.record(self.ledger.lane.next_position, SlotFact::Bound { intents, inputs, height: 0 });
         Ok(count)
     }
 
     fn sign(&mut self, purpose: Purpose) -> Result<Terms, Wait> {
-        let terms = MODEL.terms(&self.scene(), self.ledger.slot(0).unwrap(), purpose)?;
-        let hash = TxId::left_padding_from(&terms.fee.to_be_bytes());
+        let terms = self.model.terms(&self.pricing(), self.ledger.slot(0).unwrap(), purpose)?;
+        let hash = B256::left_padding_from(&terms.fee.to_be_bytes()).into();
         self.record(0, SlotFact::Signed { hash, bytes: Default::default(), terms: terms.clone(), height: 0 });
         Ok(terms)
     }
@@ -165,7 +170,7 @@ fn a_cancel_outbids_each_attempt_with_its_own_child_and_no_other() {
     wallet.rate = wallet.rules.fee_cap;
     wallet.sign(Purpose::Pay).unwrap();
     let pinned = wallet.ledger.slot(0).unwrap().attempts[0].signed.hash;
-    wallet.view.pooled.insert(0, pinned);
+    wallet.model.seen.pooled.insert(0, pinned);
     let rejection = Rejection::ReplacementUnderpriced;
     wallet.record(0, SlotFact::Refused { attempt: 1, provider: String::new(), rejection, message: String::new() });
     let child = wallet.sign(Purpose::Pay).unwrap();
@@ -177,7 +182,7 @@ fn a_cancel_outbids_each_attempt_with_its_own_child_and_no_other() {
 #[test]
 fn an_input_is_left_out_only_once_its_loss_is_journaled() {
     let (mut wallet, first) = Wallet::first_attempt(&[8_000, 7_000, 6_000], &[10_000]);
-    wallet.view.coins.remove(1);
+    wallet.model.seen.coins.remove(1);
     assert_eq!(wallet.sign(Purpose::Pay), Err(Wait::Coins));
     wallet.record(0, SlotFact::InputLost { input: first.inputs[1].outpoint });
     let values: Vec<u64> = wallet.sign(Purpose::Pay).unwrap().inputs.iter().map(|coin| coin.value).collect();
