@@ -74,7 +74,9 @@ impl Counts {
     }
 
     pub fn lines(&self) -> Vec<(String, u64)> {
-        let uncertain = Reason::ALL.iter().zip(self.reasons).filter(|(reason, _)| reason.next_step().is_some());
+        // Only a batch with different outcomes is uncertain after a reorg, and no model chain has such batches.
+        let is_modelled = |reason: &Reason| reason.next_step().is_some() && *reason != Reason::Reorged;
+        let uncertain = Reason::ALL.iter().zip(self.reasons).filter(|(reason, _)| is_modelled(reason));
         (State::ALL.iter().zip(self.states).map(|(state, runs)| (format!("state {state}"), runs)))
             .chain(uncertain.map(|(reason, runs)| (format!("uncertain {reason}"), runs)))
             .chain(Decision::ALL.iter().zip(self.decisions).map(|(word, runs)| (format!("decision {word}"), runs)))
