@@ -160,7 +160,9 @@ impl Writer {
     pub async fn write(&mut self, facts: impl IntoIterator<Item = Fact>) {
         let mut commit = Commit { entries: entries(facts), ..Commit::default() };
         let before = self.ledger.clone();
-        commit.entries.iter().for_each(|entry| self.ledger.apply(entry));
+        for entry in &commit.entries {
+            self.ledger.apply(entry).unwrap();
+        }
         let after = &self.ledger;
         for (old, new) in before.executions().zip(after.executions()) {
             before.share(old).take_from(&old.intent, &mut commit.tallies);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use alloy_primitives::{B256, hex, keccak256};
+use alloy_primitives::{hex, keccak256};
 use sendonce_core::intent::{Observed, Permission, digest};
 use sendonce_core::policy::{Credential, Policy, Scope};
-use sendonce_core::port::{BlockRef, Coin, Finding, Outpoint, Price, Purpose, Receipt, Spend, Terms, Verdict};
+use sendonce_core::port::{BlockRef, Coin, Finding, Outpoint, Price, Purpose, Receipt, Spend, Terms, TxId, Verdict};
 use sendonce_core::words::Outcome;
 use sendonce_core::{Action, Decider, ExecutionFact, Fact, Intent, LaneId, Millis, Position, Reason, SlotFact, U256};
 use sendonce_journal::{Admission, Delivery, Retry};
@@ -98,8 +98,8 @@ pub fn delivery(id: &str) -> Delivery {
 }
 
 /// The hash of the transaction that [`paid`] signs for this slot.
-pub fn hash(slot: Position) -> B256 {
-    keccak256(slot.to_be_bytes())
+pub fn hash(slot: Position) -> TxId {
+    keccak256(slot.to_be_bytes()).into()
 }
 
 pub fn block() -> BlockRef {
@@ -111,7 +111,8 @@ pub fn bound(slot: Position, intents: &[&Intent]) -> Fact {
 }
 
 pub fn bound_to_coins(slot: Position, intents: &[&Intent], coins: &[u32]) -> Fact {
-    let coin = |index: &u32| Coin { outpoint: Outpoint { tx: keccak256("deposit"), index: *index }, value: 50_000 };
+    let coin =
+        |index: &u32| Coin { outpoint: Outpoint { tx: keccak256("deposit").into(), index: *index }, value: 50_000 };
     let intents = intents.iter().map(|intent| intent.id).collect();
     Fact::Slot(slot, SlotFact::Bound { intents, inputs: coins.iter().map(coin).collect(), height: HEIGHT })
 }
@@ -125,10 +126,17 @@ pub fn paid(slot: Position, intents: &[&Intent]) -> Vec<Fact> {
     let price = Price { max: 3_000_000_000, tip: Some(1_000_000_000) };
     let terms = Terms { purpose: Purpose::Pay, price, units: 21_000, inputs: Vec::new(), change: Vec::new(), fee: 0 };
     let fee = U256::from(42_000_000_000_000_u64);
-    let receipt = Receipt { verdict: Verdict::Success, units: 21_000, price: 2_000_000_000, fee, result: None };
+    let receipt = Receipt {
+        verdict: Verdict::Success,
+        exceptions: Vec::new(),
+        units: 21_000,
+        price: 2_000_000_000,
+        fee,
+        result: None,
+    };
     let spend =
         Spend { tx: hash(slot), block: block(), provider: "127.0.0.1:8545".into(), finding: Finding::Receipt(receipt) };
-    let noise = |length| (0..4).flat_map(|part| hash(!(slot * 4 + part)).0).take(length).collect::<Vec<u8>>();
+    let noise = |length| (0..4).flat_map(|part| hash(!(slot * 4 + part)).to_hash().0).take(length).collect::<Vec<u8>>();
     let facts = [
         SlotFact::Signed { hash: hash(slot), bytes: noise(119).into(), terms, height: HEIGHT },
         SlotFact::Acknowledged { attempt: 0, provider: spend.provider.clone() },
