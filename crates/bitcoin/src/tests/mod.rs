@@ -8,8 +8,11 @@ mod paying;
 mod providers;
 mod reorgs;
 mod restarts;
+mod surveys;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bdk_wallet::bitcoin::consensus::deserialize;
 use bdk_wallet::bitcoin::secp256k1::rand::random;
@@ -18,10 +21,11 @@ use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::{Account, Chain, Problem, Request, Wallet, Work};
 use sendonce_client::wire::TransferRequest;
 use sendonce_core::port::{
-    Answer, Coin, Draft, Finding, Look, Memo, Price, Purpose, Signed, Spend, Survey, Surveyed, Terms, View, Watched,
+    AccountQuery, Answer, BlocksQuery, Coin, Draft, Finding, Loss, Memo, Observation, OutsideTx, Price, ProviderTip,
+    Purpose, Query, Signed, SlotStates, Spend, Survey, SurveyEnd, Surveyed, Terms, TxId, WalletCoin, Watched,
 };
-use sendonce_core::{Action, Intent, LaneId};
-use sendonce_testkit::{PATIENCE, Regtest, bitcoin_recipient};
+use sendonce_core::{Action, Intent, LaneId, NATIVE, Position};
+use sendonce_testkit::{PATIENCE, Proxy, Regtest, bitcoin_recipient};
 use serde_json::json;
 
 use crate::keys::{Keys, Place};
@@ -31,6 +35,8 @@ use crate::{BitcoinChain, BitcoinSettings, BitcoinWallet, generate_descriptor};
 const COIN: u64 = 10_000_000;
 const PAYMENT: u64 = 100_000;
 const FEE: u64 = 10_000;
+/// The follower uses a head again for this long, and a test must see the block that it has just mined.
+const HEAD_LIFE: Duration = Duration::from_millis(50);
 
 fn settings(network: &str, urls: &[&str]) -> BitcoinSettings {
     let rpc = urls.iter().map(|url| SecretString::from(*url)).collect();
@@ -67,6 +73,60 @@ async fn action(chain: &Arc<BitcoinChain>, request: TransferRequest) -> Result<A
 
 fn decoded(signed: &Signed) -> Transaction {
     deserialize(&signed.bytes).unwrap()
+}
+
+/// A whole answer about the account.
+struct Shown {
+    memo: Option<Memo>,
+    height: u64,
+    coins: Vec<WalletCoin>,
+    pooled: BTreeMap<Position, TxId>,
+    spent_unread: BTreeSet<Position>,
+    sent_outside: bool,
+    spends: Vec<(Position, Spend)>,
+    losses: Vec<Loss>,
+    tips: Vec<ProviderTip>,
+    balance: u64,
+}
+
+impl Shown {
+    /// None unless it has every part, in the order in which a lane must take them.
+    fn of(observations: &[Observation]) -> Option<Self> {
+        let (memo, rest) = match observations {
+            [Observation::Memo(memo), rest @ ..] => (Some(memo.clone()), rest),
+            rest => (None, rest),
+        };
+        let [Observation::Account(account), Observation::Spends(spends), Observation::Balance { asset, amount }] = rest
+        else {
+            return None;
+        };
+        let (SlotStates::Coins(set), spends) = (account.slots.clone(), spends.clone()) else { panic!("{account:?}") };
+        assert_eq!(asset, NATIVE);
+        Some(Self {
+            memo,
+            height: account.height,
+            coins: set.coins,
+            pooled: set.pooled,
+            spent_unread: set.spent_unread,
+            sent_outside: set.sent_outside,
+            spends: spends.found,
+            losses: spends.losses,
+            tips: spends.tips,
+            balance: amount.to(),
+        })
+    }
+}
+
+/// What all the rounds of a survey found.
+struct Findings {
+    transactions: Vec<OutsideTx>,
+    gap: Option<String>,
+}
+
+async fn proxied(descriptor: &str) -> (Rig, Proxy) {
+    let node = node().await;
+    let proxy = Proxy::start(node.url()).await;
+    (Rig::through(&node, &[proxy.url()], descriptor), proxy)
 }
 
 /// A wallet with what its lane would keep: the memos, and the slots that it watches.
@@ -113,7 +173,7 @@ impl Rig {
             coins.push(self.deposit(0).await);
         }
         self.node.mine(1).await;
-        assert!(!self.look().await.sent_outside);
+        assert!(!self.read().await.sent_outside);
         coins.try_into().unwrap()
     }
 
@@ -129,7 +189,7 @@ impl Rig {
     /// The same keys in someone else's hands, or under a journal that is later lost.
     async fn twin(&self) -> Self {
         let mut twin = Self::new(&self.node, &self.descriptor);
-        twin.look().await;
+        twin.read().await;
         twin
     }
 
@@ -138,24 +198,39 @@ impl Rig {
         self.account = self.wallet.open(&self.memos).unwrap();
     }
 
-    async fn try_look(&mut self) -> Option<View> {
-        let view = self.account.look(Look { watched: self.watched.clone(), ..Look::default() }).await?;
-        if let Some(memo) = &view.memo {
+    /// Asks about the account, and journals the memo.
+    async fn ask(&mut self, comparing: bool) -> Vec<Observation> {
+        tokio::time::sleep(HEAD_LIFE).await;
+        let query = AccountQuery { comparing, watched: self.watched.clone() };
+        let observations = self.account.ask(Query::Account(query)).await;
+        if let Some(Observation::Memo(memo)) = observations.first() {
             self.memos.push(serde_json::from_str(&json!(memo).to_string()).unwrap());
         }
-        Some(view)
+        observations
     }
 
-    async fn look(&mut self) -> View {
-        let looking = async {
+    async fn try_read(&mut self) -> Option<Shown> {
+        Shown::of(&self.ask(false).await)
+    }
+
+    async fn tips(&self, heights: &[u64]) -> Vec<ProviderTip> {
+        tokio::time::sleep(HEAD_LIFE).await;
+        let query = BlocksQuery { heights: heights.into(), head: true, awaiting_finality: Vec::new() };
+        match self.account.ask(Query::Blocks(query)).await.pop() {
+            Some(Observation::Blocks(tips)) => tips,
+            _ => Vec::new(),
+        }
+    }
+
+    async fn read(&mut self) -> Shown {
+        let reading = async {
             loop {
-                match self.try_look().await {
-                    Some(view) => return view,
-                    None => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+                if let Some(seen) = self.try_read().await {
+                    return seen;
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, looking).await.expect("a view")
+        tokio::time::timeout(PATIENCE, reading).await.expect("a whole answer")
     }
 
     async fn intent(&self, to: &Address) -> Arc<Intent> {
@@ -197,7 +272,15 @@ impl Rig {
             let Draft { position, intents, terms } = draft;
             if position == self.watched.len() as u64 {
                 let (attempts, inputs) = Default::default();
-                self.watched.push(Watched { position, intents, attempts, inputs, bound_at: 0, free_at: 0 });
+                self.watched.push(Watched {
+                    position,
+                    intents,
+                    attempts,
+                    inputs,
+                    bound_at: 0,
+                    free_at: 0,
+                    looks_spent: false,
+                });
             }
             let slot = &mut self.watched[position as usize];
             slot.attempts.push((signed.hash, terms.purpose));
@@ -220,8 +303,29 @@ impl Rig {
         self.send(self.draft(Purpose::Pay, inputs, &[bitcoin_recipient(recipient)], fee).await).await
     }
 
-    async fn survey(&self, since_height: u64) -> Surveyed {
-        self.account.survey(Survey { positions: None, since_height }).await.unwrap()
+    /// One round. It leaves in `survey` what the journal would hold.
+    async fn survey_round(&self, survey: &mut Survey) -> Option<Surveyed> {
+        tokio::time::sleep(HEAD_LIFE).await;
+        let round = self.account.survey(survey.clone()).await?;
+        if let SurveyEnd::Unfinished(progress) = &round.end {
+            survey.progress = Some(serde_json::from_str(&json!(progress).to_string()).unwrap());
+        }
+        Some(round)
+    }
+
+    async fn finish_survey(&self, mut survey: Survey) -> Findings {
+        let mut transactions = Vec::new();
+        loop {
+            let round = self.survey_round(&mut survey).await.unwrap();
+            transactions.extend(round.transactions);
+            if let SurveyEnd::Finished { gap } = round.end {
+                return Findings { transactions, gap };
+            }
+        }
+    }
+
+    async fn survey(&self, since_height: u64) -> Findings {
+        self.finish_survey(Survey::new(None, since_height)).await
     }
 
     /// How many payments the UTXO set holds for a recipient.
@@ -242,23 +346,23 @@ fn change_of(signed: &Signed) -> Coin {
     Coin { outpoint, value: outputs.last().unwrap().value.to_sat() }
 }
 
-fn coins(view: &View) -> Vec<Coin> {
-    view.coins.iter().map(|held| held.coin).collect()
+fn coins(seen: &Shown) -> Vec<Coin> {
+    seen.coins.iter().map(|held| held.coin).collect()
 }
 
-fn usable(view: &View) -> Vec<Coin> {
-    view.coins.iter().filter(|held| held.usable).map(|held| held.coin).collect()
+fn usable(seen: &Shown) -> Vec<Coin> {
+    seen.coins.iter().filter(|held| held.usable).map(|held| held.coin).collect()
 }
 
-/// The view's one spend, whose block its first provider must show as canonical.
-fn only_spend(view: &View) -> &Spend {
-    let [(_, spend)] = &view.spends[..] else { panic!("not one spend: {:?}", view.spends) };
-    assert_eq!(view.sights[0].hashes[&spend.block.height], spend.block.hash);
+/// The answer's one spend, whose block its first provider must show as canonical.
+fn only_spend(seen: &Shown) -> &Spend {
+    let [(_, spend)] = &seen.spends[..] else { panic!("not one spend: {:?}", seen.spends) };
+    assert_eq!(seen.tips[0].hashes[&spend.block.height], spend.block.hash);
     spend
 }
 
-fn assert_receipt(view: &View, signed: &Signed, fee: u64) {
-    let spend = only_spend(view);
+fn assert_receipt(seen: &Shown, signed: &Signed, fee: u64) {
+    let spend = only_spend(seen);
     let Finding::Receipt(receipt) = &spend.finding else { panic!("no receipt: {spend:?}") };
     let vbytes = decoded(signed).vsize() as u64;
     assert_eq!((spend.tx, receipt.fee.to::<u64>(), receipt.units), (signed.hash, fee, vbytes));

@@ -1,7 +1,5 @@
 //! Transactions of the wallet that its journal does not hold.
 
-use sendonce_core::port::Loss;
-
 use super::*;
 
 #[tokio::test]
@@ -10,17 +8,17 @@ async fn a_foreign_spend_of_the_pinned_coin_is_reported_with_its_payments() {
     let mut twin = rig.twin().await;
     rig.pay(&[coin], 0, FEE).await;
     let foreign = twin.pay(&[coin], 0, 2 * FEE).await;
-    let view = rig.look().await;
-    assert!(view.sent_outside && view.pooled.is_empty() && view.spends.is_empty() && usable(&view).is_empty());
+    let seen = rig.read().await;
+    assert!(seen.sent_outside && seen.pooled.is_empty() && seen.spends.is_empty() && usable(&seen).is_empty());
 
     rig.node.mine(1).await;
     rig.restart();
-    let view = rig.look().await;
-    let spend = only_spend(&view);
+    let seen = rig.read().await;
+    let spend = only_spend(&seen);
     let Finding::Foreign { actions, to_self, summary } = &spend.finding else { panic!("{spend:?}") };
     assert_eq!((spend.tx, actions, *to_self), (foreign.hash, &vec![rig.watched[0].intents[0].action.digest()], false));
     assert_eq!(*summary, format!("pays 0.001 BTC to {}", bitcoin_recipient(0)));
-    assert!(!view.sent_outside, "it was reported while in the mempool");
+    assert!(!seen.sent_outside, "it was reported while in the mempool");
 }
 
 #[tokio::test]
@@ -29,12 +27,12 @@ async fn a_foreign_spend_of_another_input_is_a_loss_at_confirmed_depth() {
     rig.sign(rig.draft(Purpose::Pay, &[pinned, extra], &[bitcoin_recipient(0)], FEE).await).await;
     let foreign = rig.twin().await.pay(&[extra], 1, FEE).await;
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert!(view.sent_outside && view.losses.is_empty() && view.spends.is_empty());
+    let seen = rig.read().await;
+    assert!(seen.sent_outside && seen.losses.is_empty() && seen.spends.is_empty());
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert_eq!(view.losses, [Loss { position: 0, input: extra.outpoint, spent_by: Some(foreign.hash) }]);
-    assert!(!view.sent_outside);
+    let seen = rig.read().await;
+    assert_eq!(seen.losses, [Loss { position: 0, input: extra.outpoint, spent_by: Some(foreign.hash) }]);
+    assert!(!seen.sent_outside);
 }
 
 #[tokio::test]
@@ -42,7 +40,7 @@ async fn a_lost_cancel_is_not_taken_for_a_child() {
     let (mut rig, [coin]) = Rig::funded().await;
     let mut twin = rig.twin().await;
     twin.send(twin.draft(Purpose::Cancel, &[coin], &[], FEE).await).await;
-    assert!(rig.look().await.sent_outside);
+    assert!(rig.read().await.sent_outside);
 }
 
 #[tokio::test]
@@ -52,13 +50,13 @@ async fn a_new_journal_notices_earlier_payments_and_a_survey_lists_them() {
         let mut lost = Rig::new(&node, &descriptor);
         let [first, second] = lost.fund().await;
         let mined = lost.pay(&[first], 0, FEE).await;
-        assert!(Rig::new(&node, &descriptor).look().await.sent_outside, "a coin is being spent");
+        assert!(Rig::new(&node, &descriptor).read().await.sent_outside, "a coin is being spent");
         node.mine(1).await;
         let height = node.height().await;
         let mut rig = Rig::new(&node, &descriptor);
-        assert!(rig.look().await.sent_outside, "it holds change");
+        assert!(rig.read().await.sent_outside, "it holds change");
         rig.restart();
-        assert!(!rig.look().await.sent_outside);
+        assert!(!rig.read().await.sent_outside);
 
         let waiting = lost.pay(&[second], 1, FEE).await;
         let chained = lost.pay(&[change_of(&waiting)], 2, FEE).await;
@@ -66,7 +64,7 @@ async fn a_new_journal_notices_earlier_payments_and_a_survey_lists_them() {
         let expected =
             [(mined.hash, Some(height), digest(0)), (waiting.hash, None, digest(1)), (chained.hash, None, digest(2))];
         for (since, has_gap) in [(0, false), (height, descriptor.starts_with("tr"))] {
-            let Surveyed { transactions, gap } = rig.survey(since).await;
+            let Findings { transactions, gap } = rig.survey(since).await;
             let listed: Vec<_> = transactions.into_iter().map(|tx| (tx.tx, tx.height, tx.actions)).collect();
             assert_eq!((listed, gap.is_some()), (expected.to_vec(), has_gap));
         }
@@ -86,8 +84,8 @@ async fn a_restored_journal_surveys_what_it_lacks_even_with_no_change() {
     let sweep = later.send(sweep).await;
     rig.node.mine(40).await;
     rig.restart();
-    assert!(rig.look().await.sent_outside);
-    rig.look().await;
-    let Surveyed { transactions, gap } = rig.survey(since).await;
+    assert!(rig.read().await.sent_outside);
+    rig.read().await;
+    let Findings { transactions, gap } = rig.survey(since).await;
     assert_eq!((Vec::from_iter(transactions.iter().map(|tx| tx.tx)), gap), (vec![sweep.hash], None));
 }

@@ -1,11 +1,8 @@
 //! Signing, replacing and cancelling.
 
-use std::collections::BTreeSet;
-
 use bdk_wallet::bitcoin::CompressedPublicKey;
 use bdk_wallet::bitcoin::secp256k1::Secp256k1;
 use sendonce_chain::Depth;
-use sendonce_core::NATIVE;
 use sendonce_core::port::Rejection;
 use sendonce_core::rules::SlotKind;
 
@@ -50,15 +47,15 @@ async fn every_kind_of_wallet_pays_every_address_type_and_spends_its_change() {
         let change_scripts = BTreeSet::from_iter(tx.output[6..].iter().map(|output| &output.script_pubkey));
         assert_eq!(change_scripts.len(), if descriptor.contains('*') { 2 } else { 1 });
 
-        let view = rig.look().await;
+        let seen = rig.read().await;
         assert_eq!(
-            (view.pooled[&0], view.coins.len(), usable(&view), view.sent_outside),
+            (seen.pooled[&0], seen.coins.len(), usable(&seen), seen.sent_outside),
             (signed.hash, 2, vec![], false)
         );
         node.mine(1).await;
-        let view = rig.look().await;
-        assert_receipt(&view, &signed, FEE);
-        assert_eq!((view.balances[NATIVE].to::<u64>(), usable(&view)), (2 * COIN - 6 * PAYMENT - FEE, vec![]));
+        let seen = rig.read().await;
+        assert_receipt(&seen, &signed, FEE);
+        assert_eq!((seen.balance, usable(&seen)), (2 * COIN - 6 * PAYMENT - FEE, vec![]));
         let held = node.utxos_of_each(&Vec::from_iter(to[..5].iter().map(Address::script_pubkey))).await;
         let outputs: Vec<Vec<_>> =
             held.iter().map(|held| held.iter().map(|utxo| utxo.outpoint.vout).collect()).collect();
@@ -66,7 +63,7 @@ async fn every_kind_of_wallet_pays_every_address_type_and_spends_its_change() {
         assert!(held.iter().flatten().all(|utxo| utxo.sats == PAYMENT));
 
         node.mine(1).await;
-        let change = usable(&rig.look().await);
+        let change = usable(&rig.read().await);
         assert_eq!(change.len(), 2);
         rig.pay(&change, 0, FEE).await;
     }
@@ -76,13 +73,13 @@ async fn every_kind_of_wallet_pays_every_address_type_and_spends_its_change() {
 async fn a_thousand_payments_share_one_transaction_and_a_small_memo() {
     let mut rig = Rig::new(&node().await, &one_key("wpkh"));
     let coin = Coin { outpoint: shown_outpoint(rig.node.fund(&rig.script(0), 20 * COIN).await), value: 20 * COIN };
-    rig.look().await;
+    rig.read().await;
     let to: Vec<_> = (0..1_000).map(bitcoin_recipient).collect();
     let signed = rig.send(rig.draft(Purpose::Pay, &[coin], &to, 50 * FEE).await).await;
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert_receipt(&view, &signed, 50 * FEE);
-    assert!(json!(view.memo).to_string().len() < 2_000);
+    let seen = rig.read().await;
+    assert_receipt(&seen, &signed, 50 * FEE);
+    assert!(json!(seen.memo).to_string().len() < 2_000);
     let held = rig.node.utxos_of_each(&Vec::from_iter(to.iter().map(Address::script_pubkey))).await;
     assert!(held.iter().all(|held| held.len() == 1));
 }
@@ -94,11 +91,11 @@ async fn a_replacement_takes_the_slot_and_the_original_is_turned_away() {
     assert_eq!(rig.offer(&original).await, Answer::Accepted);
     let bump = rig.pay(&[first, second], 0, 3 * FEE).await;
     assert!(matches!(rig.offer(&original).await, Answer::Refused(Rejection::ReplacementUnderpriced, _)));
-    assert_eq!(rig.look().await.pooled[&0], bump.hash);
+    assert_eq!(rig.read().await.pooled[&0], bump.hash);
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert_receipt(&view, &bump, 3 * FEE);
-    assert!(!view.sent_outside && view.losses.is_empty() && view.pooled.is_empty());
+    let seen = rig.read().await;
+    assert_receipt(&seen, &bump, 3 * FEE);
+    assert!(!seen.sent_outside && seen.losses.is_empty() && seen.pooled.is_empty());
     for attempt in [original, bump] {
         assert!(matches!(rig.offer(&attempt).await, Answer::Refused(Rejection::SlotUsed, _)));
     }
@@ -111,22 +108,22 @@ async fn a_cancel_pays_only_the_wallet_even_at_a_rate_over_the_nodes_usual_limit
     rig.pay(&[coin], 0, FEE).await;
     let cancel = rig.send(rig.draft(Purpose::Cancel, &[coin], &[bitcoin_recipient(0)], COIN / 2).await).await;
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert_receipt(&view, &cancel, COIN / 2);
-    assert_eq!((coins(&view), rig.payments_to(0).await), (vec![change_of(&cancel)], 0));
+    let seen = rig.read().await;
+    assert_receipt(&seen, &cancel, COIN / 2);
+    assert_eq!((coins(&seen), rig.payments_to(0).await), (vec![change_of(&cancel)], 0));
 }
 
 #[tokio::test]
-async fn an_attempt_signed_after_the_look_was_made_is_still_ours() {
+async fn an_attempt_signed_after_the_query_was_made_is_still_ours() {
     let (mut rig, [coin]) = Rig::funded().await;
     rig.pay(&[coin], 0, FEE).await;
     let bump = rig.pay(&[coin], 0, 2 * FEE).await;
     rig.watched[0].attempts.pop();
     rig.node.mine(1).await;
     let slots = std::mem::take(&mut rig.watched);
-    assert!(!rig.look().await.sent_outside);
+    assert!(!rig.read().await.sent_outside);
     rig.watched = slots;
-    assert_receipt(&rig.look().await, &bump, 2 * FEE);
+    assert_receipt(&rig.read().await, &bump, 2 * FEE);
 }
 
 #[tokio::test]
@@ -140,12 +137,12 @@ async fn a_child_is_signed_after_a_restart_and_is_no_outside_transaction() {
     rig.node.rpc("generateblock", json!(["raw(51)", [txid(parent.hash)]])).await;
     rig.node.mine_empty().await;
     rig.restart();
-    let view = rig.look().await;
-    assert_eq!((coins(&view), usable(&view), view.sent_outside), (vec![change_of(&parent)], vec![], false));
+    let seen = rig.read().await;
+    assert_eq!((coins(&seen), usable(&seen), seen.sent_outside), (vec![change_of(&parent)], vec![], false));
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert_receipt(&view, &parent, FEE);
-    assert_eq!((coins(&view), view.sent_outside, rig.payments_to(0).await), (vec![change_of(&child)], false, 1));
+    let seen = rig.read().await;
+    assert_receipt(&seen, &parent, FEE);
+    assert_eq!((coins(&seen), seen.sent_outside, rig.payments_to(0).await), (vec![change_of(&child)], false, 1));
 }
 
 #[tokio::test]
@@ -168,10 +165,11 @@ async fn a_coinbase_is_usable_only_when_mature() {
     let mut rig = Rig::new(&node().await, &one_key("wpkh"));
     rig.node.mine_to(&format!("raw({})", rig.script(0).to_hex_string()), 1).await;
     rig.node.mine(99).await;
-    let view = rig.look().await;
-    assert_eq!((view.coins.len(), usable(&view), view.sent_outside), (1, vec![], false));
-    assert_eq!((view.sights[0].head, view.sights[0].finalized), (201, Some(196)));
+    let seen = rig.read().await;
+    assert_eq!((seen.coins.len(), usable(&seen), seen.sent_outside), (1, vec![], false));
+    let tips = rig.tips(&[]).await;
+    assert_eq!((seen.height, tips[0].head, tips[0].finalized), (201, 201, Some(196)));
     rig.node.mine(1).await;
-    let reward = usable(&rig.look().await);
+    let reward = usable(&rig.read().await);
     rig.pay(&reward, 0, FEE).await;
 }

@@ -1,7 +1,7 @@
 //! Nodes that are wrong, behind or silent, and what they say of fees.
 
 use sendonce_chain::Depth;
-use sendonce_testkit::{Action as Rule, Answer as Reply, Proxy};
+use sendonce_testkit::{Action as Rule, Answer as Reply};
 
 use super::*;
 
@@ -15,7 +15,7 @@ async fn a_node_on_another_network_is_never_used() {
         let problem = chain.simulate("", &Action::default(), Depth::Decide).await.unwrap_err();
         assert!(problem.to_string().contains(&format!("is not on Bitcoin {network}")), "{problem}");
         let wallet = BitcoinWallet::new(chain, generate_descriptor(network).unwrap()).unwrap();
-        assert!(wallet.open(&[]).unwrap().look(Look::default()).await.is_none());
+        assert!(wallet.open(&[]).unwrap().ask(Query::Account(AccountQuery::default())).await.is_empty());
     }
     assert_eq!(Vec::from_iter(proxy.counts().into_keys()), ["getblockchaininfo", "getblockhash"]);
 }
@@ -57,14 +57,18 @@ async fn a_node_that_lags_is_not_taken_for_a_reorg() {
     let (ahead, behind) = (node().await, node().await);
     let mut rig = Rig::through(&ahead, &[behind.url(), ahead.url()], &one_key("wpkh"));
     let coin = rig.deposit(0).await;
-    while rig.look().await.sights.len() < 2 {}
-    let view = rig.look().await;
-    assert!(view.sights[0].provider.starts_with("2:") && coins(&view) == [coin]);
+    while rig.tips(&[]).await.len() < 2 {}
+    assert_eq!(coins(&rig.read().await), [coin]);
+    let signed = rig.sign(rig.draft(Purpose::Cancel, &[coin], &[], FEE).await).await;
+    ahead.rpc("generateblock", json!(["raw(51)", [alloy_primitives::hex::encode(&signed.bytes)]])).await;
+    let seen = rig.read().await;
+    assert_receipt(&seen, &signed, FEE);
+    assert!(seen.tips[0].provider.starts_with("2:") && seen.tips[1].hashes.is_empty());
 
     let mut alone = Rig::new(&behind, &rig.descriptor);
     alone.memos = rig.memos;
     alone.restart();
-    assert!(alone.try_look().await.is_none());
+    assert!(alone.try_read().await.is_none());
 }
 
 #[tokio::test]
@@ -76,7 +80,97 @@ async fn a_lost_reply_is_no_refusal_and_the_payment_is_still_found() {
     proxy.on_send(|_| Rule::ForwardThenDrop);
     let signed = rig.sign(rig.draft(Purpose::Pay, &[coin], &[bitcoin_recipient(0)], FEE).await).await;
     assert_eq!(rig.offer(&signed).await, Answer::Unknown);
-    assert_eq!(rig.look().await.pooled[&0], signed.hash);
+    assert_eq!(rig.read().await.pooled[&0], signed.hash);
+}
+
+fn refusal() -> Rule {
+    Rule::Answer(Reply::Error(-32_603, "not today".into()))
+}
+
+#[tokio::test]
+async fn failing_fee_calls_hold_up_no_confirmation() {
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
+    let [coin] = rig.fund().await;
+    let signed = rig.pay(&[coin], 0, FEE).await;
+    rig.node.mine(1).await;
+    proxy.on_method("getmempoolinfo", |_| refusal());
+    assert!(rig.account.ask(Query::Fees).await.is_empty());
+    assert_receipt(&rig.read().await, &signed, FEE);
+}
+
+#[tokio::test]
+async fn failing_mempool_calls_hold_up_no_confirmation_and_lose_no_outside_use() {
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
+    let [coin, other] = rig.fund().await;
+    let signed = rig.pay(&[coin], 0, FEE).await;
+    rig.twin().await.pay(&[other], 1, FEE).await;
+    rig.node.mine(40).await;
+    proxy.on_method("gettxout", |_| refusal());
+    assert!(rig.ask(true).await.is_empty(), "a starting lane must hear of the outside use first");
+    let answer = rig.ask(false).await;
+    let [Observation::Memo(_), Observation::Spends(spends)] = &answer[..] else { panic!("{answer:?}") };
+    assert_eq!((spends.found[0].1.tx, spends.tips[0].head), (signed.hash, rig.node.height().await));
+
+    rig.ask(false).await;
+    proxy.heal();
+    rig.restart();
+    assert!(rig.read().await.sent_outside);
+    assert!(!rig.read().await.sent_outside);
+}
+
+#[tokio::test]
+async fn change_that_a_scan_found_is_reported_after_failing_mempool_calls_and_a_restart() {
+    let (mut lost, proxy) = proxied(&one_key("wpkh")).await;
+    let [coin] = lost.fund().await;
+    lost.pay(&[coin], 0, FEE).await;
+    lost.node.mine(1).await;
+    let mut rig = Rig::through(&lost.node, &[proxy.url()], &lost.descriptor);
+    proxy.on_method("gettxout", |_| refusal());
+    assert!(matches!(rig.ask(false).await[..], [Observation::Memo(_), Observation::Spends(_)]));
+    proxy.heal();
+    rig.restart();
+    assert!(rig.read().await.sent_outside);
+}
+
+/// The proxy answers as Bitcoin Core 24 documents.
+#[tokio::test]
+async fn a_newer_node_is_not_asked_about_each_coin_again() {
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
+    let held: [Coin; 8] = rig.fund().await;
+    let signed = rig.pay(&held[..1], 0, FEE).await;
+    let (spent, spender) = (json!(txid(held[0].outpoint.tx)), txid(signed.hash));
+    proxy.on_method("gettxspendingprevout", move |call| {
+        let mut outputs = call.params[0].clone();
+        for output in outputs.as_array_mut().unwrap().iter_mut().filter(|output| output["txid"] == spent) {
+            output["spendingtxid"] = json!(spender);
+        }
+        Rule::Answer(Reply::Result(outputs))
+    });
+    let before = proxy.count("gettxout");
+    let free = usable(&rig.read().await);
+    assert!(free.len() == 7 && !free.contains(&held[0]));
+    assert_eq!(proxy.count("gettxout") - before, 1);
+}
+
+#[tokio::test]
+async fn a_node_that_is_still_syncing_is_no_answer() {
+    let node = node().await;
+    let proxy = Proxy::start(node.url()).await;
+    let genesis = bdk_wallet::bitcoin::constants::genesis_block(Network::Signet).block_hash();
+    let rule = move |is_syncing: bool| {
+        move |call: &sendonce_testkit::Call| match call.method.as_str() {
+            "getblockhash" => Rule::Answer(Reply::Result(json!(genesis))),
+            _ => Rule::rewrite(move |mut info| {
+                info["initialblockdownload"] = json!(is_syncing);
+                info
+            }),
+        }
+    };
+    let chain = BitcoinChain::new(settings("signet", &[proxy.url()])).unwrap();
+    proxy.set_rule(rule(true));
+    assert!(chain.follower().heads().await.is_empty());
+    proxy.set_rule(rule(false));
+    assert_eq!(chain.follower().heads().await[0].1.height, node.height().await);
 }
 
 /// Where the node is too old for these two answers, the proxy gives them in the shape that Bitcoin Core documents.
@@ -94,13 +188,13 @@ async fn a_newer_node_is_asked_who_spends_a_coin_and_whose_coin_was_spent() {
     proxy.on_method("getrawtransaction", move |call| {
         if call.params[1] == 2 { Rule::Answer(Reply::Result(told.clone())) } else { Rule::Forward }
     });
-    let view = rig.look().await;
-    assert!(!view.sent_outside, "a deposit from a taproot wallet is not change");
+    let seen = rig.read().await;
+    assert!(!seen.sent_outside, "a deposit from a taproot wallet is not change");
 
     let mut twin = rig.twin().await;
-    let outside = twin.send(twin.draft(Purpose::Cancel, &usable(&view), &[], FEE).await).await;
+    let outside = twin.send(twin.draft(Purpose::Cancel, &usable(&seen), &[], FEE).await).await;
     let told = json!([{"spendingtxid": txid(outside.hash)}]);
     proxy.on_method("gettxspendingprevout", move |_| Rule::Answer(Reply::Result(told.clone())));
-    assert!(rig.look().await.sent_outside);
+    assert!(rig.read().await.sent_outside);
     assert_eq!(proxy.count("getrawmempool"), 0);
 }

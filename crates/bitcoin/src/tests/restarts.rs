@@ -1,6 +1,6 @@
 //! Memos, long stops and pruned blocks.
 
-use sendonce_testkit::{Action as Rule, Answer as Reply, Proxy};
+use sendonce_testkit::{Action as Rule, Answer as Reply};
 
 use super::*;
 use crate::catch_up::MAX_BLOCKS_BEHIND;
@@ -23,30 +23,24 @@ async fn prune(node: &Regtest, proxy: &Proxy) {
     });
 }
 
-async fn proxied() -> (Rig, Proxy) {
-    let node = node().await;
-    let proxy = Proxy::start(node.url()).await;
-    (Rig::through(&node, &[proxy.url()], &one_key("wpkh")), proxy)
-}
-
 #[tokio::test]
 async fn a_restart_goes_on_from_the_memos_without_a_scan() {
-    let (mut rig, proxy) = proxied().await;
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [coin] = rig.fund().await;
     rig.node.mine(1).await;
-    assert_eq!(rig.look().await.memo, None);
+    assert_eq!(rig.read().await.memo, None);
     let signed = rig.pay(&[coin], 0, FEE).await;
     rig.node.mine(50).await;
     for _ in 0..3 {
         rig.restart();
-        let view = rig.look().await;
-        assert_receipt(&view, &signed, FEE);
-        assert_eq!((usable(&view), view.sent_outside), (vec![change_of(&signed)], false));
+        let seen = rig.read().await;
+        assert_receipt(&seen, &signed, FEE);
+        assert_eq!((usable(&seen), seen.sent_outside), (vec![change_of(&signed)], false));
     }
     assert_eq!(proxy.count("scantxoutset"), 1);
 
     rig.watched.clear();
-    rig.look().await;
+    rig.read().await;
     let state = crate::checkpoint::Checkpoint::restore(&rig.memos).unwrap().state;
     assert_eq!((state.coins.len(), state.spenders.len(), state.known.len(), state.blocks.len()), (1, 0, 0, 31));
 }
@@ -57,49 +51,49 @@ async fn the_watched_range_grows_past_each_address_that_is_paid() {
     for index in [900, 1_300] {
         rig.deposit(index).await;
     }
-    assert_eq!(rig.look().await.coins.len(), 2);
+    assert_eq!(rig.read().await.coins.len(), 2);
     rig.deposit(1_790).await;
     rig.deposit(2_200).await;
-    assert_eq!(rig.look().await.coins.len(), 4);
+    assert_eq!(rig.read().await.coins.len(), 4);
     rig.restart();
     let far = rig.deposit(2_690).await;
-    assert_eq!(rig.look().await.coins.len(), 5);
+    assert_eq!(rig.read().await.coins.len(), 5);
     rig.pay(&[far], 0, FEE).await;
 }
 
 #[tokio::test]
 async fn a_long_stop_is_bridged_by_a_scan_that_keeps_track_of_slots() {
-    let (mut rig, proxy) = proxied().await;
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [coin] = rig.fund().await;
     let signed = rig.pay(&[coin], 0, FEE).await;
     rig.node.mine(3).await;
     let deposit = rig.deposit(0).await;
     rig.node.mine(MAX_BLOCKS_BEHIND + 5).await;
     rig.restart();
-    let view = rig.look().await;
-    assert_receipt(&view, &signed, FEE);
-    assert!(usable(&view).contains(&deposit) && view.coins.len() == 2 && !view.sent_outside);
+    let seen = rig.read().await;
+    assert_receipt(&seen, &signed, FEE);
+    assert!(usable(&seen).contains(&deposit) && seen.coins.len() == 2 && !seen.sent_outside);
     assert_eq!((proxy.count("scantxoutset"), proxy.count("getblock")), (2, 1));
 }
 
 #[tokio::test]
 async fn a_payment_in_a_pruned_block_is_known_by_its_change() {
-    let (mut rig, proxy) = proxied().await;
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [coin] = rig.fund().await;
     let signed = rig.pay(&[coin], 0, FEE).await;
-    rig.look().await;
+    rig.read().await;
     rig.node.mine(2).await;
     prune(&rig.node, &proxy).await;
     rig.node.mine(2).await;
     rig.restart();
-    let view = rig.look().await;
-    assert_receipt(&view, &signed, FEE);
-    assert_eq!((coins(&view), view.sent_outside), (vec![change_of(&signed)], false));
+    let seen = rig.read().await;
+    assert_receipt(&seen, &signed, FEE);
+    assert_eq!((coins(&seen), seen.sent_outside), (vec![change_of(&signed)], false));
 }
 
 #[tokio::test]
 async fn what_pruned_blocks_hide_is_never_guessed() {
-    let (mut rig, proxy) = proxied().await;
+    let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [coin, _] = rig.fund().await;
     let mut sweep = rig.draft(Purpose::Pay, &[coin], &[bitcoin_recipient(0)], COIN - PAYMENT).await;
     sweep.terms.change.clear();
@@ -107,11 +101,11 @@ async fn what_pruned_blocks_hide_is_never_guessed() {
     rig.node.mine(1).await;
     prune(&rig.node, &proxy).await;
     rig.node.mine(1).await;
-    let view = rig.look().await;
-    assert!(view.spends.is_empty() && view.sent_outside && view.coins.len() == 1);
-    assert_eq!((view.spent_unread, view.losses), ([0].into(), vec![]));
+    let seen = rig.read().await;
+    assert!(seen.spends.is_empty() && seen.sent_outside && seen.coins.len() == 1);
+    assert_eq!((seen.spent_unread, seen.losses), ([0].into(), vec![]));
     assert!(rig.survey(100).await.gap.unwrap().starts_with("Blocks 100 to 105 were not read: the node has pruned"));
 
     let mut new_journal = Rig::through(&rig.node, &[proxy.url()], &rig.descriptor);
-    assert!(new_journal.look().await.sent_outside, "its one coin may be change");
+    assert!(new_journal.read().await.sent_outside, "its one coin may be change");
 }

@@ -1,5 +1,7 @@
 //! A journal that is behind the chain.
 
+use std::sync::{Arc, Mutex};
+
 use super::*;
 
 async fn assert_paused(rig: &Rig) {
@@ -58,6 +60,40 @@ async fn a_deleted_journal_pauses_the_wallet_and_pays_nothing_again() {
         assert_held_as_paid_before(&rig, 0).await;
     }
     rig.mine_until(&rig.pay(1).await, "confirmed").await;
+    rig.assert_paid_once(0..2).await;
+}
+
+#[tokio::test]
+async fn a_survey_goes_on_after_a_restart() {
+    let rig = Rig::with(&[COIN, COIN], NO_BUMPS).await;
+    let early = outpoint(&rig.mine_until(&rig.pay(0).await, "confirmed").await).txid;
+    let barrier = json!(rig.node.mine(1).await[0]);
+    let late = outpoint(&rig.mine_until(&rig.pay(1).await, "confirmed").await).txid;
+    rig.server.delete_journal().await;
+
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let record_blocks = |refused: Value| {
+        let asked = asked.clone();
+        rig.proxy.on_method("getblock", move |call| {
+            asked.lock().unwrap().push(call.params[0].clone());
+            if call.params[0] == refused { Action::Answer(Answer::error("not now")) } else { Action::Forward }
+        });
+    };
+    record_blocks(barrier.clone());
+    rig.server.restart().await;
+    // A round begins only when the progress of the one before is in the journal.
+    let refusals = || asked.lock().unwrap().iter().filter(|hash| **hash == barrier).count();
+    eventually("a second round stops at the same block", async || refusals() >= 2).await;
+    rig.server.kill();
+    let mut read_before = std::mem::take(&mut *asked.lock().unwrap());
+    read_before.retain(|hash| *hash != barrier);
+    assert!(read_before.len() > 100);
+
+    record_blocks(Value::Null);
+    rig.server.restart().await;
+    assert_eq!(unpause(&rig, &[]).await, [early, late].into());
+    assert!(asked.lock().unwrap().iter().all(|hash| !read_before.contains(hash)), "a block was read again");
+    assert_held_as_paid_before(&rig, 0).await;
     rig.assert_paid_once(0..2).await;
 }
 

@@ -5,6 +5,7 @@ mod input;
 mod journals;
 mod mempool;
 mod retries;
+mod wallets;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
