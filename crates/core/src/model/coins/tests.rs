@@ -45,7 +45,8 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
 
 impl Wallet {
     fn new(coins: &[u64], payments: &[u64]) -> Self {
-        let coin = |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: B256::ZERO.into(), index }, value: *value };
+        let coin =
+            |(value, index): (&u64, u32)| Coin { outpoint: Outpoint { tx: B256::ZERO.into(), index }, value: *value };
         let coins = coins.iter().zip(0..).map(coin).map(|coin| WalletCoin { coin, usable: true }).collect();
         let rules = Rules {
             slots: SlotKind::Coins(SIZES),

@@ -1,6 +1,6 @@
 //! The account against anvil, behind proxies that mislead.
 
-mod looks;
+mod queries;
 mod relays;
 mod sandbox;
 mod sends;
@@ -8,12 +8,16 @@ mod spenders;
 mod surveys;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, U256};
 use parking_lot::Mutex;
 use sendonce_chain::Account;
 use sendonce_core::intent::{Observed, Permission};
-use sendonce_core::port::{Answer, Draft, Finding, Look, Price, Purpose, Signed, Spend, Terms, Verdict, View, Watched};
+use sendonce_core::port::{
+    AccountQuery, AccountState, Answer, BlocksQuery, Draft, Finding, GuardEvents, Market, Observation, Price,
+    ProviderTip, Purpose, Query, Signed, Spend, SpendersQuery, Spends, Terms, TxId, Verdict, Watched,
+};
 use sendonce_core::{Action, ExecutionId, Intent, LaneId, Position};
 use sendonce_testkit::{self as kit, Anvil, Proxy, eventually, recipient};
 use serde_json::{Value, json};
@@ -99,21 +103,21 @@ impl Bench {
     }
 
     /// Mines a transaction that someone else sent with the wallet's key.
-    async fn outside(&self, to: Address, wei: u64) -> B256 {
+    async fn outside(&self, to: Address, wei: u64) -> TxId {
         let hash = self.node.submit(json!({ "from": self.wallet.address, "to": to, "value": U256::from(wei) })).await;
         self.node.mine(1).await;
-        hash
+        hash.into()
     }
 
-    async fn look(&self, watched: &[Watched]) -> View {
-        self.account.look(watching(watched)).await.unwrap()
+    async fn spends(&self, watched: &[Watched]) -> Spends {
+        spends(&self.account, watched).await.unwrap()
     }
 
-    /// Looks until the slot's spender is found.
+    /// Asks until the slot's spender is found.
     async fn spender(&self, slot: &Watched) -> Spend {
         let found = Mutex::new(None);
         eventually("the spender", || async {
-            let spend = self.look(std::slice::from_ref(slot)).await.spends.pop();
+            let spend = self.spends(std::slice::from_ref(slot)).await.found.pop();
             *found.lock() = spend;
             found.lock().is_some()
         })
@@ -169,8 +173,17 @@ fn intent(action: Action) -> Arc<Intent> {
     })
 }
 
+/// One that the account shows as spent.
 fn slot(position: Position, action: Action, head: u64) -> Watched {
-    Watched { position, intents: vec![intent(action)], attempts: vec![], inputs: vec![], bound_at: head, free_at: head }
+    Watched {
+        position,
+        intents: vec![intent(action)],
+        attempts: vec![],
+        inputs: vec![],
+        bound_at: head,
+        free_at: head,
+        looks_spent: true,
+    }
 }
 
 fn draft(slot: &Watched, purpose: Purpose, price: Price) -> Draft {
@@ -179,8 +192,60 @@ fn draft(slot: &Watched, purpose: Purpose, price: Price) -> Draft {
     Draft { position: slot.position, intents: slot.intents.clone(), terms }
 }
 
-fn watching(watched: &[Watched]) -> Look {
-    Look { watched: watched.to_vec(), ..Look::default() }
+/// A lane asks once the follower has seen a new block, so the head is read first.
+async fn ask(account: &EvmAccount, query: Query) -> Option<Observation> {
+    account.observer.network.follower.newest_height().await;
+    account.ask(query).await.pop()
+}
+
+async fn spends(account: &EvmAccount, watched: &[Watched]) -> Option<Spends> {
+    match ask(account, Query::Spenders(SpendersQuery { watched: watched.to_vec(), heights: vec![] })).await? {
+        Observation::Spends(spends) => Some(spends),
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn state(account: &EvmAccount) -> Option<AccountState> {
+    match ask(account, Query::Account(AccountQuery::default())).await? {
+        Observation::Account(state) => Some(state),
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn fees(account: &EvmAccount) -> (u64, Market) {
+    match account.ask(Query::Fees).await.pop() {
+        Some(Observation::Fees { height, market }) => (height, market),
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn balance(account: &EvmAccount, asset: &str) -> Option<U256> {
+    match account.ask(Query::Balance { asset: asset.into() }).await.pop()? {
+        Observation::Balance { amount, .. } => Some(amount),
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn tips(account: &EvmAccount, heights: &[u64], awaiting_finality: &[u64]) -> Vec<ProviderTip> {
+    let query = BlocksQuery { heights: heights.into(), head: true, awaiting_finality: awaiting_finality.into() };
+    match ask(account, Query::Blocks(query)).await {
+        Some(Observation::Blocks(tips)) => tips,
+        other => panic!("{other:?}"),
+    }
+}
+
+async fn guard_events(account: &EvmAccount, intents: Vec<Arc<Intent>>) -> GuardEvents {
+    match ask(account, Query::Guards(intents)).await {
+        Some(Observation::Guards(events)) => events,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// Waits until nothing that the chain's wallets share is used again.
+async fn outlive_shared_answers(account: &EvmAccount) {
+    let follower = &account.observer.network.follower;
+    let longest = if follower.conditions().steady { Duration::from_secs(3) } else { follower.shelf_life() };
+    tokio::time::sleep(longest).await;
 }
 
 fn verdict(spend: &Spend) -> &Verdict {

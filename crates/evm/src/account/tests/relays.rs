@@ -2,7 +2,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use sendonce_client::Client;
 use sendonce_core::intent::{Route, TokenMovement};
-use sendonce_core::port::RelayAnswer;
+use sendonce_core::port::{RelayAnswer, SlotStates};
 
 use super::*;
 use crate::Relay;
@@ -83,7 +83,10 @@ async fn a_poll_follows_nothing_but_its_own_id() {
     let (relay, asked) =
         relay(200, json!({ "executionId": "r1", "status": "failed", "transactionHash": hash, "retriedAs": "r2" }))
             .await;
-    assert_eq!(relay.poll("r1").await, RelayAnswer::Status { request_id: "r1".into(), hash: Some(hash), ended: true });
+    assert_eq!(
+        relay.poll("r1").await,
+        RelayAnswer::Status { request_id: "r1".into(), hash: Some(hash.into()), ended: true }
+    );
     assert_eq!(asked.lock().len(), 1);
     assert_eq!(relay.poll("r9").await, RelayAnswer::Unknown);
 }
@@ -94,11 +97,10 @@ async fn a_relayed_transaction_counts_only_if_it_is_the_action() {
     let (wallet, sponsor) = (bench.wallet.address, bench.node.account(1));
     let token = bench.deploy("Token", &[&6]).await;
     let account = EvmWallet::relayed(network(&[bench.node.url()]), wallet, relay(500, json!({})).await.0).account();
-    let succeeds = async |action: Action, hash: B256| {
+    let succeeds = async |action: Action, hash: TxId| {
         let slot = Watched { attempts: vec![(hash, Purpose::Pay)], ..slot(0, action, 0) };
-        let view = account.look(watching(&[slot])).await.unwrap();
-        assert_eq!(view.sequence, None);
-        match verdict(&view.spends[0].1) {
+        assert!(matches!(state(&account).await.unwrap().slots, SlotStates::Relay));
+        match verdict(&spends(&account, &[slot]).await.unwrap().found[0].1) {
             Verdict::Success => true,
             Verdict::EffectNotObserved(_) => false,
             other => panic!("{other:?}"),
@@ -110,7 +112,7 @@ async fn a_relayed_transaction_counts_only_if_it_is_the_action() {
     assert!(!succeeds(Action { to: format!("{sponsor:#x}"), ..pay(5) }, direct).await);
 
     bench.node.set_automine(true).await;
-    let hash = |receipt: Value| serde_json::from_value::<B256>(receipt["transactionHash"].clone()).unwrap();
+    let hash = |receipt: Value| serde_json::from_value::<TxId>(receipt["transactionHash"].clone()).unwrap();
     let strangers = bench.node.transact(json!({ "to": recipient(0), "value": "0x5" })).await;
     assert!(!succeeds(pay(5), hash(strangers)).await);
 

@@ -4,14 +4,14 @@ use super::*;
 
 const PAYMENTS: u64 = 80;
 
-/// Sends two blocks of payments, and looks until each has a receipt that agrees with the chain.
+/// Sends two blocks of payments, and asks until each has a receipt that agrees with the chain.
 async fn pay_through(options: Options, faults: Faults) {
     let chain =
         Sandbox::start(Options { mining: Mining::Manual, block_gas_limit: 21_000 * PAYMENTS / 2, ..options }).unwrap();
     let wallet = kit::Wallet::random();
     chain.fund(wallet.address, ETHER);
     let account = account(&wallet, &[&chain.url()], &[]);
-    let market = account.look(Look::default()).await.unwrap().market.unwrap();
+    let (_, market) = fees(&account).await;
     let price = sendonce_core::fees::opening(&market, None, u64::MAX);
     let mut slots: Vec<_> = (0..PAYMENTS).map(|position| slot(position, pay(1), 0)).collect();
     let signed = account.sign(slots.iter().map(|slot| draft(slot, Purpose::Pay, price)).collect()).await;
@@ -23,9 +23,9 @@ async fn pay_through(options: Options, faults: Faults) {
 
     let (open, fees) = (Mutex::new(slots), Mutex::new(U256::ZERO));
     eventually("every receipt", || async {
-        let look = watching(&open.lock());
-        for (position, spend) in account.look(look).await.unwrap_or_default().spends {
-            assert_eq!(chain.receipt(spend.tx).unwrap().block_number, spend.block.height);
+        let slots = open.lock().clone();
+        for (position, spend) in spends(&account, &slots).await.unwrap_or_default().found {
+            assert_eq!(chain.receipt(spend.tx.to_hash()).unwrap().block_number, spend.block.height);
             if let Finding::Receipt(receipt) = spend.finding {
                 *fees.lock() += receipt.fee;
                 open.lock().retain(|slot| slot.position != position);

@@ -20,7 +20,7 @@ async fn both_kinds_of_payment_and_a_cancel_do_what_they_say() {
     bench.node.mine(1).await;
     assert_eq!(bench.node.balance(recipient(0)).await, U256::from(21));
     assert_eq!(bench.node.nonce(bench.wallet.address).await, 3);
-    assert_eq!(bench.node.receipt(signed[1].hash).await["type"], "0x0");
+    assert_eq!(bench.node.receipt(signed[1].hash.to_hash()).await["type"], "0x0");
     let again = bench.account.send(&signed[..1]).await.remove(0).answers;
     assert!(matches!(again[..], [Answer::Refused(Rejection::SlotUsed, _)]), "{again:?}");
 }
@@ -35,7 +35,8 @@ async fn bytes_go_to_every_provider_or_to_the_private_endpoint_alone() {
 
     let discreet = account(&bench.wallet, &public, &[private.url()]);
     assert_eq!(discreet.send(&[&signed]).await.len(), 1);
-    discreet.look(watching(&[slot])).await.unwrap();
+    state(&discreet).await.unwrap();
+    spends(&discreet, &[Watched { looks_spent: false, ..slot }]).await.unwrap();
     assert_eq!(sent(), [0, 0, 1]);
     assert_eq!(private.count("eth_getTransactionCount"), 0);
 
@@ -49,6 +50,6 @@ async fn a_provider_of_another_chain_is_sent_nothing() {
     let (_, signed) = bench.unsent(0, pay(1)).await;
     bench.proxy.on_method("eth_chainId", |_| answer(json!("0x1")));
     assert_eq!(bench.account.send(&[&signed]).await[0].answers, [Answer::Unknown]);
-    assert!(bench.account.look(Look::default()).await.is_none());
+    assert!(state(&bench.account).await.is_none());
     assert!(bench.proxy.raw_transactions().is_empty());
 }

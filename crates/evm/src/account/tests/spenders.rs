@@ -11,16 +11,17 @@ fn without_receipts(call: &kit::Call) -> kit::Action {
 async fn an_older_attempt_is_found_with_its_fee_and_its_blocks_hash() {
     let bench = Bench::start().await;
     let funds = bench.node.balance(bench.wallet.address).await;
+    assert_eq!(balance(&bench.account, NATIVE).await, Some(funds));
     let mut slot = bench.mined(0, pay(5)).await;
     slot.attempts.push((bench.sign(&slot, Purpose::Cancel, BUMPED).await.hash, Purpose::Cancel));
-    let view = bench.look(&[slot.clone()]).await;
-    let [(0, Spend { tx, block, finding: Finding::Receipt(receipt), .. })] = &view.spends[..] else {
-        panic!("{view:?}")
+    let answer = bench.spends(&[slot.clone()]).await;
+    let [(0, Spend { tx, block, finding: Finding::Receipt(receipt), .. })] = &answer.found[..] else {
+        panic!("{answer:?}")
     };
     assert_eq!((*tx, block.hash, &receipt.verdict), (slot.attempts[0].0, bench.hash_at(1).await, &Verdict::Success));
-    assert_eq!(view.sights[0].hashes[&1], block.hash);
+    assert_eq!(answer.tips[0].hashes[&1], block.hash);
     assert_eq!(bench.proxy.count("eth_getBlockReceipts"), 0, "it should have been found by its hash");
-    assert_eq!(view.balances[NATIVE], funds - receipt.fee - U256::from(5));
+    assert_eq!(balance(&bench.account, NATIVE).await.unwrap(), funds - receipt.fee - U256::from(5));
 }
 
 #[tokio::test]
@@ -29,18 +30,19 @@ async fn a_burst_costs_a_few_calls_a_block() {
     let slots = bench.burst(0..300).await;
     bench.node.mine(3).await;
     let before = bench.calls();
-    let view = bench.look(&slots).await;
+    let answer = bench.spends(&slots).await;
     assert!(bench.calls() - before < 30, "{:?}", bench.proxy.counts());
     assert!(
-        view.spends
+        answer
+            .found
             .iter()
             .map(|(position, spend)| (*position, spend.tx))
             .eq(slots.iter().map(|slot| (slot.position, slot.attempts[0].0)))
     );
-    assert!(view.spends.iter().all(|(_, spend)| *verdict(spend) == Verdict::Success));
+    assert!(answer.found.iter().all(|(_, spend)| *verdict(spend) == Verdict::Success));
 
     bench.proxy.on_method("eth_getBlockReceipts", |_| refuse("Method not found"));
-    assert_eq!(bench.look(&slots).await.spends, view.spends);
+    assert_eq!(bench.spends(&slots).await.found, answer.found);
 }
 
 #[tokio::test]
@@ -49,13 +51,13 @@ async fn missing_receipts_are_unreadable_cheaply_until_they_show() {
     let slots = bench.burst(0..100).await;
     bench.node.mine(1).await;
     bench.proxy.set_rule(without_receipts);
-    let findings = |view: View| view.spends.into_iter().map(|(_, spend)| spend.finding).collect::<Vec<_>>();
-    assert_eq!(findings(bench.look(&slots).await), vec![Finding::Unreadable; 100]);
+    let findings = |answer: Spends| answer.found.into_iter().map(|(_, spend)| spend.finding).collect::<Vec<_>>();
+    assert_eq!(findings(bench.spends(&slots).await), vec![Finding::Unreadable; 100]);
     let before = bench.calls();
-    assert_eq!(findings(bench.look(&slots).await), vec![Finding::Unreadable; 100]);
+    assert_eq!(findings(bench.spends(&slots).await), vec![Finding::Unreadable; 100]);
     assert!(bench.calls() - before < 20, "{:?}", bench.proxy.counts());
     bench.proxy.heal();
-    let findings = findings(bench.look(&slots).await);
+    let findings = findings(bench.spends(&slots).await);
     assert_eq!(findings.iter().filter(|finding| matches!(finding, Finding::Receipt(_))).count(), 100);
 }
 
@@ -67,10 +69,10 @@ async fn a_receipt_is_read_from_its_block_or_from_another_provider() {
     assert_eq!(*verdict(&bench.spender(&slot).await), Verdict::Success);
 
     bench.proxy.set_rule(without_receipts);
-    let (account, look) = (account(&bench.wallet, &[bench.proxy.url(), bench.node.url()], &[]), watching(&[slot]));
+    let (account, slots) = (account(&bench.wallet, &[bench.proxy.url(), bench.node.url()], &[]), [slot]);
     eventually("the second provider's receipt", || async {
-        let spends = account.look(look.clone()).await.unwrap().spends;
-        matches!(&spends[..], [(0, Spend { finding: Finding::Receipt(_), .. })])
+        let found = spends(&account, &slots).await.unwrap().found;
+        matches!(&found[..], [(0, Spend { finding: Finding::Receipt(_), .. })])
     })
     .await;
 }
@@ -114,7 +116,7 @@ async fn a_foreign_spender_is_found_by_look_up_by_bisection_and_by_sweep() {
 }
 
 #[tokio::test]
-async fn a_bisection_that_outruns_one_looks_budget_goes_on_in_the_next() {
+async fn a_bisection_that_outruns_one_querys_budget_goes_on_in_the_next() {
     let bench = Bench::start().await;
     let (slot, _) = bench.unsent(0, pay(5)).await;
     bench.node.rpc("anvil_mine", json!([70])).await;
@@ -139,9 +141,9 @@ async fn hardhat_shows_a_payment_and_a_foreign_spender() {
     assert_eq!(account.send(&[&signed]).await[0].answers, [Answer::Accepted]);
     node.impersonate(wallet.address).await;
     node.transact(json!({ "from": wallet.address, "to": wallet.address })).await;
-    let view = account.look(watching(&slots)).await.unwrap();
-    assert_eq!((view.sights[0].head, verdict(&view.spends[0].1)), (2, &Verdict::Success));
-    assert!(matches!(view.spends[1].1.finding, Finding::Foreign { to_self: true, .. }));
+    let answer = spends(&account, &slots).await.unwrap();
+    assert_eq!((answer.tips[0].head, verdict(&answer.found[0].1)), (2, &Verdict::Success));
+    assert!(matches!(answer.found[1].1.finding, Finding::Foreign { to_self: true, .. }));
     assert_eq!(node.balance(recipient(0)).await, U256::from(5));
 }
 
@@ -160,7 +162,7 @@ async fn a_receipt_from_an_orphaned_block_does_not_hide_the_real_spender() {
     let bench = Bench::start().await;
     bench.node.mine(1).await;
     let slot = bench.mined(0, pay(5)).await;
-    let orphaned = bench.node.receipt(slot.attempts[0].0).await;
+    let orphaned = bench.node.receipt(slot.attempts[0].0.to_hash()).await;
     bench.node.rpc("anvil_reorg", json!([1, []])).await;
     let real = bench.outside(recipient(1), 9).await;
     bench.proxy.on_method("eth_getTransactionReceipt", move |_| answer(orphaned.clone()));
@@ -192,7 +194,7 @@ async fn an_authorisation_spends_a_slot_only_in_the_block_where_the_nonce_rose()
     let (slot, _) = bench.unsent(0, pay(5)).await;
     let mut carriers = Vec::new();
     for _ in 0..2 {
-        carriers.push(bench.node.submit(carrier.clone()).await);
+        carriers.push(TxId::from(bench.node.submit(carrier.clone()).await));
         bench.node.mine(1).await;
     }
     let spend = bench.spender(&slot).await;
@@ -206,7 +208,7 @@ async fn an_authorisation_spends_a_slot_only_in_the_block_where_the_nonce_rose()
         _ => geth(call, false),
     });
     let misled = account(&bench.wallet, &[bench.proxy.url()], &[]);
-    assert_eq!(misled.look(watching(&[slot])).await.unwrap().spends, []);
+    assert_eq!(spends(&misled, &[slot]).await.unwrap().found, []);
 }
 
 #[tokio::test]

@@ -1,10 +1,25 @@
-use sendonce_core::port::{Survey, Surveyed};
+use sendonce_core::port::{OutsideTx, Survey, SurveyEnd};
 
 use super::*;
 
-async fn survey(bench: &Bench, from: Position, to: Position, since_height: u64) -> Option<Surveyed> {
+/// What all the rounds of a survey found, oldest first.
+struct Whole {
+    transactions: Vec<OutsideTx>,
+    gap: Option<String>,
+}
+
+/// Goes on for as long as the rounds come somewhere.
+async fn survey(bench: &Bench, from: Position, to: Position, since_height: u64) -> Option<Whole> {
     let account = account(&bench.wallet, &[bench.proxy.url()], &[]);
-    account.survey(Survey { positions: Some((from, to)), since_height }).await
+    let (mut survey, mut transactions) = (Survey::new(Some((from, to)), since_height), Vec::new());
+    loop {
+        let round = account.survey(survey.clone()).await?;
+        transactions.splice(..0, round.transactions);
+        match round.end {
+            SurveyEnd::Finished { gap } => return Some(Whole { transactions, gap }),
+            SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+        }
+    }
 }
 
 /// Payments of 1 to 4 wei, in blocks 21, 42, 63 and 84.
@@ -22,12 +37,12 @@ async fn the_same_transactions_are_read_by_every_means() {
     let bench = sparse_history().await;
     for pruned in [None, Some(false), Some(true)] {
         bench.proxy.set_rule(move |call| pruned.map_or(kit::Action::Forward, |pruned| geth(call, pruned)));
-        let Surveyed { transactions, gap } = survey(&bench, 1, 3, 0).await.unwrap();
+        let Whole { transactions, gap } = survey(&bench, 1, 3, 0).await.unwrap();
         let read: Vec<_> = transactions.iter().map(|outside| (outside.height, outside.actions.clone())).collect();
         assert_eq!((read, gap), (vec![(Some(42), vec![pay(2).digest()]), (Some(63), vec![pay(3).digest()])], None));
 
         assert_eq!(survey(&bench, 0, 4, 21).await.unwrap().gap, None);
-        let Surveyed { transactions, gap } = survey(&bench, 0, 4, 43).await.unwrap();
+        let Whole { transactions, gap } = survey(&bench, 0, 4, 43).await.unwrap();
         assert!(transactions.len() == 2 && gap.unwrap().starts_with("2 of "), "{pruned:?}");
     }
 }
@@ -41,7 +56,7 @@ async fn pruned_blocks_are_a_gap_and_a_passing_fault_is_not() {
         });
     };
     at_block("0x15", || refuse("pruned history unavailable"));
-    let Surveyed { transactions, gap } = survey(&bench, 0, 4, 0).await.unwrap();
+    let Whole { transactions, gap } = survey(&bench, 0, 4, 0).await.unwrap();
     assert!(transactions.len() == 3 && gap.unwrap().starts_with("1 of "));
     at_block("0x15", || kit::Action::ForwardThenDrop);
     assert!(survey(&bench, 0, 4, 0).await.is_none());
@@ -57,7 +72,7 @@ async fn many_transactions_in_few_blocks_take_few_calls() {
     bench.burst(0..300).await;
     bench.node.mine(3).await;
     let before = bench.calls();
-    let Surveyed { transactions, gap } = survey(&bench, 0, 300, 0).await.unwrap();
+    let Whole { transactions, gap } = survey(&bench, 0, 300, 0).await.unwrap();
     assert_eq!((transactions.len(), gap), (300, None));
     assert!(bench.calls() - before < 10, "{:?}", bench.proxy.counts());
 }

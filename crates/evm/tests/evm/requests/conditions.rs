@@ -60,5 +60,5 @@ async fn a_permission_is_read_afresh_and_one_that_reverts_is_not_held() {
     };
     assert_eq!(held(Depth::Decide).await, [true, false]);
     bench.node.send(&counter, "setReverts", &[&true]).await;
-    assert_eq!(held(Depth::Requires).await, [false, false]);
+    assert_eq!(held(Depth::Requires { not_before: 0 }).await, [false, false]);
 }
