@@ -450,7 +450,10 @@ impl Confirmer {
                 Standing::Spent => true,
                 // A chain that mines on demand makes no further block, and its receipt can be a moment behind.
                 Standing::Free { .. } => !cx.chain.conditions.steady && self.missed == Some((slot.position, 1)),
-                Standing::Unknown => !cx.chain.conditions.steady && slot.phase() != Phase::Bound,
+                Standing::Unknown if slot.phase() == Phase::Bound => false,
+                // Its coin is gone, and the reading that showed this did not show why.
+                Standing::Unknown if cx.finds_spenders_with_account() => true,
+                Standing::Unknown => !cx.chain.conditions.steady,
             },
         }
     }
