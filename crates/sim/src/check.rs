@@ -1,7 +1,7 @@
 //! The invariants, judged from outside the lane: by the model chain and by what is in the journal.
 
 use sendonce_core::ledger::{End, Execution};
-use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall};
+use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall, Spend};
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::tally::Tallies;
 use sendonce_core::{Commit, Effect, Fact, Impossible, Ledger, Position, Rules, Slot, SlotFact, State};
@@ -160,6 +160,20 @@ impl World {
             fits && chain.blocks[mined.block].deepest >= self.rules.confirmations && (sealed || !is_final)
         });
         require!(is_true, TRUE, "{id} is {state} (final: {is_final}) on {mined:?}");
+        Ok(())
+    }
+
+    /// Every slot that one of its own attempts has spent at confirmed depth has an outcome, or a doubt.
+    pub fn check_reported(&self) -> Checked {
+        let (chain, ledger) = (&self.chain, &self.journal.ledger);
+        // A block that replaced the recorded one may not be noticed before the next is made.
+        let is_replaced = |spend: &Spend| chain.ancestor(chain.head, spend.block.height) != Some(number_of(spend.block.hash));
+        for slot in ledger.slots().filter(|slot| slot.outcome.is_none() && slot.doubt.is_none() && ledger.is_wanted(slot)) {
+            let mined = slot.rivals().find_map(|attempt| chain.inclusion(chain.head, number_of(attempt.signed.hash)));
+            let is_due = mined.is_some_and(|mined| self.is_deep(mined.block, chain.head));
+            let is_excused = slot.spender().is_some_and(is_replaced);
+            require!(!is_due || is_excused, "a report waits for no further block", "slot {}", slot.position);
+        }
         Ok(())
     }
 

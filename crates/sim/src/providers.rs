@@ -162,7 +162,7 @@ impl World {
         Spends { found, cut_short, ..Spends::default() }
     }
 
-    fn is_deep(&self, block: BlockId, tip: BlockId) -> bool {
+    pub fn is_deep(&self, block: BlockId, tip: BlockId) -> bool {
         self.chain.blocks[block].height + self.rules.confirmations <= self.chain.blocks[tip].height + 1
     }
 

@@ -17,6 +17,8 @@ use crate::relay::Relay;
 pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
 /// How many blocks of calm the lane is given to finish, and how many more for each piece of work.
 const CALM_BLOCKS: (usize, usize) = (100, 10);
+/// Longer than any fault's last delay and the lane's longest back-off together.
+const STILL_TIME: Millis = 24 * BLOCK_TIME;
 /// More work than a lane puts in flight at first.
 const BURST: usize = 100;
 
@@ -153,6 +155,9 @@ impl World {
         self.providers.fill(None);
         self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
         let needs_operator = self.needs_operator();
+        if self.dice.one_in(4) {
+            self.stand_still()?;
+        }
         for block in 0..CALM_BLOCKS.0 + CALM_BLOCKS.1 * self.works.len() {
             if self.is_finished() {
                 return self.check_tallies();
@@ -169,6 +174,14 @@ impl World {
         let open: Vec<_> = self.journal.rows.iter().filter(|row| row.open).map(|row| row.state).collect();
         require!(self.is_finished(), invariant, "open: {open:?}; {:?}", self.journal.summary);
         Ok(())
+    }
+
+    /// A chain that mines on demand makes no block after the last transaction, so no report may wait for one.
+    fn stand_still(&mut self) -> Checked {
+        self.dice.say(|| "the chain stands still".into());
+        self.dice.prolong(Fault::Halt, STILL_TIME);
+        self.run_for(STILL_TIME - 1)?;
+        self.check_reported()
     }
 
     pub fn idle(&mut self) -> Checked {
