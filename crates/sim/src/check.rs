@@ -167,8 +167,11 @@ impl World {
     pub fn check_reported(&self) -> Checked {
         let (chain, ledger) = (&self.chain, &self.journal.ledger);
         // A block that replaced the recorded one may not be noticed before the next is made.
-        let is_replaced = |spend: &Spend| chain.ancestor(chain.head, spend.block.height) != Some(number_of(spend.block.hash));
-        for slot in ledger.slots().filter(|slot| slot.outcome.is_none() && slot.doubt.is_none() && ledger.is_wanted(slot)) {
+        let is_replaced =
+            |spend: &Spend| chain.ancestor(chain.head, spend.block.height) != Some(number_of(spend.block.hash));
+        for slot in
+            ledger.slots().filter(|slot| slot.outcome.is_none() && slot.doubt.is_none() && ledger.is_wanted(slot))
+        {
             let mined = slot.rivals().find_map(|attempt| chain.inclusion(chain.head, number_of(attempt.signed.hash)));
             let is_due = mined.is_some_and(|mined| self.is_deep(mined.block, chain.head));
             let is_excused = slot.spender().is_some_and(is_replaced);

@@ -1,0 +1,16 @@
+//! Each part by itself, on a context and an output, and then the whole lane. Long stories are the simulator's.
+
+mod chain_view;
+mod commands;
+mod confirmer;
+mod evidence;
+mod expiry;
+mod fixture;
+mod impossible;
+mod projection;
+mod queue;
+mod reconciler;
+mod relayer;
+mod sender;
+mod slot;
+mod whole_lane;
