@@ -115,6 +115,20 @@ async fn a_hanging_method_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_with_its_own_timeout_outlasts_the_providers_and_holds_up_no_other() {
+    let gateway = Gateway::new(Setup { round_trip: ms(10), slow: Some(("scan", secs(600))), ..Setup::default() });
+    let provider = gateway.provider();
+    let scan = provider.call::<u64>(Call::new("scan", [7]).with_timeout(secs(900)));
+    let heads = async {
+        for _ in 0..100 {
+            sleep(secs(1)).await;
+            assert_eq!(timed(provider.call::<u64>(echo(1))).await.1, ms(10));
+        }
+    };
+    assert_eq!(tokio::join!(scan, heads).0.unwrap(), 7);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_error_for_our_call_is_an_answer_whatever_the_status() {
     for (status, code) in [(403, -32601), (403, -32602), (401, -32000), (400, -32000), (503, -32011)] {
         let gateway = Gateway::open(ms(10));
