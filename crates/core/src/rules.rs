@@ -69,7 +69,11 @@ impl Rules {
                 true => blocks(5).clamp(2 * SECOND, 15 * SECOND),
                 false => (block / 2).clamp(100, 3 * SECOND),
             },
-            recheck: (blocks(5) / 2).clamp(SECOND, 30 * SECOND),
+            recheck: match conditions.backlogged {
+                // Receipts are waiting their turn then, so a transaction that seems late has most likely been mined.
+                true => blocks(10).clamp(20 * SECOND, MINUTE),
+                false => (blocks(5) / 2).clamp(SECOND, 30 * SECOND),
+            },
             stuck: blocks(Pace::STUCK_BLOCKS).max(Pace::STUCK_AT_LEAST),
             stale: blocks(2).max(10 * SECOND),
             overdue: self
@@ -107,5 +111,10 @@ impl Pace {
     /// How long to wait before trying again what has been going on for `elapsed`.
     pub fn back_off(&self, elapsed: Millis) -> Millis {
         (elapsed / 8).clamp(self.retry, 15 * SECOND)
+    }
+
+    /// As [`Self::back_off`], for what can change only with a block.
+    pub fn reread(&self, elapsed: Millis) -> Millis {
+        self.back_off(elapsed).max(self.fresh)
     }
 }

@@ -1,6 +1,6 @@
 //! How requests, lanes and the supervisor wake each other. Every ring is a hint: the journal holds the facts.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::sync::Notify;
 
@@ -16,6 +16,14 @@ pub(crate) struct Bells {
     /// Another instance has committed something that a request here may be waiting for.
     pub committed_elsewhere: Notify,
     pub runs_here: AtomicBool,
+    /// It has started here, and has yet to hear from a provider or give up on one.
+    pub awaits_first_reading: AtomicBool,
+}
+
+impl Bells {
+    pub fn is_reading_for_the_first_time(&self) -> bool {
+        self.runs_here.load(Relaxed) && self.awaits_first_reading.load(Relaxed)
+    }
 }
 
 #[derive(Default)]

@@ -28,6 +28,8 @@ pub(super) struct ChainView {
 #[derive(Clone, Copy, Debug, Default)]
 struct Read {
     needed: bool,
+    /// No answer that is older than the query will do.
+    afresh: bool,
     out_since: Option<Instant>,
     last: Option<Reading>,
     failing_since: Option<Instant>,
@@ -72,6 +74,18 @@ impl ChainView {
         self.reads.entry(topic).or_default().needed = true;
     }
 
+    /// As [`Self::need`], and no decision uses the old answer meanwhile.
+    pub fn need_afresh(&mut self, topic: Topic) {
+        let read = self.reads.entry(topic).or_default();
+        read.needed = true;
+        read.afresh = true;
+        read.last = None;
+    }
+
+    pub fn is_needed_afresh(&self, topic: &Topic) -> bool {
+        self.read(topic).afresh
+    }
+
     pub fn needed(&self) -> Vec<Topic> {
         let due = self.reads.iter().filter(|(_, read)| read.needed && read.out_since.is_none());
         due.map(|(topic, _)| topic.clone()).collect()
@@ -80,6 +94,7 @@ impl ChainView {
     pub fn asked(&mut self, topic: &Topic, now: Instant) {
         if let Some(read) = self.reads.get_mut(topic) {
             read.needed = false;
+            read.afresh = false;
             read.out_since = Some(now);
         }
     }
@@ -110,7 +125,7 @@ impl ChainView {
         }
         for (topic, read) in &mut self.reads {
             if observations.iter().any(|observation| answers(observation, topic)) {
-                read.last = Some(reading);
+                read.last = Some(reading).filter(|_| !read.afresh);
                 read.failing_since = None;
             }
         }
@@ -184,8 +199,7 @@ impl ChainView {
         let mut stale = Vec::new();
         for topic in topics {
             let read = self.read(topic);
-            // The lane keeps count of what it has spent since it read a balance.
-            let life = if matches!(topic, Topic::Balance(_)) { self.pace.stale } else { self.pace.fresh };
+            let life = self.pace.fresh;
             let age = read.last.map_or(Millis::MAX, |last| since.since(last.answered_at));
             // It is read again in the second half of its life, so that a stream of work never waits for it.
             if age > life && read.out_since.is_none() {

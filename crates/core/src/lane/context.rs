@@ -34,6 +34,8 @@ pub(super) struct Output {
     pub give_ups: Vec<GiveUp>,
     pub effects: Vec<Effect>,
     pub needs: Vec<Topic>,
+    /// What was read on these topics may no longer be acted on.
+    pub needs_afresh: Vec<Topic>,
     pub timers: Vec<(Timer, Instant)>,
 }
 
@@ -158,6 +160,14 @@ impl Context {
     /// Only the whole account shows what has become of an outside transaction that was in a pool.
     fn check_outside_use(&self, out: &mut Output) {
         out.need(if self.model.outside_gap(&self.ledger).is_some() { Topic::Account } else { Topic::OutsideUse });
+    }
+
+    /// Reads a balance that is only for show, once that takes no call from a payment.
+    pub fn show_balance(&self, out: &mut Output) {
+        match self.chain.conditions.backlogged {
+            true => out.wake_by(Timer::Balance, self.after(self.pace().fresh)),
+            false => out.need(Topic::Balance(NATIVE.into())),
+        }
     }
 
     pub fn refresh(&self, out: &mut Output) {

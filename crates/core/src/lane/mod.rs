@@ -224,7 +224,7 @@ impl Lane {
                     Timer::Finality => lane.confirmer.on_finality_timer(cx, out),
                     Timer::Refresh => cx.refresh(out),
                     Timer::Idle => cx.check_idle_wallet(out),
-                    Timer::Balance => out.need(Topic::Balance(crate::NATIVE.into())),
+                    Timer::Balance => cx.show_balance(out),
                     Timer::Summary => lane.projection.on_timer(),
                     Timer::Survey => lane.reconciler.resume_survey(),
                     Timer::Retry(_) => {}
@@ -286,6 +286,9 @@ impl Lane {
         }
         for topic in out.needs {
             self.context.chain.need(self.context.model.source(topic));
+        }
+        for topic in out.needs_afresh {
+            self.context.chain.need_afresh(self.context.model.source(topic));
         }
         for (timer, at) in out.timers {
             self.timers.wake_by(timer, at);

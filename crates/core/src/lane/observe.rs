@@ -37,7 +37,7 @@ impl Lane {
             Topic::OutsideUse => Query::OutsideUse { expected: cx.model.expected_next(&cx.ledger.lane) },
             Topic::Fees => Query::Fees,
             Topic::CancelUnits => Query::CancelUnits,
-            Topic::Balance(asset) => Query::Balance { asset: asset.clone() },
+            Topic::Balance(asset) => Query::Balance { asset: asset.clone(), afresh: cx.chain.is_needed_afresh(topic) },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
             Topic::Blocks => Query::Blocks(self.confirmer.blocks_query(cx)?),
             Topic::Guards => {
@@ -94,7 +94,7 @@ impl Lane {
         self.run(|lane, out| {
             lane.strategy.on_account(&lane.context, out);
             if balance_may_differ && !lane.context.finds_spenders_with_account() {
-                out.need(Topic::Balance(NATIVE.into()));
+                lane.context.show_balance(out);
             }
         })
     }

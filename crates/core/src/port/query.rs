@@ -33,8 +33,8 @@ pub enum Query {
     Fees,
     /// Answered by `CancelUnits`.
     CancelUnits,
-    /// Answered by `Balance`.
-    Balance { asset: String },
+    /// Answered by `Balance`. Unless it is wanted `afresh`, what admission read a moment ago will do.
+    Balance { asset: String, afresh: bool },
     /// Which transactions spent these slots? Answered by `Spends`.
     Spenders(SpendersQuery),
     /// Answered by `Blocks`.
@@ -50,7 +50,7 @@ impl Query {
             Self::OutsideUse { .. } => Topic::OutsideUse,
             Self::Fees => Topic::Fees,
             Self::CancelUnits => Topic::CancelUnits,
-            Self::Balance { asset } => Topic::Balance(asset.clone()),
+            Self::Balance { asset, .. } => Topic::Balance(asset.clone()),
             Self::Spenders(_) => Topic::Spenders,
             Self::Blocks(_) => Topic::Blocks,
             Self::Guards(_) => Topic::Guards,

@@ -19,6 +19,7 @@ mod tests;
 mod witness;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_consensus::{TxEip1559, TxLegacy, TypedTransaction};
 use alloy_primitives::{Address, Bytes, U256};
@@ -167,10 +168,11 @@ impl EvmAccount {
                 Observation::Fees { height, market }
             }
             Query::CancelUnits => Observation::CancelUnits(observer.cancel_gas().await),
-            Query::Balance { asset } => {
+            Query::Balance { asset, afresh } => {
+                let max_age = if afresh { Duration::ZERO } else { network.follower.shelf_life() };
                 let token = if asset == NATIVE { None } else { Some(asset.parse().ok()?) };
                 let amount =
-                    network.balances.of(observer.address, token, network.follower.shelf_life()).await.ok()??;
+                    network.balances.of(observer.address, token, max_age).await.ok()??;
                 Observation::Balance { asset, amount }
             }
             Query::Spenders(query) if is_relayed => {

@@ -141,7 +141,9 @@ async fn every_kind_of_event_is_delivered_signed_and_only_to_those_who_may_and_w
     let kinds = |receiver: &Receiver| {
         receiver.taken().into_values().map(|body| body["type"].to_string()).collect::<BTreeSet<_>>()
     };
-    assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [Event::ALL.len(), 1, 0]);
+    // `wallet.stopped` needs a damaged journal, and has a test of its own.
+    let expected = Event::ALL.iter().filter(|event| **event != Event::Stopped).count();
+    assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [expected, 1, 0]);
 }
 
 #[tokio::test]

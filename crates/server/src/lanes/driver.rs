@@ -1,6 +1,7 @@
 //! One run of one lane: recover, then take inputs, commit the step, and start its effects.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -64,6 +65,7 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// After an error nothing in memory can be trusted, and the next run starts from the journal.
     pub async fn drive(mut self, signer: &dyn Wallet, stop: &CancellationToken) -> Result<(), Stopped> {
+        self.setup.bells.awaits_first_reading.store(true, Relaxed);
         let result = self.run(signer, stop).await;
         if let Err(Stopped::Impossible(error)) = &result {
             let last = self.service.journal.summary(&self.setup.id).await?.unwrap_or_default();
@@ -158,6 +160,9 @@ impl Run<'_> {
         let deliveries = self.service.deliveries(self.setup, &commit.notices);
         self.service.journal.commit(self.lease, &commit, &deliveries).await?;
         *self.mark.lock() = Some(self.lease.mark());
+        if commit.summary.is_some() {
+            self.setup.bells.awaits_first_reading.store(false, Relaxed);
+        }
         self.service.metrics.count(&self.setup.id, &commit.notices);
         for notice in &commit.notices {
             self.log(notice);

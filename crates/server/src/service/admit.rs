@@ -116,7 +116,8 @@ impl Service {
         let mut retries = Retries::default();
         let mut is_starting = false;
         loop {
-            let refused = match is_starting {
+            // A simulation that is sure to be followed by a refusal would only take calls from the lane.
+            let refused = match is_starting || lane.bells.is_reading_for_the_first_time() {
                 true => Refused::Starting,
                 false => match attempt().await {
                     Ok(done) => return Ok(done),

@@ -141,7 +141,8 @@ impl Confirmer {
         self.next_block = height.saturating_add(1);
         let has_unmined = cx.ledger.slots().any(|slot| is_in_flight(cx, slot));
         // While receipts are slow to come, the account still shows what has left the pool.
-        if is_unforeseen || (has_unmined && (self.is_late(cx) || cx.chain.is_out(&Topic::Spenders))) {
+        let receipts_lag = cx.chain.is_out(&Topic::Spenders) && !cx.chain.conditions.backlogged;
+        if is_unforeseen || (has_unmined && (self.is_late(cx) || receipts_lag)) {
             out.need(Topic::Account);
         }
         if has_unmined {

@@ -8,7 +8,8 @@ use crate::impossible::{Impossible, pair_up};
 use crate::intent::{ExecutionId, Intent};
 use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
-use crate::port::Dependency;
+use crate::amount::U256;
+use crate::port::{Dependency, Topic};
 use crate::rules::SECOND;
 use crate::step::Effect;
 use crate::time::Instant;
@@ -95,6 +96,8 @@ impl Dependencies {
                     Dependency::Done { chain, height } => {
                         self.done_at.insert(intent.id, height.filter(|_| *chain == intent.lane.chain).unwrap_or(0));
                         released.push((place, intent.id));
+                        // The step before may have brought the funds, or taken them.
+                        out.needs_afresh.extend(intent.action.needs(U256::ZERO).map(|(asset, _)| Topic::Balance(asset.into())));
                         continue;
                     }
                     Dependency::Open => out.note_wait(execution, Wait::Dependency { execution: dependency }),

@@ -20,10 +20,10 @@ use super::timers::Timer;
 use crate::Position;
 use crate::entry::{Fact, SlotFact};
 use crate::impossible::Impossible;
-use crate::intent::ExecutionId;
+use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
 use crate::model::{Delivery, Standing};
-use crate::port::{Check, Checked, Dependency, Terms};
+use crate::port::{Check, Checked, Dependency, Terms, Topic};
 use crate::time::Instant;
 use crate::words::Wait;
 
@@ -36,6 +36,7 @@ pub(super) struct Queue {
     considered: u64,
     /// Why nothing was bound, where that holds for the whole queue.
     hold: Option<Wait>,
+    was_over_fee_cap: bool,
     /// How many slots are unmined, once they have been counted.
     unmined: Option<usize>,
     purse: Purse,
@@ -173,7 +174,13 @@ impl Queue {
     pub fn select(&mut self, cx: &Context, expiry: &Expiry, mut room: usize, out: &mut Output) -> Vec<ExecutionId> {
         let is_over_cap = cx.chain.market.is_some_and(|market| market.base > cx.rules.fee_cap);
         if is_over_cap && cx.model.delivery() == Delivery::Signer {
+            self.was_over_fee_cap = true;
             self.wait_as_a_whole(cx, Wait::FeeCap, out);
+            return Vec::new();
+        }
+        // Work that has waited goes on a balance from after the wait.
+        if std::mem::take(&mut self.was_over_fee_cap) {
+            out.needs_afresh.push(Topic::Balance(NATIVE.into()));
             return Vec::new();
         }
         let mut spending = self.purse.begin_pass();
@@ -231,11 +238,8 @@ impl Queue {
             out.wake_by(Timer::Queue, until);
             return Verdict::Wait;
         }
-        if execution.observed().1.deferred {
-            return Verdict::Check;
-        }
         match self.purse.afford(cx, execution, spending, self.unmined.unwrap_or(0), out) {
-            Afford::Yes(_) if put_off_until.is_some() => Verdict::Check,
+            Afford::Yes(_) if put_off_until.is_some() || execution.observed().1.deferred => Verdict::Check,
             Afford::Yes(fee) => {
                 spending.take(execution, fee);
                 if checks::is_stale(cx, execution) { Verdict::Stale } else { Verdict::Go }
@@ -285,7 +289,7 @@ impl Queue {
                 let left = unsent.map(|execution| cx.rules.batch_interval.saturating_sub(waited(execution)));
                 left.filter(|left| *left > 0).min().unwrap_or(cx.pace().retry)
             }
-            _ => cx.pace().back_off(unsent.map(waited).next_back().unwrap_or(0)),
+            _ => cx.pace().reread(unsent.map(waited).next_back().unwrap_or(0)),
         };
         out.wake_by(Timer::Queue, cx.after(delay));
         self.considered = 0;

@@ -97,10 +97,10 @@ impl Purse {
         }
         for asset in pass.short {
             let since = *self.short_since.entry(asset.clone()).or_insert_with(|| {
-                out.need(Topic::Balance(asset));
+                out.needs_afresh.push(Topic::Balance(asset));
                 cx.now.instant
             });
-            out.wake_by(Timer::Queue, cx.after(cx.pace().back_off(cx.since(since))));
+            out.wake_by(Timer::Queue, cx.after(cx.pace().reread(cx.since(since))));
         }
     }
 
@@ -117,6 +117,10 @@ impl Purse {
 /// The fee to set aside for it at today's prices.
 fn reserve(cx: &Context, execution: &Execution) -> U256 {
     let (_, observed) = execution.observed();
+    // Until it has been simulated its gas is only a generous allowance, which must not keep it waiting.
+    if observed.deferred {
+        return U256::ZERO;
+    }
     cx.chain.market.map_or(observed.fee, |market| {
         cx.model.reserve(&market, cx.rules.fee_cap, &execution.intent.action, observed.units, observed.surcharge)
     })

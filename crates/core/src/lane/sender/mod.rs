@@ -240,13 +240,7 @@ impl Sender {
                     drafts.push(Draft { position, intents: cx.ledger.intents_of(slot), terms: terms.clone() });
                     self.signing.push((position, terms));
                 }
-                Err(wait) => {
-                    // The next try should see a deposit.
-                    if matches!(wait, Wait::Funds { .. }) && !cx.finds_spenders_with_account() {
-                        out.wake_by(Timer::Balance, cx.after(cx.pace().retry));
-                    }
-                    self.stalled(cx, position, Some(wait));
-                }
+                Err(wait) => self.stalled(cx, position, Some(wait)),
             }
         }
         self.to_sign.extend(unready);
