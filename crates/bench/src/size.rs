@@ -219,7 +219,7 @@ fn observe(query: Query, sent: u64) -> Observation {
         }
         Query::OutsideUse { .. } => Observation::NoOutsideUse,
         Query::Fees => Observation::Fees { height: sent, market: Market { base: 1, tip: 1, one_price: false } },
-        Query::Balance { asset } => Observation::Balance { asset, amount: U256::MAX },
+        Query::Balance { asset, .. } => Observation::Balance { asset, amount: U256::MAX },
         Query::Spenders(query) => {
             let (verdict, fee) = (Verdict::Success, U256::from(21_000));
             let receipt = Receipt { verdict, exceptions: Vec::new(), units: 21_000, price: 1, fee, result: None };

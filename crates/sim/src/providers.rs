@@ -54,7 +54,7 @@ impl World {
             Query::Fees if self.dice.strikes(Fault::MarketMissing, 5) => return None,
             Query::Fees => Observation::Fees { height, market: self.chain.market(&self.dice) },
             Query::CancelUnits => Observation::CancelUnits(GAS),
-            Query::Balance { asset } => {
+            Query::Balance { asset, .. } => {
                 Observation::Balance { asset: asset.clone(), amount: U256::from(self.chain.balance(&self.dice)) }
             }
             Query::Spenders(query) => {

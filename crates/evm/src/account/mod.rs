@@ -171,8 +171,7 @@ impl EvmAccount {
             Query::Balance { asset, afresh } => {
                 let max_age = if afresh { Duration::ZERO } else { network.follower.shelf_life() };
                 let token = if asset == NATIVE { None } else { Some(asset.parse().ok()?) };
-                let amount =
-                    network.balances.of(observer.address, token, max_age).await.ok()??;
+                let amount = network.balances.of(observer.address, token, max_age).await.ok()??;
                 Observation::Balance { asset, amount }
             }
             Query::Spenders(query) if is_relayed => {

@@ -26,6 +26,9 @@ use crate::Network;
 use crate::abi::{self, Sort};
 use crate::node::decode_at;
 
+/// So many sends in a second are a stream.
+const BUSY_SENDS: usize = 16;
+
 pub async fn simulate(
     network: &Network,
     l1_fees: &L1Fees,
@@ -138,8 +141,10 @@ impl Run<'_> {
     /// The market, the balances and any L1 fee, which other requests may have read a moment ago.
     async fn shared_facts(&self) -> Result<Simulated, Problem> {
         let network = self.network;
-        let is_for_show = self.depth == Depth::DryRun && !network.providers.is_limited();
-        let max_age = if is_for_show { Duration::ZERO } else { network.follower.shelf_life() };
+        // A balance is read for each request, unless that would take calls from a stream of others.
+        let is_busy =
+            network.providers.is_limited() || network.traffic.sent_within(Duration::from_secs(1)) >= BUSY_SENDS;
+        let max_age = if is_busy { network.follower.shelf_life() } else { Duration::ZERO };
         let l1_fee = self.l1_fees.quote(network, self.action.data.len());
         let (fees, balances, l1_fee) = join3(network.fees.current(), self.balances(max_age), l1_fee).await;
         let (block, market) = fees.map_err(unavailable)?;

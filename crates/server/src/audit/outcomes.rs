@@ -248,7 +248,8 @@ impl Case {
         let denied = matches!(self.execution.ending(), Some(End::Resolved { executed: false, .. }));
         let did_it = |spend: &&Spend| {
             let done = |slot: &Slot| slot.work_done_by(spend, self.execution.index, &self.execution.intent.action);
-            self.slot.as_ref().map(done) == Some(WorkDone::Yes)
+            // Of a transaction that is not ours, a witness may know only that it was mined.
+            self.slot.as_ref().filter(|slot| slot.purpose_of(spend.tx).is_some()).map(done) == Some(WorkDone::Yes)
         };
         match spend.filter(|_| denied).filter(did_it) {
             Some(spend) => Judgement::Differs(format!("{} did the work after all", chain.display_hash(spend.tx))),

@@ -336,6 +336,11 @@ impl Confirmer {
                 Standing::Unknown => has_spent |= slot.phase() == Phase::Sent,
             }
         }
+        // Either the provider lags, or a reorg has taken the spender back.
+        if cx.ledger.slots().any(|slot| slot.spend.is_some() && !slot.is_final && cx.is_free(slot)) {
+            self.scope = self.scope.max(Scope::Newest);
+            out.wake_by(Timer::Finality, cx.after(cx.pace().recheck));
+        }
         if has_spent && !cx.finds_spenders_with_account() {
             out.need(Topic::Spenders);
         }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::Millis;
+use crate::amount::U256;
 use crate::impossible::{Impossible, pair_up};
 use crate::intent::{ExecutionId, Intent};
 use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
-use crate::amount::U256;
 use crate::port::{Dependency, Topic};
 use crate::rules::SECOND;
 use crate::step::Effect;
@@ -97,7 +97,8 @@ impl Dependencies {
                         self.done_at.insert(intent.id, height.filter(|_| *chain == intent.lane.chain).unwrap_or(0));
                         released.push((place, intent.id));
                         // The step before may have brought the funds, or taken them.
-                        out.needs_afresh.extend(intent.action.needs(U256::ZERO).map(|(asset, _)| Topic::Balance(asset.into())));
+                        out.needs_afresh
+                            .extend(intent.action.needs(U256::ZERO).map(|(asset, _)| Topic::Balance(asset.into())));
                         continue;
                     }
                     Dependency::Open => out.note_wait(execution, Wait::Dependency { execution: dependency }),

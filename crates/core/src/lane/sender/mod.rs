@@ -75,7 +75,9 @@ impl Strategy for Sender {
                 out.need(Topic::Account);
                 out.wake_by(Timer::Deliver, cx.now.instant);
             }
-            Fact::Slot(_, SlotFact::Uncertain { .. }) => out.wake_by(Timer::Deliver, cx.now.instant),
+            Fact::Slot(_, SlotFact::Uncertain { .. } | SlotFact::SeenFree { .. }) => {
+                out.wake_by(Timer::Deliver, cx.now.instant)
+            }
             // An unspent slot that nobody wants any more has to be cancelled, or it holds up those after it.
             Fact::Execution(id, ExecutionFact::Resolved { .. } | ExecutionFact::GuardSeen { .. }) => {
                 let slot = cx.ledger.execution(*id).and_then(|execution| cx.ledger.slot_of(execution));
@@ -205,7 +207,8 @@ impl Sender {
     }
 
     fn find_blocker(&mut self, cx: &Context) {
-        let blocks = |slot: &&Slot| cx.model.is_ordered() && slot.doubt.is_some() && cx.is_free(slot);
+        let blocks =
+            |slot: &&Slot| cx.model.is_ordered() && slot.doubt.is_some() && !slot.is_spent() && cx.is_free(slot);
         let mut held_up = cx.ledger.slots().filter(blocks).flat_map(|slot| cx.ledger.members(slot));
         self.status.blocker = held_up.find(|member| member.end.is_none()).map(|member| member.intent.id);
     }

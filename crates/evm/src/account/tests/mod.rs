@@ -220,7 +220,7 @@ async fn fees(account: &EvmAccount) -> (u64, Market) {
 }
 
 async fn balance(account: &EvmAccount, asset: &str) -> Option<U256> {
-    match account.ask(Query::Balance { asset: asset.into() }).await.pop()? {
+    match account.ask(Query::Balance { asset: asset.into(), afresh: false }).await.pop()? {
         Observation::Balance { amount, .. } => Some(amount),
         other => panic!("{other:?}"),
     }

@@ -31,7 +31,7 @@ async fn each_query_shows_its_own_fact_in_few_calls() {
         (Query::Account(AccountQuery::default()), 3),
         (Query::OutsideUse { expected: 2..=2 }, 1),
         (Query::Fees, 2),
-        (Query::Balance { asset: NATIVE.into() }, 1),
+        (Query::Balance { asset: NATIVE.into(), afresh: false }, 1),
         (Query::Blocks(finality), 2),
     ] {
         outlive_shared_answers(account).await;
