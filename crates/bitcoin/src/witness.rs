@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bdk_wallet::bitcoin::{BlockHash, OutPoint, Transaction};
+use bdk_wallet::bitcoin::{BlockHash, OutPoint, Transaction, TxOut};
 use sendonce_chain::{Claim, Recheck, Rechecked, Witness};
 use sendonce_core::U256;
 use sendonce_core::port::{
@@ -80,26 +80,26 @@ impl Witness for BitcoinWitness {
 
 /// The fee is not read again.
 fn judge(tx: &Transaction, batch: &[Claim]) -> Finding {
-    let is_paid = |claim: &Claim| {
+    let pays = |output: &TxOut, claim: &Claim| {
         let action = &claim.intent.action;
+        U256::from(output.value.to_sat()) == action.value && output.script_pubkey.as_bytes() == &action.data[..]
+    };
+    let is_paid = |claim: &Claim| {
         let spends_the_slot = inputs(tx).any(|input| Some(input) == claim.pinned.map(native_outpoint));
-        spends_the_slot
-            && tx.output.get(claim.index).is_some_and(|output| {
-                U256::from(output.value.to_sat()) == action.value && output.script_pubkey.as_bytes() == &action.data[..]
-            })
+        spends_the_slot && tx.output.get(claim.index).is_some_and(|output| pays(output, claim))
     };
-    let verdict = match batch.iter().find(|claim| claim.payment.is_some() && !is_paid(claim)) {
-        Some(claim) => Verdict::EffectNotObserved(format!("output {} is not the recorded payment", claim.index)),
-        None => Verdict::Success,
+    let (verdict, exceptions) = if batch.iter().any(|claim| claim.payment.is_some()) {
+        let unpaid = batch.iter().find(|claim| !is_paid(claim));
+        let wrong = unpaid.map(|claim| format!("output {} is not the recorded payment", claim.index));
+        (wrong.map_or(Verdict::Success, Verdict::EffectNotObserved), Vec::new())
+    } else {
+        // A cancel, or someone else's transaction, did the work of only those payments that it happens to make.
+        let made = batch.iter().filter(|claim| tx.output.iter().any(|output| pays(output, claim)));
+        let exceptions = made.map(|claim| (claim.index, Verdict::Success)).collect();
+        (Verdict::EffectNotObserved("no output makes the payment".into()), exceptions)
     };
-    Finding::Receipt(Receipt {
-        verdict,
-        exceptions: Vec::new(),
-        units: tx.weight().to_vbytes_ceil(),
-        price: 0,
-        fee: U256::ZERO,
-        result: None,
-    })
+    let units = tx.weight().to_vbytes_ceil();
+    Finding::Receipt(Receipt { verdict, exceptions, units, price: 0, fee: U256::ZERO, result: None })
 }
 
 /// What one round of a survey hands to the next.
