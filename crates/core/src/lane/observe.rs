@@ -100,12 +100,11 @@ impl Lane {
     }
 
     fn on_spends(&mut self, spends: Spends) -> Result<(), Impossible> {
-        let found_any = !spends.found.is_empty();
         self.weigh(&spends.tips, spends.found)?;
         for loss in spends.losses {
             self.run(|lane, out| evidence::weigh_loss(&lane.context, loss, out))?;
         }
-        self.run(|lane, out| lane.confirmer.on_search(&lane.context, found_any, spends.cut_short, out))
+        self.run(|lane, out| lane.confirmer.on_search(&lane.context, spends.cut_short, out))
     }
 
     /// Each slot is weighed against a ledger that holds what was concluded of the slots before it.

@@ -35,6 +35,10 @@ pub(super) struct Confirmer {
     wanted_height: Option<u64>,
     /// The first block that no search has been made for.
     next_block: u64,
+    /// When a head was last reported.
+    head_at: Instant,
+    /// Whether the search that is being weighed has found a spender that was not known.
+    has_found: bool,
     /// The highest slot that the last search looked for before it showed as spent.
     hoped_for: Option<Position>,
     /// The oldest unmined slot, and how many searches have not found it.
@@ -71,6 +75,8 @@ impl Confirmer {
             has_read_account: false,
             wanted_height: None,
             next_block: 0,
+            head_at: now,
+            has_found: false,
             hoped_for: None,
             missed: None,
             scope: Scope::Newest,
@@ -92,6 +98,7 @@ impl Confirmer {
                 out.need(Topic::Spenders);
             }
             Fact::Slot(position, SlotFact::Mined { .. }) => {
+                self.has_found = true;
                 self.watches.remove(position);
                 if cx.ledger.slot(*position).is_some_and(|slot| awaits_only_finality(cx, slot)) {
                     self.finality.on_outcome(cx, out);
@@ -138,6 +145,7 @@ impl Confirmer {
 
     pub fn on_head(&mut self, cx: &Context, height: u64, out: &mut Output) {
         let is_unforeseen = self.wanted_height.is_none_or(|wanted| height < wanted);
+        self.head_at = cx.now.instant;
         self.next_block = height.saturating_add(1);
         let has_unmined = cx.ledger.slots().any(|slot| is_in_flight(cx, slot));
         // While receipts are slow to come, the account still shows what has left the pool.
@@ -313,8 +321,11 @@ impl Confirmer {
             out.need(Topic::Guards);
             self.next_block = height.saturating_add(1);
         }
-        // A height that was too high must not keep the lane waiting for it.
-        self.next_block = self.next_block.min(height.saturating_add(1));
+        // A height that was too high must not keep the lane waiting for it. One that has only just been reported stands,
+        // or a provider that lags would have it reported again and again.
+        if cx.since(self.head_at) >= cx.pace().recheck {
+            self.next_block = self.next_block.min(height.saturating_add(1));
+        }
         let mut has_spent = false;
         for slot in cx.ledger.slots().filter(|slot| is_unread(slot)) {
             match cx.model.standing(slot) {
@@ -347,9 +358,9 @@ impl Confirmer {
     }
 
     /// Deals with the slots that a search did not find. That only ever leads to `uncertain`.
-    pub fn on_search(&mut self, cx: &Context, found_any: bool, cut_short: bool, out: &mut Output) {
+    pub fn on_search(&mut self, cx: &Context, cut_short: bool, out: &mut Output) {
         self.count_miss(cx, out);
-        if cut_short && found_any {
+        if std::mem::take(&mut self.has_found) && cut_short {
             return out.need(Topic::Spenders);
         }
         let Some((provider, height)) = cx.chain.account.clone() else { return };

@@ -23,7 +23,7 @@ fn next_head(confirmer: &mut Confirmer, cx: &mut Context) -> Vec<Topic> {
 fn find_nothing(confirmer: &mut Confirmer, cx: &mut Context, cut_short: bool) -> Output {
     confirmer.spenders_query(cx).unwrap();
     cx.read(Topic::Spenders, Observation::Spends(Spends { cut_short, ..Spends::default() }));
-    cx.call(|cx, out| confirmer.on_search(cx, false, cut_short, out))
+    cx.call(|cx, out| confirmer.on_search(cx, cut_short, out))
 }
 
 fn find(confirmer: &mut Confirmer, cx: &mut Context, spend: Spend, tips: &[ProviderTip]) -> Output {
@@ -74,6 +74,27 @@ fn a_search_that_was_cut_short_never_makes_a_slot_uncertain() {
     assert_eq!(cx.doubt(), None);
     find_nothing(&mut confirmer, &mut cx, false);
     assert_eq!(cx.doubt(), Some(Reason::SlotSpentByUnknown));
+}
+
+#[test]
+fn a_search_that_was_cut_short_goes_on_at_once_only_if_it_got_somewhere() {
+    for (tip, needs) in [(forked_tip(), vec![]), (tip(1), vec![Topic::Spenders])] {
+        let (mut confirmer, mut cx) = watching();
+        find(&mut confirmer, &mut cx, spend(1, success()), &[tip]);
+        assert_eq!(cx.call(|cx, out| confirmer.on_search(cx, true, out)).needs, needs);
+    }
+}
+
+#[test]
+fn an_account_that_lags_behind_the_head_does_not_have_that_head_reported_again_at_once() {
+    let (mut confirmer, mut cx) = watching();
+    next_head(&mut confirmer, &mut cx);
+    cx.chain.head = HEAD;
+    read_account(&mut confirmer, &mut cx, 0);
+    assert_eq!(confirmer.wanted_height(), Some(HEAD + 2));
+    cx.wait(cx.pace().recheck);
+    read_account(&mut confirmer, &mut cx, 0);
+    assert_eq!(confirmer.wanted_height(), Some(HEAD + 1));
 }
 
 #[test]
