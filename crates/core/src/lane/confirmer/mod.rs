@@ -240,7 +240,7 @@ impl Confirmer {
             let is_undecided = slot.outcome.is_none() || slot.doubt.is_some();
             let is_checked = match scope {
                 Scope::None => false,
-                Scope::Newest => slot.doubt.is_some() || is_contradicted(cx, slot) || self.is_block_due(cx, slot),
+                Scope::Newest => slot.doubt.is_some() || self.is_block_due(cx, slot),
                 Scope::All => true,
             };
             head |= is_undecided && (is_checked || wants_finality);
@@ -458,7 +458,7 @@ impl Confirmer {
         let is_disputed = self.watches.get(&slot.position).is_some_and(|watch| watch.disputed_since.is_some());
         match slot.phase() {
             Phase::Final => false,
-            _ if is_disputed || is_contradicted(cx, slot) => true,
+            _ if is_disputed => true,
             Phase::Settled => slot.doubt.is_some(),
             _ if !cx.ledger.may_be_wanted(slot) => false,
             _ if slot.doubt.is_some() => slot.phase() != Phase::Bound || slot.handoff.is_none(),
@@ -505,12 +505,6 @@ fn is_in_flight(cx: &Context, slot: &Slot) -> bool {
 /// Whether no outcome will be reported for the slot, which is what has its finality checked otherwise.
 fn awaits_only_finality(cx: &Context, slot: &Slot) -> bool {
     !slot.is_final && (!cx.ledger.is_wanted(slot) || (slot.spend.is_some() && slot.doubt.is_some()))
-}
-
-/// Whether the account shows a mined slot as free, although its provider has reached the spender's block.
-fn is_contradicted(cx: &Context, slot: &Slot) -> bool {
-    let shown = slot.spender().zip(cx.chain.account.as_ref());
-    shown.is_some_and(|(spend, (_, height))| *height >= spend.block.height) && cx.is_free(slot)
 }
 
 /// The head at which the slot's spender is at confirmed depth.

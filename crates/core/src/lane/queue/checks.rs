@@ -25,7 +25,8 @@ const GAS_GROWTH: u64 = 2;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Checks {
     out: Vec<Check>,
-    asked_at: Instant,
+    /// When they were asked for, or the balances that they had to wait for first.
+    wait_began: Instant,
     answered_at: Option<Instant>,
     /// The work whose last check said "not yet", and when to ask again.
     put_off: BTreeMap<ExecutionId, Instant>,
@@ -45,9 +46,9 @@ impl Checks {
         !self.out.is_empty()
     }
 
-    /// When the checks that have only just been answered were asked for.
+    /// When the wait began for the checks that have only just been answered.
     pub fn waiting_since(&self, cx: &Context) -> Option<Instant> {
-        self.answered_at.filter(|at| cx.since(*at) < cx.pace().retry).map(|_| self.asked_at)
+        self.answered_at.filter(|at| cx.since(*at) < cx.pace().retry).map(|_| self.wait_began)
     }
 
     pub fn put_off_until(&self, id: ExecutionId) -> Option<Instant> {
@@ -67,7 +68,7 @@ impl Checks {
         checks.sort_by_key(|check| self.put_off_until(check.intent.id));
         checks.truncate(if cx.chain.conditions.limited { MAX_LIMITED_CHECKS } else { MAX_CHECKS });
         self.out.clone_from(&checks);
-        self.asked_at = cx.now.instant;
+        self.wait_began = cx.chain.waited_for_tokens_since(cx.now.instant).unwrap_or(cx.now.instant);
         self.answered_at = None;
         out.effects.push(Effect::Check(checks));
     }

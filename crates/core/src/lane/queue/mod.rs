@@ -134,8 +134,10 @@ impl Queue {
         self.dependencies.flush(cx, out);
     }
 
-    pub fn checking_since(&self, cx: &Context) -> Option<Instant> {
-        self.checks.waiting_since(cx)
+    /// When the wait began for the tokens' balances and the checks that have only just been answered. Other facts do not
+    /// age during it, or on a slow provider each would be stale by the time that the next had been read.
+    pub fn waiting_since(&self, cx: &Context) -> Option<Instant> {
+        self.checks.waiting_since(cx).into_iter().chain(cx.chain.waited_for_tokens_since(cx.now.instant)).min()
     }
 
     pub fn has_work(&self, ledger: &Ledger) -> bool {
@@ -183,7 +185,7 @@ impl Queue {
             out.needs_afresh.push(Topic::Balance(NATIVE.into()));
             return Vec::new();
         }
-        let mut spending = self.purse.begin_pass();
+        let mut spending = self.purse.begin_pass(self.waiting_since(cx));
         let (mut ready, mut checks, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         // Fresh work does not overtake older work that only waits for its check.
         let mut first_stale = None;

@@ -27,6 +27,7 @@ pub(super) struct Pass {
     /// Whether each token's balance is fresh. It is asked once in a pass.
     tokens: BTreeMap<String, Readiness>,
     short: BTreeSet<String>,
+    waiting_since: Option<Instant>,
 }
 
 pub(super) enum Afford {
@@ -58,8 +59,8 @@ impl Purse {
         self.left.take(&execution.intent.action, reserve(cx, execution));
     }
 
-    pub fn begin_pass(&self) -> Pass {
-        Pass { left: self.left.clone(), tokens: BTreeMap::new(), short: BTreeSet::new() }
+    pub fn begin_pass(&self, waiting_since: Option<Instant>) -> Pass {
+        Pass { left: self.left.clone(), tokens: BTreeMap::new(), short: BTreeSet::new(), waiting_since }
     }
 
     pub fn afford(
@@ -72,7 +73,7 @@ impl Purse {
     ) -> Afford {
         let (action, fee) = (&execution.intent.action, reserve(cx, execution));
         for (token, _) in action.needs(fee).filter(|(asset, _)| *asset != NATIVE) {
-            let read = || cx.require(&[Topic::Balance(token.into())], None, out);
+            let read = || cx.require(&[Topic::Balance(token.into())], pass.waiting_since, out);
             match *pass.tokens.entry(token.into()).or_insert_with(read) {
                 Readiness::Ready => {}
                 Readiness::Reading => return Afford::Unknown,

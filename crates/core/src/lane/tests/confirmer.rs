@@ -121,10 +121,9 @@ fn a_settled_slot_that_the_account_shows_as_free_has_its_block_checked() {
     let (mut confirmer, mut cx) = watching();
     find(&mut confirmer, &mut cx, spend(1, success()), &[tip(1)]);
     cx.record([SlotFact::Settled { outcome: Outcome::Confirmed }]);
-    assert_eq!(read_account(&mut confirmer, &mut cx, 0).timer(Timer::Confirm), None, "that provider is behind");
-    cx.chain.head += 3;
-    assert!(read_account(&mut confirmer, &mut cx, 0).timer(Timer::Confirm).is_some());
-    cx.call(|cx, out| confirmer.on_timer(cx, out));
+    assert_eq!(read_account(&mut confirmer, &mut cx, 1).timer(Timer::Finality), None);
+    assert!(read_account(&mut confirmer, &mut cx, 0).timer(Timer::Finality).is_some());
+    cx.call(|cx, out| confirmer.on_finality_timer(cx, out));
     assert_eq!(confirmer.blocks_query(&cx).unwrap().heights, [MINED_IN.height]);
     let out = cx.call(|cx, out| confirmer.recheck(cx, 0, &[forked_tip()], out));
     assert_eq!(out.facts, [Fact::Slot(0, SlotFact::Orphaned { block: MINED_IN })]);

@@ -1,6 +1,6 @@
 use super::fixture::*;
 use crate::Intent;
-use crate::intent::{ExecutionId, Observed, Reading};
+use crate::intent::{Action, ExecutionId, Observed, Reading, TokenMovement};
 use crate::lane::expiry::Expiry;
 use crate::lane::queue::Queue;
 use crate::lane::reconciler::Gate;
@@ -64,7 +64,7 @@ fn work_that_the_wallet_cannot_afford_blocks_nobody_and_goes_after_a_deposit() {
     let (mut queue, mut cx) = queued(vec![intent(9), intent(1)]);
     read_balance(&mut queue, &mut cx, 5_000);
     let (ready, out) = select(&mut queue, &mut cx, 9);
-    assert_eq!((ready, out.needs, waiting(&cx, 9)), (vec![id(1)], vec![native()], None));
+    assert_eq!((ready, out.needs_afresh, waiting(&cx, 9)), (vec![id(1)], vec![native()], None));
     read_balance(&mut queue, &mut cx, 5_000);
     select(&mut queue, &mut cx, 9);
     assert_eq!(waiting(&cx, 9), Some(Wait::Funds { asset: NATIVE.into() }));
@@ -116,6 +116,31 @@ fn a_check_that_fails_gives_the_work_up_and_says_why() {
         select(&mut queue, &mut cx, 9);
         assert_eq!(answer_check(&mut queue, &mut cx, result).give_ups[0].reason, expected);
     }
+}
+
+#[test]
+fn facts_do_not_age_while_a_slow_provider_reads_a_tokens_balance_and_then_a_check() {
+    let mut payment = stale(1);
+    let movement = TokenMovement {
+        recipient: String::new(),
+        amount: U256::from(1),
+        from_wallet: true,
+        decimals: None,
+        symbol: None,
+    };
+    payment.action = Action { to: "token".into(), token: Some(Box::new(movement)), ..Action::default() };
+    let (mut queue, mut cx) = queued(vec![payment]);
+    let topic = select(&mut queue, &mut cx, 9).1.needs.remove(0);
+    cx.chain.need(topic.clone());
+    cx.chain.asked(&topic, cx.now.instant);
+    cx.wait(MINUTE);
+    let held = Observation::Balance { asset: "token".into(), amount: U256::from(1) };
+    cx.chain.answered(&topic, &[held], cx.now.instant).unwrap();
+    assert_eq!((queue.waiting_since(&cx), select(&mut queue, &mut cx, 9).1.effects.len()), (Some(START.instant), 1));
+
+    cx.wait(MINUTE);
+    answer_check(&mut queue, &mut cx, Checked::Simulated(intent(1).observed));
+    assert_eq!((queue.waiting_since(&cx), select(&mut queue, &mut cx, 9).0), (Some(START.instant), vec![id(1)]));
 }
 
 fn read_dependency(queue: &mut Queue, cx: &mut Context, state: Dependency) -> Output {
