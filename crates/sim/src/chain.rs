@@ -91,6 +91,8 @@ pub struct Chain {
     pub txs: Vec<Tx>,
     pub blocks: Vec<Block>,
     pub head: BlockId,
+    /// The greatest height that it has had. A reorg can leave it lower.
+    top: u64,
     pub pool: Vec<TxNumber>,
     /// Work whose contract refuses a second call.
     pub guarded: Vec<Work>,
@@ -123,7 +125,7 @@ impl Chain {
     pub fn new(kind: Kind) -> Self {
         let genesis = Block { parent: 0, height: 0, mined: Rc::default(), deepest: 1 };
         let (txs, pool, guarded, unsendable) = Default::default();
-        Self { kind, txs, blocks: vec![genesis], head: 0, pool, guarded, unsendable }
+        Self { kind, txs, blocks: vec![genesis], head: 0, top: 0, pool, guarded, unsendable }
     }
 
     pub fn add(&mut self, tx: Tx) -> TxNumber {
@@ -147,7 +149,7 @@ impl Chain {
     }
 
     pub fn final_block(&self) -> BlockId {
-        self.ancestor(self.head, self.height().saturating_sub(FINALITY)).unwrap_or(0)
+        self.ancestor(self.head, self.top.saturating_sub(FINALITY)).unwrap_or(0)
     }
 
     pub fn mined(&self, tip: BlockId) -> &[Mined] {
@@ -223,6 +225,7 @@ impl Chain {
         let (height, mined) = (self.height() + 1, self.blocks[parent].mined.clone());
         self.blocks.push(Block { parent, height, mined, deepest: 0 });
         self.head = block;
+        self.top = self.top.max(height);
         while let Some(tx) = self.pool.iter().copied().find(|tx| self.is_mineable(*tx, dice)) {
             let fate = self.run(tx, dice);
             Rc::make_mut(&mut self.blocks[block].mined).push(Mined { tx, block, fate });
@@ -252,7 +255,7 @@ impl Chain {
     /// Replaces the newest blocks. What they held may come back, or a rival of it may, or neither.
     pub fn reorg(&mut self, depth: u64, dice: &mut Dice) {
         let (old, height) = (self.head, self.height());
-        self.head = self.ancestor(old, height - depth).unwrap_or(0);
+        self.head = self.ancestor(old, height.saturating_sub(depth).max(self.top - FINALITY)).unwrap_or(0);
         let orphans: Vec<TxNumber> =
             self.mined(old)[self.mined(self.head).len()..].iter().map(|mined| mined.tx).collect();
         for id in orphans {
@@ -272,7 +275,9 @@ impl Chain {
             }
         }
         let mut waiting = std::mem::take(&mut self.pool);
-        while self.height() < height {
+        let new_height =
+            if dice.strikes(Fault::ShorterChain, 3) { height.saturating_sub(1 + dice.below(depth)) } else { height };
+        while self.height() < new_height {
             if dice.one_in(3) {
                 self.pool.append(&mut waiting);
             }

@@ -23,8 +23,9 @@ impl World {
             Kind::Coins => &[SignerDown, Pinning],
             Kind::Relay => &[RelaySlow],
         };
-        for fault in
-            [Outage, SlowProviders, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts].iter().chain(own)
+        for fault in [Outage, SlowProviders, SearchCutShort, FeeSpike, Congestion, Halt, NullReceipts, OrphanedReceipts]
+            .iter()
+            .chain(own)
         {
             if !self.dice.holds(*fault) && self.dice.strikes(*fault, 6) {
                 let duration = self.spell();
@@ -147,6 +148,7 @@ impl World {
             tx.lost = !tx.works.is_empty() && !self.journal.holds(id_of(id));
             tx.hidden = tx.hidden.filter(|_| tx.lost);
         }
+        self.scanned_to = 0;
         self.instances.clear();
         self.crash(self.journal.epoch);
         for work in 0..self.works.len() {

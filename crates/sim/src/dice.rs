@@ -21,7 +21,7 @@ faults! {
     // Pools.
     PoolLimit, GapsRefused, PoolHidden, Eviction, SwallowedSend, FalseError, RefusedForGood, Pinning,
     // Blocks.
-    FeeSpike, Congestion, Halt, BalanceDrained, Revert, EffectMissing, Reorg, DepositDoubleSpent,
+    FeeSpike, Congestion, Halt, BalanceDrained, Revert, EffectMissing, Reorg, ShorterChain, DepositDoubleSpent,
     // Providers.
     ProviderSilent, ProviderStuck, Fork, HashMissing, MarketMissing, NullReceipts, OrphanedReceipts, SpendersHidden,
     SlowProviders, TopicFails, TopicHangs, SearchCutShort, ConditionsChange,

@@ -196,7 +196,7 @@ impl World {
                 self.dice.time_left(Fault::TopicHangs)
             }
             Effect::Ask(_) | Effect::Check(_) | Effect::Broadcast(_) if self.dice.holds(Fault::SlowProviders) => {
-                self.dice.below(2 * BLOCK_TIME)
+                self.slowness + self.dice.below(2 * BLOCK_TIME)
             }
             _ => 0,
         }

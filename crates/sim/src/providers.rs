@@ -16,7 +16,7 @@ use crate::world::World;
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 impl World {
-    /// The providers that answer, each with its head. Any of them may come first.
+    /// The providers that answer, each with its head.
     pub fn answering(&mut self) -> Vec<(&'static str, BlockId)> {
         let mut tips = Vec::new();
         for (name, stuck) in NAMES.into_iter().zip(&self.providers) {
@@ -25,7 +25,7 @@ impl World {
                 tips.push((name, stuck.map_or(self.chain.head, |(tip, _)| tip)));
             }
         }
-        if tips.len() > 1 {
+        if tips.len() > 1 && !self.keeps_order {
             let first = self.dice.below(tips.len() as u64) as usize;
             tips.swap(0, first);
         }
@@ -44,7 +44,10 @@ impl World {
         let observation = match query {
             Query::Account(query) => match self.chain.kind {
                 Kind::Account => account(SlotStates::Sequence(self.sequence(&tips, query.comparing))),
-                Kind::Coins => return Some(self.read_coins(query, provider, tip)),
+                Kind::Coins => {
+                    let (provider, tip) = tips.iter().copied().find(|(_, tip)| !self.is_behind_scan(*tip))?;
+                    return Some(self.read_coins(query, provider, tip));
+                }
                 Kind::Relay => account(SlotStates::Relay),
             },
             Query::OutsideUse { expected } => match self.sequence(&tips, false) {
@@ -114,8 +117,15 @@ impl World {
         Sequence { next, pending, queued_to }
     }
 
+    /// The adapter keeps the blocks that it has read, so a node that only lags behind them takes no coin back.
+    fn is_behind_scan(&self, tip: BlockId) -> bool {
+        let is_under = |low: BlockId, high| self.chain.ancestor(high, self.chain.blocks[low].height) == Some(low);
+        tip != self.scanned_to && is_under(tip, self.scanned_to) && is_under(self.scanned_to, self.chain.head)
+    }
+
     /// One reading of the blocks gives the coins, their spenders and their sum.
     fn read_coins(&mut self, query: &AccountQuery, provider: &'static str, tip: BlockId) -> Vec<Observation> {
+        self.scanned_to = tip;
         let (chain, mut seen) = (&self.chain, CoinSet::default());
         for (coin, block) in chain.unspent(tip) {
             let pooled = chain.pool.iter().any(|id| chain.txs[*id].spends(coin.outpoint));
@@ -152,8 +162,14 @@ impl World {
     }
 
     fn search(&mut self, watched: &[Watched], tips: &[(&str, BlockId)]) -> Spends {
-        let cut_short = self.chain.kind != Kind::Coins && self.dice.strikes(Fault::SearchCutShort, 2);
-        let reached = if cut_short { self.dice.below(watched.len() as u64) as usize } else { watched.len() };
+        let cut_short = self.chain.kind != Kind::Coins
+            && (self.dice.holds(Fault::SearchCutShort) || self.dice.strikes(Fault::SearchCutShort, 4));
+        // It gets through the first half of the slots, or one fewer.
+        let reached = if cut_short {
+            watched.len().div_ceil(2) - usize::from(self.dice.strikes(Fault::LostReply, 2))
+        } else {
+            watched.len()
+        };
         let mut found = Vec::new();
         for slot in &watched[..reached] {
             let spend = tips.iter().find_map(|(provider, tip)| self.spend(slot, provider, *tip));

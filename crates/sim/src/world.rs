@@ -17,6 +17,8 @@ use crate::relay::Relay;
 pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
 /// How many blocks of calm the lane is given to finish, and how many more for each piece of work.
 const CALM_BLOCKS: (usize, usize) = (100, 10);
+/// It is given this many times as long if the providers stay slow.
+const SLOW_PATIENCE: usize = 4;
 /// Longer than any fault's last delay and the lane's longest back-off together.
 const STILL_TIME: Millis = 24 * BLOCK_TIME;
 /// More work than a lane puts in flight at first.
@@ -43,6 +45,10 @@ pub struct World {
     pub relay: Relay,
     /// For each provider, the block that it is stuck at, and until when.
     pub providers: Vec<Option<(BlockId, Millis)>>,
+    /// The same provider is always asked first, however far it lags. Otherwise any may be.
+    pub keeps_order: bool,
+    /// The last block that a wallet of coins was read at.
+    pub scanned_to: BlockId,
     pub journal: Journal,
     pub backup: Option<Box<Journal>>,
     /// A journal has been lost, and no lane has yet compared what is left with the chain.
@@ -61,6 +67,8 @@ pub struct World {
     pub timer_grain: Millis,
     /// The bound of ordinary latencies.
     pub jitter: Millis,
+    /// The least that slow providers take to answer.
+    pub slowness: Millis,
     pub events: Vec<(Millis, Event)>,
     pub reached: Counts,
 }
@@ -95,8 +103,10 @@ impl World {
             chain.deposit(if dice.one_in(3) { 400_000 } else { 10_200 + 10_100 * dice.below(3) });
         }
         (0..=FINALITY).for_each(|_| chain.mine(&mut dice));
-        let providers = vec![None; if kind == Kind::Coins { 1 } else { 1 + dice.below(3) as usize }];
+        let providers = vec![None; 1 + dice.below(3) as usize];
         let (subscribed, timer_grain) = (dice.one_in(8), if dice.one_in(16) { 1 } else { BLOCK_TIME });
+        let keeps_order = dice.one_in(2);
+        let slowness = dice.below(4) * BLOCK_TIME;
         let conditions = conditions(&mut dice);
         dice.say(|| format!("{rules:?}, {conditions:?}, {} provider(s)", providers.len()));
         Self {
@@ -105,6 +115,8 @@ impl World {
             chain,
             relay: Relay::new(key_window),
             providers,
+            keeps_order,
+            scanned_to: 0,
             journal: Journal::default(),
             backup: None,
             comparing: false,
@@ -118,6 +130,7 @@ impl World {
             troubled_topic: Topic::Account,
             timer_grain,
             jitter: 20,
+            slowness,
             events: Vec::new(),
             reached: Counts::default(),
         }
@@ -153,13 +166,21 @@ impl World {
         self.dice.say(|| "faults stop".into());
         self.dice.stop_faults();
         self.providers.fill(None);
+        self.conditions.backlogged = false;
+        self.tell(Input::Conditions(self.conditions));
         self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
         let needs_operator = self.needs_operator();
-        if self.dice.one_in(4) {
+        let mut blocks = CALM_BLOCKS.0 + CALM_BLOCKS.1 * self.works.len();
+        if self.dice.any_struck(&[Fault::SlowProviders]) && self.dice.one_in(2) {
+            // Slow is not stuck: the lane has to finish on providers that never get faster.
+            blocks *= SLOW_PATIENCE;
+            self.dice.prolong(Fault::SlowProviders, blocks as u64 * BLOCK_TIME);
+        } else if self.dice.one_in(4) {
             self.stand_still()?;
         }
-        for block in 0..CALM_BLOCKS.0 + CALM_BLOCKS.1 * self.works.len() {
+        for block in 0..blocks {
             if self.is_finished() {
+                self.dice.stop_faults();
                 return self.check_tallies();
             }
             if self.chain.kind == Kind::Coins && block % 16 == 0 {
