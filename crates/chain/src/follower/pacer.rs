@@ -110,7 +110,9 @@ impl Pacer {
         // A height far ahead may come of a wrong head, which the next reading puts right.
         let further = height.saturating_sub(self.head).saturating_sub(1).saturating_mul(period).min(60 * SECOND);
         let rest = if is_limited && period < SECOND { SECOND } else { (period / 8).min(tolerance(period) / 4) };
-        (next + further).max(self.read_at + rest)
+        // Another call may have shown the block already.
+        let due = if height <= self.head { 0 } else { next + further };
+        due.max(self.read_at + rest)
     }
 
     fn unforeseen_wait(&self, is_limited: bool) -> Millis {
@@ -208,7 +210,8 @@ mod tests {
     #[test]
     fn a_chain_that_has_stopped_is_asked_at_once_after_a_send() {
         let mut chain = Chain::new(2_000, 777);
-        for _ in 0..10 {
+        // Five blocks' time is enough to tell.
+        while chain.now < 106 * 2_000 {
             chain.now = chain.pacer.next_reading(101, false);
             chain.pacer.observe(100, chain.now, chain.now);
             chain.pacer.note_read(chain.now);
