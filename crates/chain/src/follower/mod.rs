@@ -230,7 +230,10 @@ impl Follower {
             let mut branch = followed.branch.lock();
             (branch.head, branch.set_head(head))
         };
-        let top = self.0.by_provider.values().filter_map(|other| other.branch.lock().head).max().unwrap_or(0);
+        // A provider that is out of use is not asked again, so its last word would stand for ever.
+        let in_use = self.0.providers.list().iter().filter(|provider| provider.health().status.is_usable());
+        let heads = in_use.filter_map(|provider| self.followed(provider).ok()?.branch.lock().head);
+        let top = heads.fold(head.height, u64::max);
         let mut pacer = self.0.pacer.lock();
         // Behind a load balancer a lower head is usually a node that lags. Elsewhere blocks have been dropped.
         let is_reorg = is_reorg || (was_at > Some(head.height) && !pacer.is_steady());
