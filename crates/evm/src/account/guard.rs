@@ -121,9 +121,10 @@ impl Guard<'_> {
             match self.event_in(provider, *from..=to).await {
                 Ok(Some(event)) => return Ok(Some(event)),
                 Ok(None) => *from = to.saturating_add(1),
-                // If one block is served and these are not, their number is the reason.
+                // If each end is served and the range is not, its length is the reason, and not pruning or lag.
                 Err(RpcError::Node(error)) if blocks > 1 => {
                     self.event_in(provider, *from..=*from).await?;
+                    self.event_in(provider, to..=to).await?;
                     methods.note_refused_range(provider, blocks, &error.message);
                 }
                 Err(error) => return Err(error),
