@@ -89,6 +89,10 @@ pub async fn search(
     head: u64,
     trails: &mut Trails,
 ) -> (Vec<Found>, bool) {
+    // The reading that showed a slot as spent may be newer than the head that the follower remembers.
+    let has_new_slot = open.slots().iter().any(|slot| !trails.slots.contains_key(&slot.position));
+    let newest = if has_new_slot { observer.network.follower.newest_height().await } else { None };
+    let head = newest.unwrap_or(head);
     let budget = || Archive::new(observer, providers, CALLS_A_QUERY, TIME_A_QUERY);
     let mut search = Search { archive: budget(), open, head, sought: BTreeMap::new(), found: BTreeMap::new() };
     let mut earlier = std::mem::take(&mut trails.slots);

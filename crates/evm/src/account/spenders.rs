@@ -48,9 +48,11 @@ impl Spenders {
         for provider in &providers {
             if !has_more && !findings.open.is_empty() {
                 let read = observer.receipts(provider, &findings.open, head).await;
-                has_more = read.has_more;
                 findings.cut_short |= read.has_more || read.was_silent;
+                let before = findings.spends.len();
                 findings.accept(read.found).await;
+                // After nothing but orphans, the next query would stop at the same ones.
+                has_more = read.has_more && findings.spends.len() > before;
                 // Whether a slot has been mined is asked of one provider. Only a spent one is worth asking the others.
                 findings.open.keep_only_spent();
             }
@@ -112,8 +114,13 @@ impl<'a> Findings<'a> {
             return;
         }
         self.heights.extend(found.iter().map(|(_, spend)| spend.block.height));
-        self.tips = self.observer.tips_at(self.heights.iter().copied().collect()).await;
-        self.cut_short |= self.tips.is_empty();
+        let tips = self.observer.tips_at(self.heights.iter().copied().collect()).await;
+        // The earlier tips still vouch for what has been accepted.
+        if tips.is_empty() {
+            self.cut_short = true;
+            return;
+        }
+        self.tips = tips;
         for (position, spend) in found {
             if holds(&self.tips, &spend.block) && self.open.close(position) {
                 self.spends.insert(position, spend);
