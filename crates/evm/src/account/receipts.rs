@@ -173,8 +173,14 @@ impl Observer {
             (0..PROBES).filter_map(|n| slots.get((slots.len() - 1) * n / (PROBES - 1)).copied()).collect();
         let before = read.found.len();
         self.by_hash(provider, open, &probes, read).await;
-        let heights = read.found.iter().skip(before).map(|(_, spend)| spend.block.height);
-        Some(heights.clone().min()?..=heights.max()?)
+        let mut spends = read.found.iter().skip(before).map(|(_, spend)| spend);
+        let heights = spends.clone().map(|spend| spend.block.height);
+        let heights = heights.clone().min()?..=heights.max()?;
+        let shared = &self.network.block_receipts;
+        if spends.any(|spend| shared.lacks(provider, spend.block.height, self.address, spend.tx.to_hash())) {
+            shared.forget(provider, &heights);
+        }
+        Some(heights)
     }
 
     /// Whether the provider gave every block's receipts.

@@ -44,6 +44,21 @@ impl BlockReceipts {
         heights.filter(|height| asked.is_none_or(|asked| !asked.contains_key(height))).count()
     }
 
+    /// Whether the block of this receipt has been read, and it is not among those that are kept. It has then been taken
+    /// before, or a reorg has replaced the block.
+    pub fn lacks(&self, provider: &Provider, height: u64, wallet: Address, hash: B256) -> bool {
+        let block = self.blocks.lock().get(provider.name()).and_then(|blocks| blocks.get(&height).cloned());
+        let Some(unclaimed) = block.as_ref().and_then(|block| block.try_lock().ok()) else { return false };
+        unclaimed.as_ref().is_some_and(|by_wallet| by_wallet.get(&wallet).is_none_or(|own| !own.contains_key(&hash)))
+    }
+
+    /// Has these blocks read again when they are next wanted.
+    pub fn forget(&self, provider: &Provider, heights: &RangeInclusive<u64>) {
+        if let Some(blocks) = self.blocks.lock().get_mut(provider.name()) {
+            blocks.retain(|height, _| !heights.contains(height));
+        }
+    }
+
     /// Takes the wallet's receipts that are wanted. None if the provider does not give the block's. After a reorg they
     /// may be those of an orphaned block, as any receipt may.
     pub async fn take(
