@@ -210,8 +210,8 @@ mod tests {
     #[test]
     fn a_chain_that_has_stopped_is_asked_at_once_after_a_send() {
         let mut chain = Chain::new(2_000, 777);
-        // Five blocks' time is enough to tell.
-        while chain.now < 106 * 2_000 {
+        // Six blocks' time is enough to tell.
+        while chain.now < 107 * 2_000 {
             chain.now = chain.pacer.next_reading(101, false);
             chain.pacer.observe(100, chain.now, chain.now);
             chain.pacer.note_read(chain.now);

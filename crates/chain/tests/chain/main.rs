@@ -1,7 +1,8 @@
-//! Providers against scripted nodes, and keystores against files.
+//! Providers and the follower against scripted nodes, and keystores against files.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
 mod batches;
+mod follower;
 mod gateway;
 mod keystore;
 mod node;
