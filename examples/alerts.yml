@@ -24,6 +24,13 @@ groups:
         annotations:
           summary: "No instance runs {{ $labels.wallet }} on {{ $labels.chain }}"
 
+      - alert: SendonceWalletStopped
+        expr: max by (wallet, chain) (sendonce_wallet_stopped) == 1
+        labels: { severity: page }
+        annotations:
+          summary: "An internal error has stopped {{ $labels.wallet }} on {{ $labels.chain }}"
+          description: "`sendonce wallet list` shows the error. Run `sendonce audit`."
+
       - alert: SendonceWalletBlocked
         expr: max by (wallet, chain) (sendonce_wallet_blocked) == 1
         labels: { severity: page }
@@ -65,7 +72,7 @@ groups:
           summary: "{{ $labels.wallet }} on {{ $labels.chain }} needs funds"
 
       - alert: SendonceChainUnreachable
-        expr: max by (instance, chain) (sendonce_provider_up) == 0
+        expr: max by (instance, chain, wallet) (sendonce_provider_up) == 0
         for: 10m
         labels: { severity: page }
         annotations:

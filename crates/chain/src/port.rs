@@ -194,6 +194,11 @@ pub trait Wallet: Send + Sync {
 
     fn slot_kind(&self) -> SlotKind;
 
+    /// The providers that it sends through, if they are not its chain's.
+    fn private_providers(&self) -> Option<&Providers> {
+        None
+    }
+
     /// Begins one run of the lane from the memos in its journal. An account whose commit failed is thrown away with
     /// its lane, so it may keep in memory whatever it has put in an [`Observation`].
     fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String>;

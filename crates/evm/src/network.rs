@@ -7,7 +7,7 @@ use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::follower::{Finality, Follower};
 use sendonce_chain::rpc::{
-    Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, decode,
+    Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, Transport, decode,
 };
 use sendonce_chain::{ChainInfo, SettingsError};
 use sendonce_client::wire;
@@ -45,6 +45,14 @@ pub struct Network {
 impl Network {
     /// Does no I/O.
     pub fn new(settings: EvmSettings) -> Result<Arc<Self>, SettingsError> {
+        Self::with_transport(settings, None)
+    }
+
+    /// As [`Self::new`], but a transport carries the providers' requests in place of the network.
+    pub fn with_transport(
+        settings: EvmSettings,
+        transport: Option<Arc<dyn Transport>>,
+    ) -> Result<Arc<Self>, SettingsError> {
         let chain_id = at_least("chain_id", settings.chain_id, 1)?;
         let defaults = Defaults::of(chain_id);
         let confirmations = at_least("confirmations", settings.confirmations.unwrap_or(defaults.confirmations), 1)?;
@@ -65,8 +73,13 @@ impl Network {
             Some(depth) => Finality::Depth(at_least("finality_depth", depth, confirmations - 1)?),
             None => Finality::TagOr(defaults.finality_depth.max(confirmations)),
         };
-        let providers = providers_at_rate(chain_id, &settings.rpc, settings.max_calls_per_second)
-            .map_err(|error| SettingsError::new("rpc", error))?;
+        let options = ProviderOptions {
+            max_calls_per_second: settings.max_calls_per_second,
+            transport,
+            ..ProviderOptions::default()
+        };
+        let providers =
+            providers_of(chain_id, &settings.rpc, options).map_err(|error| SettingsError::new("rpc", error))?;
         let providers = providers.with_height_probe(Call::new("eth_blockNumber", ()), |reply| {
             decode::<U64>(reply).map(|height| height.to())
         });
@@ -118,14 +131,10 @@ impl Network {
 }
 
 /// Providers that are used only once they have shown that they serve this chain.
-pub(crate) fn providers_of(chain_id: u64, urls: &[SecretString]) -> Result<Providers, InvalidUrl> {
-    providers_at_rate(chain_id, urls, None)
-}
-
-fn providers_at_rate(
+pub(crate) fn providers_of(
     chain_id: u64,
     urls: &[SecretString],
-    max_calls_per_second: Option<u32>,
+    options: ProviderOptions,
 ) -> Result<Providers, InvalidUrl> {
     let identity = Identity::new(Call::new("eth_chainId", ()), move |result| {
         match serde_json::from_str::<U64>(result.get()).map(|id| id.to::<u64>()) {
@@ -134,7 +143,7 @@ fn providers_at_rate(
             Err(_) => Err("does not give a chain id".into()),
         }
     });
-    let options = ProviderOptions { identity: Some(identity), max_calls_per_second, ..ProviderOptions::default() };
+    let options = ProviderOptions { identity: Some(identity), ..options };
     Providers::new(urls.iter().map(ExposeSecret::expose_secret), &options)
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use sendonce_chain::rpc::{Health, Providers};
 use sendonce_chain::{Chain, Wallet};
 use sendonce_core::{LaneId, Rules};
 
@@ -39,6 +40,11 @@ impl LaneSetup {
 
     pub fn chain_name(&self) -> &str {
         &self.chain.info().listing.id
+    }
+
+    /// Empty if the wallet sends through its chain's providers, or if only other instances can run it.
+    pub fn private_health(&self) -> Vec<Health> {
+        self.signer.as_ref().and_then(|wallet| wallet.private_providers()).map(Providers::health).unwrap_or_default()
     }
 }
 

@@ -41,6 +41,9 @@ pub struct Wallet {
     /// Why it is paused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<String>,
+    /// The internal error that has stopped the wallet. It then sends nothing and refuses new work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<String>,
     /// What a person should do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_step: Option<String>,
@@ -69,6 +72,9 @@ pub struct Wallet {
     pub survey_gap: Option<String>,
     /// The chain's RPC providers.
     pub providers: Vec<ProviderHealth>,
+    /// The wallet's `private_rpc` providers, which alone get its transactions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub private_providers: Vec<ProviderHealth>,
 }
 
 /// A transaction from the wallet that the journal does not explain. Until it is dismissed, the first new request for

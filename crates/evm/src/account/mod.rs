@@ -26,7 +26,7 @@ use alloy_primitives::{Address, Bytes, U256};
 use async_trait::async_trait;
 pub use relay::Relay;
 use secrecy::SecretString;
-use sendonce_chain::rpc::{Call, Provider, Providers, Reply};
+use sendonce_chain::rpc::{Call, Provider, ProviderOptions, Providers, Reply};
 use sendonce_chain::{Account, SettingsError, Wallet};
 use sendonce_core::NATIVE;
 use sendonce_core::port::{
@@ -51,10 +51,10 @@ pub struct EvmWallet {
 
 #[derive(Clone)]
 enum Sender {
-    /// `outlets` are the only providers that see signed bytes.
+    /// Where there are `private` providers, no others see signed bytes.
     Own {
         signer: Signer,
-        outlets: Providers,
+        private: Option<Providers>,
     },
     Relay(Relay),
 }
@@ -62,13 +62,11 @@ enum Sender {
 impl EvmWallet {
     /// Sends through `private_rpc` alone, or through the chain's providers if that is empty. Does no I/O.
     pub fn new(network: Arc<Network>, signer: Signer, private_rpc: Vec<SecretString>) -> Result<Self, SettingsError> {
-        let outlets = match private_rpc.is_empty() {
-            true => network.providers.clone(),
-            false => {
-                providers_of(network.chain_id, &private_rpc).map_err(|why| SettingsError::new("private_rpc", why))?
-            }
-        };
-        Ok(Self { network, address: signer.address(), sender: Sender::Own { signer, outlets } })
+        let private = (!private_rpc.is_empty())
+            .then(|| providers_of(network.chain_id, &private_rpc, ProviderOptions::default()))
+            .transpose()
+            .map_err(|why| SettingsError::new("private_rpc", why))?;
+        Ok(Self { network, address: signer.address(), sender: Sender::Own { signer, private } })
     }
 
     /// `address` is the one that the relay acts for.
@@ -95,6 +93,13 @@ impl Wallet for EvmWallet {
         match &self.sender {
             Sender::Own { .. } => SlotKind::Sequence,
             Sender::Relay(relay) => SlotKind::Relay { key_window: relay.key_window },
+        }
+    }
+
+    fn private_providers(&self) -> Option<&Providers> {
+        match &self.sender {
+            Sender::Own { private, .. } => private.as_ref(),
+            Sender::Relay(_) => None,
         }
     }
 
@@ -220,7 +225,7 @@ impl EvmAccount {
     }
 
     async fn send(&self, transactions: &[&Signed]) -> Vec<Answers> {
-        let Sender::Own { outlets, .. } = &self.sender else { return Vec::new() };
+        let Sender::Own { private, .. } = &self.sender else { return Vec::new() };
         let network = &self.observer.network;
         network.traffic.count(transactions.len());
         let calls: Vec<_> = transactions.iter().map(|tx| Call::new("eth_sendRawTransaction", [&tx.bytes])).collect();
@@ -232,7 +237,7 @@ impl EvmAccount {
                 .map(|(reply, tx)| send_answer(reply, tx.hash.to_hash()))
                 .collect(),
         };
-        let replies = outlets.all_in_order(&calls).await;
+        let replies = private.as_ref().unwrap_or(&network.providers).all_in_order(&calls).await;
         network.follower.note_sent();
         replies.into_iter().map(read).collect()
     }

@@ -183,12 +183,17 @@ fn findings(text: Text, wallet: &Wallet) -> Text {
 fn overview(wallets: &[Wallet]) -> Text {
     let rows = wallets.iter().map(|wallet| {
         let healthy = wallet.providers.iter().filter(|provider| provider.healthy).count();
+        let state = match wallet {
+            Wallet { stopped_by: Some(_), .. } => "stopped",
+            Wallet { paused: true, .. } => "paused",
+            _ => "active",
+        };
         [
             wallet.name.clone(),
             wallet.chain.clone(),
             wallet.address.clone(),
             wallet.balance.as_ref().map_or("unknown".into(), |balance| format!("{balance} {}", wallet.symbol)),
-            if wallet.paused { "paused" } else { "active" }.into(),
+            state.into(),
             wallet.queued.to_string(),
             wallet.in_flight.to_string(),
             wallet.uncertain.to_string(),
@@ -203,8 +208,12 @@ fn overview(wallets: &[Wallet]) -> Text {
 /// The wallets of one chain share its providers, so each chain is listed once.
 fn with_providers(text: Text, wallets: &[Wallet]) -> Text {
     let by_chain: BTreeMap<_, _> = wallets.iter().map(|wallet| (&wallet.chain, &wallet.providers)).collect();
+    let shared = by_chain.into_iter().map(|(chain, providers)| (chain.clone(), providers));
+    let private = wallets
+        .iter()
+        .map(|wallet| (format!("{}, private to {}", wallet.chain, wallet.name), &wallet.private_providers));
     let mut rows = Vec::new();
-    for (chain, providers) in by_chain {
+    for (chain, providers) in shared.chain(private) {
         for provider in providers {
             rows.push([
                 provider.name.clone(),
@@ -224,14 +233,16 @@ fn with_providers(text: Text, wallets: &[Wallet]) -> Text {
 
 fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {
     let provider_faults =
-        wallet.providers.iter().filter(|provider| !provider.healthy).map(|provider| {
+        wallet.providers.iter().chain(&wallet.private_providers).filter(|provider| !provider.healthy).map(|provider| {
             format!("provider {}: {}", provider.name, provider.error.as_deref().unwrap_or("unhealthy"))
         });
     let remarks = [
         wallet.deposit_address.as_ref().map(|address| format!("deposit to {address}")),
+        wallet.stopped_by.as_ref().map(|error| format!("stopped by an internal error: {error}")),
         wallet.pause_reason.clone(),
         wallet.blocked_by.as_ref().map(|id| format!("held up by the uncertain execution {id}")),
         wallet.survey_progress.as_ref().map(|progress| format!("reading its past: {progress}")),
+        wallet.survey_gap.as_ref().map(|gap| format!("not read of its past: {gap}")),
         wallet.next_step.clone(),
     ];
     let remarks = remarks.into_iter().flatten().chain(provider_faults);

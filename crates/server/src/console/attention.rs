@@ -36,7 +36,7 @@ pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query
 }
 
 async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refusal> {
-    let Attention { wallets, uncertain, overdue } = viewer.service.attention(&viewer.caller).await?;
+    let Attention { wallets, uncertain, overdue, is_unlisted } = viewer.service.attention(&viewer.caller).await?;
     let (bucket, buckets) = span.buckets();
     let activity = viewer.service.activity(&viewer.caller, bucket, buckets).await?;
     let troubles = troubles(&wallets);
@@ -49,6 +49,7 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
             p.hint {
                 @if calm { "No execution is uncertain or overdue, and no wallet is in trouble. " }
                 (total(|wallet| wallet.queued)) " queued, " (total(|wallet| wallet.in_flight)) " in flight."
+                @if is_unlisted { " Uncertain and overdue executions cannot be read from the journal." }
                 @if overdue.cut_short && overdue.executions.is_empty() { " Only the newest were checked for delay." }
             }
         }

@@ -3,7 +3,7 @@
 use axum::extract::Request;
 use axum::response::Response;
 use maud::{Markup, html};
-use sendonce_client::wire::{Wallet, WalletDecision};
+use sendonce_client::wire::{ProviderHealth, Wallet, WalletDecision};
 use sendonce_core::step::Event;
 
 use super::form::{self, Form};
@@ -25,6 +25,10 @@ pub struct Trouble {
 pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     let mut add = |tone, name, explanation| troubles.push(Trouble { tone, name, explanation });
+    if let Some(error) = &wallet.stopped_by {
+        let step = wallet_next_step(Event::Stopped, &wallet.name);
+        add(Tone::Bad, "Stopped", html! { "It sends nothing, after an internal error: " bdi { (error) } ". " (step) });
+    }
     if let Some(reason) = &wallet.pause_reason {
         // The code before the colon is for programs.
         let detail = reason.split_once(": ").map_or(reason.as_str(), |(_, detail)| detail);
@@ -134,18 +138,21 @@ fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
                     li { (show::badge(Tone::Busy, "Waiting")) p { bdi { (step) } } }
                 }
             }
-            div id={ (id) "-providers" } { (providers(wallet)) }
+            div id={ (id) "-providers" } {
+                (providers("Providers", &wallet.providers))
+                @if !wallet.private_providers.is_empty() { (providers("Private providers", &wallet.private_providers)) }
+            }
             div id={ (id) "-unexplained" } { (unexplained(wallet, chain)) }
             @if viewer.caller.scope.may_operate() { (decisions(wallet, &id)) }
         }
     }
 }
 
-fn providers(wallet: &Wallet) -> Markup {
+fn providers(title: &str, providers: &[ProviderHealth]) -> Markup {
     html! {
-        h3 { "Providers" }
+        h3 { (title) }
         ul.rows {
-            @for provider in &wallet.providers {
+            @for provider in providers {
                 li {
                     @if provider.healthy { (show::badge(Tone::Good, "Healthy")) }
                     @else { (show::badge(Tone::Bad, "Unhealthy")) }

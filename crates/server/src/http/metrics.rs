@@ -143,13 +143,16 @@ impl Scrape {
 
     fn wallets(&self, encoder: &mut DescriptorEncoder, stored: &JournalReadings) -> fmt::Result {
         type Reading = fn(&Summary) -> usize;
-        let gauges: [(&str, &str, Reading); 7] = [
+        let gauges: [(&str, &str, Reading); 8] = [
             ("wallet_queued", "Executions that are accepted and not signed.", |lane| lane.unsent),
             ("wallet_in_flight", "Executions that have a slot and no outcome.", |lane| lane.in_flight),
             ("wallet_uncertain", "Executions that need an operator.", |lane| lane.uncertain),
             ("wallet_paused", "Whether the wallet refuses new work.", |lane| lane.pause.is_some().into()),
             ("wallet_blocked", "Whether an uncertain execution holds up the others.", |lane| {
                 matches!(lane.stall, Some(Wait::Operator { .. })).into()
+            }),
+            ("wallet_stopped", "Whether an internal error has stopped the wallet.", |lane| {
+                matches!(lane.stall, Some(Wait::Repair { .. })).into()
             }),
             ("wallet_low_balance", "Whether it is under low_balance, or work waits for funds.", |lane| {
                 lane.low_balance.into()
@@ -194,6 +197,10 @@ impl Scrape {
                     |name: &String| vec![("chain", chain.info().listing.id.clone()), ("provider", name.clone())];
                 providers.extend(chain.providers().health().into_iter().map(|health| (labels(&health.name), health)));
             }
+        }
+        for (labels, lane) in self.lanes() {
+            let labelled = |name: &String| [labels.clone(), vec![("provider", name.clone())]].concat();
+            providers.extend(lane.private_health().into_iter().map(|health| (labelled(&health.name), health)));
         }
         let each = || providers.iter().map(|(labels, health)| (labels.clone(), health));
         let up = each().map(|(labels, health)| (labels, flag(health.is_healthy())));

@@ -7,12 +7,12 @@ use sendonce_chain::{Depth, Problem, Simulated};
 use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Retries, TryAgain};
 use sendonce_core::intent::{Digest, Observed, Reading};
 use sendonce_core::step::{Event, Notice};
-use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, Status, Summary};
+use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, Status, Summary, Wait};
 use sendonce_journal::{Admitted, JournalError, Retry};
 use tokio::time::{Instant, sleep};
 
 use super::deadlines::Deadlines;
-use super::explain::{Refused, explain};
+use super::explain::{Refused, explain, stopped};
 use super::waiters::Waiter;
 use super::{Caller, Service};
 use crate::catalog::LaneSetup;
@@ -129,7 +129,7 @@ impl Service {
                 None => return Err(refused),
                 Some(TryAgain::OnceStarted { delay }) => {
                     sleep(Duration::from_millis(delay)).await;
-                    is_starting = self.is_starting(lane).await.map_err(journal_failed)?;
+                    is_starting = self.is_starting(lane).await?;
                 }
                 Some(TryAgain::AfterRefresh { delay, first }) => {
                     self.refresh_anywhere(lane, first).await;
@@ -193,9 +193,14 @@ impl Service {
         }))
     }
 
-    /// Whether the journal would still turn work away for the lane's start, and not for a pause.
-    async fn is_starting(&self, lane: &LaneSetup) -> Result<bool, JournalError> {
-        Ok(self.journal.summary(&lane.id).await?.is_none_or(|summary| !summary.compared && summary.pause.is_none()))
+    /// Whether the journal would still turn work away for the lane's start, and not for a pause. A lane that has
+    /// stopped is not worth waiting for.
+    async fn is_starting(&self, lane: &LaneSetup) -> Result<bool, Refused> {
+        let Some(summary) = self.journal.summary(&lane.id).await.map_err(journal_failed)? else { return Ok(true) };
+        if matches!(summary.stall, Some(Wait::Repair { .. })) {
+            return Err(Refused::Unavailable(stopped(lane)));
+        }
+        Ok(!summary.compared && summary.pause.is_none())
     }
 
     async fn is_paused(&self, lane: &LaneSetup) -> Result<bool, JournalError> {

@@ -38,6 +38,14 @@ pub(super) fn explain(refused: Refused, lane: &LaneSetup, action: &Action) -> Re
     }
 }
 
+pub(super) fn stopped(lane: &LaneSetup) -> Refusal {
+    let (wallet, chain) = (&lane.wallet, lane.chain_name());
+    let error = format!(
+        "Wallet {wallet} has stopped on {chain} after an internal error. `sendonce wallet list` shows it; keep the key and try again once it is repaired"
+    );
+    Refusal { retry_after_seconds: Some(30), ..Refusal::unavailable("wallet_stopped", error) }
+}
+
 fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
     let limit = &over.limit;
     let wallet = &lane.wallet;

@@ -18,6 +18,8 @@ pub struct Attention {
     pub wallets: Vec<Wallet>,
     pub uncertain: Shortlist,
     pub overdue: Shortlist,
+    /// The executions cannot be read, so both lists are empty.
+    pub is_unlisted: bool,
 }
 
 #[derive(Default)]
@@ -44,13 +46,21 @@ pub type Choice = (Decision, Option<Resolution>);
 
 impl Service {
     pub(crate) async fn attention(&self, caller: &Caller) -> Result<Attention, Refusal> {
+        let wallets = self.wallets(caller).await?.wallets;
+        let lists = async { Ok((self.uncertain(caller).await?, self.overdue(caller).await?)) };
+        let ((uncertain, overdue), is_unlisted) = match lists.await {
+            Ok(lists) => (lists, false),
+            // The entries that stop a wallet also spoil any list that holds their execution.
+            Err(_) if wallets.iter().any(|wallet| wallet.stopped_by.is_some()) => (Default::default(), true),
+            Err(refusal) => return Err(refusal),
+        };
+        Ok(Attention { wallets, uncertain, overdue, is_unlisted })
+    }
+
+    async fn uncertain(&self, caller: &Caller) -> Result<Shortlist, Refusal> {
         let state = Some(State::Uncertain.to_string());
-        let uncertain = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
-        Ok(Attention {
-            wallets: self.wallets(caller).await?.wallets,
-            uncertain: Shortlist { executions: uncertain.executions, cut_short: uncertain.next_cursor.is_some() },
-            overdue: self.overdue(caller).await?,
-        })
+        let list = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
+        Ok(Shortlist { executions: list.executions, cut_short: list.next_cursor.is_some() })
     }
 
     /// Being overdue depends on the time and is in no index, so work in flight is read: a page of each state at most.

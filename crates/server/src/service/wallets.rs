@@ -1,6 +1,6 @@
 //! Shows, pauses and unpauses wallets.
 
-use sendonce_chain::rpc::ProviderStatus;
+use sendonce_chain::rpc::{Health, ProviderStatus};
 use sendonce_client::wire::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
 use sendonce_core::decision::{Command, Order};
 use sendonce_core::rules::SlotKind;
@@ -98,26 +98,17 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         Some(Wait::Operator { execution }) => Some(execution.to_string()),
         _ => None,
     };
+    let stopped_by = match &summary.stall {
+        Some(Wait::Repair { error }) => Some(error.clone()),
+        _ => None,
+    };
     let trouble = [
+        (stopped_by.is_some(), Event::Stopped),
         (summary.pause.is_some(), Event::Paused),
         (blocked_by.is_some(), Event::Blocked),
         (summary.low_balance, Event::LowBalance),
     ];
     let next_step = trouble.into_iter().find(|(has, _)| *has).map(|(_, event)| wallet_next_step(event, &lane.wallet));
-    let providers = chain.providers().health().into_iter().map(|health| ProviderHealth {
-        healthy: health.is_healthy(),
-        error: health
-            .last_error
-            .filter(|_| health.status != ProviderStatus::Healthy)
-            .or(health.lagging.then(|| "it is behind the other providers".into())),
-        name: health.name,
-        height: health.height,
-        calls: health.calls,
-        throttled_calls: health.throttled,
-        calls_per_second: health.calls_per_second,
-        batch_size: health.batch_size as u64,
-        waiting_calls: health.waiting as u64,
-    });
     let unexplained = summary.unexplained.into_iter().map(|outside| UnexplainedTransaction {
         transaction_hash: chain.display_hash(outside.tx),
         block_number: outside.height,
@@ -138,6 +129,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         paused: summary.pause.is_some(),
         pause_reason: summary.pause.map(|(cause, detail)| format!("{cause}: {detail}")),
         next_step: next_step.or(summary.stall.map(|wait| format!("It waits for {wait}."))),
+        stopped_by,
         blocked_by,
         queued: summary.unsent as u64,
         in_flight: summary.in_flight as u64,
@@ -148,6 +140,24 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         unexplained_count: summary.unexplained_count as u64,
         survey_progress: summary.survey_progress,
         survey_gap: summary.survey_gap,
-        providers: providers.collect(),
+        providers: chain.providers().health().into_iter().map(describe_provider).collect(),
+        private_providers: lane.private_health().into_iter().map(describe_provider).collect(),
+    }
+}
+
+fn describe_provider(health: Health) -> ProviderHealth {
+    ProviderHealth {
+        healthy: health.is_healthy(),
+        error: health
+            .last_error
+            .filter(|_| health.status != ProviderStatus::Healthy)
+            .or(health.lagging.then(|| "it is behind the other providers".into())),
+        name: health.name,
+        height: health.height,
+        calls: health.calls,
+        throttled_calls: health.throttled,
+        calls_per_second: health.calls_per_second,
+        batch_size: health.batch_size as u64,
+        waiting_calls: health.waiting as u64,
     }
 }
