@@ -1,5 +1,6 @@
 //! The account against anvil, behind proxies that mislead.
 
+mod hosted;
 mod queries;
 mod relays;
 mod sandbox;

@@ -71,8 +71,10 @@ async fn many_transactions_in_few_blocks_take_few_calls() {
     let bench = Bench::with_args(&["--gas-limit", "2100000"]).await;
     bench.burst(0..300).await;
     bench.node.mine(3).await;
+    // The follower's first calls are made once for the chain, and not for each survey.
+    state(&bench.account).await.unwrap();
     let before = bench.calls();
-    let Whole { transactions, gap } = survey(&bench, 0, 300, 0).await.unwrap();
-    assert_eq!((transactions.len(), gap), (300, None));
+    let round = bench.account.survey(Survey::new(Some((0, 300)), 0)).await.unwrap();
+    assert_eq!((round.transactions.len(), round.end), (300, SurveyEnd::Finished { gap: None }));
     assert!(bench.calls() - before < 10, "{:?}", bench.proxy.counts());
 }

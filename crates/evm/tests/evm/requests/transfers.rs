@@ -110,6 +110,8 @@ async fn a_nodes_own_trouble_is_never_a_refusal() {
     let action = bench.action(&tokens(&token, "1")).await;
     for method in ["eth_estimateGas", "eth_call", "eth_getBalance"] {
         bench.proxy.on_method(method, trouble);
+        // A balance that was read a moment ago would be used again.
+        tokio::time::sleep(bench.chain.follower().shelf_life()).await;
         assert!(matches!(bench.simulate(&action, Depth::Decide).await, Err(Problem::Unavailable(_))), "{method}");
     }
 }
