@@ -47,7 +47,7 @@ async fn displaced_payment() -> (Rig, String) {
 }
 
 /// A client that holds nothing but what the console set.
-struct Visitor {
+pub struct Visitor {
     http: Api,
     cookie: String,
 }
@@ -58,12 +58,16 @@ impl Visitor {
     }
 
     async fn signed_in(rig: &Rig, key: &str) -> Self {
-        let stranger = Self::stranger(rig);
+        Self::signed_in_at(&rig.server, key).await
+    }
+
+    pub async fn signed_in_at(server: &Api, key: &str) -> Self {
+        let stranger = Self { http: server.with_credential(""), cookie: String::new() };
         let reply = stranger.post("/sign-in", &[("key", key)], &[SAME_ORIGIN]).await;
         Self { cookie: reply.header("set-cookie").unwrap().split(';').next().unwrap().into(), ..stranger }
     }
 
-    async fn get(&self, path: &str) -> Reply {
+    pub async fn get(&self, path: &str) -> Reply {
         Reply::to(self.http.request(Method::GET, path).header("cookie", &self.cookie)).await.unwrap()
     }
 

@@ -27,14 +27,14 @@ struct Inbox {
     unverified: AtomicBool,
 }
 
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     inbox: Arc<Inbox>,
     _serving: JoinSet<std::io::Result<()>>,
 }
 
 impl Receiver {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let (listener, inbox) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Inbox>::default());
         let (url, shared) = (format!("http://{}/hook", listener.local_addr().unwrap()), inbox.clone());
         let receive = async move |headers: HeaderMap, body: Bytes| {
@@ -61,14 +61,14 @@ impl Receiver {
         self.taken().into_values().filter(|body| body["type"] == event).map(|body| body["data"].clone()).collect()
     }
 
-    async fn expect(&self, event: &str, id: &str) -> Value {
+    pub async fn expect(&self, event: &str, id: &str) -> Value {
         let find = || self.of_type(event).into_iter().find(|data| data["executionId"] == id || data["wallet"] == id);
         eventually(&format!("{event} for {id}"), async || find().is_some()).await;
         find().unwrap()
     }
 }
 
-fn hooked(builder: ServerBuilder, name: &str, url: &str, more: &str) -> ServerBuilder {
+pub fn hooked(builder: ServerBuilder, name: &str, url: &str, more: &str) -> ServerBuilder {
     builder
         .env("HOOK_SECRET", SECRET)
         .config(&format!("[webhooks.{name}]\nurl = '{url}'\nsecret_env = 'HOOK_SECRET'\n{more}"))

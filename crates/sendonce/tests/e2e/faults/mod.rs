@@ -7,6 +7,7 @@ mod decisions;
 #[cfg(target_os = "linux")]
 mod disk;
 mod fees;
+mod impossible;
 mod lost_journal;
 mod pools;
 mod providers;

@@ -3,6 +3,7 @@
 mod cost;
 mod methods;
 mod past;
+mod past_progress;
 mod rates;
 mod refusals;
 
