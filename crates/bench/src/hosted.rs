@@ -31,9 +31,7 @@ pub async fn report() {
             cases.push(Case { wallets, payments, rate_limit: Some(RateLimit::new(rate, refill, over_limit)) });
         }
     }
-    for (case, figures) in cases.iter().zip(join_all(cases.iter().map(|case| case.run())).await) {
-        println!("  {}: {figures}", case.title());
-    }
+    join_all(cases.iter().map(async |case| println!("  {}: {}", case.title(), case.run().await))).await;
 }
 
 impl Case {
@@ -79,9 +77,10 @@ impl Case {
         assert_paid_once(balances);
         let refused_percent = usage.refusals() * 100 / usage.calls().max(1);
         format!(
-            "{outcome}, {} calls, {refused_percent}% refused ({} more at start-up)",
+            "{outcome}, {} calls, {refused_percent}% refused ({} more at start-up)\n    served: {:?}",
             usage.calls(),
-            start_up.calls()
+            start_up.calls(),
+            usage.served
         )
     }
 }

@@ -49,8 +49,10 @@ pub enum Input {
     Conditions(Conditions),
     /// Some execution has completed or failed, in any lane.
     OutcomeChanged,
-    /// Someone is reading the wallet's state, and would like it fresh.
+    /// A request is waiting for the lane to have read the chain.
     Refresh,
+    /// Someone is reading the wallet's state.
+    WalletRead,
     /// Someone is reading the status of an execution that is not final.
     StatusRead,
     /// Empty if no provider answered.

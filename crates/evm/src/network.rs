@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
@@ -9,11 +10,10 @@ use sendonce_chain::follower::{Finality, Follower};
 use sendonce_chain::rpc::{
     Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, Transport, decode,
 };
-use sendonce_chain::{ChainInfo, SettingsError};
+use sendonce_chain::{Cached, ChainInfo, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
-use tokio::sync::OnceCell;
 
 use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, TRANSFER_GAS, Traffic};
 use crate::settings::{Defaults, EvmSettings};
@@ -39,7 +39,9 @@ pub struct Network {
     pub(crate) balances: Balances,
     pub(crate) block_receipts: BlockReceipts,
     pub(crate) traffic: Traffic,
-    l1_fee: OnceCell<bool>,
+    /// None leaves it to whether the chain has the oracle.
+    l1_fee: Option<bool>,
+    has_l1_oracle: Cached<bool>,
 }
 
 impl Network {
@@ -111,7 +113,8 @@ impl Network {
             balances: Balances::new(providers.clone()),
             block_receipts: BlockReceipts::new(methods.clone()),
             traffic: Traffic::default(),
-            l1_fee: OnceCell::new_with(settings.l1_fee.or(defaults.l1_fee)),
+            l1_fee: settings.l1_fee.or(defaults.l1_fee),
+            has_l1_oracle: Cached::default(),
             methods,
             follower,
             providers,
@@ -120,13 +123,14 @@ impl Network {
 
     /// Whether there is an oracle at [`L1_FEE_ORACLE`]. Where that is not known, the first call asks a node.
     pub async fn charges_l1_fee(&self) -> Result<bool, RpcError> {
-        if let Some(known) = self.l1_fee.get() {
-            return Ok(*known);
+        if let Some(known) = self.l1_fee {
+            return Ok(known);
         }
-        // Not `get_or_try_init`, under which callers would wait out a dead node one after another.
-        let replies = self.coalescer.ask(vec![Call::new("eth_getCode", (L1_FEE_ORACLE, "latest"))]).await;
-        let code: Bytes = crate::node::decode_at(&replies, 0)?;
-        Ok(*self.l1_fee.get_or_init(|| async { !code.is_empty() }).await)
+        let read = async || {
+            let code: Bytes = self.providers.call(Call::new("eth_getCode", (L1_FEE_ORACLE, "latest"))).await?;
+            Ok(!code.is_empty())
+        };
+        self.has_l1_oracle.get(Duration::MAX, read).await
     }
 }
 

@@ -9,8 +9,10 @@ use tokio::sync::Notify;
 pub(crate) struct Bells {
     /// An intent or a command awaits the lane.
     pub inbox: Notify,
-    /// Someone is reading the wallet's state.
+    /// A request is waiting for the lane to have read the chain.
     pub refresh: Notify,
+    /// Someone is reading the wallet's state.
+    pub wallet_read: Notify,
     /// Someone is reading the status of one of its executions.
     pub status_read: Notify,
     /// Another instance has committed something that a request here may be waiting for.

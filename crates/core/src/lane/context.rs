@@ -7,7 +7,7 @@ use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
 use crate::model::{PricingContext, SlotModel, Standing};
-use crate::port::{Terms, Topic};
+use crate::port::{Conditions, Terms, Topic};
 use crate::rules::{MINUTE, Pace, Rules, SECOND};
 use crate::slot::Slot;
 use crate::step::Effect;
@@ -17,6 +17,7 @@ use crate::{Millis, Position};
 
 /// An idle wallet's balance changes only by a deposit, which matters only if the balance is low.
 const IDLE_BALANCE_LIFE: Millis = 30 * MINUTE;
+const LIMITED_SHOW_LIFE: Millis = 30 * SECOND;
 
 #[derive(Clone, Debug)]
 pub(super) struct Context {
@@ -155,6 +156,15 @@ impl Context {
     pub fn refresh_soon(&self, out: &mut Output) {
         let rest = self.pace().fresh.max(SECOND / 2);
         out.wake_by(Timer::Refresh, self.balance_read_at().map_or(self.now.instant, |at| at.plus(rest)));
+    }
+
+    /// Under a rate limit, an open console must not take the calls that payments need.
+    pub fn refresh_for_show(&self, out: &mut Output) {
+        let Conditions { limited, backlogged, .. } = self.chain.conditions;
+        let is_old = self.balance_read_at().is_none_or(|at| self.since(at) >= LIMITED_SHOW_LIFE);
+        if !limited || (is_old && !backlogged) {
+            self.refresh_soon(out);
+        }
     }
 
     /// Only the whole account shows what has become of an outside transaction that was in a pool.

@@ -135,7 +135,8 @@ impl Lane {
             Input::OutcomeChanged => self.run(|lane, out| lane.queue.on_outcome_changed(&lane.context, out)),
             // A steady chain is read when something is due, and reading it sooner would only cost calls.
             Input::StatusRead if self.context.chain.conditions.steady => Ok(()),
-            Input::Refresh | Input::StatusRead => self.run(|lane, out| lane.context.refresh_soon(out)),
+            Input::StatusRead | Input::WalletRead => self.run(|lane, out| lane.context.refresh_for_show(out)),
+            Input::Refresh => self.run(|lane, out| lane.context.refresh_soon(out)),
             Input::Observed(topic, observations) => self.on_answer(topic, observations),
             Input::Checked(results) => self.run(|lane, out| lane.queue.on_checked(&lane.context, results, out))?,
             Input::Dependencies(states) => {

@@ -191,6 +191,9 @@ impl EvmAccount {
     async fn account(&self, comparing: bool) -> Option<AccountState> {
         let (provider, height, mut sequence) = self.observer.nonces().await?;
         if comparing {
+            // Asked now, it does not add to the first payment's wait.
+            let network = self.observer.network.clone();
+            tokio::spawn(async move { network.charges_l1_fee().await });
             sequence.queued_to = self.observer.queued_to(sequence.pending).await;
         }
         Some(AccountState { provider: provider.name().into(), height, slots: SlotStates::Sequence(sequence) })

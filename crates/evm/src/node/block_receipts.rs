@@ -19,12 +19,13 @@ pub const BLOCKS_KEPT: u64 = 128;
 
 /// The receipts that nobody has taken, by sender and hash. None until the block has been read.
 type Unclaimed = Option<HashMap<Address, HashMap<B256, Receipt>>>;
+type ByHeight = BTreeMap<u64, Arc<tokio::sync::Mutex<Unclaimed>>>;
 
 pub struct BlockReceipts {
     methods: Arc<Methods>,
     wallets: Mutex<BTreeSet<Address>>,
-    /// By provider and height.
-    blocks: Mutex<BTreeMap<String, BTreeMap<u64, Arc<tokio::sync::Mutex<Unclaimed>>>>>,
+    /// By provider.
+    blocks: Mutex<BTreeMap<String, ByHeight>>,
 }
 
 impl BlockReceipts {

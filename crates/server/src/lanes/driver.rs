@@ -143,6 +143,7 @@ impl Run<'_> {
                 () = setup.bells.inbox.notified() => read_inbox = true,
                 Some(input) = tasks.join_next() => inputs.push(input?),
                 () = setup.bells.refresh.notified() => inputs.push(Input::Refresh),
+                () = setup.bells.wallet_read.notified() => inputs.push(Input::WalletRead),
                 () = setup.bells.status_read.notified() => inputs.push(Input::StatusRead),
                 () = sleep_until(wake_at.unwrap_or_else(|| Instant::now() + INBOX_POLL)) => read_inbox = is_shared,
             }

@@ -84,7 +84,7 @@ impl Service {
     async fn describe(&self, lanes: Vec<&LaneSetup>) -> Result<WalletList, Refusal> {
         let mut wallets = Vec::new();
         for lane in lanes {
-            lane.bells.refresh.notify_one();
+            lane.bells.wallet_read.notify_one();
             wallets.push(describe(lane, self.journal.summary(&lane.id).await?.unwrap_or_default()));
         }
         Ok(WalletList { wallets })
