@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::Millis;
 use crate::funds::Funds;
 use crate::impossible::Impossible;
-use crate::intent::NATIVE;
 use crate::port::{Conditions, Market, Observation, ProviderTip, Topic};
 use crate::rules::{Pace, Rules};
 use crate::time::Instant;
@@ -191,7 +190,10 @@ impl ChainView {
     /// Their age counts up to the start of the wait for the slowest, and not up to now. Otherwise a slow provider would
     /// let each grow stale while the next was being read. `waiting_since` is the start of some other such wait.
     pub fn readiness(&self, topics: &[Topic], waiting_since: Instant, now: Instant) -> (Readiness, Vec<Topic>) {
-        let wait_began = |read: Read| read.out_since.or(self.wait_just_ended(&read, now));
+        let wait_began = |read: Read| {
+            let just_answered = read.last.filter(|last| now.since(last.answered_at) < self.pace.retry);
+            read.out_since.or(just_answered.map(|last| last.asked_at))
+        };
         let since = topics.iter().filter_map(|topic| wait_began(self.read(topic))).fold(waiting_since, Instant::min);
         let mut readiness = Readiness::Ready;
         let mut stale = Vec::new();
@@ -209,16 +211,6 @@ impl ChainView {
             }
         }
         (readiness, stale)
-    }
-
-    /// When the tokens' balances that have only just been answered were asked for.
-    pub fn waited_for_tokens_since(&self, now: Instant) -> Option<Instant> {
-        let tokens = self.reads.iter().filter(|(topic, _)| matches!(topic, Topic::Balance(asset) if asset != NATIVE));
-        tokens.filter_map(|(_, read)| self.wait_just_ended(read, now)).min()
-    }
-
-    fn wait_just_ended(&self, read: &Read, now: Instant) -> Option<Instant> {
-        read.last.filter(|last| now.since(last.answered_at) < self.pace.retry).map(|last| last.asked_at)
     }
 
     fn read(&self, topic: &Topic) -> Read {

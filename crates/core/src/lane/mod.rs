@@ -255,8 +255,8 @@ impl Lane {
         let selected = self.run(|lane, out| {
             let cx = &lane.context;
             let room = lane.queue.room(cx, lane.strategy.status());
-            let gate = lane.reconciler.gate(cx, room.as_ref().err().cloned(), lane.queue.waiting_since(cx), out);
-            lane.queue.hold_for(gate.wait());
+            let gate = lane.reconciler.gate(cx, room.as_ref().err().cloned(), lane.queue.waiting_since(), out);
+            lane.queue.on_gate(cx, &gate);
             let (Gate::Open(permit), Ok(room)) = (gate, room) else { return None };
             Some((permit, lane.queue.select(cx, &lane.expiry, room, out)))
         })?;

@@ -25,9 +25,6 @@ const GAS_GROWTH: u64 = 2;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Checks {
     out: Vec<Check>,
-    /// When they were asked for, or the balances that they had to wait for first.
-    wait_began: Instant,
-    answered_at: Option<Instant>,
     /// The work whose last check said "not yet", and when to ask again.
     put_off: BTreeMap<ExecutionId, Instant>,
     permissions_read_at: u64,
@@ -44,11 +41,6 @@ pub(super) fn is_stale(cx: &Context, execution: &Execution) -> bool {
 impl Checks {
     pub fn are_out(&self) -> bool {
         !self.out.is_empty()
-    }
-
-    /// When the wait began for the checks that have only just been answered.
-    pub fn waiting_since(&self, cx: &Context) -> Option<Instant> {
-        self.answered_at.filter(|at| cx.since(*at) < cx.pace().retry).map(|_| self.wait_began)
     }
 
     pub fn put_off_until(&self, id: ExecutionId) -> Option<Instant> {
@@ -68,8 +60,6 @@ impl Checks {
         checks.sort_by_key(|check| self.put_off_until(check.intent.id));
         checks.truncate(if cx.chain.conditions.limited { MAX_LIMITED_CHECKS } else { MAX_CHECKS });
         self.out.clone_from(&checks);
-        self.wait_began = cx.chain.waited_for_tokens_since(cx.now.instant).unwrap_or(cx.now.instant);
-        self.answered_at = None;
         out.effects.push(Effect::Check(checks));
     }
 
@@ -98,7 +88,6 @@ impl Checks {
         results: Vec<Checked>,
         out: &mut Output,
     ) -> Result<Vec<ExecutionId>, Impossible> {
-        self.answered_at = Some(cx.now.instant);
         let mut passed = Vec::new();
         for (Check { intent, requires_only, .. }, result) in pair_up("checks", std::mem::take(&mut self.out), results)?
         {

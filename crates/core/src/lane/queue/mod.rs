@@ -1,7 +1,7 @@
 //! Which unsent work may go now, and why does the rest wait? Work that cannot go takes no slot, so it blocks nobody.
 //!
 //! It owns the order of the waiting work, the funds that are left for it, and the checks that are out. `push` adds
-//! work. In a step the lane calls `has_work_to_consider`, `room`, `select` and `bind`, and at the end `flush`.
+//! work. In a step the lane calls `has_work_to_consider`, `room`, `on_gate`, `select` and `bind`, and at the end `flush`.
 
 mod checks;
 mod dependencies;
@@ -14,7 +14,7 @@ use self::dependencies::Dependencies;
 use self::purse::{Afford, Purse};
 use super::context::{Context, Output};
 use super::expiry::Expiry;
-use super::reconciler::Permit;
+use super::reconciler::{Gate, Permit};
 use super::strategy::DeliveryStatus;
 use super::timers::Timer;
 use crate::Position;
@@ -39,6 +39,9 @@ pub(super) struct Queue {
     was_over_fee_cap: bool,
     /// How many slots are unmined, once they have been counted.
     unmined: Option<usize>,
+    /// Since when work has been waiting only for facts, balances and checks to be read. What has been read does not age
+    /// during that wait, or on a slow provider each answer would be stale by the time that the next had come.
+    waiting_since: Option<Instant>,
     purse: Purse,
     checks: Checks,
     dependencies: Dependencies,
@@ -70,8 +73,13 @@ impl Queue {
         self.hold.as_ref()
     }
 
-    pub fn hold_for(&mut self, wait: Option<Wait>) {
-        self.hold = wait;
+    pub fn on_gate(&mut self, cx: &Context, gate: &Gate) {
+        self.hold = gate.wait();
+        match gate {
+            Gate::Open(_) => {}
+            Gate::Reading => self.waiting_since = self.waiting_since.or(Some(cx.now.instant)),
+            Gate::Closed(_) => self.waiting_since = None,
+        }
     }
 
     pub fn reconsider(&mut self) {
@@ -98,7 +106,11 @@ impl Queue {
 
     pub fn on_checked(&mut self, cx: &Context, results: Vec<Checked>, out: &mut Output) -> Result<(), Impossible> {
         self.considered = 0;
-        for id in self.checks.on_results(cx, results, out)? {
+        let passed = self.checks.on_results(cx, results, out)?;
+        if passed.is_empty() {
+            self.waiting_since = None;
+        }
+        for id in passed {
             self.dependencies.forget(id);
         }
         Ok(())
@@ -134,10 +146,8 @@ impl Queue {
         self.dependencies.flush(cx, out);
     }
 
-    /// When the wait began for the tokens' balances and the checks that have only just been answered. Other facts do not
-    /// age during it, or on a slow provider each would be stale by the time that the next had been read.
-    pub fn waiting_since(&self, cx: &Context) -> Option<Instant> {
-        self.checks.waiting_since(cx).into_iter().chain(cx.chain.waited_for_tokens_since(cx.now.instant)).min()
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.waiting_since
     }
 
     pub fn has_work(&self, ledger: &Ledger) -> bool {
@@ -155,6 +165,7 @@ impl Queue {
                 self.forget(id);
             }
             self.hold = None;
+            self.waiting_since = None;
             self.purse.keep_shortages(&BTreeSet::new());
         }
         has_work
@@ -174,6 +185,7 @@ impl Queue {
 
     /// One pass over the work that has not been considered. It gives the work that may go, oldest first.
     pub fn select(&mut self, cx: &Context, expiry: &Expiry, mut room: usize, out: &mut Output) -> Vec<ExecutionId> {
+        let waiting_since = self.waiting_since.take();
         let is_over_cap = cx.chain.market.is_some_and(|market| market.base > cx.rules.fee_cap);
         if is_over_cap && cx.model.delivery() == Delivery::Signer {
             self.was_over_fee_cap = true;
@@ -185,7 +197,7 @@ impl Queue {
             out.needs_afresh.push(Topic::Balance(NATIVE.into()));
             return Vec::new();
         }
-        let mut spending = self.purse.begin_pass(self.waiting_since(cx));
+        let mut spending = self.purse.begin_pass(waiting_since);
         let (mut ready, mut checks, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         // Fresh work does not overtake older work that only waits for its check.
         let mut first_stale = None;
@@ -222,6 +234,10 @@ impl Queue {
                     gone.push(place);
                 }
             }
+        }
+        if spending.awaits_a_balance() || !checks.is_empty() {
+            // Once some work has gone, the rest begins a wait of its own.
+            self.waiting_since = waiting_since.filter(|_| ready.is_empty()).or(Some(cx.now.instant));
         }
         self.purse.end_pass(cx, spending, self.considered == 0 && stopped_at.is_none(), out);
         self.considered = first_stale.or(stopped_at).unwrap_or(self.next_place);

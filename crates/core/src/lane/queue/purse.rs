@@ -39,6 +39,10 @@ pub(super) enum Afford {
 }
 
 impl Pass {
+    pub fn awaits_a_balance(&self) -> bool {
+        self.tokens.values().any(|readiness| *readiness == Readiness::Reading)
+    }
+
     pub fn take(&mut self, execution: &Execution, fee: U256) {
         self.left.take(&execution.intent.action, fee);
     }

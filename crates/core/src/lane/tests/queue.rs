@@ -136,11 +136,12 @@ fn facts_do_not_age_while_a_slow_provider_reads_a_tokens_balance_and_then_a_chec
     cx.wait(MINUTE);
     let held = Observation::Balance { asset: "token".into(), amount: U256::from(1) };
     cx.chain.answered(&topic, &[held], cx.now.instant).unwrap();
-    assert_eq!((queue.waiting_since(&cx), select(&mut queue, &mut cx, 9).1.effects.len()), (Some(START.instant), 1));
+    assert_eq!((queue.waiting_since(), select(&mut queue, &mut cx, 9).1.effects.len()), (Some(START.instant), 1));
 
     cx.wait(MINUTE);
     answer_check(&mut queue, &mut cx, Checked::Simulated(intent(1).observed));
-    assert_eq!((queue.waiting_since(&cx), select(&mut queue, &mut cx, 9).0), (Some(START.instant), vec![id(1)]));
+    assert_eq!((queue.waiting_since(), select(&mut queue, &mut cx, 9).0), (Some(START.instant), vec![id(1)]));
+    assert_eq!(queue.waiting_since(), None);
 }
 
 fn read_dependency(queue: &mut Queue, cx: &mut Context, state: Dependency) -> Output {
