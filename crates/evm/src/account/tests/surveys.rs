@@ -12,7 +12,7 @@ struct Whole {
 async fn survey(bench: &Bench, from: Position, to: Position, since_height: u64) -> Option<Whole> {
     let account = account(&bench.wallet, &[bench.proxy.url()], &[]);
     let (mut survey, mut transactions) = (Survey::new(Some((from, to)), since_height), Vec::new());
-    loop {
+    for _ in 0..100 {
         let round = account.survey(survey.clone()).await?;
         transactions.splice(..0, round.transactions);
         match round.end {
@@ -20,6 +20,7 @@ async fn survey(bench: &Bench, from: Position, to: Position, since_height: u64) 
             SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
         }
     }
+    panic!("it does not end: {survey:?}")
 }
 
 /// Payments of 1 to 4 wei, in blocks 21, 42, 63 and 84.
