@@ -24,26 +24,33 @@ pub struct KnownFault {
     pub name: &'static str,
     invariant: &'static str,
     /// How a lost payment of the very work that the invariant is about was hidden.
-    hidden: Hidden,
+    hidden: &'static [Hidden],
 }
 
-pub const KNOWN_FAULTS: [KnownFault; 4] = [
-    KnownFault { name: "paid_again_behind_a_lagging_provider", invariant: AT_MOST_ONCE, hidden: Hidden::ByLag },
-    KnownFault { name: "paid_again_beside_an_unseen_transaction", invariant: AT_MOST_ONCE, hidden: Hidden::InNoPool },
-    KnownFault { name: "failed_behind_a_lagging_provider", invariant: FAILED_FOR_GOOD, hidden: Hidden::ByLag },
-    KnownFault { name: "failed_beside_an_unseen_transaction", invariant: FAILED_FOR_GOOD, hidden: Hidden::InNoPool },
+pub const KNOWN_FAULTS: [KnownFault; 3] = [
+    KnownFault { name: "paid_again_behind_a_lagging_provider", invariant: AT_MOST_ONCE, hidden: &[Hidden::ByLag] },
+    KnownFault {
+        name: "paid_again_beside_an_unseen_transaction",
+        invariant: AT_MOST_ONCE,
+        hidden: &[Hidden::InNoPool],
+    },
+    KnownFault {
+        name: "failed_despite_a_lost_transaction",
+        invariant: FAILED_FOR_GOOD,
+        hidden: &[Hidden::ByLag, Hidden::InNoPool],
+    },
 ];
 
 impl World {
     /// The place in [`KNOWN_FAULTS`] of the one that explains this failure.
     pub fn known_fault(&self, broken: &Broken) -> Option<usize> {
         let work = broken.work.filter(|_| self.has_lost_journal())?;
-        KNOWN_FAULTS.iter().position(|known| {
-            let has_struck =
-                known.hidden != Hidden::ByLag || self.dice.any_struck(&[Fault::ProviderStuck, Fault::Fork]);
-            let was_hidden = |tx: &Tx| tx.left && tx.hidden == Some(known.hidden) && tx.works.contains(&work);
-            known.invariant == broken.invariant && has_struck && self.chain.txs.iter().any(was_hidden)
-        })
+        let has_lagged = self.dice.any_struck(&[Fault::ProviderStuck, Fault::Fork]);
+        let payments = || self.chain.txs.iter().filter(|tx| tx.left && tx.works.contains(&work));
+        let hidden = || payments().filter_map(|tx| tx.hidden).filter(|hidden| has_lagged || *hidden != Hidden::ByLag);
+        KNOWN_FAULTS
+            .iter()
+            .position(|known| known.invariant == broken.invariant && hidden().any(|how| known.hidden.contains(&how)))
     }
 
     /// Notes the lost payments that an answer from this tip leaves out, unless a slot in the journal rules them out.

@@ -28,8 +28,9 @@ use known::KNOWN_FAULTS;
 use world::World;
 
 pub struct Run {
-    /// A failure that a known fault explains is counted in `reached` instead.
+    /// A failure that a known fault explains is named in `known_fault` instead.
     pub verdict: Result<(), Broken>,
+    pub known_fault: Option<&'static str>,
     pub reached: Counts,
     /// Empty unless it was asked for.
     pub trace: Vec<String>,
@@ -42,16 +43,18 @@ pub fn run(seed: u64, traced: bool) -> Run {
         [Kind::Account, Kind::Account, Kind::Account, Kind::Coins, Kind::Coins, Kind::Relay][dice.below(6) as usize];
     let mut world = World::new(kind, dice);
     let mut verdict = world.storm().and_then(|()| world.calm()).and_then(|()| world.idle());
+    let mut known_fault = None;
     if let Err(broken) = &verdict
         && let Some(known) = world.known_fault(broken)
     {
-        world.dice.say(|| format!("the known fault {} {broken}", KNOWN_FAULTS[known].name));
+        world.dice.say(|| format!("the run {broken}"));
+        known_fault = Some(KNOWN_FAULTS[known].name);
         world.reached.known_faults[known] = 1;
         verdict = Ok(());
     }
     let World { mut reached, dice, .. } = world;
     (reached.runs, reached.faults) = (1, dice.struck.map(|times| u64::from(times > 0)));
-    Run { verdict, reached, trace: dice.trace.iter().flatten().map(|line| trace::shorten(line)).collect() }
+    Run { verdict, known_fault, reached, trace: dice.trace.iter().flatten().map(|line| trace::shorten(line)).collect() }
 }
 
 /// Runs the seeds until that many have failed, and gives what they reached and which failed.
