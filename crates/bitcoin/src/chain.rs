@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bdk_wallet::bitcoin::constants::genesis_block;
 use bdk_wallet::bitcoin::{Amount, BlockHash, Network, ScriptBuf, TxOut};
 use secrecy::ExposeSecret;
-use sendonce_chain::rpc::{Call, Identity, ProviderOptions, Providers};
+use sendonce_chain::rpc::{Call, Identity, ProviderOptions, Providers, RpcError};
 use sendonce_chain::{
     Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness,
 };
@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use crate::blocks::BlockCache;
 use crate::headers::Headers;
-use crate::market::Quotes;
+use crate::market::{Quote, Quotes};
 use crate::request;
 use crate::settings::{BitcoinSettings, Config, DECIMALS};
 use crate::witness::BitcoinWitness;
@@ -29,10 +29,14 @@ pub struct BitcoinChain {
     pub(crate) blocks: BlockCache,
     /// Held during a scan of the UTXO set, since a node runs one at a time.
     pub(crate) scanning: tokio::sync::Mutex<()>,
-    pub(crate) quotes: Quotes,
+    quotes: Quotes,
 }
 
 impl BitcoinChain {
+    pub(crate) async fn quote(&self) -> Result<Quote, RpcError> {
+        self.quotes.current(&self.providers, &self.config, self.headers.follower.shelf_life()).await
+    }
+
     /// Does no I/O.
     pub fn new(settings: BitcoinSettings) -> Result<Arc<Self>, SettingsError> {
         let config = Config::new(&settings)?;

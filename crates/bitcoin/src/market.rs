@@ -9,13 +9,12 @@ use sendonce_chain::rpc::{Call, Providers, RpcError, decode};
 use sendonce_core::port::Market;
 use serde::Deserialize;
 
-use crate::chain::BitcoinChain;
 use crate::settings::Config;
 
 const QUOTE_LIFE: Duration = Duration::from_secs(1);
 
 /// The head's height, and the market there.
-type Quote = (u64, Market);
+pub type Quote = (u64, Market);
 
 /// Lets all wallets, and a burst of requests, share one answer.
 #[derive(Default)]
@@ -39,11 +38,10 @@ struct Relay {
     incrementalfee: Amount,
 }
 
-impl BitcoinChain {
+impl Quotes {
     /// Lanes wait for the same answer as requests do, so it has the priority of accepted work.
-    pub(crate) async fn quote(&self) -> Result<Quote, RpcError> {
-        let life = self.headers.follower.shelf_life().max(QUOTE_LIFE);
-        self.quotes.0.get(life, || ask(&self.providers, &self.config)).await
+    pub async fn current(&self, providers: &Providers, config: &Config, life: Duration) -> Result<Quote, RpcError> {
+        self.0.get(life.max(QUOTE_LIFE), || ask(providers, config)).await
     }
 }
 

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bdk_wallet::bitcoin::{OutPoint, Txid};
+use parking_lot::Mutex;
 use sendonce_core::intent::Digest;
 use sendonce_core::port::{
     AccountQuery, AccountState, BlocksQuery, CoinSet, Memo, Observation, ProviderTip, SlotStates, Spends, Watched,
@@ -12,11 +13,11 @@ use sendonce_core::port::{
 use sendonce_core::{NATIVE, U256};
 
 use crate::catch_up::BlockReader;
+use crate::checkpoint::Checkpoint;
 use crate::node::{Halt, Node, Unspent};
 use crate::pool::Pool;
 use crate::state::Known;
 use crate::transaction::{Payments, native_outpoint, shown, shown_txid, txid};
-use crate::wallet::Shared;
 
 /// How far past finality blocks can still be undone without a scan.
 const SPARE_BLOCKS: u64 = 24;
@@ -27,6 +28,21 @@ pub struct AccountReader {
     /// The coins of `pool.untraced` as the last answer had them.
     pub untraced: BTreeSet<OutPoint>,
     pub descriptor: Digest,
+}
+
+/// What passes between a reading of the account and the other calls, which must not wait for it to end.
+pub struct Shared {
+    /// It has every coin that the lane has been shown.
+    pub checkpoint: Mutex<Arc<Checkpoint>>,
+    /// Attempts that no reading has taken note of yet.
+    pub signed: Mutex<Vec<(Txid, Known)>>,
+    pub dropped: Mutex<Option<Dropped>>,
+}
+
+impl Shared {
+    pub fn checkpoint(&self) -> Arc<Checkpoint> {
+        self.checkpoint.lock().clone()
+    }
 }
 
 /// The heights at which a node has dropped the blocks that the wallet had read, with no others in their place yet.

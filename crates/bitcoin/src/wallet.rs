@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::consensus::serialize;
-use bdk_wallet::bitcoin::{Address, OutPoint, ScriptBuf, TxOut, Txid};
+use bdk_wallet::bitcoin::{Address, OutPoint, ScriptBuf, TxOut};
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use sendonce_chain::{Account, Wallet};
@@ -20,7 +20,7 @@ use crate::chain::BitcoinChain;
 use crate::checkpoint::Checkpoint;
 use crate::keys::{DescriptorError, Keys, Place};
 use crate::node::{Halt, Node};
-use crate::reader::{AccountReader, Answer, Dropped};
+use crate::reader::{AccountReader, Answer, Shared};
 use crate::resync::Resync;
 use crate::sign::{ChangeRing, sign};
 use crate::state::{Cost, Known};
@@ -100,21 +100,6 @@ impl Wallet for BitcoinWallet {
             last_change: Mutex::default(),
             last_complaint: Mutex::default(),
         }))
-    }
-}
-
-/// What passes between a reading of the account and the other calls, which must not wait for it to end.
-pub struct Shared {
-    /// It has every coin that the lane has been shown.
-    pub checkpoint: Mutex<Arc<Checkpoint>>,
-    /// Attempts that no reading has taken note of yet.
-    pub signed: Mutex<Vec<(Txid, Known)>>,
-    pub dropped: Mutex<Option<Dropped>>,
-}
-
-impl Shared {
-    pub fn checkpoint(&self) -> Arc<Checkpoint> {
-        self.checkpoint.lock().clone()
     }
 }
 

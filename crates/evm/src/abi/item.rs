@@ -161,8 +161,8 @@ impl Item {
     }
 }
 
-fn list(params: &[Param], spell: impl Fn(&Param) -> String) -> String {
-    format!("({})", params.iter().map(spell).collect::<Vec<_>>().join(","))
+fn list(params: &[Param], format_param: impl Fn(&Param) -> String) -> String {
+    format!("({})", params.iter().map(format_param).collect::<Vec<_>>().join(","))
 }
 
 fn declare(param: &Param) -> String {

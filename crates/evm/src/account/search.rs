@@ -62,7 +62,8 @@ impl Trails {
         for (position, trail) in &mut self.slots {
             let spend = spends.get(position).filter(|spend| !matches!(spend.finding, Finding::Receipt(_))).cloned();
             if trail.spend.is_some() && spend.is_none() {
-                (trail.due_at, trail.rest) = (Instant::now(), FIRST_REST);
+                trail.due_at = Instant::now();
+                trail.rest = FIRST_REST;
             }
             trail.spend = spend;
         }
@@ -238,7 +239,9 @@ impl Search<'_> {
                     break;
                 }
             }
-            positions.into_iter().for_each(|position| trails.put_off(position));
+            for position in positions {
+                trails.put_off(position);
+            }
             if read >= MAX_RECEIPTS_A_QUERY {
                 return Err(Halt::Budget);
             }

@@ -14,7 +14,7 @@ use super::transaction::{Trial, number_at};
 use crate::abi;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Check {
+pub struct ViewCondition {
     pub to: Address,
     data: Bytes,
     function: String,
@@ -33,7 +33,7 @@ enum Scalar {
     Bytes(usize),
 }
 
-impl Check {
+impl ViewCondition {
     /// `prefix` goes before the names of fields in errors.
     pub fn new(prefix: &str, call: Encoded, condition: &Condition) -> Result<Self, Problem> {
         let invalid = |field: &str, message: String| Problem::invalid(format!("{prefix}{field}"), message);

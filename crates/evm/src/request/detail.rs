@@ -8,7 +8,7 @@ use sendonce_core::Action;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::condition::Check;
+use super::condition::ViewCondition;
 use crate::abi::{self, Abi, Item};
 
 const VERSION: u32 = 1;
@@ -20,9 +20,9 @@ const MAX_KEPT_ABI_BYTES: usize = 16 << 10;
 pub struct Detail {
     pub version: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub condition: Option<Check>,
+    pub condition: Option<ViewCondition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub requires: Vec<Check>,
+    pub requires: Vec<ViewCondition>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Expected>,
     #[serde(skip_serializing_if = "Option::is_none")]

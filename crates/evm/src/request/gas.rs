@@ -3,7 +3,7 @@
 use sendonce_chain::Problem;
 use sendonce_core::Action;
 
-use super::parse::units;
+use super::fields::units;
 use crate::node::TRANSFER_GAS;
 
 const MILLION: u64 = 1_000_000;

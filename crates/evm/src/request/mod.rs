@@ -4,6 +4,7 @@ mod call;
 mod condition;
 mod contracts;
 mod detail;
+mod fields;
 mod gas;
 mod l1_fee;
 mod parse;

@@ -12,8 +12,9 @@ use sendonce_core::intent::Route;
 use serde::Deserialize;
 
 use super::call::{Encoded, Fields, find_event, text};
-use super::condition::Check;
+use super::condition::ViewCondition;
 use super::detail::{Detail, Expected};
+use super::fields::units;
 use super::token::TokenCall;
 use super::{EvmChain, address, gas};
 use crate::abi::{self, Abi, Item, Sort, WORK_ID, excerpt};
@@ -174,7 +175,7 @@ fn conditional(
     }
     let fields =
         Fields { prefix: "", contract: contract_address, arguments: function_args.as_ref(), abi: abi.as_ref() };
-    detail.condition = Some(Check::new("", fields.encode(chain, function_name, work_id)?, condition)?);
+    detail.condition = Some(ViewCondition::new("", fields.encode(chain, function_name, work_id)?, condition)?);
     let multiplier = action.gas_limit_multiplier.as_ref().map(Literal::as_str);
     detail.gas_millionths = gas::multiplier("action.gasLimitMultiplier", multiplier)?.or(detail.gas_millionths);
     let (arguments, abi) = (action.function_args.as_ref(), action.abi.as_ref());
@@ -187,13 +188,13 @@ fn call_effect(call: Encoded, value: U256, field: &str) -> Result<Effect, Proble
     Ok(Effect::Call { call, value })
 }
 
-fn requires(chain: &EvmChain, list: &[Requirement], work_id: Option<B256>) -> Result<Vec<Check>, Problem> {
+fn requires(chain: &EvmChain, list: &[Requirement], work_id: Option<B256>) -> Result<Vec<ViewCondition>, Problem> {
     let check = |(index, requirement): (usize, &Requirement)| {
         let Requirement { contract_address, function_name, function_args, abi, condition } = requirement;
         let prefix = &format!("requires[{index}].");
         let fields =
             Fields { prefix, contract: contract_address, arguments: function_args.as_ref(), abi: abi.as_ref() };
-        Check::new(prefix, fields.encode(chain, function_name, work_id)?, condition)
+        ViewCondition::new(prefix, fields.encode(chain, function_name, work_id)?, condition)
     };
     at_most("requires", list, MAX_REQUIRES)?.iter().enumerate().map(check).collect()
 }
@@ -236,10 +237,6 @@ fn tip(chain: &EvmChain, gwei: &str) -> Result<u64, Problem> {
         0 => Err(Problem::invalid("priorityFeeGwei", "must be above zero; leave it out for the going rate")),
         wei => Ok(wei),
     }
-}
-
-pub fn units(field: &str, text: &str, decimals: u8) -> Result<U256, Problem> {
-    Decimal::parse(text).and_then(|amount| amount.to_units(decimals)).map_err(|why| Problem::invalid(field, why))
 }
 
 fn at_most<'a, T>(field: &str, list: &'a [T], limit: usize) -> Result<&'a [T], Problem> {

@@ -3,12 +3,13 @@
 use alloy_primitives::{Address, Bytes, U256};
 use async_trait::async_trait;
 use sendonce_chain::{Parsed, Problem, Work};
-use sendonce_core::intent::{Digest, Route, TokenMovement, digest};
+use sendonce_core::intent::{Digest, TokenMovement, digest};
 use sendonce_core::{Action, Decimal};
 
 use super::call::Encoded;
-use super::condition::Check;
+use super::condition::ViewCondition;
 use super::contracts::{TokenFacts, short_symbol};
+use super::fields::{contract_field, function_field};
 use super::parse::{Effect, Plan, TokenConfig};
 use super::simulate::read_condition;
 use super::token::{TokenCall, transfer_data};
@@ -38,7 +39,7 @@ impl Parsed for Plan {
         Some(digest(&[
             self.chain.network.info.identity.as_bytes(),
             effect.as_slice(),
-            detail.condition.as_ref().map(Check::meaning).unwrap_or_default().as_slice(),
+            detail.condition.as_ref().map(ViewCondition::meaning).unwrap_or_default().as_slice(),
             requires.as_flattened(),
             &events.collect::<Vec<_>>(),
             detail.safe.unwrap_or_default().as_slice(),
@@ -165,17 +166,4 @@ fn token_payment(
         token: Some(Box::new(movement)),
         ..Action::default()
     })
-}
-
-/// The field that names the contract which the transaction goes to.
-pub fn contract_field(route: Route) -> &'static str {
-    match route {
-        Route::Transfer => "tokenAddress",
-        Route::ContractCall => "contractAddress",
-        Route::CheckAndExecute => "action.contractAddress",
-    }
-}
-
-pub fn function_field(route: Route) -> &'static str {
-    if route == Route::CheckAndExecute { "action.functionName" } else { "functionName" }
 }

@@ -145,7 +145,8 @@ fn explain(detail: &Detail, data: &[u8], error: &NodeError) -> Simulation {
     simulation.remediation = cause.map(|cause| cause.1.into());
     if item.signature == "ERC20InsufficientAllowance(address,uint256,uint256)" {
         let mut arguments = arguments.into_iter();
-        (simulation.spender, simulation.allowance) = (arguments.next(), arguments.next());
+        simulation.spender = arguments.next();
+        simulation.allowance = arguments.next();
         simulation.needed_allowance = arguments.next();
     }
     simulation

@@ -14,10 +14,10 @@ use sendonce_core::intent::{Reading, Route, TokenMovement};
 use sendonce_core::{Action, Decimal, Funds, NATIVE, fees};
 use serde_json::Value;
 
-use super::condition::Check;
+use super::condition::ViewCondition;
 use super::detail::Detail;
+use super::fields::{contract_field, function_field};
 use super::l1_fee::{L1Fees, NO_ORACLE};
-use super::resolve::{contract_field, function_field};
 use super::revert::{self, WOULD_REVERT, fails, refuse};
 use super::token::TokenCall;
 use super::transaction::{Failed, Trial, number_at, outcome, rehearsal};
@@ -61,7 +61,7 @@ impl Batch {
         self.0.len() - 1
     }
 
-    fn add_checks(&mut self, checks: &[Check], from: Address) -> Vec<usize> {
+    fn add_checks(&mut self, checks: &[ViewCondition], from: Address) -> Vec<usize> {
         checks.iter().map(|check| self.add(check.trial(from).call())).collect()
     }
 }
@@ -272,7 +272,7 @@ impl Run<'_> {
 
     /// A permission that cannot be read is not held.
     fn read_requires(&self, replies: &[SharedReply], positions: &[usize]) -> Result<Vec<Reading>, Problem> {
-        let read = |(check, index): (&Check, &usize)| {
+        let read = |(check, index): (&ViewCondition, &usize)| {
             Ok(match outcome::<Bytes>(replies, *index)? {
                 Ok(returned) => check.read(&returned).unwrap_or_else(|| check.unmet("no value of its type".into())),
                 Err(_) => check.unmet("a revert".into()),
@@ -329,7 +329,11 @@ impl Run<'_> {
     }
 }
 
-pub fn read_condition(check: &Check, detail: &Detail, returned: Result<Bytes, Failed>) -> Result<Reading, Problem> {
+pub fn read_condition(
+    check: &ViewCondition,
+    detail: &Detail,
+    returned: Result<Bytes, Failed>,
+) -> Result<Reading, Problem> {
     let returned = returned.map_err(|failed| revert::refusal("functionName", detail, &failed))?;
     check
         .read(&returned)

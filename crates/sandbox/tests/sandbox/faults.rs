@@ -12,7 +12,9 @@ async fn the_answer_to_a_send_says_nothing_of_its_fate() {
     chain.faults(|faults| (faults.down, faults.send_error) = (true, Some("nonce too low".into())));
     assert!(send(&chain, 0).await.is_err());
     chain.faults(|faults| {
-        (faults.down, faults.refuse_sends, faults.swallow_sends) = (false, When::Next(1), When::Next(1))
+        faults.down = false;
+        faults.refuse_sends = When::Next(1);
+        faults.swallow_sends = When::Next(1);
     });
     assert_eq!(send(&chain, 0).await.unwrap()["error"]["message"], "nonce too low");
     assert!(send(&chain, 0).await.unwrap()["result"].is_string());

@@ -88,7 +88,9 @@ async fn check(
     progress: impl Fn(&str),
 ) -> Result<(), JournalError> {
     progress("checking the journal's rows and look-up tables");
-    journal.verify().await?.into_iter().for_each(|difference| report.differences.add(difference));
+    for difference in journal.verify().await? {
+        report.differences.add(difference);
+    }
 
     let mut subjects = BTreeMap::new();
     for (id, _) in journal.lanes().await? {

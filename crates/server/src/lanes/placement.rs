@@ -21,9 +21,15 @@ pub(super) fn lanes_of(instance: &str, mut placements: Vec<Placement>) -> Vec<La
             (Some(holder), Some(idlest)) if load_of(holder) >= load_of(idlest) + 2 => Some(idlest),
             (holder, idlest) => holder.or(idlest),
         };
-        holder.iter().for_each(|holder| *load.entry(holder).or_insert(1) -= 1);
-        chosen.into_iter().for_each(|chosen| *load.entry(chosen).or_default() += 1);
-        mine.extend((chosen == Some(instance)).then(|| lane.clone()));
+        if let Some(holder) = holder {
+            *load.entry(holder).or_insert(1) -= 1;
+        }
+        if let Some(chosen) = chosen {
+            *load.entry(chosen).or_default() += 1;
+        }
+        if chosen == Some(instance) {
+            mine.push(lane.clone());
+        }
     }
     mine
 }

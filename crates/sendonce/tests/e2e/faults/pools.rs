@@ -62,7 +62,8 @@ async fn cancelling_a_queued_payment_strands_none_behind_it() {
 async fn bytes_that_every_node_refuses_for_good_are_cancelled_and_can_be_retried() {
     let stage = Stage::sandbox("").await;
     stage.chain.faults(|faults| {
-        (faults.refuse_sends, faults.send_error) = (When::Next(3), Some("oversized data".into()));
+        faults.refuse_sends = When::Next(3);
+        faults.send_error = Some("oversized data".into());
     });
     let id = stage.pay(0).await;
     let failed = stage.wait_for(&id, |status| status["final"] == true).await;

@@ -85,7 +85,9 @@ async fn no_secret_is_logged_served_or_stored() {
     let answer = Answer::error(&complaint);
     proxy.set_rule(move |_| Action::Answer(answer.clone()));
     for fault in [None, Some(Fault::Respond(500, complaint.clone())), Some(Fault::Down)] {
-        fault.into_iter().for_each(|fault| proxy.set_fault(fault));
+        if let Some(fault) = fault {
+            proxy.set_fault(fault);
+        }
         let refusal = agent.write(TRANSFER, "refused", &payment("main")).await;
         assert_eq!(refusal.status, 503, "{refusal:?}");
         shown += &(refusal.text + &replies(&server, &ids).await);
