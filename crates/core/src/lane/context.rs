@@ -89,8 +89,12 @@ impl Context {
 
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
         self.ledger.apply(entry)?;
-        if let Fact::Slot(position, SlotFact::Mined { .. }) = entry.fact {
-            self.model.note_mined(position);
+        match entry.fact {
+            Fact::Slot(position, SlotFact::Mined { .. }) => self.model.note_mined(position),
+            Fact::Slot(position, SlotFact::Final) if let Some(slot) = self.ledger.slot(position) => {
+                self.model.note_final(slot)
+            }
+            _ => {}
         }
         Ok(())
     }

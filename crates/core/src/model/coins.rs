@@ -137,6 +137,11 @@ impl SlotModel for Coins {
         Ok(self.seen.sent_outside.then_some(OutsideUse::Transactions))
     }
 
+    /// A reading from a fork could still show its inputs, which nothing reserves from now on.
+    fn note_final(&mut self, slot: &Slot) {
+        self.seen.coins.retain(|held| !slot.inputs.contains(&held.coin));
+    }
+
     fn capacity(&self, room: usize) -> usize {
         if room == 0 { 0 } else { usize::MAX }
     }

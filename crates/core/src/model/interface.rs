@@ -29,6 +29,9 @@ pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
     /// A spender of this slot has been found, which may be newer than the latest states.
     fn note_mined(&mut self, _position: Position) {}
 
+    /// The slot is spent for good, whatever the latest states show, and the ledger is about to forget it.
+    fn note_final(&mut self, _slot: &Slot) {}
+
     fn standing(&self, slot: &Slot) -> Standing;
 
     /// Whether a provider at this height lacks what the journal knows to be final.

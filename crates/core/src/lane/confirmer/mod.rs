@@ -165,11 +165,6 @@ impl Confirmer {
             out.need(Topic::Guards);
             self.next_block = height.saturating_add(1);
         }
-        // A height that was too high must not keep the lane waiting for it. One that has only just been reported stands,
-        // or a provider that lags would have it reported again and again.
-        if cx.since(self.head_at) >= cx.pace().recheck {
-            self.next_block = self.next_block.min(height.saturating_add(1));
-        }
         self.search.on_account(cx, out);
         self.blocks.on_account(cx, out);
     }
@@ -193,6 +188,11 @@ impl Confirmer {
 
     /// Works out which block to wait for, and whether anything has to be polled for meanwhile.
     fn plan(&mut self, cx: &Context, out: &mut Output) {
+        // A height that was too high must not keep the lane waiting for it. One that has only just been reported stands,
+        // or a provider that lags would have it reported again and again.
+        if cx.since(self.head_at) >= cx.pace().recheck {
+            self.next_block = self.next_block.min(cx.chain.head.saturating_add(1));
+        }
         let heights = cx.ledger.slots().filter_map(|slot| match slot.phase() {
             _ if is_in_flight(cx, slot) => Some(self.next_block),
             Phase::Mined if awaits_only_finality(cx, slot) => None,

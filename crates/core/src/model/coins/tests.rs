@@ -181,6 +181,16 @@ fn a_cancel_outbids_each_attempt_with_its_own_child_and_no_other() {
 }
 
 #[test]
+fn the_inputs_of_a_final_slot_are_not_bound_again_on_a_reading_that_still_shows_them() {
+    let mut wallet = Wallet::new(&[100_000], &[10_000]);
+    wallet.bind().unwrap();
+    wallet.model.note_final(wallet.ledger.slot(0).unwrap());
+    wallet.ledger.forget_slot(0);
+    wallet.ledger.admit(intent(1, 10_000));
+    assert_eq!(wallet.bind(), Err(Wait::Coins));
+}
+
+#[test]
 fn an_input_is_left_out_only_once_its_loss_is_journaled() {
     let (mut wallet, first) = Wallet::first_attempt(&[8_000, 7_000, 6_000], &[10_000]);
     wallet.model.seen.coins.remove(1);
