@@ -18,6 +18,8 @@ use crate::world::{Event, World};
 
 /// More steps than this between two blocks, and this many more for each piece of work, is spinning.
 const MAX_STEPS_A_BLOCK: (usize, usize) = (100, 10);
+/// A relay is polled four times a second at first, and each call takes two steps.
+const RELAY_STEPS_A_BLOCK: usize = 32;
 /// A relay's window is a matter of time, so there clocks and delays stay inside the lane's margin for them.
 const RELAY_SLACK: Millis = BLOCK_TIME / 4;
 
@@ -121,7 +123,8 @@ impl World {
         }
         instance.steps += 1;
         self.reached.steps += 1;
-        let allowed = MAX_STEPS_A_BLOCK.0 + MAX_STEPS_A_BLOCK.1 * self.works.len();
+        let for_each = if self.chain.kind == Kind::Relay { RELAY_STEPS_A_BLOCK } else { MAX_STEPS_A_BLOCK.1 };
+        let allowed = MAX_STEPS_A_BLOCK.0 + for_each * self.works.len();
         require!(instance.steps <= allowed, "the lane never spins", "instance {epoch}");
         let (mut verdict, mut recorded) = (Ok(()), false);
         let committed = pin!(instance.lane.step(clock(now, instance.skew))?.commit(|commit| {
