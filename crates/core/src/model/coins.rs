@@ -1,7 +1,7 @@
 //! Slots that are pinned outpoints: all waiting payments share one, and its attempts keep every earlier input.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::interface::{Binding, OutsideUse, PricingContext, SlotModel, Standing, WRONG_STATES};
 use crate::amount::U256;
@@ -20,11 +20,14 @@ const MAX_CHANGE_OUTPUTS: u64 = 4;
 const SMALLEST_PIECE: u64 = 200;
 /// A new batch leaves this many inputs' worth of room under the size limit, for bumps to add to.
 const SPARE_INPUTS: u64 = 20;
+const MAX_SPENT_PINS: usize = 1_024;
 
 #[derive(Clone, Debug)]
 pub(super) struct Coins {
     sizes: CoinSizes,
     seen: CoinSet,
+    /// The pinned outpoints of the latest final slots. A node on a fork may still show them, and nothing else reserves them.
+    spent_pins: VecDeque<Outpoint>,
 }
 
 /// What a transaction pays to others.
@@ -53,7 +56,7 @@ fn total(coins: &[Coin]) -> u64 {
 
 impl Coins {
     pub fn new(sizes: CoinSizes) -> Self {
-        Self { sizes, seen: CoinSet::default() }
+        Self { sizes, seen: CoinSet::default(), spent_pins: VecDeque::new() }
     }
 
     fn is_unspent(&self, coin: &Coin) -> bool {
@@ -64,7 +67,8 @@ impl Coins {
     fn free_coins(&self, pricing: &PricingContext) -> Vec<Coin> {
         let bound = pricing.ledger.slots().flat_map(|slot| &slot.inputs);
         let drafted = pricing.signing.iter().flat_map(|(_, terms)| &terms.inputs);
-        let reserved: BTreeSet<Outpoint> = bound.chain(drafted).map(|coin| coin.outpoint).collect();
+        let reserved: BTreeSet<Outpoint> =
+            bound.chain(drafted).map(|coin| coin.outpoint).chain(self.spent_pins.iter().copied()).collect();
         let usable = self.seen.coins.iter().filter(|held| held.usable && !reserved.contains(&held.coin.outpoint));
         let mut free: Vec<Coin> = usable.map(|held| held.coin).collect();
         free.sort_by_key(|coin| (Reverse(coin.value), coin.outpoint));
@@ -137,9 +141,11 @@ impl SlotModel for Coins {
         Ok(self.seen.sent_outside.then_some(OutsideUse::Transactions))
     }
 
-    /// A reading from a fork could still show its inputs, which nothing reserves from now on.
     fn note_final(&mut self, slot: &Slot) {
-        self.seen.coins.retain(|held| !slot.inputs.contains(&held.coin));
+        self.spent_pins.truncate(MAX_SPENT_PINS);
+        if let Some(pinned) = slot.inputs.first() {
+            self.spent_pins.push_front(pinned.outpoint);
+        }
     }
 
     fn capacity(&self, room: usize) -> usize {

@@ -127,6 +127,9 @@ impl Search {
             let since = *watch.spent_since.get_or_insert(cx.now.instant);
             // Only a search that began after the slot had looked spent for so long counts.
             let waited = asked_at.map_or(0, |at| at.since(since));
+            // A reorg may have freed the slot since the account was read.
+            let still_spent_after = cx.chain.last(&Topic::Account).map_or(0, |reading| reading.asked_at.since(since));
+            let is_overdue = waited.min(still_spent_after) >= cx.pace().evidence;
             // With its spender unknown, only a later slot that is final shows that no reorg can free this one.
             let is_over = slot.position < cx.ledger.lane.final_below && !cx.ledger.may_be_wanted(slot);
             match slot.seen_spent {
@@ -135,7 +138,7 @@ impl Search {
                 }
                 Some(_) if is_over => out.record_slot(slot.position, SlotFact::Final),
                 // A search that a rate limit or a silent provider cut short has not shown that there is nothing to find.
-                Some(seen) if !cut_short && !blocks.is_disputed(slot) && waited >= cx.pace().evidence => {
+                Some(seen) if !cut_short && !blocks.is_disputed(slot) && is_overdue => {
                     let by = seen.height;
                     let evidence =
                         format!("{provider} shows the slot as spent by block {by}, but no provider shows by what.");

@@ -69,11 +69,23 @@ fn a_search_that_was_cut_short_never_makes_a_slot_uncertain() {
     read_account(&mut confirmer, &mut cx, 1);
     for _ in 0..10 {
         cx.wait(HOUR);
+        read_account(&mut confirmer, &mut cx, 1);
         find_nothing(&mut confirmer, &mut cx, true);
     }
     assert_eq!(cx.doubt(), None);
     find_nothing(&mut confirmer, &mut cx, false);
     assert_eq!(cx.doubt(), Some(Reason::SlotSpentByUnknown));
+}
+
+#[test]
+fn an_old_reading_of_the_account_never_makes_a_slot_uncertain() {
+    let (mut confirmer, mut cx) = watching();
+    read_account(&mut confirmer, &mut cx, 1);
+    for _ in 0..10 {
+        cx.wait(HOUR);
+        find_nothing(&mut confirmer, &mut cx, false);
+    }
+    assert_eq!(cx.doubt(), None);
 }
 
 #[test]

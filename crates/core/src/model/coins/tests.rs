@@ -61,7 +61,7 @@ impl Wallet {
             low_balance: None,
         };
         let ledger = Ledger::replay(payments.iter().enumerate().map(|(number, value)| intent(number, *value)), []);
-        let model = Coins { sizes: SIZES, seen: CoinSet { coins, ..CoinSet::default() } };
+        let model = Coins { seen: CoinSet { coins, ..CoinSet::default() }, ..Coins::new(SIZES) };
         Self { rules, ledger: ledger.unwrap(), model, balances: Funds::default(), rate: 1_000 }
     }
 
@@ -181,7 +181,7 @@ fn a_cancel_outbids_each_attempt_with_its_own_child_and_no_other() {
 }
 
 #[test]
-fn the_inputs_of_a_final_slot_are_not_bound_again_on_a_reading_that_still_shows_them() {
+fn the_pin_of_a_final_slot_is_not_bound_again_on_a_reading_that_still_shows_it() {
     let mut wallet = Wallet::new(&[100_000], &[10_000]);
     wallet.bind().unwrap();
     wallet.model.note_final(wallet.ledger.slot(0).unwrap());
