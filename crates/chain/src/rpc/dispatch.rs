@@ -120,7 +120,13 @@ impl Provider {
             Err(RpcError::Transport(why)) => Outcome::Failed(RpcError::Transport(endpoint.scrub(&why))),
             Err(error) => Outcome::Failed(error),
         };
-        (outcome, status)
+        // A busy nginx or Bitcoin Core answers with a bare 503. If it is an outage after all, nothing more is served,
+        // and a few seconds later it counts as one.
+        let is_busy = status == Some(StatusCode::SERVICE_UNAVAILABLE)
+            && matches!(outcome, Outcome::BatchFailed | Outcome::Failed(RpcError::Transport(_)))
+            && self.shared.options.identity.is_some()
+            && self.state().has_answered_lately();
+        (if is_busy { Outcome::Failed(wire::rate_limited(None)) } else { outcome }, status)
     }
 
     /// Records what a request shows of the provider's health. Throttling shows nothing.

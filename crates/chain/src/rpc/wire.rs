@@ -13,8 +13,9 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Longer error data is dropped.
 const MAX_ERROR_DATA_BYTES: usize = 64 << 10;
 /// Providers use these for throttling, but nodes use some for other things (Besu: -32005 for too much gas).
-const RATE_LIMIT_CODES: [i64; 5] = [-32005, -32007, -32016, -32029, -32090];
-const RATE_LIMIT_PHRASES: [&str; 5] = ["rate limit", "request rate", "too many req", "request limit", "request count"];
+const RATE_LIMIT_CODES: [i64; 6] = [-32001, -32005, -32007, -32016, -32029, -32090];
+const RATE_LIMIT_PHRASES: [&str; 7] =
+    ["rate limit", "usage limit", "quota", "request rate", "too many req", "request limit", "request count"];
 const INVALID_REQUEST: i64 = -32600;
 
 pub enum Outcome {

@@ -147,6 +147,8 @@ async fn rate_limit_codes_are_told_from_errors_that_look_like_them() {
         (429, "compute units exceeded", true),
         (-32005, "project ID request rate exceeded", true),
         (-32007, "25/second request limit reached", true),
+        (-32001, "You have reached the usage limit for your current plan", true),
+        (-32001, "resource not found", false),
         (-32016, "over rate limit", true),
         (-32005, "Transaction gas limit exceeds block gas limit", false),
         (3, "execution reverted: rate limit", false),

@@ -1,8 +1,10 @@
 //! The going prices, read once for all the wallets and requests of a chain.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use alloy_primitives::{U64, U256};
+use parking_lot::Mutex;
 use sendonce_chain::rpc::{Call, Providers, Reply, RpcError};
 use sendonce_chain::{Cached, Follower};
 use sendonce_core::port::Market;
@@ -14,6 +16,8 @@ use super::replies::{Head, decode_at};
 
 const TIP: &str = "eth_maxPriorityFeePerGas";
 const PRICE: &str = "eth_gasPrice";
+/// How long optional methods are left alone after they got no answer while the basic ones did.
+const BASIC_ONLY_FOR: Duration = Duration::from_mins(5);
 
 pub struct Fees {
     providers: Providers,
@@ -26,6 +30,15 @@ pub struct Fees {
     lacks_fee_history: AtomicBool,
     /// Whether the last reading needed the whole price, and not the tip.
     needs_price: AtomicBool,
+    basic_only_until: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Calls {
+    /// The fee history and the suggested tip, where the node has them.
+    Best,
+    /// The newest block and the gas price, which every node serves.
+    Basic,
 }
 
 /// Of the newest block alone. Unlike the block itself, it is small however many transactions there are.
@@ -49,6 +62,7 @@ impl Fees {
             last: Cached::default(),
             lacks_fee_history: false.into(),
             needs_price,
+            basic_only_until: Mutex::default(),
         }
     }
 
@@ -58,13 +72,27 @@ impl Fees {
     }
 
     async fn read(&self) -> Result<(u64, Market), RpcError> {
-        let head = match self.lacks_fee_history.load(Relaxed) {
+        if self.basic_only_until.lock().is_some_and(|until| Instant::now() < until) {
+            return self.read_with(Calls::Basic).await;
+        }
+        match self.read_with(Calls::Best).await {
+            Err(RpcError::Timeout | RpcError::RateLimited { .. } | RpcError::Transport(_)) => {}
+            read => return read,
+        }
+        let read = self.read_with(Calls::Basic).await?;
+        *self.basic_only_until.lock() = Some(Instant::now() + BASIC_ONLY_FOR);
+        Ok(read)
+    }
+
+    async fn read_with(&self, calls: Calls) -> Result<(u64, Market), RpcError> {
+        let head = match calls == Calls::Basic || self.lacks_fee_history.load(Relaxed) {
             true => latest_block(),
             false => Call::new("eth_feeHistory", (U64::from(1), "latest", [0u8; 0])),
         };
-        let asked = if self.needs_price.load(Relaxed) { PRICE } else { TIP };
+        let asked = if calls == Calls::Basic || self.needs_price.load(Relaxed) { PRICE } else { TIP };
+        let batch = [head, Call::new(asked, ())].map(|call| if calls == Calls::Best { call.optional() } else { call });
         let asked_at = Instant::now();
-        let replies = self.providers.first_answer(&[head, Call::new(asked, ())]).await;
+        let replies = self.providers.first_answer(&batch).await;
         let (height, base) = self.read_head(&replies).await?;
         self.follower.note_height(height, asked_at);
 
@@ -84,9 +112,13 @@ impl Fees {
             return Ok((height, Market { base, tip: self.min_tip, one_price }));
         }
         self.needs_price.store(false, Relaxed);
-        let tip = match quote(TIP).await {
-            Ok(tip) => tip,
-            Err(_) => quote(PRICE).await?.saturating_sub(base),
+        let suggested = match calls {
+            Calls::Best => quote(TIP).await.ok(),
+            Calls::Basic => None,
+        };
+        let tip = match suggested {
+            Some(tip) => tip,
+            None => quote(PRICE).await?.saturating_sub(base),
         };
         Ok((height, Market { base, tip: tip.max(self.min_tip), one_price }))
     }

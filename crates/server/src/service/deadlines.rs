@@ -43,7 +43,11 @@ impl Arrival {
 impl Deadlines {
     /// Only for questions to the chain, which can be dropped at any point. A commit must always run to its end.
     pub async fn ask_chain<T>(self, question: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
-        let too_slow = |_| Err(Problem::Unavailable("its providers are too slow to check this request in time".into()));
+        let too_slow = |_| {
+            Err(Problem::Unavailable(
+                "its providers are too slow or too throttled to check this request in time".into(),
+            ))
+        };
         timeout_at(self.checks, question).await.unwrap_or_else(too_slow)
     }
 }
