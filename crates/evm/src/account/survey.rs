@@ -19,6 +19,8 @@ const TIME_A_ROUND: Duration = Duration::from_secs(3);
 const MAX_TRANSACTIONS: u64 = 100_000;
 /// How far apart the nodes behind one provider may be.
 const MAX_LAG_BLOCKS: u64 = 8;
+/// How many times in a row an old block must be missing while a new one is served.
+const MISSES_TO_BE_PRUNED: usize = 8;
 /// With a transaction for every few blocks, reading them all is cheaper than finding each.
 const BLOCKS_WORTH_A_SEARCH: u64 = 3;
 
@@ -131,12 +133,26 @@ impl Round<'_> {
                     Some((block, _)) => self.take_block(&block, spent_here),
                     // Nodes prune from the bottom, so a block is missing from the top only while one lags.
                     None if height >= self.head.saturating_sub(MAX_LAG_BLOCKS) => return Err(Halt::Silence),
-                    None => return Ok("no provider has all the blocks".into()),
+                    None if self.is_pruned(height).await => return Ok("no provider has all the blocks".into()),
+                    None => return Err(Halt::Silence),
                 }
                 self.cursor.heights.end = height;
             }
         }
         Ok(format!("they are in no block from {} on", self.cursor.heights.start))
+    }
+
+    /// A busy node and a balancer give the same errors and nulls as a pruned node does, but for any block and not
+    /// every time.
+    async fn is_pruned(&self, height: u64) -> bool {
+        let archive = Archive::new(self.archive.observer, self.archive.providers, usize::MAX, Duration::from_hours(1));
+        for _ in 0..MISSES_TO_BE_PRUNED {
+            let reads = archive.blocks(&[height, self.head.saturating_sub(MAX_LAG_BLOCKS)]).await;
+            if !matches!(reads[..], [Ok(None), Ok(Some(_))]) {
+                return false;
+            }
+        }
+        true
     }
 
     async fn place(&mut self, position: Position, heights: &Range<u64>) -> Result<Place, Halt> {

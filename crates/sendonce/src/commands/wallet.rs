@@ -114,8 +114,8 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         (false, 0) => String::new(),
         (false, number) => format!(" and dismiss {number} of the unexplained transactions"),
     };
-    let waiver =
-        if waive_reading { ", although a payment that has not been read could then be made again" } else { "" };
+    let has_unread = waive_reading || wallets.iter().any(|wallet| wallet.survey_gap.is_some());
+    let waiver = if has_unread { ", although a payment that has not been read could then be made again" } else { "" };
     terminal.confirm(&format!("Unpause {}{dismissal}{waiver}?", target.name))?;
     let decision = WalletDecision { dismiss, dismiss_all, waive_reading, ..target.decision() };
     let list = client.unpause_wallet(&target.name, &decision).await?;

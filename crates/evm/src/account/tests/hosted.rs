@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use sendonce_chain::rpc::{RpcError, Transport, TransportReply};
+use sendonce_chain::rpc::{Call, RpcError, Transport, TransportReply};
 use sendonce_core::port::{OutsideTx, Survey, SurveyEnd};
 use sendonce_sandbox::{self as sandbox, ETHER, Endpoint, Mining, Options, Orphans, Policy, Profile, Sandbox, When};
 
@@ -299,5 +299,68 @@ async fn a_survey_that_is_broken_off_and_restarted_finds_what_an_unbroken_one_do
         // Each restart reads the head and samples the chain's pace, and may lose the blocks that were under way.
         let [calls] = hosted.take_calls(["eth_getBlockByNumber"]);
         assert!(rounds > 2 && calls <= unbroken_calls + 8 * rounds, "{calls} calls in {rounds} rounds");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn fees_are_read_by_the_basic_methods_while_an_optional_one_gets_no_answer() {
+    for method in ["eth_feeHistory", "eth_maxPriorityFeePerGas"] {
+        for status in [429, 504] {
+            let hosted = Hosted::start(None);
+            hosted.intercept(move |request| request.to_string().contains(method).then(|| (status, String::new())));
+            let (_, market) = hosted.network.fees.current().await.unwrap();
+            assert!(market.base > 0 && market.tip > 0, "{method}, {status}: {market:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bare_503_is_throttling_until_nothing_has_been_served_for_a_while() {
+    let hosted = Hosted::start(None);
+    let provider = hosted.network.providers.list()[0].clone();
+    let height = async || provider.call::<Value>(Call::new("eth_blockNumber", ())).await;
+    height().await.unwrap();
+
+    let mut requests = 0;
+    hosted.intercept(move |_| {
+        requests += 1;
+        (requests % 3 == 0).then(|| (503, "<html>nginx</html>".into()))
+    });
+    for _ in 0..10 {
+        height().await.unwrap();
+    }
+    assert!(provider.health().throttled > 0 && provider.health().errors == 0, "{:?}", provider.health());
+
+    hosted.intercept(|_| Some((503, "<html>nginx</html>".into())));
+    assert!(height().await.is_err());
+    assert!(!provider.health().is_healthy());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_error_or_null_for_a_block_does_not_end_a_survey() {
+    for reply in [json!({"result": null}), json!({"error": {"code": -32603, "message": "Internal error"}})] {
+        let hosted = Hosted::start(None);
+        let wallet = hosted.funded_wallet();
+        for wei in 1..=8 {
+            hosted.chain.send(wallet.private_key.parse().unwrap(), sandbox::OutsideTx::pay(recipient(0), wei)).unwrap();
+            hosted.chain.mine(10);
+        }
+        let mut reads = 0;
+        hosted.intercept(move |request| {
+            reads += usize::from(request["params"][1] == true);
+            let mut reply = reply.clone();
+            reply["id"] = request.get("id")?.clone();
+            (request["params"][1] == true && (3..20).contains(&reads)).then(|| (200, reply.to_string()))
+        });
+        let (account, mut survey, mut found) = (hosted.account_of(&wallet), Survey::new(Some((0, 8)), 0), 0);
+        let gap = loop {
+            let Some(round) = account.survey(survey.clone()).await else { continue };
+            found += round.transactions.len();
+            match round.end {
+                SurveyEnd::Finished { gap } => break gap,
+                SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+            }
+        };
+        assert_eq!((found, gap), (8, None));
     }
 }
