@@ -4,6 +4,7 @@
 
 use super::context::{Context, GiveUp, Output};
 use super::reconciler::{self, GivenUp, Reconciler};
+use super::refresh;
 use crate::decision::{Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling};
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
@@ -44,7 +45,7 @@ pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }
         Order::Survey(since_height) => reconciler::survey_back_to(cx, since_height, out),
         Order::WaiveSurvey if cx.ledger.lane.survey.is_none() => {}
         Order::WaiveSurvey => out.record_lane(LaneFact::SurveyWaived { by }),
-        Order::Refresh => cx.refresh_soon(out),
+        Order::Refresh => refresh::soon(cx, out),
         Order::Unpause { dismiss, dismiss_all } => unpause(cx, reconciler, &dismiss, dismiss_all, by, out)?,
     }
     Ok(())

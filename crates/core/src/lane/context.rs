@@ -7,17 +7,13 @@ use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
 use crate::model::{PricingContext, SlotModel, Standing};
-use crate::port::{Conditions, Terms, Topic};
-use crate::rules::{MINUTE, Pace, Rules, SECOND};
+use crate::port::{Terms, Topic};
+use crate::rules::{Pace, Rules};
 use crate::slot::Slot;
 use crate::step::Effect;
 use crate::time::{Instant, Now};
 use crate::words::{Decider, Reason, Wait};
 use crate::{Millis, Position};
-
-/// An idle wallet's balance changes only by a deposit, which matters only if the balance is low.
-const IDLE_BALANCE_LIFE: Millis = 30 * MINUTE;
-const LIMITED_SHOW_LIFE: Millis = 30 * SECOND;
 
 #[derive(Clone, Debug)]
 pub(super) struct Context {
@@ -150,54 +146,6 @@ impl Context {
     pub fn outdate_wallet_facts(&mut self) {
         let outside_use = self.model.source(Topic::OutsideUse);
         self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_)));
-    }
-
-    fn balance_read_at(&self) -> Option<Instant> {
-        Some(self.chain.last(&self.model.source(Topic::Balance(NATIVE.into())))?.asked_at)
-    }
-
-    /// However many people are reading the lane's state, it is refreshed at a bounded rate.
-    pub fn refresh_soon(&self, out: &mut Output) {
-        let rest = self.pace().fresh.max(SECOND / 2);
-        out.wake_by(Timer::Refresh, self.balance_read_at().map_or(self.now.instant, |at| at.plus(rest)));
-    }
-
-    /// Under a rate limit, an open console must not take the calls that payments need.
-    pub fn refresh_for_show(&self, out: &mut Output) {
-        let Conditions { limited, backlogged, .. } = self.chain.conditions;
-        let is_old = self.balance_read_at().is_none_or(|at| self.since(at) >= LIMITED_SHOW_LIFE);
-        if !limited || (is_old && !backlogged) {
-            self.refresh_soon(out);
-        }
-    }
-
-    /// Only the whole account shows what has become of an outside transaction that was in a pool.
-    fn check_outside_use(&self, out: &mut Output) {
-        out.need(if self.model.outside_gap(&self.ledger).is_some() { Topic::Account } else { Topic::OutsideUse });
-    }
-
-    /// Reads a balance that is only for show, once that takes no call from a payment.
-    pub fn show_balance(&self, out: &mut Output) {
-        match self.chain.conditions.backlogged {
-            true => out.wake_by(Timer::Balance, self.after(self.pace().fresh)),
-            false => out.need(Topic::Balance(NATIVE.into())),
-        }
-    }
-
-    pub fn refresh(&self, out: &mut Output) {
-        self.check_outside_use(out);
-        out.need(Topic::Balance(NATIVE.into()));
-        for timer in [Timer::Queue, Timer::Confirm, Timer::Finality] {
-            out.wake_by(timer, self.now.instant);
-        }
-    }
-
-    pub fn check_idle_wallet(&self, out: &mut Output) {
-        self.check_outside_use(out);
-        if self.is_balance_low() || self.balance_read_at().is_none_or(|at| self.since(at) >= IDLE_BALANCE_LIFE) {
-            out.need(Topic::Balance(NATIVE.into()));
-        }
-        out.wake_by(Timer::Idle, self.after(Pace::IDLE));
     }
 
     pub fn is_balance_low(&self) -> bool {

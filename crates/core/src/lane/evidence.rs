@@ -59,7 +59,7 @@ pub(super) fn conclude(cx: &Context, position: Position, tips: &[ProviderTip], o
             Finding::Unreadable => {}
             Finding::Receipt(receipt) => match (receipt.verdict.outcome(), &receipt.verdict) {
                 (Some(outcome), _) => out.record_slot(position, SlotFact::Settled { outcome }),
-                (None, verdict) => doubt(cx, slot, Reason::EffectNotObserved, missing_effect(spend, verdict), out),
+                (None, verdict) => doubt(cx, slot, Reason::EffectNotObserved, missing_effect(cx, spend, verdict), out),
             },
             Finding::Foreign { .. } => {
                 doubt(cx, slot, Reason::ForeignTransaction, read_foreign(cx, slot, spend, is_final), out);
@@ -72,9 +72,9 @@ pub(super) fn conclude(cx: &Context, position: Position, tips: &[ProviderTip], o
     }
 }
 
-fn missing_effect(spend: &Spend, verdict: &Verdict) -> Vec<String> {
-    let mut evidence =
-        vec![format!("Transaction {} was mined with success in block {}.", spend.tx, spend.block.height)];
+fn missing_effect(cx: &Context, spend: &Spend, verdict: &Verdict) -> Vec<String> {
+    let tx = cx.model.format_hash(spend.tx.as_slice());
+    let mut evidence = vec![format!("Transaction {tx} was mined with success in block {}.", spend.block.height)];
     if let Verdict::EffectNotObserved(what) = verdict {
         evidence.push(what.clone());
     }

@@ -8,6 +8,7 @@
 //! | [`sender`], [`relayer`] | For each bound slot: sign, offer again, bump or cancel? Or: call the relay? |
 //! | [`confirmer`] | What has to be read next to settle a slot? It weighs the answers with [`evidence`]. |
 //! | [`commands`] | What follows from an operator's decision? |
+//! | [`refresh`] | When is the wallet read only for show, or because it is idle? |
 //! | [`projection`] | Which rows, alerts and webhooks follow from the facts just recorded? |
 //!
 //! A part reads the [`Context`] and its own private state, and returns an [`Output`]. The lane records that output's
@@ -24,6 +25,7 @@ mod observe;
 mod projection;
 mod queue;
 mod reconciler;
+mod refresh;
 mod relayer;
 mod sender;
 mod strategy;
@@ -133,10 +135,12 @@ impl Lane {
                 Ok(())
             }
             Input::OutcomeChanged => self.run(|lane, out| lane.queue.on_outcome_changed(&lane.context, out)),
-            // A steady chain is read when something is due, and reading it sooner would only cost calls.
-            Input::StatusRead if self.context.chain.conditions.steady => Ok(()),
-            Input::StatusRead | Input::WalletRead => self.run(|lane, out| lane.context.refresh_for_show(out)),
-            Input::Refresh => self.run(|lane, out| lane.context.refresh_soon(out)),
+            // A steady chain is read when something is due, so a reader can only learn of a reorg sooner.
+            Input::StatusRead if self.context.chain.conditions.steady => {
+                self.run(|lane, out| lane.confirmer.on_status_read(&lane.context, out))
+            }
+            Input::StatusRead | Input::WalletRead => self.run(|lane, out| refresh::for_show(&lane.context, out)),
+            Input::Refresh => self.run(|lane, out| refresh::soon(&lane.context, out)),
             Input::Observed(topic, observations) => self.on_answer(topic, observations),
             Input::Checked(results) => self.run(|lane, out| lane.queue.on_checked(&lane.context, results, out))?,
             Input::Dependencies(states) => {
@@ -223,9 +227,9 @@ impl Lane {
                     Timer::Deliver => lane.strategy.on_timer(cx, out),
                     Timer::Confirm => lane.confirmer.on_timer(cx, out),
                     Timer::Finality => lane.confirmer.on_finality_timer(cx, out),
-                    Timer::Refresh => cx.refresh(out),
-                    Timer::Idle => cx.check_idle_wallet(out),
-                    Timer::Balance => cx.show_balance(out),
+                    Timer::Refresh => refresh::now(cx, out),
+                    Timer::Idle => refresh::idle_wallet(cx, out),
+                    Timer::Balance => refresh::balance(cx, out),
                     Timer::Summary => lane.projection.on_timer(),
                     Timer::Survey => lane.reconciler.resume_survey(),
                     Timer::Retry(_) => {}

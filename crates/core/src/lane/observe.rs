@@ -1,8 +1,8 @@
 //! Asks the queries that the parts need, and hands each observation to the parts that act on it.
 
 use super::Lane;
-use super::evidence;
 use super::timers::Timer;
+use super::{evidence, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -34,6 +34,8 @@ impl Lane {
                 comparing: !self.reconciler.has_compared(),
                 watched: if cx.finds_spenders_with_account() { self.confirmer.watched(cx) } else { Vec::new() },
             }),
+            // Its answer can be a reading of the account that leaves out the pool, and that must not end the comparison.
+            Topic::OutsideUse if !self.reconciler.has_compared() => return None,
             Topic::OutsideUse => Query::OutsideUse { expected: cx.model.expected_next(&cx.ledger.lane) },
             Topic::Fees => Query::Fees,
             Topic::CancelUnits => Query::CancelUnits,
@@ -56,12 +58,14 @@ impl Lane {
         if let Some(rest) = self.context.chain.answered(&topic, &observations, now)? {
             self.timers.wake_by(Timer::Retry(topic.clone()), now.plus(rest));
         }
+        let is_cut_short = |one: &Observation| matches!(one, Observation::Spends(spends) if spends.cut_short);
+        let is_complete = !observations.is_empty() && !observations.iter().any(is_cut_short);
         for observation in observations {
             self.on_observation(observation)?;
         }
         self.queue.reconsider();
         self.run(|lane, out| {
-            lane.reconciler.after_answer(&lane.context, &topic, out);
+            lane.reconciler.after_answer(&lane.context, &topic, is_complete, out);
             lane.confirmer.after_answer(&lane.context, &topic, out);
         })
     }
@@ -94,7 +98,7 @@ impl Lane {
         self.run(|lane, out| {
             lane.strategy.on_account(&lane.context, out);
             if balance_may_differ && !lane.context.finds_spenders_with_account() {
-                lane.context.show_balance(out);
+                refresh::balance(&lane.context, out);
             }
         })
     }

@@ -1,4 +1,7 @@
 //! Which blocks to check, and what follows when a spender's block is canonical, disputed or gone.
+//!
+//! It owns what the next query covers. The order of calls is `check`, `query`, `recheck` for each slot, `on_blocks` and
+//! `after_answer`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +21,7 @@ pub(super) struct BlockChecks {
     pub finality: FinalityWatch,
     /// What the next query has to cover, and what the one that is out does.
     scope: Scope,
-    asked: Option<BlocksQuery>,
+    asked: Option<(Scope, BlocksQuery)>,
     disputed_since: BTreeMap<Position, Instant>,
 }
 
@@ -103,7 +106,7 @@ impl BlockChecks {
             head,
             awaiting_finality: awaiting_finality.into_iter().collect(),
         };
-        self.asked = Some(query.clone());
+        self.asked = Some((scope, query.clone()));
         Some(query)
     }
 
@@ -157,7 +160,7 @@ impl BlockChecks {
     }
 
     pub fn on_blocks(&mut self, cx: &Context, tips: &[ProviderTip], out: &mut Output) {
-        let Some(asked) = self.asked.take_if(|_| !tips.is_empty()) else { return };
+        let Some((_, asked)) = self.asked.take_if(|_| !tips.is_empty()) else { return };
         // A block may have been dropped with no other in its place yet, which the account would show.
         if asked.heights.iter().any(|height| tips.iter().all(|tip| !tip.hashes.contains_key(height))) {
             out.need(Topic::Account);
@@ -172,8 +175,8 @@ impl BlockChecks {
 
     /// If the query that was out has not been answered, the next one covers the same.
     pub fn after_answer(&mut self, cx: &Context) {
-        if let Some(asked) = self.asked.take() {
-            self.scope = self.scope.max(Scope::Newest);
+        if let Some((scope, asked)) = self.asked.take() {
+            self.scope = self.scope.max(scope).max(Scope::Newest);
             if !asked.awaiting_finality.is_empty() {
                 self.finality.begin_check(cx);
             }

@@ -1,7 +1,8 @@
 //! What has to be read next to settle each slot, and when? It asks for nothing while nothing can have changed.
 //!
 //! It owns the height that the lane waits for. [`search`] owns how long each slot has looked spent, and [`blocks`] how
-//! long each has been disputed. A new block (`on_head`) or a timer makes it ask. For an answer the lane calls `recheck`,
+//! long each has been disputed. `on_fact` sees every fact. A new block (`on_head`), a timer or a reader makes it
+//! ask. For an answer the lane calls `recheck`,
 //! `on_found`, and then `on_account`, `on_search` or `on_blocks`. It always ends with `after_answer`, which plans the
 //! next reading.
 
@@ -136,6 +137,12 @@ impl Confirmer {
 
     pub fn on_finality_timer(&mut self, cx: &Context, out: &mut Output) {
         self.blocks.on_finality_timer(cx, out);
+    }
+
+    pub fn on_status_read(&mut self, cx: &Context, out: &mut Output) {
+        if self.blocks.finality.begin_check_for_reader(cx) {
+            self.blocks.check(Scope::Newest, out);
+        }
     }
 
     pub fn watched(&self, cx: &Context) -> Vec<Watched> {

@@ -1,4 +1,6 @@
 //! Which slots to search for spenders, and what follows when a search finds none.
+//!
+//! It owns how long each slot has looked spent. The order of calls is `on_account`, `query` and `on_search`.
 
 use std::collections::BTreeMap;
 

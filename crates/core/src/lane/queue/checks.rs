@@ -1,4 +1,6 @@
 //! Repeats simulations that have grown old, and reads the on-chain permissions of unmined work once a block.
+//!
+//! It owns the one set of checks that is out: `start` or `read_permissions` asks, and `on_results` takes the answer.
 
 use std::collections::BTreeMap;
 

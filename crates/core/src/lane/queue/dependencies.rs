@@ -1,4 +1,6 @@
 //! Keeps work that comes after another execution out of the queue until that has succeeded. It asks only the journal.
+//!
+//! It owns the parked work. The order of calls is `park`, `flush` to ask, and `on_states` with the answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -39,6 +41,11 @@ impl Dependencies {
 
     pub fn forget(&mut self, id: ExecutionId) {
         self.done_at.remove(&id);
+    }
+
+    /// Released work has to wait for something else, and meanwhile a reorg may take back what it comes after.
+    pub fn forget_all(&mut self) {
+        self.done_at.clear();
     }
 
     pub fn park(&mut self, cx: &Context, place: u64, intent: &Arc<Intent>, out: &mut Output) {

@@ -54,6 +54,8 @@ enum Verdict {
     Stale,
     /// It cannot be priced before it has been checked.
     Check,
+    /// A balance that it needs is being read.
+    Reading,
     Wait,
 }
 
@@ -78,7 +80,10 @@ impl Queue {
         match gate {
             Gate::Open(_) => {}
             Gate::Reading => self.waiting_since = self.waiting_since.or(Some(cx.now.instant)),
-            Gate::Closed(_) => self.waiting_since = None,
+            Gate::Closed(_) => {
+                self.waiting_since = None;
+                self.dependencies.forget_all();
+            }
         }
     }
 
@@ -224,7 +229,8 @@ impl Queue {
             }
             match (verdict, self.dependencies.done_at(&execution.intent)) {
                 (Verdict::Go, _) if first_stale.is_none() => ready.push(id),
-                (Verdict::Go | Verdict::Wait, _) => {}
+                (Verdict::Go | Verdict::Reading, _) => {}
+                (Verdict::Wait, _) => self.dependencies.forget(id),
                 (Verdict::Stale | Verdict::Check, Some(done_at)) => {
                     let not_before = done_at.max(execution.intent.observed.block);
                     checks.push(Check { intent: execution.intent.clone(), requires_only: false, not_before });
@@ -262,7 +268,7 @@ impl Queue {
                 spending.take(execution, fee);
                 if checks::is_stale(cx, execution) { Verdict::Stale } else { Verdict::Go }
             }
-            Afford::Unknown => Verdict::Wait,
+            Afford::Unknown => Verdict::Reading,
             Afford::No(wait) => {
                 out.note_wait(execution, wait);
                 Verdict::Wait
@@ -312,6 +318,7 @@ impl Queue {
         out.wake_by(Timer::Queue, cx.after(delay));
         self.considered = 0;
         self.hold = Some(wait);
+        self.dependencies.forget_all();
     }
 
     fn forget(&mut self, id: ExecutionId) {

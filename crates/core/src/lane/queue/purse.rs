@@ -1,4 +1,6 @@
 //! What the wallet holds beyond what its unmined slots need. Between two readings of a balance, it only shrinks.
+//!
+//! A pass of the queue calls `begin_pass`, `afford` for each piece of work, and `end_pass`. Binding calls `spend`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,7 +2,8 @@
 //!
 //! It owns how far the comparison at the start has come, and the survey that is under way. The lane calls `on_account`
 //! with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate` before it
-//! binds, and `flush` at the end of a step.
+//! binds, and `flush` at the end of a step. Work that another part gives up goes through `give_up`, since only this
+//! part knows whether "unsent" means "not paid".
 
 mod paid_before;
 mod survey;
@@ -34,7 +35,7 @@ pub(super) struct Reconciler {
     comparison: Comparison,
     survey: SurveyRun,
     /// Since when the chain has kept the lane waiting.
-    waiting_since: Option<Instant>,
+    held_since: Option<Instant>,
     /// Since when no pool has held the outside transaction that our slots wait behind.
     gap_since: Option<Instant>,
 }
@@ -45,6 +46,8 @@ enum Comparison {
     Due,
     /// Some of our slots were spent while the lane was down, and it has yet to ask by what.
     AwaitingSpenders,
+    /// It has asked, and the search was cut short. One of those spenders may be a payment that the journal has lost.
+    SearchingAgain,
     Done {
         at: Instant,
         height: u64,
@@ -90,7 +93,7 @@ impl Gate {
 
 impl Reconciler {
     pub fn new(now: Instant) -> Self {
-        Self { comparison: Comparison::Due, survey: SurveyRun::default(), waiting_since: Some(now), gap_since: None }
+        Self { comparison: Comparison::Due, survey: SurveyRun::default(), held_since: Some(now), gap_since: None }
     }
 
     pub fn has_compared(&self) -> bool {
@@ -114,6 +117,7 @@ impl Reconciler {
         let closed = match () {
             () if cx.chain.account.is_none() => Some(Wait::Provider),
             () if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
+            () if self.comparison == Comparison::SearchingAgain => Some(Wait::Provider),
             () if lane.survey.is_some() => Some(Wait::Survey),
             () => other,
         };
@@ -148,11 +152,11 @@ impl Reconciler {
         }
         // A provider that has not reached the journal's own blocks cannot show what came after them.
         if !self.has_compared() && Some(height) >= cx.ledger.lane.height {
-            let is_unexplained = |slot: &Slot| slot.spend.is_none() && cx.model.standing(slot) == Standing::Spent;
-            self.comparison = match cx.ledger.slots().any(|slot| !slot.is_final && is_unexplained(slot)) {
-                true => Comparison::AwaitingSpenders,
-                false => Comparison::Done { at: cx.now.instant, height },
-            };
+            if !cx.ledger.slots().any(|slot| is_spent_by_unknown(cx, slot)) {
+                self.comparison = Comparison::Done { at: cx.now.instant, height };
+            } else if self.comparison == Comparison::Due {
+                self.comparison = Comparison::AwaitingSpenders;
+            }
         }
     }
 
@@ -205,9 +209,14 @@ impl Reconciler {
         }
     }
 
-    pub fn after_answer(&mut self, cx: &Context, topic: &Topic, out: &mut Output) {
-        if self.comparison == Comparison::AwaitingSpenders && *topic == cx.model.source(Topic::Spenders) {
-            self.comparison = Comparison::Done { at: cx.now.instant, height: cx.chain.head };
+    pub fn after_answer(&mut self, cx: &Context, topic: &Topic, is_complete: bool, out: &mut Output) {
+        let is_searching = matches!(self.comparison, Comparison::AwaitingSpenders | Comparison::SearchingAgain);
+        if is_searching && *topic == cx.model.source(Topic::Spenders) {
+            let is_open = |slot: &Slot| is_spent_by_unknown(cx, slot) && cx.ledger.is_wanted(slot);
+            self.comparison = match is_complete || !cx.ledger.slots().any(is_open) {
+                true => Comparison::Done { at: cx.now.instant, height: cx.chain.head },
+                false => Comparison::SearchingAgain,
+            };
         }
         self.follow_chain(cx, out);
     }
@@ -221,15 +230,16 @@ impl Reconciler {
     /// Has the account read again for as long as the chain keeps the lane waiting.
     fn follow_chain(&mut self, cx: &Context, out: &mut Output) {
         if self.waits_for_chain(cx) {
-            let since = *self.waiting_since.get_or_insert(cx.now.instant);
+            let since = *self.held_since.get_or_insert(cx.now.instant);
             out.wake_by(Timer::Reconcile, cx.after(cx.pace().back_off(cx.since(since))));
         } else {
-            self.waiting_since = None;
+            self.held_since = None;
         }
     }
 
     fn waits_for_chain(&self, cx: &Context) -> bool {
         self.is_chain_behind(cx)
+            || self.comparison == Comparison::SearchingAgain
             || (cx.ledger.lane.survey.is_some() && runnable_survey(cx).is_none())
             || cx.model.outside_gap(&cx.ledger).is_some_and(|gap| gap_holds_up_work(cx, gap.position))
     }
@@ -239,7 +249,7 @@ impl Reconciler {
             Fact::Slot(position, SlotFact::Mined { spend }) if matches!(spend.finding, Finding::Foreign { .. }) => {
                 let while_down = match self.comparison {
                     Comparison::Done { height, .. } => spend.block.height <= height,
-                    Comparison::Due | Comparison::AwaitingSpenders => true,
+                    Comparison::Due | Comparison::AwaitingSpenders | Comparison::SearchingAgain => true,
                 };
                 if while_down && cx.ledger.slot(*position).is_some_and(|slot| cx.ledger.is_wanted(slot)) {
                     let tx = cx.model.format_hash(spend.tx.as_slice());
@@ -295,6 +305,10 @@ impl Reconciler {
         }
         GivenUp::Yes
     }
+}
+
+fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {
+    !slot.is_final && slot.spend.is_none() && cx.model.standing(slot) == Standing::Spent
 }
 
 fn gap_holds_up_work(cx: &Context, position: Position) -> bool {

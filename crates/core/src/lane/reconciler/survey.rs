@@ -1,4 +1,6 @@
 //! Reads the wallet's outside transactions in rounds, and journals how far each round has come.
+//!
+//! It owns the round that is out. The order of calls is `want`, and then `start_round` and `on_round` until it ends.
 
 use std::collections::BTreeSet;
 

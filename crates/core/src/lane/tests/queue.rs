@@ -168,3 +168,24 @@ fn dependent_work_is_given_up_when_what_it_comes_after_fails() {
     let (mut queue, mut cx) = queued(vec![intent_after(1, 9)]);
     assert_eq!(read_dependency(&mut queue, &mut cx, Dependency::Failed).give_ups[0].reason, Reason::DependencyFailed);
 }
+
+#[test]
+fn dependent_work_that_was_held_after_its_release_has_what_it_comes_after_read_again() {
+    let held_by_the_gate = |queue: &mut Queue, cx: &mut Context| queue.on_gate(cx, &Gate::Closed(Wait::Unpause));
+    let held_for_funds = |queue: &mut Queue, cx: &mut Context| {
+        for _ in 0..2 {
+            read_balance(queue, cx, 0);
+            select(queue, cx, 9);
+        }
+        read_balance(queue, cx, PLENTY);
+    };
+    for hold in [held_by_the_gate, held_for_funds] {
+        let (mut queue, mut cx) = queued(vec![intent_after(1, 9)]);
+        read_dependency(&mut queue, &mut cx, Dependency::Done { chain: String::new(), height: Some(HEAD) });
+        hold(&mut queue, &mut cx);
+        let (ready, out) = select(&mut queue, &mut cx, 9);
+        assert!(ready.is_empty() && out.effects.is_empty());
+        read_dependency(&mut queue, &mut cx, Dependency::Open);
+        assert!(!queue.has_work(&cx.ledger));
+    }
+}

@@ -111,7 +111,7 @@ fn a_no_op_fills_the_gap_that_a_vanished_outside_transaction_leaves_under_our_sl
     let mut cx = Context::with([intent(1)]);
     let mut reconciler = cx.reconciler();
     read_account(&mut reconciler, &mut cx, HEAD, 0, 1);
-    let out = cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Account, out));
+    let out = cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Account, true, out));
     assert_eq!(out.timer(Timer::Reconcile), None, "nothing waits behind it");
 
     cx.record_fact(Fact::Slot(1, bound(&[1])));
@@ -120,4 +120,18 @@ fn a_no_op_fills_the_gap_that_a_vanished_outside_transaction_leaves_under_our_sl
     cx.wait(cx.pace().stuck);
     read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
     assert!(cx.first_slot().intents.is_empty());
+}
+
+#[test]
+fn a_search_that_was_cut_short_does_not_end_the_comparison() {
+    let (mut reconciler, mut cx) = starting();
+    cx.record([bound(&[2]), signed(1, Purpose::Pay)]);
+    read_account(&mut reconciler, &mut cx, HEAD, 1, 1);
+    cx.read_wallet(1, 1);
+    let out = cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Spenders, false, out));
+    assert_eq!((reconciler.has_compared(), gate(&reconciler, &cx).wait()), (false, Some(Wait::Provider)));
+    assert!(out.timer(Timer::Reconcile).is_some() && !reconciler.awaits_first_reading(&cx));
+
+    cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Spenders, true, out));
+    assert!(matches!(gate(&reconciler, &cx), Gate::Open(_)));
 }

@@ -89,3 +89,33 @@ fn work_resolved_by_a_speed_up_that_a_reorg_takes_back_is_driven_again() {
 fn work_resolved_as_done_another_way_is_cancelled_when_a_reorg_frees_its_slot() {
     assert_eq!(signed_after_reorg(foreign(&[])), [Purpose::Cancel]);
 }
+
+#[test]
+fn a_reader_of_an_outcome_that_is_not_final_has_its_block_checked_ever_less_often() {
+    let facts = [bound(&[1]), signed(1, Purpose::Pay)].map(|fact| Fact::Slot(0, fact));
+    let mut driver = Driver::start(rules(), vec![intent(1)], facts.into());
+    driver.head += 3;
+    driver.spender = Some(spend(1, success()));
+    driver.settle();
+    let mut checked_after = Vec::new();
+    for second in 1..=280 {
+        driver.wait(SECOND);
+        driver.take_asked();
+        driver.tell(Input::StatusRead);
+        if driver.take_asked() == [Topic::Blocks] {
+            checked_after.push(second);
+        }
+    }
+    assert!(matches!(checked_after[..], [30..=60, 150..=280]), "{checked_after:?}");
+}
+
+#[test]
+fn a_reader_at_the_start_adds_no_query_that_could_end_the_comparison() {
+    let mut lane = Driver::start(rules(), Vec::new(), Vec::new()).lane;
+    lane.handle(Input::WalletRead, START).unwrap();
+    let effects = lane.step(START).unwrap().effects;
+    let asks =
+        |wanted: fn(&Query) -> bool| effects.iter().any(|effect| matches!(effect, Effect::Ask(query) if wanted(query)));
+    assert!(asks(|query| matches!(query, Query::Account(account) if account.comparing)));
+    assert!(!asks(|query| matches!(query, Query::OutsideUse { .. })));
+}
