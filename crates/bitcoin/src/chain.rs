@@ -9,18 +9,18 @@ use bdk_wallet::bitcoin::{Amount, BlockHash, Network, ScriptBuf, TxOut};
 use secrecy::ExposeSecret;
 use sendonce_chain::rpc::{Call, Identity, ProviderOptions, Providers, RpcError};
 use sendonce_chain::{
-    Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness,
+    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated,
 };
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 use serde::Deserialize;
 
+use crate::audit_reader::BitcoinAuditReader;
 use crate::blocks::BlockCache;
 use crate::headers::Headers;
 use crate::market::{Quote, Quotes};
 use crate::request;
 use crate::settings::{BitcoinSettings, Config, DECIMALS};
-use crate::witness::BitcoinWitness;
 
 pub struct BitcoinChain {
     pub(crate) config: Config,
@@ -126,7 +126,7 @@ impl Chain for BitcoinChain {
         Err(Problem::invalid("allow", "names a contract, and Bitcoin has none"))
     }
 
-    fn witness(self: Arc<Self>, _address: &str, _relayed: bool) -> Result<Box<dyn Witness>, Problem> {
-        Ok(Box::new(BitcoinWitness { chain: self, checkpoint: Default::default() }))
+    fn audit_reader(self: Arc<Self>, _address: &str, _relayed: bool) -> Result<Box<dyn AuditReader>, Problem> {
+        Ok(Box::new(BitcoinAuditReader { chain: self, saved_state: Default::default() }))
     }
 }

@@ -1,11 +1,11 @@
-//! Walks through past blocks in rounds, for a survey or an audit.
+//! Walks through past blocks in rounds, for a history scan or an audit.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bdk_wallet::bitcoin::{Block, BlockHash};
 use sendonce_chain::rpc::Priority;
-use sendonce_core::port::{Survey, SurveyEnd, SurveyProgress};
+use sendonce_core::port::{HistoryScan, HistoryScanEnd, HistoryScanProgress};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,9 +13,9 @@ use crate::chain::BitcoinChain;
 use crate::node::{Halt, Head, Node};
 
 /// Two weeks.
-pub const MAX_SURVEY_BLOCKS: u64 = 2_016;
+pub const MAX_HISTORY_BLOCKS: u64 = 2_016;
 /// A round starts no further block after this long.
-pub const SURVEY_ROUND_TIME: Duration = Duration::from_secs(3);
+pub const HISTORY_ROUND_TIME: Duration = Duration::from_secs(3);
 
 /// How far a walk has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,9 +38,9 @@ impl Node {
     }
 }
 
-/// None before the first round. A cursor that cannot be read counts as none, so the survey starts over.
-pub fn cursor_of<Cursor: DeserializeOwned>(survey: &Survey) -> Option<Cursor> {
-    Cursor::deserialize(&survey.progress.as_ref()?.cursor).ok()
+/// None before the first round. A cursor that cannot be read counts as none, so the history scan starts over.
+pub fn cursor_of<Cursor: DeserializeOwned>(history_scan: &HistoryScan) -> Option<Cursor> {
+    Cursor::deserialize(&history_scan.progress.as_ref()?.cursor).ok()
 }
 
 impl BlockWalk {
@@ -89,9 +89,9 @@ impl BlockWalk {
     }
 
     /// The end of a round that has yet to reach the block at `end`. `cursor` holds this walk.
-    pub fn unfinished(&self, cursor: &impl Serialize, end: u64) -> SurveyEnd {
+    pub fn unfinished(&self, cursor: &impl Serialize, end: u64) -> HistoryScanEnd {
         let (read, left) = (self.next.saturating_sub(self.first), end.saturating_add(1).saturating_sub(self.next));
         let note = format!("{read} block(s) from block {} on have been read, and {left} are left.", self.first);
-        SurveyEnd::Unfinished(SurveyProgress { cursor: serde_json::json!(cursor), note, steps_left: left })
+        HistoryScanEnd::Unfinished(HistoryScanProgress { cursor: serde_json::json!(cursor), note, steps_left: left })
     }
 }

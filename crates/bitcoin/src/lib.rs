@@ -3,17 +3,18 @@
 //! [`BitcoinChain`] turns requests into outputs, and reads heads, blocks and fees once for all of its wallets.
 //! [`BitcoinWallet`] carries out a lane's effects: it
 //! finds its coins in the UTXO set once, then follows blocks, and reports what spent each of them. What it has learnt
-//! goes into the lane's journal as memos. Which coins to spend, at what fee, and what a spend means for a payment are
+//! goes into the lane's journal as checkpoints. Which coins to spend, at what fee, and what a spend means for a payment are
 //! decided by the core.
 
+mod audit_reader;
 mod authorship;
 mod blocks;
 mod broadcast;
 mod catch_up;
 mod chain;
-mod checkpoint;
 mod headers;
 mod history;
+mod history_scan;
 mod keys;
 mod market;
 mod node;
@@ -22,15 +23,14 @@ mod reader;
 mod report;
 mod request;
 mod resync;
+mod saved_state;
 mod settings;
 mod sign;
 mod state;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod transaction;
 mod wallet;
-mod witness;
 
 pub use chain::BitcoinChain;
 pub use keys::{DescriptorError, generate_descriptor};

@@ -8,14 +8,14 @@ use bdk_wallet::bitcoin::{OutPoint, Txid};
 use parking_lot::Mutex;
 use sendonce_core::intent::Digest;
 use sendonce_core::port::{
-    AccountQuery, AccountState, BlocksQuery, CoinSet, Memo, Observation, ProviderTip, SlotStates, Spends, Watched,
+    AccountQuery, AccountState, BlocksQuery, Checkpoint, CoinSet, Observation, ProviderTip, SlotStates, Spends, Watched,
 };
 use sendonce_core::{NATIVE, U256};
 
 use crate::catch_up::BlockReader;
-use crate::checkpoint::Checkpoint;
 use crate::node::{Halt, Node, Unspent};
 use crate::pool::Pool;
+use crate::saved_state::SavedState;
 use crate::state::Known;
 use crate::transaction::{Payments, native_outpoint, shown, shown_txid, txid};
 
@@ -33,15 +33,15 @@ pub struct AccountReader {
 /// What passes between a reading of the account and the other calls, which must not wait for it to end.
 pub struct Shared {
     /// It has every coin that the lane has been shown.
-    pub checkpoint: Mutex<Arc<Checkpoint>>,
+    pub saved_state: Mutex<Arc<SavedState>>,
     /// Attempts that no reading has taken note of yet.
     pub signed: Mutex<Vec<(Txid, Known)>>,
     pub dropped: Mutex<Option<Dropped>>,
 }
 
 impl Shared {
-    pub fn checkpoint(&self) -> Arc<Checkpoint> {
-        self.checkpoint.lock().clone()
+    pub fn saved_state(&self) -> Arc<SavedState> {
+        self.saved_state.lock().clone()
     }
 }
 
@@ -83,7 +83,7 @@ impl AccountReader {
         let likely: Vec<_> = watched.iter().flat_map(attempts).collect();
         let mempool = match self.pool.refresh(&node, &self.blocks.keys, &self.blocks.state, likely.into_iter()).await {
             Err(Halt::Moved) if !is_last_try => return Err(Halt::Moved),
-            // The lane surveys from its newest block on, so it must hear of outside use before it records a later one.
+            // The lane history scans from its newest block on, so it must hear of outside use before it records a later one.
             Err(halt) if query.comparing && self.has_mined_outside_use() => return Err(halt),
             read => read,
         };
@@ -101,11 +101,12 @@ impl AccountReader {
                 let account = Observation::Account(AccountState { provider, height, slots: SlotStates::Coins(coins) });
                 (Some(account), Some(Observation::Balance { asset: NATIVE.into(), amount }), None)
             }
-            // Outside use stays in the state, and so in the memo, until an answer can report it.
+            // Outside use stays in the state, and so in the checkpoint, until an answer can report it.
             Err(halt) => (None, None, Some(halt)),
         };
-        let memo = self.take_memo(shared).map(Observation::Memo);
-        let observations = [memo, account, Some(Observation::Spends(spends)), balance].into_iter().flatten().collect();
+        let checkpoint = self.take_checkpoint(shared).map(Observation::Checkpoint);
+        let observations =
+            [checkpoint, account, Some(Observation::Spends(spends)), balance].into_iter().flatten().collect();
         Ok(Answer { observations, mempool_trouble })
     }
 
@@ -137,7 +138,7 @@ impl AccountReader {
     }
 
     /// The followed node comes first, and its head is given as the block that the coins are from. The tips also show
-    /// what has become of blocks that were undone, so that the lane learns of a reorg together with the memo.
+    /// what has become of blocks that were undone, so that the lane learns of a reorg together with the checkpoint.
     async fn tips(&self, node: &Node, spends: &Spends) -> Result<Vec<ProviderTip>, Halt> {
         let (chain, state) = (&self.blocks.chain, &self.blocks.state);
         let (height, hash) = state.tip().ok_or(Halt::Moved)?;
@@ -217,18 +218,18 @@ impl AccountReader {
         found
     }
 
-    fn take_memo(&mut self, shared: &Shared) -> Option<Memo> {
+    fn take_checkpoint(&mut self, shared: &Shared) -> Option<Checkpoint> {
         let kept_blocks = self.kept_blocks();
         let state = &mut self.blocks.state;
         state.keep_newest_blocks(kept_blocks);
         for (txid, spender) in &mut state.spenders {
-            // The journal has the payments of its own transactions, and a memo need not repeat a thousand of them.
+            // The journal has the payments of its own transactions, and a checkpoint need not repeat a thousand of them.
             if state.known.get(txid).is_some_and(|known| known.slot.is_some()) {
                 spender.payments = Payments::default();
             }
         }
-        let (memo, checkpoint) = shared.checkpoint().advance(state, self.descriptor)?;
-        *shared.checkpoint.lock() = Arc::new(checkpoint);
-        Some(memo)
+        let (checkpoint, saved_state) = shared.saved_state().advance(state, self.descriptor)?;
+        *shared.saved_state.lock() = Arc::new(saved_state);
+        Some(checkpoint)
     }
 }

@@ -10,21 +10,22 @@ use parking_lot::Mutex;
 use secrecy::SecretString;
 use sendonce_chain::{Account, Wallet};
 use sendonce_core::port::{
-    AccountQuery, Answers, BlocksQuery, Draft, Journaled, Memo, Observation, Purpose, Query, Signed, Survey, Surveyed,
+    AccountQuery, Answers, BlocksQuery, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
+    Purpose, Query, Signed,
 };
 use sendonce_core::rules::{CoinSizes, SlotKind};
 
 use crate::broadcast::broadcast;
 use crate::catch_up::BlockReader;
 use crate::chain::BitcoinChain;
-use crate::checkpoint::Checkpoint;
+use crate::history_scan::{self, States};
 use crate::keys::{DescriptorError, Keys, Place};
 use crate::node::{Halt, Node};
 use crate::reader::{AccountReader, Answer, Shared};
 use crate::resync::Resync;
+use crate::saved_state::SavedState;
 use crate::sign::{ChangeRing, sign};
 use crate::state::{Cost, Known};
-use crate::survey::{self, States};
 use crate::transaction::{native_outpoint, received, shown_txid};
 
 /// The version, the lock time, the witness marker, and the counts of more than 252 inputs and outputs.
@@ -77,8 +78,8 @@ impl Wallet for BitcoinWallet {
         })
     }
 
-    fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String> {
-        let opened = Arc::new(Checkpoint::restore(memos)?);
+    fn open(&self, checkpoints: &[Checkpoint]) -> Result<Arc<dyn Account>, String> {
+        let opened = Arc::new(SavedState::restore(checkpoints)?);
         self.keys.watch_past(opened.state.addresses.highest);
         let descriptor = self.keys.fingerprint();
         let blocks = BlockReader {
@@ -95,7 +96,7 @@ impl Wallet for BitcoinWallet {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
             reader: reader.into(),
-            shared: Shared { checkpoint: opened.clone().into(), signed: Mutex::default(), dropped: Mutex::default() },
+            shared: Shared { saved_state: opened.clone().into(), signed: Mutex::default(), dropped: Mutex::default() },
             opened,
             last_change: Mutex::default(),
             last_complaint: Mutex::default(),
@@ -108,23 +109,23 @@ struct BitcoinAccount {
     keys: Arc<Keys>,
     reader: tokio::sync::Mutex<AccountReader>,
     shared: Shared,
-    opened: Arc<Checkpoint>,
+    opened: Arc<SavedState>,
     last_change: Mutex<ChangeRing>,
     last_complaint: Mutex<String>,
 }
 
 impl BitcoinAccount {
     async fn sign_one(&self, draft: Draft) -> Result<Signed, String> {
-        let checkpoint = self.shared.checkpoint();
+        let saved_state = self.shared.saved_state();
         let inputs: Vec<_> = draft.terms.inputs.iter().map(|coin| native_outpoint(coin.outpoint)).collect();
         let mut spent = Vec::new();
         for input in &inputs {
-            spent.push(match checkpoint.state.coins.get(input) {
+            spent.push(match saved_state.state.coins.get(input) {
                 Some(held) => held.output.clone(),
                 None => self.pooled_output(*input).await.ok_or(format!("{input} is not a coin of the wallet"))?,
             });
         }
-        let change = draft.terms.change.iter().map(|_| self.change_script(&checkpoint)).collect::<Option<_>>();
+        let change = draft.terms.change.iter().map(|_| self.change_script(&saved_state)).collect::<Option<_>>();
         let change = change.ok_or("a change address cannot be derived")?;
         let slot = (draft.terms.purpose != Purpose::Child).then_some(draft.position);
         let (keys, fee) = (self.keys.clone(), draft.terms.fee);
@@ -149,8 +150,8 @@ impl BitcoinAccount {
         None
     }
 
-    fn change_script(&self, checkpoint: &Checkpoint) -> Option<ScriptBuf> {
-        let index = self.last_change.lock().next(checkpoint.state.addresses.change);
+    fn change_script(&self, saved_state: &SavedState) -> Option<ScriptBuf> {
+        let index = self.last_change.lock().next(saved_state.state.addresses.change);
         self.keys.script(Place { branch: self.keys.change_branch(), index })
     }
 
@@ -228,9 +229,12 @@ impl Account for BitcoinAccount {
         broadcast(&self.chain.providers, &transactions.iter().map(Journaled::signed).collect::<Vec<_>>()).await
     }
 
-    async fn survey(&self, survey: Survey) -> Option<Surveyed> {
-        let checkpoint = self.shared.checkpoint();
-        let states = States { opened: &self.opened.state, now: &checkpoint.state };
-        survey::survey(&self.chain, &self.keys, states, &survey).await.inspect_err(|halt| self.complain(halt)).ok()
+    async fn history_scan(&self, history_scan: HistoryScan) -> Option<HistoryScanRound> {
+        let saved_state = self.shared.saved_state();
+        let states = States { opened: &self.opened.state, now: &saved_state.state };
+        history_scan::history_scan(&self.chain, &self.keys, states, &history_scan)
+            .await
+            .inspect_err(|halt| self.complain(halt))
+            .ok()
     }
 }

@@ -8,15 +8,16 @@ use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, S
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{
-    Answers, Draft, Journaled, Market, Memo, Observation, Query, RelayAnswer, RelayCall, Signed, Survey, Surveyed, TxId,
+    Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Market, Observation, Query, RelayAnswer,
+    RelayCall, Signed, TxId,
 };
 use sendonce_core::rules::SlotKind;
 use sendonce_core::{Action, Millis, U256};
 use serde_json::Value;
 
+use crate::audit_reader::AuditReader;
 use crate::follower::Follower;
 use crate::rpc::Providers;
-use crate::witness::Witness;
 
 /// A chain's settings, with its defaults filled in.
 #[derive(Clone, Debug)]
@@ -180,7 +181,7 @@ pub trait Chain: Send + Sync {
     }
 
     /// For an audit of the wallet at this address. With `relayed`, its slots are a relay's.
-    fn witness(self: Arc<Self>, address: &str, relayed: bool) -> Result<Box<dyn Witness>, Problem>;
+    fn audit_reader(self: Arc<Self>, address: &str, relayed: bool) -> Result<Box<dyn AuditReader>, Problem>;
 
     fn display_hash(&self, hash: TxId) -> String {
         format!("{}{hash:x}", self.info().hash_prefix)
@@ -199,9 +200,9 @@ pub trait Wallet: Send + Sync {
         None
     }
 
-    /// Begins one run of the lane from the memos in its journal. An account whose commit failed is thrown away with
+    /// Begins one run of the lane from the checkpoints in its journal. An account whose commit failed is thrown away with
     /// its lane, so it may keep in memory whatever it has put in an [`Observation`].
-    fn open(&self, memos: &[Memo]) -> Result<Arc<dyn Account>, String>;
+    fn open(&self, checkpoints: &[Checkpoint]) -> Result<Arc<dyn Account>, String>;
 }
 
 /// Carries out a lane's effects. Each call ends in bounded time. Calls of different kinds, and queries on different
@@ -217,8 +218,8 @@ pub trait Account: Send + Sync {
     /// One `Answers` for each provider that this wallet sends through.
     async fn broadcast(&self, transactions: Vec<Journaled>) -> Vec<Answers>;
 
-    /// One round of a few seconds, from the survey's progress on. None if it came nowhere, and should be tried again.
-    async fn survey(&self, survey: Survey) -> Option<Surveyed>;
+    /// One round of a few seconds, from the history scan's progress on. None if it came nowhere, and should be tried again.
+    async fn history_scan(&self, history_scan: HistoryScan) -> Option<HistoryScanRound>;
 
     /// Only a wallet whose slots are [`SlotKind::Relay`] is asked.
     async fn relay(&self, _call: RelayCall) -> RelayAnswer {

@@ -6,7 +6,7 @@ use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
 use crate::port::TxId;
 use crate::slot::{Slot, WorkDone};
-use crate::words::{Decider, Decision, State};
+use crate::states::{Decider, Decision, State};
 
 /// A decision that the lane's single writer has to carry out. `retry` and `close` need no lane: they follow a final
 /// failure, and a constraint in the journal lets only one of them happen.
@@ -28,9 +28,10 @@ pub enum Order {
     Resolve(ExecutionId, bool),
     Pause,
     /// Read the wallet's unexplained transactions back to this block.
-    Survey(u64),
+    #[serde(rename = "survey")]
+    HistoryScan(u64),
     /// Go on without reading the rest of them.
-    WaiveSurvey,
+    WaiveHistoryScan,
     /// Look at the chain soon, for a reader on another instance.
     Refresh,
     Unpause {

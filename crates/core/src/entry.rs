@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::intent::{ExecutionId, Observed};
-use crate::port::{BlockRef, Coin, Memo, Outpoint, OutsideTx, Rejection, Spend, Survey, SurveyProgress, Terms, TxId};
-use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
+use crate::port::{
+    BlockRef, Checkpoint, Coin, HistoryScan, HistoryScanProgress, Outpoint, OutsideTx, Rejection, Spend, Terms, TxId,
+};
+use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position, is_default};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,22 +164,25 @@ pub enum LaneFact {
         to: Position,
         height: u64,
     },
-    SurveyWanted {
-        survey: Survey,
+    #[serde(rename = "survey_wanted")]
+    HistoryScanWanted {
+        #[serde(rename = "survey")]
+        history_scan: HistoryScan,
     },
-    /// It is to be read once the survey under way has ended.
-    SurveyQueued {
-        survey: Survey,
+    /// It is to be read once the history scan under way has ended.
+    HistoryScanQueued {
+        history_scan: HistoryScan,
     },
-    SurveyAdvanced {
-        progress: Box<SurveyProgress>,
+    HistoryScanAdvanced {
+        progress: Box<HistoryScanProgress>,
     },
-    /// An operator has let the wallet go on without the rest of its surveys.
-    SurveyWaived {
+    /// An operator has let the wallet go on without the rest of its history scans.
+    HistoryScanWaived {
         by: Decider,
     },
-    /// The survey has ended. `gap` says what it could not read.
-    Surveyed {
+    /// The history scan has ended. `gap` says what it could not read.
+    #[serde(rename = "surveyed")]
+    HistoryScanned {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         gap: Option<String>,
     },
@@ -194,8 +199,10 @@ pub enum LaneFact {
         txs: Vec<TxId>,
         by: Decider,
     },
-    Memo {
-        memo: Memo,
+    #[serde(rename = "memo")]
+    Checkpoint {
+        #[serde(rename = "memo")]
+        checkpoint: Checkpoint,
     },
 }
 
@@ -230,5 +237,24 @@ impl Entry {
             shown.insert("slot".into(), position.into());
         }
         Ok(shown.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_whose_stored_names_differ_from_the_codes_are_read_and_written_as_stored() {
+        let lane_facts = [
+            r#"{"kind":"survey_wanted","survey":{"positions":[1,3],"sinceHeight":7}}"#,
+            r#"{"kind":"surveyed","gap":"pruned"}"#,
+            r#"{"kind":"memo","memo":{"whole":true,"body":1}}"#,
+        ];
+        for json in lane_facts {
+            assert_eq!(Fact::from_json(None, None, json).unwrap().to_json().unwrap(), json);
+        }
+        assert_eq!(serde_json::to_string(&Wait::HistoryScan).unwrap(), r#"{"for":"survey"}"#);
+        assert_eq!(serde_json::to_string(&crate::decision::Order::HistoryScan(7)).unwrap(), r#"{"survey":7}"#);
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::{Digest, ExecutionId, Intent, Observed};
-use crate::port::{BlockRef, OutsideTx, Survey, TxId};
+use crate::port::{BlockRef, HistoryScan, OutsideTx, TxId};
 use crate::slot::{Doubt, Slot, WorkDone};
-use crate::words::{Decider, Outcome, PauseCause, Reason, Wait};
+use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position};
 
 /// Some of one lane's executions and slots, and what is known of the lane itself.
@@ -56,9 +56,9 @@ pub struct LaneState {
     pub pause: Option<(PauseCause, String)>,
     pub outside: Vec<Range<Position>>,
     /// Unexplained transactions that are yet to be read. No slot is bound before they are.
-    pub survey: Option<Survey>,
+    pub history_scan: Option<HistoryScan>,
     /// What is to be read after that.
-    pub later_surveys: VecDeque<Survey>,
+    pub later_history_scans: VecDeque<HistoryScan>,
     pub survey_gap: Option<String>,
     /// With the actions that no request has matched yet. One that is used up or dismissed stays, with none.
     pub unexplained: BTreeMap<TxId, OutsideTx>,
@@ -287,23 +287,23 @@ impl LaneState {
                 }
                 self.next_position = self.next_position.max(*to);
             }
-            LaneFact::SurveyWanted { survey } => {
-                self.survey = Some(survey.clone());
+            LaneFact::HistoryScanWanted { history_scan } => {
+                self.history_scan = Some(history_scan.clone());
                 self.survey_gap = None;
             }
-            LaneFact::SurveyQueued { survey } => self.later_surveys.push_back(survey.clone()),
-            LaneFact::SurveyAdvanced { progress } => {
-                if let Some(survey) = &mut self.survey {
-                    survey.progress = Some(progress.clone());
+            LaneFact::HistoryScanQueued { history_scan } => self.later_history_scans.push_back(history_scan.clone()),
+            LaneFact::HistoryScanAdvanced { progress } => {
+                if let Some(history_scan) = &mut self.history_scan {
+                    history_scan.progress = Some(progress.clone());
                 }
             }
-            LaneFact::Surveyed { gap } => {
-                self.survey = self.later_surveys.pop_front();
+            LaneFact::HistoryScanned { gap } => {
+                self.history_scan = self.later_history_scans.pop_front();
                 self.survey_gap = gap.clone().or(self.survey_gap.take());
             }
-            LaneFact::SurveyWaived { by } => {
-                self.survey = None;
-                self.later_surveys.clear();
+            LaneFact::HistoryScanWaived { by } => {
+                self.history_scan = None;
+                self.later_history_scans.clear();
                 self.survey_gap = Some(format!("{}.", by.did("waived the rest of the reading").trim_end_matches('.')));
             }
             LaneFact::Unexplained { transaction } => {
@@ -321,7 +321,7 @@ impl LaneState {
                     }
                 }
             }
-            LaneFact::Memo { .. } => {}
+            LaneFact::Checkpoint { .. } => {}
         }
     }
 

@@ -34,13 +34,13 @@ pub mod policy;
 pub mod port;
 pub mod rules;
 pub mod slot;
+pub mod states;
 pub mod status;
 pub mod step;
 mod summary;
 pub mod tally;
 mod time;
 mod tx_id;
-pub mod words;
 
 pub use amount::{Decimal, U256};
 pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
@@ -51,12 +51,12 @@ pub use lane::{Canon, Lane, canon};
 pub use ledger::Ledger;
 pub use rules::Rules;
 pub use slot::Slot;
+pub use states::{Decider, Decision, Reason, State, Wait, WireStatus};
 pub use status::Status;
 pub use step::{Commit, Effect, Input, Step};
 pub use summary::Summary;
 pub use time::{Instant, Now};
 pub use tx_id::TxId;
-pub use words::{Decider, Decision, Reason, State, Wait, WireStatus};
 
 /// Milliseconds: a duration, or the time since the Unix epoch.
 pub type Millis = u64;

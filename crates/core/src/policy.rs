@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::Millis;
 use crate::amount::{Decimal, U256, units};
 use crate::intent::{Action, NATIVE, Permission, Route, digest};
+use crate::states::{Decision, fixed_words};
 use crate::tally::{self, Limit, LimitRule};
-use crate::words::{Decision, words};
 
-words!(Scope {
+fixed_words!(Scope {
     Read = "read",
     Write = "write",
     Operator = "operator",

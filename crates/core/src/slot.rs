@@ -4,7 +4,7 @@ use crate::entry::SlotFact;
 use crate::impossible::Impossible;
 use crate::intent::{Action, ExecutionId};
 use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxId, Verdict};
-use crate::words::{Outcome, Reason};
+use crate::states::{Outcome, Reason};
 use crate::{Millis, Position};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,9 +8,9 @@ use crate::intent::{ExecutionId, Intent};
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict};
 use crate::slot::{Doubt, Slot};
+use crate::states::{Decision, Outcome, Reason, State, Wait, WireStatus};
 use crate::summary::Summary;
 use crate::tally::Share;
-use crate::words::{Decision, Outcome, Reason, State, Wait, WireStatus};
 
 #[derive(Clone, Debug)]
 pub struct Status {

@@ -8,13 +8,13 @@ use crate::entry::Entry;
 use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, Intent};
 use crate::port::{
-    Answers, Check, Checked, Conditions, Dependency, Draft, Journaled, Observation, Query, RelayAnswer, RelayCall,
-    Signed, Survey, Surveyed, Topic,
+    Answers, Check, Checked, Conditions, Dependency, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
+    Query, RelayAnswer, RelayCall, Signed, Topic,
 };
+use crate::states::{State, Wait, fixed_words};
 use crate::status::Status;
 use crate::summary::Summary;
 use crate::tally::Tallies;
-use crate::words::{State, Wait, words};
 
 /// Each effect must be answered by its one input, also when it fails.
 #[derive(Clone, Debug)]
@@ -29,8 +29,8 @@ pub enum Effect {
     Sign(Vec<Draft>),
     /// Answered by [`Input::Broadcast`]. Lowest position first, which is the order to send them in.
     Broadcast(Vec<Journaled>),
-    /// Answered by [`Input::Surveyed`].
-    Survey(Survey),
+    /// Answered by [`Input::HistoryScanned`].
+    HistoryScan(HistoryScan),
     /// Answered by [`Input::Relayed`].
     Relay(RelayCall),
 }
@@ -62,7 +62,7 @@ pub enum Input {
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     /// None if it should be tried again.
-    Surveyed(Option<Surveyed>),
+    HistoryScanned(Option<HistoryScanRound>),
     Relayed(Position, RelayAnswer),
 }
 
@@ -129,7 +129,7 @@ pub struct ExecutionRow {
     pub open: bool,
 }
 
-words!(
+fixed_words!(
     /// Something that people or programs should hear of.
     Event {
         Completed = "execution.completed",

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::Millis;
 use crate::amount::U256;
 use crate::port::OutsideTx;
-use crate::words::{PauseCause, Wait};
+use crate::states::{PauseCause, Wait};
 
 /// The lane as any instance may show it. It is a cache: the lane writes it afresh whenever it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct Summary {
     pub in_flight: usize,
     pub uncertain: usize,
     pub surveying: bool,
-    /// How far the survey has come, and how long the rest may take.
+    /// How far the history scan has come, and how long the rest may take.
     pub survey_progress: Option<String>,
     pub survey_gap: Option<String>,
     pub unexplained_count: usize,

@@ -1,6 +1,6 @@
 //! What any instance may read of a lane.
 
-use sendonce_core::port::{Memo, TxId};
+use sendonce_core::port::{Checkpoint, TxId};
 use sendonce_core::{Entry, Fact, LaneFact, LaneId, Position, Summary, U256};
 
 use crate::db::{Connection, Rows, values};
@@ -21,7 +21,7 @@ impl Journal {
         found.iter().map(|row| Ok((row.read()?, row.read()?))).collect()
     }
 
-    /// The entries about the lane itself, without memos.
+    /// The entries about the lane itself, without checkpoints.
     pub async fn lane_entries(&self, lane: &LaneId) -> Result<Vec<Entry>> {
         let of_lane = EntryKind::of_lane(&[EntryKind::Lane]);
         let sql = format!("SELECT {ENTRY} FROM entries AS e WHERE e.lane = {LANE} AND {of_lane}");
@@ -29,8 +29,8 @@ impl Journal {
         Ok(rows::in_order(found.all()?))
     }
 
-    /// Up to `limit` of the lane's memos with their numbers, oldest first, from the number after `after`.
-    pub async fn memos(&self, lane: &LaneId, after: u64, limit: u64) -> Result<Vec<(u64, Memo)>> {
+    /// Up to `limit` of the lane's checkpoints with their numbers, oldest first, from the number after `after`.
+    pub async fn checkpoints(&self, lane: &LaneId, after: u64, limit: u64) -> Result<Vec<(u64, Checkpoint)>> {
         let select = |kind| {
             let of_kind = EntryKind::of_lane(&[kind]);
             format!(
@@ -38,16 +38,20 @@ impl Journal {
                     AND e.number > ? ORDER BY e.number LIMIT ?) AS m"
             )
         };
-        let sql = format!("{} UNION ALL {} ORDER BY 2 LIMIT ?", select(EntryKind::Memo), select(EntryKind::WholeMemo));
+        let sql = format!(
+            "{} UNION ALL {} ORDER BY 2 LIMIT ?",
+            select(EntryKind::Checkpoint),
+            select(EntryKind::WholeCheckpoint)
+        );
         let sought = values![&lane.chain, &lane.address, after, limit];
-        let mut memos = Vec::new();
+        let mut checkpoints = Vec::new();
         for row in self.store.read(&sql, &[sought.clone(), sought, values![limit]].concat()).await? {
             let stored: StoredEntry = row.read()?;
-            if let Fact::Lane(LaneFact::Memo { memo }) = stored.entry.fact {
-                memos.push((stored.number, memo));
+            if let Fact::Lane(LaneFact::Checkpoint { checkpoint }) = stored.entry.fact {
+                checkpoints.push((stored.number, checkpoint));
             }
         }
-        Ok(memos)
+        Ok(checkpoints)
     }
 
     /// A tally, summed from this bucket on.

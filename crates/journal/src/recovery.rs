@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sendonce_core::decision::Command;
-use sendonce_core::port::Memo;
+use sendonce_core::port::Checkpoint;
 use sendonce_core::{Entry, Fact, Intent, LaneFact, LaneId};
 
 use crate::db::{Connection, Json, Rows, values};
@@ -25,10 +25,10 @@ pub struct Cursor {
 pub struct Recovered {
     /// The open intents, in the order of their admission.
     pub intents: Vec<Arc<Intent>>,
-    /// The entries of the lane itself (without memos), of open executions and slots, and of the highest closed slot.
+    /// The entries of the lane itself (without checkpoints), of open executions and slots, and of the highest closed slot.
     pub entries: Vec<Entry>,
     /// From the last whole one on.
-    pub memos: Vec<Memo>,
+    pub checkpoints: Vec<Checkpoint>,
     pub cursor: Cursor,
     /// Why the journal may be behind the chain. It is given at each recovery until the lane commits a pause for
     /// `journal_behind_chain`, or a summary that says `compared`.
@@ -57,16 +57,16 @@ impl Journal {
         let suspect = held.optional()?.ok_or(JournalError::Fenced)?;
         let (intents, cursor) = open_intents(&mut connection, lease.key).await?;
         let mut stored = open_entries(&mut connection, lease.key).await?;
-        stored.extend(memos(&mut connection, lease.key).await?);
+        stored.extend(checkpoints(&mut connection, lease.key).await?);
         connection.commit().await?;
-        let (mut entries, mut memos) = (Vec::new(), Vec::new());
+        let (mut entries, mut checkpoints) = (Vec::new(), Vec::new());
         for entry in rows::in_order(stored) {
             match entry.fact {
-                Fact::Lane(LaneFact::Memo { memo }) => memos.push(memo),
+                Fact::Lane(LaneFact::Checkpoint { checkpoint }) => checkpoints.push(checkpoint),
                 _ => entries.push(entry),
             }
         }
-        Ok(Recovered { intents, entries, memos, cursor, suspect })
+        Ok(Recovered { intents, entries, checkpoints, cursor, suspect })
     }
 
     /// For an instance that is back in touch with the database, whoever holds the lane now. If the commits up to its
@@ -153,12 +153,12 @@ async fn open_entries(connection: &mut Connection, lane: LaneKey) -> Result<Vec<
     Ok(stored)
 }
 
-async fn memos(connection: &mut Connection, lane: LaneKey) -> Result<Vec<StoredEntry>> {
-    let any_memo = EntryKind::of_lane(&[EntryKind::Memo, EntryKind::WholeMemo]);
-    let whole_memo = EntryKind::of_lane(&[EntryKind::WholeMemo]);
+async fn checkpoints(connection: &mut Connection, lane: LaneKey) -> Result<Vec<StoredEntry>> {
+    let any_checkpoint = EntryKind::of_lane(&[EntryKind::Checkpoint, EntryKind::WholeCheckpoint]);
+    let whole_checkpoint = EntryKind::of_lane(&[EntryKind::WholeCheckpoint]);
     let sql = format!(
-        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND {any_memo} AND e.number >= coalesce(
-            (SELECT number FROM entries WHERE lane = ? AND {whole_memo} ORDER BY number DESC LIMIT 1), 0)"
+        "SELECT {ENTRY} FROM entries AS e WHERE e.lane = ? AND {any_checkpoint} AND e.number >= coalesce(
+            (SELECT number FROM entries WHERE lane = ? AND {whole_checkpoint} ORDER BY number DESC LIMIT 1), 0)"
     );
     connection.run(&sql, &values![lane, lane]).await?.all()
 }

@@ -23,9 +23,9 @@ pub enum EntryKind {
     /// An execution has at most one of these.
     RetryOrClose = 1,
     Lane = 2,
-    Memo = 3,
-    /// A memo that needs none of the memos before it.
-    WholeMemo = 4,
+    Checkpoint = 3,
+    /// A checkpoint that needs none of the checkpoints before it.
+    WholeCheckpoint = 4,
 }
 
 impl EntryKind {
@@ -33,8 +33,8 @@ impl EntryKind {
         match fact {
             Fact::Execution(_, ExecutionFact::Retried { .. } | ExecutionFact::Closed { .. }) => Self::RetryOrClose,
             Fact::Execution(..) | Fact::Slot(..) => Self::ExecutionOrSlot,
-            Fact::Lane(LaneFact::Memo { memo }) if memo.whole => Self::WholeMemo,
-            Fact::Lane(LaneFact::Memo { .. }) => Self::Memo,
+            Fact::Lane(LaneFact::Checkpoint { checkpoint }) if checkpoint.whole => Self::WholeCheckpoint,
+            Fact::Lane(LaneFact::Checkpoint { .. }) => Self::Checkpoint,
             Fact::Lane(_) => Self::Lane,
         }
     }

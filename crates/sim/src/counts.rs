@@ -57,7 +57,7 @@ impl Counts {
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.purpose == Purpose::Child => took("child_pays"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
             Fact::Lane(LaneFact::Unpaused { .. }) => took("unpaused"),
-            Fact::Lane(LaneFact::SurveyAdvanced { .. }) => took("survey_advanced"),
+            Fact::Lane(LaneFact::HistoryScanAdvanced { .. }) => took("survey_advanced"),
             _ => {}
         }
     }

@@ -229,7 +229,7 @@ impl World {
             Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
             Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
             Effect::Broadcast(transactions) => Input::Broadcast(self.broadcast(transactions)),
-            Effect::Survey(survey) => Input::Surveyed(self.survey(survey)),
+            Effect::HistoryScan(history_scan) => Input::HistoryScanned(self.history_scan(history_scan)),
             Effect::Relay(call) => {
                 Input::Relayed(call.position, self.relay.call(call, &mut self.chain, &mut self.dice))
             }
@@ -259,7 +259,7 @@ pub fn silence(effect: &Effect) -> Input {
         Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
         Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
         Effect::Broadcast(_) => Input::Broadcast(Vec::new()),
-        Effect::Survey(_) => Input::Surveyed(None),
+        Effect::HistoryScan(_) => Input::HistoryScanned(None),
         Effect::Relay(call) => Input::Relayed(call.position, RelayAnswer::Unknown),
     }
 }

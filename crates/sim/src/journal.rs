@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sendonce_core::port::{Memo, TxId};
+use sendonce_core::port::{Checkpoint, TxId};
 use sendonce_core::tally::{Share, Tallies};
 use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
 use sendonce_core::{LaneFact, State, Summary};
@@ -45,9 +45,9 @@ impl Journal {
         self.ledger.slots().flat_map(|slot| &slot.attempts).any(|attempt| attempt.signed.hash == hash)
     }
 
-    pub fn memos(&self) -> impl Iterator<Item = &Memo> {
+    pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
         self.entries.iter().filter_map(|entry| match &entry.fact {
-            Fact::Lane(LaneFact::Memo { memo }) => Some(memo),
+            Fact::Lane(LaneFact::Checkpoint { checkpoint }) => Some(checkpoint),
             _ => None,
         })
     }

@@ -140,7 +140,7 @@ impl World {
             let unexplained = self.journal.ledger.lane.unexplained.values();
             let dismiss = unexplained.filter(|outside| outside.actions.is_empty()).map(|outside| outside.tx).collect();
             if self.dice.one_in(4) {
-                self.order(Order::Survey(0));
+                self.order(Order::HistoryScan(0));
             }
             self.order(Order::Unpause { dismiss, dismiss_all: false });
         }

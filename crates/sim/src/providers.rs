@@ -1,9 +1,9 @@
 //! What an adapter would make of the chain, through providers that lag, sit on forks and withhold things.
 
 use sendonce_core::port::{
-    AccountQuery, AccountState, Answer, Answers, BlocksQuery, CoinSet, Finding, GuardEvents, Journaled, Loss, Memo,
-    Observation, OutsideTx, ProviderTip, Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends,
-    Survey, SurveyEnd, SurveyProgress, Surveyed, Verdict, WalletCoin, Watched,
+    AccountQuery, AccountState, Answer, Answers, BlocksQuery, Checkpoint, CoinSet, Finding, GuardEvents, HistoryScan,
+    HistoryScanEnd, HistoryScanProgress, HistoryScanRound, Journaled, Loss, Observation, OutsideTx, ProviderTip,
+    Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends, Verdict, WalletCoin, Watched,
 };
 use sendonce_core::{NATIVE, U256};
 
@@ -132,16 +132,17 @@ impl World {
             seen.coins.push(WalletCoin { coin, usable: !pooled && self.is_deep(block, tip) });
         }
         let balance: u64 = seen.coins.iter().map(|held| held.coin.value).sum();
-        // As the real adapter does, it says so once, and keeps in a memo that it has.
+        // As the real adapter does, it says so once, and keeps in a checkpoint that it has.
         let was_told = |id: TxNumber| {
             self.journal
-                .memos()
-                .any(|memo| memo.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
+                .checkpoints()
+                .any(|checkpoint| checkpoint.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
         };
         let shown: Vec<TxNumber> = self.unexplained(tip).map(|(id, _)| id).collect();
         let news: Vec<TxNumber> = shown.iter().copied().filter(|id| !was_told(*id)).collect();
         seen.sent_outside = !news.is_empty();
-        let memo = seen.sent_outside.then(|| Observation::Memo(Memo { whole: false, body: news.into() }));
+        let checkpoint =
+            seen.sent_outside.then(|| Observation::Checkpoint(Checkpoint { whole: false, body: news.into() }));
         if self.comparing {
             self.note_hidden(tip, |id, _| !shown.contains(&id));
         }
@@ -158,7 +159,7 @@ impl World {
         let account =
             Observation::Account(AccountState { provider: provider.into(), height, slots: SlotStates::Coins(seen) });
         let balance = Observation::Balance { asset: NATIVE.into(), amount: U256::from(balance) };
-        memo.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
+        checkpoint.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
     }
 
     fn search(&mut self, watched: &[Watched], tips: &[(&str, BlockId)]) -> Spends {
@@ -234,18 +235,18 @@ impl World {
     }
 
     /// A round reads the blocks from where the last one stopped, and the last round reads the pool too.
-    pub fn survey(&mut self, survey: &Survey) -> Option<Surveyed> {
+    pub fn history_scan(&mut self, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
         let tip = self.answering().first()?.1;
-        if survey.positions.is_some_and(|(_, to)| self.chain.next_nonce(tip) < to) {
+        if history_scan.positions.is_some_and(|(_, to)| self.chain.next_nonce(tip) < to) {
             return None;
         }
         let top = self.chain.blocks[tip].height;
-        let cursor = survey.progress.as_ref().and_then(|progress| progress.cursor.as_u64());
-        let from = cursor.unwrap_or(survey.since_height);
+        let cursor = history_scan.progress.as_ref().and_then(|progress| progress.cursor.as_u64());
+        let from = cursor.unwrap_or(history_scan.since_height);
         // Only what is final is put behind the cursor, since a reorg could move a transaction under it.
         let sealed = top.saturating_sub(FINALITY);
         let stop = (from < sealed && self.dice.one_in(2)).then(|| from + 1 + self.dice.below(sealed - from));
-        let in_range = |tx: &Tx| survey.positions.is_none_or(|(from, to)| (from..to).contains(&tx.nonce));
+        let in_range = |tx: &Tx| history_scan.positions.is_none_or(|(from, to)| (from..to).contains(&tx.nonce));
         let shown: Vec<_> = self.unexplained(tip).filter(|(id, _)| in_range(&self.chain.txs[*id])).collect();
         if stop.is_none() {
             let known = |id: &TxNumber| self.journal.ledger.lane.unexplained.contains_key(&id_of(*id));
@@ -261,10 +262,14 @@ impl World {
         };
         let is_read = |height: Option<u64>| (from..stop.unwrap_or(u64::MAX)).contains(&height.unwrap_or(u64::MAX - 1));
         let transactions = shown.into_iter().filter(|(_, height)| is_read(*height)).map(outside).collect();
-        let end = stop.map_or(SurveyEnd::Finished { gap: None }, |stop| {
-            SurveyEnd::Unfinished(SurveyProgress { cursor: stop.into(), note: String::new(), steps_left: top - stop })
+        let end = stop.map_or(HistoryScanEnd::Finished { gap: None }, |stop| {
+            HistoryScanEnd::Unfinished(HistoryScanProgress {
+                cursor: stop.into(),
+                note: String::new(),
+                steps_left: top - stop,
+            })
         });
-        Some(Surveyed { transactions, end })
+        Some(HistoryScanRound { transactions, end })
     }
 
     pub fn broadcast(&mut self, transactions: &[Journaled]) -> Vec<Answers> {

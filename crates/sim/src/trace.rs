@@ -29,7 +29,7 @@ pub fn effect(effect: &Effect) -> String {
         Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
         Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
         Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),
-        Effect::Survey(survey) => format!("{survey:?}"),
+        Effect::HistoryScan(history_scan) => format!("{history_scan:?}"),
         Effect::Relay(call) => format!("relay slot {} as request {:?}", call.position, call.request_id),
     }
 }

@@ -217,7 +217,7 @@ impl World {
     fn is_finished(&self) -> bool {
         let journal = &self.journal;
         journal.accepts_work()
-            && journal.ledger.lane.survey.is_none()
+            && journal.ledger.lane.history_scan.is_none()
             && journal.rows.iter().all(|row| !row.open)
             && journal.ledger.slots().count() == journal.closed_slots.len()
             && self.instances.len() == 1

@@ -112,8 +112,8 @@ fn a_descriptor_that_cannot_be_used_is_refused() {
 }
 
 #[test]
-fn a_memo_from_a_newer_version_is_refused() {
+fn a_checkpoint_from_a_newer_version_is_refused() {
     let wallet = BitcoinWallet::new(chain("regtest"), one_key("wpkh").into()).unwrap();
-    let refusal = wallet.open(&[Memo { whole: true, body: json!({"version": 2}) }]).err().unwrap();
+    let refusal = wallet.open(&[Checkpoint { whole: true, body: json!({"version": 2}) }]).err().unwrap();
     assert!(refusal.contains("newer"), "{refusal}");
 }

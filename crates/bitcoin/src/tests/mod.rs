@@ -2,13 +2,13 @@
 //!
 //! These are inside the crate because only a journal's commit can make what `Account::broadcast` takes.
 
+mod history_scans;
 mod input;
 mod outside;
 mod paying;
 mod providers;
 mod reorgs;
 mod restarts;
-mod surveys;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,8 +21,9 @@ use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::{Account, Chain, Problem, Request, Wallet, Work};
 use sendonce_client::wire::TransferRequest;
 use sendonce_core::port::{
-    AccountQuery, Answer, BlocksQuery, Coin, Draft, Finding, Loss, Memo, Observation, OutsideTx, Price, ProviderTip,
-    Purpose, Query, Signed, SlotStates, Spend, Survey, SurveyEnd, Surveyed, Terms, TxId, WalletCoin, Watched,
+    AccountQuery, Answer, BlocksQuery, Checkpoint, Coin, Draft, Finding, HistoryScan, HistoryScanEnd, HistoryScanRound,
+    Loss, Observation, OutsideTx, Price, ProviderTip, Purpose, Query, Signed, SlotStates, Spend, Terms, TxId,
+    WalletCoin, Watched,
 };
 use sendonce_core::{Action, Intent, LaneId, NATIVE, Position};
 use sendonce_testkit::{PATIENCE, Proxy, Regtest, bitcoin_recipient};
@@ -77,7 +78,7 @@ fn decoded(signed: &Signed) -> Transaction {
 
 /// A whole answer about the account.
 struct Shown {
-    memo: Option<Memo>,
+    checkpoint: Option<Checkpoint>,
     height: u64,
     coins: Vec<WalletCoin>,
     pooled: BTreeMap<Position, TxId>,
@@ -92,8 +93,8 @@ struct Shown {
 impl Shown {
     /// None unless it has every part, in the order in which a lane must take them.
     fn of(observations: &[Observation]) -> Option<Self> {
-        let (memo, rest) = match observations {
-            [Observation::Memo(memo), rest @ ..] => (Some(memo.clone()), rest),
+        let (checkpoint, rest) = match observations {
+            [Observation::Checkpoint(checkpoint), rest @ ..] => (Some(checkpoint.clone()), rest),
             rest => (None, rest),
         };
         let [Observation::Account(account), Observation::Spends(spends), Observation::Balance { asset, amount }] = rest
@@ -103,7 +104,7 @@ impl Shown {
         let (SlotStates::Coins(set), spends) = (account.slots.clone(), spends.clone()) else { panic!("{account:?}") };
         assert_eq!(asset, NATIVE);
         Some(Self {
-            memo,
+            checkpoint,
             height: account.height,
             coins: set.coins,
             pooled: set.pooled,
@@ -117,7 +118,7 @@ impl Shown {
     }
 }
 
-/// What all the rounds of a survey found.
+/// What all the rounds of a history scan found.
 struct Findings {
     transactions: Vec<OutsideTx>,
     gap: Option<String>,
@@ -129,14 +130,14 @@ async fn proxied(descriptor: &str) -> (Rig, Proxy) {
     (Rig::through(&node, &[proxy.url()], descriptor), proxy)
 }
 
-/// A wallet with what its lane would keep: the memos, and the slots that it watches.
+/// A wallet with what its lane would keep: the checkpoints, and the slots that it watches.
 struct Rig {
     node: Arc<Regtest>,
     descriptor: String,
     chain: Arc<BitcoinChain>,
     wallet: BitcoinWallet,
     account: Arc<dyn Account>,
-    memos: Vec<Memo>,
+    checkpoints: Vec<Checkpoint>,
     watched: Vec<Watched>,
 }
 
@@ -151,7 +152,7 @@ impl Rig {
             chain,
             wallet,
             account,
-            memos: vec![],
+            checkpoints: vec![],
             watched: vec![],
         }
     }
@@ -195,16 +196,16 @@ impl Rig {
 
     fn restart(&mut self) {
         self.wallet = BitcoinWallet::new(self.chain.clone(), self.descriptor.as_str().into()).unwrap();
-        self.account = self.wallet.open(&self.memos).unwrap();
+        self.account = self.wallet.open(&self.checkpoints).unwrap();
     }
 
-    /// Asks about the account, and journals the memo.
+    /// Asks about the account, and journals the checkpoint.
     async fn ask(&mut self, comparing: bool) -> Vec<Observation> {
         tokio::time::sleep(HEAD_LIFE).await;
         let query = AccountQuery { comparing, watched: self.watched.clone() };
         let observations = self.account.ask(Query::Account(query)).await;
-        if let Some(Observation::Memo(memo)) = observations.first() {
-            self.memos.push(serde_json::from_str(&json!(memo).to_string()).unwrap());
+        if let Some(Observation::Checkpoint(checkpoint)) = observations.first() {
+            self.checkpoints.push(serde_json::from_str(&json!(checkpoint).to_string()).unwrap());
         }
         observations
     }
@@ -303,29 +304,29 @@ impl Rig {
         self.send(self.draft(Purpose::Pay, inputs, &[bitcoin_recipient(recipient)], fee).await).await
     }
 
-    /// One round. It leaves in `survey` what the journal would hold.
-    async fn survey_round(&self, survey: &mut Survey) -> Option<Surveyed> {
+    /// One round. It leaves in `history_scan` what the journal would hold.
+    async fn history_scan_round(&self, history_scan: &mut HistoryScan) -> Option<HistoryScanRound> {
         tokio::time::sleep(HEAD_LIFE).await;
-        let round = self.account.survey(survey.clone()).await?;
-        if let SurveyEnd::Unfinished(progress) = &round.end {
-            survey.progress = Some(serde_json::from_str(&json!(progress).to_string()).unwrap());
+        let round = self.account.history_scan(history_scan.clone()).await?;
+        if let HistoryScanEnd::Unfinished(progress) = &round.end {
+            history_scan.progress = Some(serde_json::from_str(&json!(progress).to_string()).unwrap());
         }
         Some(round)
     }
 
-    async fn finish_survey(&self, mut survey: Survey) -> Findings {
+    async fn finish_history_scan(&self, mut history_scan: HistoryScan) -> Findings {
         let mut transactions = Vec::new();
         loop {
-            let round = self.survey_round(&mut survey).await.unwrap();
+            let round = self.history_scan_round(&mut history_scan).await.unwrap();
             transactions.extend(round.transactions);
-            if let SurveyEnd::Finished { gap } = round.end {
+            if let HistoryScanEnd::Finished { gap } = round.end {
                 return Findings { transactions, gap };
             }
         }
     }
 
-    async fn survey(&self, since_height: u64) -> Findings {
-        self.finish_survey(Survey::new(None, since_height)).await
+    async fn history_scan(&self, since_height: u64) -> Findings {
+        self.finish_history_scan(HistoryScan::new(None, since_height)).await
     }
 
     /// How many payments the UTXO set holds for a recipient.

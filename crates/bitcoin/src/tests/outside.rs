@@ -44,7 +44,7 @@ async fn a_lost_cancel_is_not_taken_for_a_child() {
 }
 
 #[tokio::test]
-async fn a_new_journal_notices_earlier_payments_and_a_survey_lists_them() {
+async fn a_new_journal_notices_earlier_payments_and_a_history_scan_lists_them() {
     let node = node().await;
     for descriptor in [one_key("wpkh"), one_key("tr"), two_branches("wpkh"), one_branch("tr")] {
         let mut lost = Rig::new(&node, &descriptor);
@@ -64,7 +64,7 @@ async fn a_new_journal_notices_earlier_payments_and_a_survey_lists_them() {
         let expected =
             [(mined.hash, Some(height), digest(0)), (waiting.hash, None, digest(1)), (chained.hash, None, digest(2))];
         for (since, has_gap) in [(0, false), (height, descriptor.starts_with("tr"))] {
-            let Findings { transactions, gap } = rig.survey(since).await;
+            let Findings { transactions, gap } = rig.history_scan(since).await;
             let listed: Vec<_> = transactions.into_iter().map(|tx| (tx.tx, tx.height, tx.actions)).collect();
             assert_eq!((listed, gap.is_some()), (expected.to_vec(), has_gap));
         }
@@ -73,7 +73,7 @@ async fn a_new_journal_notices_earlier_payments_and_a_survey_lists_them() {
 }
 
 #[tokio::test]
-async fn a_restored_journal_surveys_what_it_lacks_even_with_no_change() {
+async fn a_restored_journal_reads_what_it_lacks_even_with_no_change() {
     let mut rig = Rig::new(&node().await, &one_key("tr"));
     let [first, second] = rig.fund().await;
     let since = rig.node.height().await + 1;
@@ -86,6 +86,6 @@ async fn a_restored_journal_surveys_what_it_lacks_even_with_no_change() {
     rig.restart();
     assert!(rig.read().await.sent_outside);
     rig.read().await;
-    let Findings { transactions, gap } = rig.survey(since).await;
+    let Findings { transactions, gap } = rig.history_scan(since).await;
     assert_eq!((Vec::from_iter(transactions.iter().map(|tx| tx.tx)), gap), (vec![sweep.hash], None));
 }

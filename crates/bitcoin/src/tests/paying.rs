@@ -70,7 +70,7 @@ async fn every_kind_of_wallet_pays_every_address_type_and_spends_its_change() {
 }
 
 #[tokio::test]
-async fn a_thousand_payments_share_one_transaction_and_a_small_memo() {
+async fn a_thousand_payments_share_one_transaction_and_a_small_checkpoint() {
     let mut rig = Rig::new(&node().await, &one_key("wpkh"));
     let coin = Coin { outpoint: shown_outpoint(rig.node.fund(&rig.script(0), 20 * COIN).await), value: 20 * COIN };
     rig.read().await;
@@ -79,7 +79,7 @@ async fn a_thousand_payments_share_one_transaction_and_a_small_memo() {
     rig.node.mine(1).await;
     let seen = rig.read().await;
     assert_receipt(&seen, &signed, 50 * FEE);
-    assert!(json!(seen.memo).to_string().len() < 2_000);
+    assert!(json!(seen.checkpoint).to_string().len() < 2_000);
     let held = rig.node.utxos_of_each(&Vec::from_iter(to.iter().map(Address::script_pubkey))).await;
     assert!(held.iter().all(|held| held.len() == 1));
 }

@@ -66,7 +66,7 @@ async fn a_node_that_lags_is_not_taken_for_a_reorg() {
     assert!(seen.tips[0].provider.starts_with("2:") && seen.tips[1].hashes.is_empty());
 
     let mut alone = Rig::new(&behind, &rig.descriptor);
-    alone.memos = rig.memos;
+    alone.checkpoints = rig.checkpoints;
     alone.restart();
     assert!(alone.try_read().await.is_none());
 }
@@ -108,7 +108,7 @@ async fn failing_mempool_calls_hold_up_no_confirmation_and_lose_no_outside_use()
     proxy.on_method("gettxout", |_| refusal());
     assert!(rig.ask(true).await.is_empty(), "a starting lane must hear of the outside use first");
     let answer = rig.ask(false).await;
-    let [Observation::Memo(_), Observation::Spends(spends)] = &answer[..] else { panic!("{answer:?}") };
+    let [Observation::Checkpoint(_), Observation::Spends(spends)] = &answer[..] else { panic!("{answer:?}") };
     assert_eq!((spends.found[0].1.tx, spends.tips[0].head), (signed.hash, rig.node.height().await));
 
     rig.ask(false).await;
@@ -126,7 +126,7 @@ async fn change_that_a_scan_found_is_reported_after_failing_mempool_calls_and_a_
     lost.node.mine(1).await;
     let mut rig = Rig::through(&lost.node, &[proxy.url()], &lost.descriptor);
     proxy.on_method("gettxout", |_| refusal());
-    assert!(matches!(rig.ask(false).await[..], [Observation::Memo(_), Observation::Spends(_)]));
+    assert!(matches!(rig.ask(false).await[..], [Observation::Checkpoint(_), Observation::Spends(_)]));
     proxy.heal();
     rig.restart();
     assert!(rig.read().await.sent_outside);

@@ -1,4 +1,4 @@
-//! Memos, long stops and pruned blocks.
+//! Checkpoints, long stops and pruned blocks.
 
 use sendonce_testkit::{Action as Rule, Answer as Reply};
 
@@ -24,11 +24,11 @@ async fn prune(node: &Regtest, proxy: &Proxy) {
 }
 
 #[tokio::test]
-async fn a_restart_goes_on_from_the_memos_without_a_scan() {
+async fn a_restart_goes_on_from_the_checkpoints_without_a_scan() {
     let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [coin] = rig.fund().await;
     rig.node.mine(1).await;
-    assert_eq!(rig.read().await.memo, None);
+    assert_eq!(rig.read().await.checkpoint, None);
     let signed = rig.pay(&[coin], 0, FEE).await;
     rig.node.mine(50).await;
     for _ in 0..3 {
@@ -41,7 +41,7 @@ async fn a_restart_goes_on_from_the_memos_without_a_scan() {
 
     rig.watched.clear();
     rig.read().await;
-    let state = crate::checkpoint::Checkpoint::restore(&rig.memos).unwrap().state;
+    let state = crate::saved_state::SavedState::restore(&rig.checkpoints).unwrap().state;
     assert_eq!((state.coins.len(), state.spenders.len(), state.known.len(), state.blocks.len()), (1, 0, 0, 31));
 }
 
@@ -104,7 +104,9 @@ async fn what_pruned_blocks_hide_is_never_guessed() {
     let seen = rig.read().await;
     assert!(seen.spends.is_empty() && seen.sent_outside && seen.coins.len() == 1);
     assert_eq!((seen.spent_unread, seen.losses), ([0].into(), vec![]));
-    assert!(rig.survey(100).await.gap.unwrap().starts_with("Blocks 100 to 105 were not read: the node has pruned"));
+    assert!(
+        rig.history_scan(100).await.gap.unwrap().starts_with("Blocks 100 to 105 were not read: the node has pruned")
+    );
 
     let mut new_journal = Rig::through(&rig.node, &[proxy.url()], &rig.descriptor);
     assert!(new_journal.read().await.sent_outside, "its one coin may be change");

@@ -157,7 +157,7 @@ impl ChainView {
                 }
             }
             Observation::Blocks(tips) => self.head = self.head.max(top(tips)),
-            Observation::NoOutsideUse | Observation::Guards(_) | Observation::Memo(_) => {}
+            Observation::NoOutsideUse | Observation::Guards(_) | Observation::Checkpoint(_) => {}
         }
     }
 

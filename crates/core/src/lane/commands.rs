@@ -11,7 +11,7 @@ use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
 use crate::port::TxId;
 use crate::slot::Slot;
-use crate::words::{Decider, PauseCause, Reason};
+use crate::states::{Decider, PauseCause, Reason};
 
 pub(super) type Answer = Result<(), &'static str>;
 
@@ -41,10 +41,10 @@ pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }
             let detail = by.did("paused it");
             out.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });
         }
-        Order::Survey(_) if cx.chain.account.is_none() => return Err("no provider has answered yet; try again"),
-        Order::Survey(since_height) => reconciler::survey_back_to(cx, since_height, out),
-        Order::WaiveSurvey if cx.ledger.lane.survey.is_none() => {}
-        Order::WaiveSurvey => out.record_lane(LaneFact::SurveyWaived { by }),
+        Order::HistoryScan(_) if cx.chain.account.is_none() => return Err("no provider has answered yet; try again"),
+        Order::HistoryScan(since_height) => reconciler::scan_history_back_to(cx, since_height, out),
+        Order::WaiveHistoryScan if cx.ledger.lane.history_scan.is_none() => {}
+        Order::WaiveHistoryScan => out.record_lane(LaneFact::HistoryScanWaived { by }),
         Order::Refresh => refresh::soon(cx, out),
         Order::Unpause { dismiss, dismiss_all } => unpause(cx, reconciler, &dismiss, dismiss_all, by, out)?,
     }

@@ -10,9 +10,9 @@ use crate::model::{PricingContext, SlotModel, Standing};
 use crate::port::{Terms, Topic};
 use crate::rules::{Pace, Rules};
 use crate::slot::Slot;
+use crate::states::{Decider, Reason, Wait};
 use crate::step::Effect;
 use crate::time::{Instant, Now};
-use crate::words::{Decider, Reason, Wait};
 use crate::{Millis, Position};
 
 #[derive(Clone, Debug)]

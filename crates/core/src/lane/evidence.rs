@@ -11,7 +11,7 @@ use crate::intent::Intent;
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, Finding, GuardEvents, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
 use crate::slot::{Slot, WorkDone};
-use crate::words::{Outcome, Reason, State};
+use crate::states::{Outcome, Reason, State};
 
 /// What the providers that have reached a block's height say of it. One that is silent or behind says nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

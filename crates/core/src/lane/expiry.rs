@@ -13,7 +13,7 @@ use crate::intent::{ExecutionId, Permission};
 use crate::ledger::Execution;
 use crate::rules::{DAY, MINUTE, SECOND};
 use crate::slot::Slot;
-use crate::words::{Outcome, Reason};
+use crate::states::{Outcome, Reason};
 
 /// Deadlines are on the wall clock and timers are not, so a jump of the wall clock is noticed after this long.
 const LONGEST_SLEEP: Millis = MINUTE;

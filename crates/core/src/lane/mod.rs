@@ -54,9 +54,9 @@ use crate::ledger::Ledger;
 use crate::model::Delivery;
 use crate::port::Topic;
 use crate::rules::{Pace, Rules};
+use crate::states::Wait;
 use crate::step::{Effect, Input, Step};
 use crate::time::{Instant, Now};
-use crate::words::Wait;
 
 /// After an error, the lane must be thrown away without committing anything more.
 #[derive(Clone, Debug)]
@@ -149,7 +149,9 @@ impl Lane {
             Input::Signed(results) => self.on_reply(Reply::Signed(results)),
             Input::Broadcast(answers) => self.on_reply(Reply::Broadcast(answers)),
             Input::Relayed(position, answer) => self.on_reply(Reply::Relayed(position, answer)),
-            Input::Surveyed(round) => self.run(|lane, out| lane.reconciler.on_surveyed(&lane.context, round, out))?,
+            Input::HistoryScanned(round) => {
+                self.run(|lane, out| lane.reconciler.on_history_scanned(&lane.context, round, out))?
+            }
         }
     }
 
@@ -231,7 +233,7 @@ impl Lane {
                     Timer::Idle => refresh::idle_wallet(cx, out),
                     Timer::Balance => refresh::balance(cx, out),
                     Timer::Summary => lane.projection.on_timer(),
-                    Timer::Survey => lane.reconciler.resume_survey(),
+                    Timer::HistoryScan => lane.reconciler.resume_history_scan(),
                     Timer::Retry(_) => {}
                 }
             })?;
@@ -338,7 +340,7 @@ impl Lane {
             hold: self.queue.hold().cloned(),
             stall,
             progress_at: delivery.progress_at,
-            surveying: reconciler::runnable_survey(cx).is_some(),
+            surveying: reconciler::runnable_history_scan(cx).is_some(),
             survey_progress: self.reconciler.survey_progress(cx),
         }
     }

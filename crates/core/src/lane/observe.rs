@@ -85,7 +85,9 @@ impl Lane {
                 self.queue.on_balance(&self.context, &asset);
                 Ok(())
             }
-            Observation::Memo(memo) => self.run(|_, out| out.record_lane(LaneFact::Memo { memo })),
+            Observation::Checkpoint(checkpoint) => {
+                self.run(|_, out| out.record_lane(LaneFact::Checkpoint { checkpoint }))
+            }
             Observation::NoOutsideUse | Observation::Fees { .. } | Observation::CancelUnits(_) => Ok(()),
         }
     }

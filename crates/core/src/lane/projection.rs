@@ -13,10 +13,10 @@ use crate::entry::{Entry, Fact, SlotFact};
 use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, LaneState, Ledger};
 use crate::port::OutsideTx;
+use crate::states::{State, Wait};
 use crate::step::{Commit, Event, ExecutionRow, Notice};
 use crate::summary::Summary;
 use crate::tally::Share;
-use crate::words::{State, Wait};
 use crate::{Millis, Position};
 
 const UNEXPLAINED_SHOWN: usize = 100;

@@ -16,9 +16,9 @@ use crate::intent::{Intent, hash_parts};
 use crate::port::{RelayAnswer, RelayCall, Topic};
 use crate::rules::{MINUTE, Rules, SECOND};
 use crate::slot::{Handoff, Slot};
+use crate::states::Reason;
 use crate::step::Effect;
 use crate::time::Instant;
-use crate::words::Reason;
 use crate::{Millis, Position};
 
 #[derive(Clone, Debug)]

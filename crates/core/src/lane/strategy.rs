@@ -7,7 +7,7 @@ use crate::entry::Fact;
 use crate::impossible::Impossible;
 use crate::intent::ExecutionId;
 use crate::port::{Answers, RelayAnswer, Signed, Terms};
-use crate::words::Wait;
+use crate::states::Wait;
 use crate::{Millis, Position};
 
 /// The number of unmined slots starts here.

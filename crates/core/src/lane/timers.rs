@@ -12,8 +12,8 @@ pub(super) enum Timer {
     Suspects,
     /// The chain has yet to catch up with the journal, or to mine an outside transaction.
     Reconcile,
-    /// A round of a survey that failed may be tried again.
-    Survey,
+    /// A round of a history scan that failed may be tried again.
+    HistoryScan,
     Expiry,
     /// Waiting work may have become able to go.
     Queue,

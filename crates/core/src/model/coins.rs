@@ -11,7 +11,7 @@ use crate::ledger::{Execution, LaneState};
 use crate::port::{Coin, CoinSet, Outpoint, Price, Purpose, Rejection, SlotStates, Terms, Topic};
 use crate::rules::CoinSizes;
 use crate::slot::{Attempt, Slot};
-use crate::words::Wait;
+use crate::states::Wait;
 
 /// A wallet with fewer free coins than this splits its change, so that later batches need not wait for it.
 const ENOUGH_COINS: usize = 8;

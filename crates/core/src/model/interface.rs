@@ -9,10 +9,10 @@ use crate::funds::Funds;
 use crate::impossible::Impossible;
 use crate::intent::{Action, ExecutionId};
 use crate::ledger::{Execution, LaneState, Ledger};
-use crate::port::{Coin, Market, Purpose, SlotStates, Spend, Survey, Terms, Topic};
+use crate::port::{Coin, HistoryScan, Market, Purpose, SlotStates, Spend, Terms, Topic};
 use crate::rules::Rules;
 use crate::slot::Slot;
-use crate::words::Wait;
+use crate::states::Wait;
 use crate::{Millis, Position, fees};
 
 pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
@@ -78,12 +78,12 @@ pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
     // The wallet's past.
 
     /// What to read for the transactions that the journal does not hold.
-    fn surveys_of_the_past(&self, _lane: &LaneState, since_height: u64) -> Vec<Survey> {
-        vec![Survey::new(None, since_height)]
+    fn history_scans_of_the_past(&self, _lane: &LaneState, since_height: u64) -> Vec<HistoryScan> {
+        vec![HistoryScan::new(None, since_height)]
     }
 
-    /// Whether all that a survey is to read is in blocks.
-    fn can_survey(&self, _survey: &Survey, _ledger: &Ledger) -> bool {
+    /// Whether all that a history scan is to read is in blocks.
+    fn can_scan_history(&self, _history_scan: &HistoryScan, _ledger: &Ledger) -> bool {
         true
     }
 

@@ -6,7 +6,7 @@ use crate::impossible::Impossible;
 use crate::ledger::{LaneState, Ledger};
 use crate::port::{Purpose, SlotStates, Spend, Terms, Topic};
 use crate::slot::{Slot, WorkDone};
-use crate::words::Wait;
+use crate::states::Wait;
 
 #[derive(Clone, Debug)]
 pub(super) struct Relay {

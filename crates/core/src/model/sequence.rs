@@ -7,9 +7,9 @@ use crate::amount::U256;
 use crate::impossible::Impossible;
 use crate::intent::{Action, NATIVE};
 use crate::ledger::{LaneState, Ledger};
-use crate::port::{Price, Purpose, Sequence, SlotStates, Survey, Terms};
+use crate::port::{HistoryScan, Price, Purpose, Sequence, SlotStates, Terms};
 use crate::slot::Slot;
-use crate::words::Wait;
+use crate::states::Wait;
 use crate::{Position, fees};
 
 #[derive(Clone, Debug, Default)]
@@ -71,14 +71,14 @@ impl SlotModel for Nonces {
     }
 
     /// One for each run of outside positions, since our own lie between them.
-    fn surveys_of_the_past(&self, lane: &LaneState, since_height: u64) -> Vec<Survey> {
-        lane.outside.iter().map(|run| Survey::new(Some((run.start, run.end)), since_height)).collect()
+    fn history_scans_of_the_past(&self, lane: &LaneState, since_height: u64) -> Vec<HistoryScan> {
+        lane.outside.iter().map(|run| HistoryScan::new(Some((run.start, run.end)), since_height)).collect()
     }
 
     /// A no-op of ours among the positions has to be final. Until then, a reorg could put the transaction that
     /// vanished, which nobody has read, in its place.
-    fn can_survey(&self, survey: &Survey, ledger: &Ledger) -> bool {
-        let Some((from, to)) = survey.positions else { return true };
+    fn can_scan_history(&self, history_scan: &HistoryScan, ledger: &Ledger) -> bool {
+        let Some((from, to)) = history_scan.positions else { return true };
         self.seen.is_some_and(|seen| seen.next >= to)
             && ledger.slots_in(from..to).all(|slot| slot.is_final || !slot.intents.is_empty())
     }

@@ -4,18 +4,18 @@
 //! it lies and what that means for an intent is decided by the lane.
 
 mod check;
+mod history_scan;
 mod observation;
 mod query;
 mod relay;
 mod spend;
-mod survey;
 mod transaction;
 
 pub use self::check::*;
+pub use self::history_scan::*;
 pub use self::observation::*;
 pub use self::query::*;
 pub use self::relay::*;
 pub use self::spend::*;
-pub use self::survey::*;
 pub use self::transaction::*;
 pub use crate::tx_id::TxId;

@@ -33,7 +33,7 @@ pub enum Observation {
     Blocks(Vec<ProviderTip>),
     Guards(GuardEvents),
     /// The adapter's own state has changed. It is journaled with what the lane concludes from the same answer.
-    Memo(Memo),
+    Checkpoint(Checkpoint),
 }
 
 /// What the chain's follower knows of the chain's pace and its providers.
@@ -141,8 +141,8 @@ pub struct GuardEvents {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Memo {
-    /// It replaces every earlier memo, and recovery starts from it.
+pub struct Checkpoint {
+    /// It replaces every earlier checkpoint, and recovery starts from it.
     pub whole: bool,
     pub body: Value,
 }

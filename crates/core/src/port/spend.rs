@@ -8,8 +8,8 @@ use super::transaction::Outpoint;
 use crate::Position;
 use crate::amount::{U256, units};
 use crate::intent::Digest;
+use crate::states::Outcome;
 use crate::tx_id::TxId;
-use crate::words::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockRef {

@@ -6,8 +6,8 @@ use alloy_primitives::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::intent::Intent;
+use crate::states::fixed_words;
 use crate::tx_id::TxId;
-use crate::words::words;
 use crate::{Position, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Coin {
     pub value: u64,
 }
 
-words!(Purpose {
+fixed_words!(Purpose {
     Pay = "pay",
     Cancel = "cancel",
     /// Spends the change of a pinned attempt to pay for it. It does not spend the slot.
@@ -85,7 +85,7 @@ impl Journaled {
     }
 }
 
-words!(
+fixed_words!(
     /// Why a node turned bytes away. It is one node's opinion at one moment.
     Rejection {
         SlotUsed = "slot_used",

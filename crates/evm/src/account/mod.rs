@@ -4,8 +4,10 @@
 //! by a `search` of the blocks, through `archive`. Blocks, fees and balances are shared with the chain's other wallets.
 
 mod archive;
+mod audit_reader;
 mod cancel_gas;
 mod guard;
+mod history_scan;
 mod observer;
 mod outside;
 mod queued;
@@ -13,10 +15,8 @@ mod receipts;
 mod relay;
 mod search;
 mod spenders;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,12 +30,12 @@ use sendonce_chain::rpc::{Call, Provider, ProviderOptions, Providers, Reply};
 use sendonce_chain::{Account, SettingsError, Wallet};
 use sendonce_core::NATIVE;
 use sendonce_core::port::{
-    AccountState, Answers, Draft, Journaled, Memo, Observation, Purpose, Query, RelayAnswer, RelayCall, Signed,
-    SlotStates, Survey, Surveyed,
+    AccountState, Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation, Purpose, Query,
+    RelayAnswer, RelayCall, Signed, SlotStates,
 };
 use sendonce_core::rules::SlotKind;
 
-pub(crate) use self::witness::witness;
+pub(crate) use self::audit_reader::audit_reader;
 use self::{guard::GuardSearch, observer::Observer, spenders::Spenders};
 use crate::Network;
 use crate::network::providers_of;
@@ -103,12 +103,12 @@ impl Wallet for EvmWallet {
         }
     }
 
-    fn open(&self, _memos: &[Memo]) -> Result<Arc<dyn Account>, String> {
+    fn open(&self, _checkpoints: &[Checkpoint]) -> Result<Arc<dyn Account>, String> {
         Ok(Arc::new(self.account()))
     }
 }
 
-/// All that it remembers only saves calls, so it has no memo.
+/// All that it remembers only saves calls, so it has no checkpoint.
 struct EvmAccount {
     observer: Observer,
     sender: Sender,
@@ -140,8 +140,8 @@ impl Account for EvmAccount {
         self.send(&transactions.iter().map(Journaled::signed).collect::<Vec<_>>()).await
     }
 
-    async fn survey(&self, survey: Survey) -> Option<Surveyed> {
-        survey::survey(&self.observer, &survey).await
+    async fn history_scan(&self, history_scan: HistoryScan) -> Option<HistoryScanRound> {
+        history_scan::history_scan(&self.observer, &history_scan).await
     }
 
     async fn relay(&self, call: RelayCall) -> RelayAnswer {

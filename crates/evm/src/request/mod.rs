@@ -25,7 +25,7 @@ use async_trait::async_trait;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
 use sendonce_chain::{
-    Asset, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated, Witness,
+    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated,
 };
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
@@ -114,8 +114,8 @@ impl Chain for EvmChain {
         serde_json::from_str(self.network.abis.get(&abi::address(address).ok()?)?).ok()
     }
 
-    fn witness(self: Arc<Self>, wallet: &str, relayed: bool) -> Result<Box<dyn Witness>, Problem> {
-        Ok(crate::account::witness(self.network.clone(), address("wallet", wallet)?, relayed))
+    fn audit_reader(self: Arc<Self>, wallet: &str, relayed: bool) -> Result<Box<dyn AuditReader>, Problem> {
+        Ok(crate::account::audit_reader(self.network.clone(), address("wallet", wallet)?, relayed))
     }
 }
 

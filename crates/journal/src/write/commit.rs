@@ -1,7 +1,7 @@
 //! A lane's commit, fenced by its lease.
 
+use sendonce_core::states::PauseCause;
 use sendonce_core::step::{Event, Notice};
-use sendonce_core::words::PauseCause;
 use sendonce_core::{Commit, Fact, LaneFact};
 
 use super::batch::Batch;

@@ -2,8 +2,8 @@
 
 use alloy_primitives::B256;
 use futures_util::future::join_all;
+use sendonce_core::states::PauseCause;
 use sendonce_core::tally::{self, Limit, LimitRule};
-use sendonce_core::words::PauseCause;
 use sendonce_core::{Commit, Intent, NATIVE, Summary, rules};
 use sendonce_journal::{Admission, Admitted, JournalError};
 

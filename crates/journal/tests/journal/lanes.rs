@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use sendonce_core::decision::{Command, Order};
-use sendonce_core::port::Memo;
+use sendonce_core::port::Checkpoint;
 use sendonce_core::{Commit, ExecutionFact, Fact, LaneFact, Wait};
 use sendonce_journal::{Cursor, Delivery, JournalError, Placement, Signal};
 
@@ -76,13 +76,14 @@ async fn recovery_gives_the_open_work_and_no_more(database: &Database) {
     writer.pay("old", 0).await;
     let last = writer.pay("last", 1).await;
     let (sent, waiting, dropped) = (writer.admit("sent").await, writer.admit("waiting").await, writer.admit("x").await);
-    let memo = |whole, number: u32| Memo { whole, body: number.into() };
-    let memos = [memo(false, 1), memo(true, 2), memo(false, 3), memo(true, 4), memo(false, 5)];
+    let checkpoint = |whole, number: u32| Checkpoint { whole, body: number.into() };
+    let checkpoints =
+        [checkpoint(false, 1), checkpoint(true, 2), checkpoint(false, 3), checkpoint(true, 4), checkpoint(false, 5)];
     let outside = Fact::Lane(LaneFact::Outside { from: 2, to: 3, height: 7 });
     let mut open = vec![Fact::Execution(waiting.id, ExecutionFact::Waiting { wait: Wait::Coins }), outside.clone()];
     open.extend_from_slice(&paid(3, &[&sent])[..5]);
     writer.write(open.clone()).await;
-    writer.write(memos.clone().map(|memo| Fact::Lane(LaneFact::Memo { memo }))).await;
+    writer.write(checkpoints.clone().map(|checkpoint| Fact::Lane(LaneFact::Checkpoint { checkpoint }))).await;
     writer.write([abandoned(&dropped)]).await;
     journal.close().await;
 
@@ -91,7 +92,7 @@ async fn recovery_gives_the_open_work_and_no_more(database: &Database) {
     let recovered = journal.recover(&lease, Some(writer.lease.mark())).await.unwrap();
     assert_eq!(recovered.intents.iter().map(|intent| intent.id).collect::<Vec<_>>(), [sent.id, waiting.id]);
     assert_eq!(recovered.entries, entries([paid(1, &[&last]), open].concat()));
-    assert_eq!((recovered.memos.as_slice(), recovered.suspect), (&memos[3..], None));
+    assert_eq!((recovered.checkpoints.as_slice(), recovered.suspect), (&checkpoints[3..], None));
     assert!(journal.inbox(&lease, recovered.cursor).await.unwrap().intents.is_empty());
     assert_eq!(journal.lane_entries(&lane("main")).await, Ok(entries([outside])));
 }

@@ -6,7 +6,7 @@ use alloy_primitives::{hex, keccak256};
 use sendonce_core::intent::{Observed, Permission, digest};
 use sendonce_core::policy::{Credential, Policy, Scope};
 use sendonce_core::port::{BlockRef, Coin, Finding, Outpoint, Price, Purpose, Receipt, Spend, Terms, TxId, Verdict};
-use sendonce_core::words::Outcome;
+use sendonce_core::states::Outcome;
 use sendonce_core::{Action, Decider, ExecutionFact, Fact, Intent, LaneId, Millis, Position, Reason, SlotFact, U256};
 use sendonce_journal::{Admission, Delivery, Retry};
 use uuid::Uuid;

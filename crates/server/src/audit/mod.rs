@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sendonce_chain::{Chain, Witness};
+use sendonce_chain::{AuditReader, Chain};
 use sendonce_core::LaneId;
 use sendonce_core::port::{OutsideTx, TxId};
 use sendonce_journal::{Journal, JournalError, Record};
@@ -33,7 +33,7 @@ struct Subject {
     /// As its newest execution names it.
     wallet: Option<String>,
     /// For its own slots, and for a relay's.
-    witnesses: [Box<dyn Witness>; 2],
+    audit_readers: [Box<dyn AuditReader>; 2],
     relayed: bool,
     /// No provider answered, so none is waited for again.
     unreachable: bool,
@@ -44,12 +44,12 @@ struct Subject {
 impl Subject {
     fn new(id: &LaneId, catalog: &Catalog, config: &Config) -> Option<Self> {
         let chain = catalog.chain(&id.chain)?.clone();
-        let witness = |relayed| chain.clone().witness(&id.address, relayed).ok();
+        let audit_reader = |relayed| chain.clone().audit_reader(&id.address, relayed).ok();
         let mut relays = config.file.wallets.values().filter_map(|wallet| wallet.relay.as_ref());
         Some(Self {
             id: id.clone(),
             wallet: None,
-            witnesses: [witness(false)?, witness(true)?],
+            audit_readers: [audit_reader(false)?, audit_reader(true)?],
             relayed: relays.any(|relay| id.address.parse() == Ok(relay.address)),
             unreachable: false,
             strangers: BTreeMap::new(),

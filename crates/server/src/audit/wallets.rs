@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use sendonce_chain::Witness;
-use sendonce_core::port::{OutsideTx, Survey, SurveyEnd, TxId};
+use sendonce_chain::AuditReader;
+use sendonce_core::port::{HistoryScan, HistoryScanEnd, OutsideTx, TxId};
 use sendonce_core::{Entry, Fact, LaneFact, Ledger, Position};
 use sendonce_journal::{Journal, JournalError};
 
 use super::{Report, Subject, patiently};
 
 const POSITIONS_AT_ONCE: usize = 10_000;
-const MEMOS_AT_ONCE: u64 = 16;
+const CHECKPOINTS_AT_ONCE: u64 = 16;
 /// Each run of nonces that the journal lacks costs a search of the chain. Past this many, they are only counted.
 const MAX_SEARCHES: usize = 200;
 /// About a minute for each search.
-const MAX_SURVEY_ROUNDS: usize = 20;
+const MAX_HISTORY_SCAN_ROUNDS: usize = 20;
 
 pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut Report) -> Result<(), JournalError> {
     if subject.relayed {
@@ -70,12 +70,12 @@ fn remarks(entries: &[Entry]) -> BTreeMap<TxId, String> {
 
 /// Adds to the subject's strangers. False if no provider answered.
 async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -> Result<bool, JournalError> {
-    recall_memos(journal, subject).await?;
+    recall_checkpoints(journal, subject).await?;
     if subject.unreachable {
         return Ok(false);
     }
-    let [witness, _] = &subject.witnesses;
-    let Some(first_unused) = patiently(|| witness.first_unused_position()).await else { return Ok(false) };
+    let [audit_reader, _] = &subject.audit_readers;
+    let Some(first_unused) = patiently(|| audit_reader.first_unused_position()).await else { return Ok(false) };
     let (runs, unsearched) = match first_unused {
         Some(end) => {
             let (runs, unsearched) = unknown_positions(journal, subject, end).await?;
@@ -88,9 +88,10 @@ async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -
     }
     let mut answered = true;
     for positions in runs {
-        let surveyed = if answered { survey(witness.as_ref(), Survey::new(positions, 0)).await } else { None };
-        answered = surveyed.is_some();
-        let (transactions, gap) = surveyed.unwrap_or_default();
+        let scanned =
+            if answered { history_scan(audit_reader.as_ref(), HistoryScan::new(positions, 0)).await } else { None };
+        answered = scanned.is_some();
+        let (transactions, gap) = scanned.unwrap_or_default();
         match (positions, gap) {
             (Some((from, to)), gap) if (transactions.len() as u64) < to - from && (gap.is_some() || !answered) => {
                 let why = gap.unwrap_or_else(|| "No provider answered.".into());
@@ -108,45 +109,51 @@ async fn search(journal: &Journal, subject: &mut Subject, report: &mut Report) -
 }
 
 /// The transactions that were found, and what was not read. None if no provider answered.
-async fn survey(witness: &dyn Witness, mut survey: Survey) -> Option<(Vec<OutsideTx>, Option<String>)> {
+async fn history_scan(
+    audit_reader: &dyn AuditReader,
+    mut history_scan: HistoryScan,
+) -> Option<(Vec<OutsideTx>, Option<String>)> {
     let mut transactions = Vec::new();
-    for _ in 0..MAX_SURVEY_ROUNDS {
-        let round = patiently(|| witness.survey(&survey)).await?;
+    for _ in 0..MAX_HISTORY_SCAN_ROUNDS {
+        let round = patiently(|| audit_reader.history_scan(&history_scan)).await?;
         transactions.extend(round.transactions);
         match round.end {
-            SurveyEnd::Finished { gap } => return Some((transactions, gap)),
-            SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+            HistoryScanEnd::Finished { gap } => return Some((transactions, gap)),
+            HistoryScanEnd::Unfinished(progress) => history_scan.progress = Some(Box::new(progress)),
         }
     }
-    Some((transactions, survey.progress.map(|progress| format!("The search reached its limit. {}", progress.note))))
+    Some((
+        transactions,
+        history_scan.progress.map(|progress| format!("The search reached its limit. {}", progress.note)),
+    ))
 }
 
-async fn recall_memos(journal: &Journal, subject: &mut Subject) -> Result<(), JournalError> {
-    let ([witness, _], mut after) = (&mut subject.witnesses, 0);
+async fn recall_checkpoints(journal: &Journal, subject: &mut Subject) -> Result<(), JournalError> {
+    let ([audit_reader, _], mut after) = (&mut subject.audit_readers, 0);
     loop {
-        let memos = journal.memos(&subject.id, after, MEMOS_AT_ONCE).await?;
-        let Some((last, _)) = memos.last() else { return Ok(()) };
+        let checkpoints = journal.checkpoints(&subject.id, after, CHECKPOINTS_AT_ONCE).await?;
+        let Some((last, _)) = checkpoints.last() else { return Ok(()) };
         after = *last;
-        for (_, memo) in &memos {
-            let told = witness.learn(memo).map_err(JournalError::Damaged)?;
+        for (_, checkpoint) in &checkpoints {
+            let told = audit_reader.learn(checkpoint).map_err(JournalError::Damaged)?;
             subject.strangers.extend(told.into_iter().map(|outside| (outside.tx, outside)));
         }
     }
 }
 
-/// The first runs of positions below `end` that have no slot and that the server has not surveyed, and how many
+/// The first runs of positions below `end` that have no slot and that the server has not scanned, and how many
 /// positions the other runs hold.
 async fn unknown_positions(
     journal: &Journal,
     subject: &Subject,
     end: Position,
 ) -> Result<(Vec<Range<Position>>, u64), JournalError> {
-    let surveyed = surveyed_positions(&journal.lane_entries(&subject.id).await?)?;
+    let scanned = scanned_positions(&journal.lane_entries(&subject.id).await?)?;
     let (mut runs, mut unsearched, mut next) = (Vec::new(), 0, 0);
     while next < end {
         let known = journal.known_positions(&subject.id, next, POSITIONS_AT_ONCE).await?;
         for position in if known.is_empty() { vec![end] } else { known } {
-            for run in without(next..position.min(end), &surveyed) {
+            for run in without(next..position.min(end), &scanned) {
                 match runs.len() < MAX_SEARCHES {
                     true => runs.push(run),
                     false => unsearched += run.end - run.start,
@@ -159,23 +166,26 @@ async fn unknown_positions(
 }
 
 /// Those whose transactions are in the journal already, and those from before it began. Lowest first.
-fn surveyed_positions(entries: &[Entry]) -> Result<Vec<Range<Position>>, JournalError> {
-    let (mut ledger, mut surveyed) = (Ledger::default(), Vec::new());
+fn scanned_positions(entries: &[Entry]) -> Result<Vec<Range<Position>>, JournalError> {
+    let (mut ledger, mut scanned) = (Ledger::default(), Vec::new());
     for entry in entries {
         let lane = &ledger.lane;
         let (ended, is_whole) = match &entry.fact {
-            Fact::Lane(LaneFact::Surveyed { gap }) => (lane.survey.iter().collect(), gap.is_none()),
-            Fact::Lane(LaneFact::SurveyWaived { .. }) => {
-                (lane.survey.iter().chain(&lane.later_surveys).collect(), false)
+            Fact::Lane(LaneFact::HistoryScanned { gap }) => (lane.history_scan.iter().collect(), gap.is_none()),
+            Fact::Lane(LaneFact::HistoryScanWaived { .. }) => {
+                (lane.history_scan.iter().chain(&lane.later_history_scans).collect(), false)
             }
             _ => (Vec::new(), false),
         };
-        let read = ended.into_iter().filter_map(|survey| survey.positions).filter(|(from, _)| is_whole || *from == 0);
-        surveyed.extend(read.map(|(from, to)| from..to));
+        let read = ended
+            .into_iter()
+            .filter_map(|history_scan| history_scan.positions)
+            .filter(|(from, _)| is_whole || *from == 0);
+        scanned.extend(read.map(|(from, to)| from..to));
         ledger.apply(entry)?;
     }
-    surveyed.sort_by_key(|range| range.start);
-    Ok(surveyed)
+    scanned.sort_by_key(|range| range.start);
+    Ok(scanned)
 }
 
 fn without(mut run: Range<Position>, holes: &[Range<Position>]) -> Vec<Range<Position>> {
@@ -193,7 +203,7 @@ mod tests {
     use super::without;
 
     #[test]
-    fn surveyed_positions_are_cut_out_of_a_run() {
+    fn scanned_positions_are_cut_out_of_a_run() {
         assert_eq!(without(2..20, &[0..4, 6..9, 7..8, 18..30]), [4..6, 9..18]);
         assert_eq!(without(2..5, &[0..2, 3..4, 5..9]), [2..3, 4..5]);
         assert!(without(2..5, &[0..9, 10..11]).is_empty());

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use sendonce_core::intent::Observed;
 use sendonce_core::port::{Finding, Purpose, Rejection, Spend, Terms, TxId, Verdict};
-use sendonce_core::words::Outcome;
+use sendonce_core::states::Outcome;
 use sendonce_core::{Decider, ExecutionFact, Fact, Millis, Position, Reason, SlotFact, U256};
 
 use super::on_chain::OnChain;

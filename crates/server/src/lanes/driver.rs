@@ -81,10 +81,10 @@ impl Run<'_> {
         let (service, setup, clock) = (self.service, self.setup, Clock(Instant::now()));
         let last = *self.mark.lock();
         let recovered = service.journal.recover(self.lease, last).await?;
-        let account = signer.open(&recovered.memos).map_err(Stopped::Wallet)?;
+        let account = signer.open(&recovered.checkpoints).map_err(Stopped::Wallet)?;
         let mut lane =
             Lane::recover(setup.rules.clone(), recovered.intents, &recovered.entries, recovered.suspect, clock.now())?;
-        drop((recovered.entries, recovered.memos));
+        drop((recovered.entries, recovered.checkpoints));
         let mut cursor = recovered.cursor;
 
         // Nothing is sent before the revocations are known.

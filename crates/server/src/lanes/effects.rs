@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use sendonce_chain::{Account, Depth, Problem};
-use sendonce_core::port::{Check, Checked, Dependency, Surveyed};
+use sendonce_core::port::{Check, Checked, Dependency, HistoryScanRound};
 use sendonce_core::{Effect, Input, Intent};
 
 use crate::catalog::LaneSetup;
@@ -29,20 +29,26 @@ pub(super) async fn perform(
         Effect::Check(checks) => Input::Checked(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),
-        Effect::Survey(survey) => Input::Surveyed(strangers(account.survey(survey).await, &service, &setup).await),
+        Effect::HistoryScan(history_scan) => {
+            Input::HistoryScanned(strangers(account.history_scan(history_scan).await, &service, &setup).await)
+        }
         Effect::Relay(call) => Input::Relayed(call.position, account.relay(call).await),
     }
 }
 
-/// A survey can reach back to transactions of ours that the lane and its account have long forgotten.
-async fn strangers(surveyed: Option<Surveyed>, service: &Service, setup: &LaneSetup) -> Option<Surveyed> {
-    let (Surveyed { transactions: found, end }, mut transactions) = (surveyed?, Vec::new());
+/// A history scan can reach back to transactions of ours that the lane and its account have long forgotten.
+async fn strangers(
+    scanned: Option<HistoryScanRound>,
+    service: &Service,
+    setup: &LaneSetup,
+) -> Option<HistoryScanRound> {
+    let (HistoryScanRound { transactions: found, end }, mut transactions) = (scanned?, Vec::new());
     for transaction in found {
         if !service.journal.knows_hash(&setup.id, transaction.tx).await.ok()? {
             transactions.push(transaction);
         }
     }
-    Some(Surveyed { transactions, end })
+    Some(HistoryScanRound { transactions, end })
 }
 
 async fn check(Check { intent, requires_only, not_before }: Check, setup: &LaneSetup) -> Checked {

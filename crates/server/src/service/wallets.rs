@@ -64,7 +64,8 @@ impl Service {
         let dismiss = request.dismiss.iter().enumerate().map(hash).collect::<Result<_, _>>()?;
         let order = if paused { Order::Pause } else { Order::Unpause { dismiss, dismiss_all: request.dismiss_all } };
         let send_orders = async |lane: &LaneSetup| {
-            let first = [request.since_block.map(Order::Survey), request.waive_reading.then_some(Order::WaiveSurvey)];
+            let first =
+                [request.since_block.map(Order::HistoryScan), request.waive_reading.then_some(Order::WaiveHistoryScan)];
             for order in first.into_iter().flatten().chain([order.clone()]) {
                 let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
                 answer

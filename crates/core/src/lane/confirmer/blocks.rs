@@ -13,8 +13,8 @@ use crate::lane::evidence::{self, Canon, canon};
 use crate::lane::timers::Timer;
 use crate::port::{BlocksQuery, Finding, ProviderTip, Spend, Topic};
 use crate::slot::{Phase, Slot};
+use crate::states::Reason;
 use crate::time::Instant;
-use crate::words::Reason;
 
 #[derive(Clone, Debug)]
 pub(super) struct BlockChecks {

@@ -12,8 +12,8 @@ use crate::model::Standing;
 use crate::port::{Finding, SpendersQuery, Topic, Watched};
 use crate::rules::SECOND;
 use crate::slot::{Phase, Slot};
+use crate::states::Reason;
 use crate::time::Instant;
-use crate::words::Reason;
 use crate::{Millis, Position};
 
 /// The most slots in one query. Slots are mined lowest first, so the rest can wait for the next.

@@ -14,9 +14,9 @@ use crate::ledger::Execution;
 use crate::model::Standing;
 use crate::port::{Check, Checked};
 use crate::rules::SECOND;
+use crate::states::{Reason, Wait};
 use crate::step::Effect;
 use crate::time::Instant;
-use crate::words::{Reason, Wait};
 
 const MAX_CHECKS: usize = 1_024;
 /// Under a rate limit, so few that the first are still fresh when the last are answered.

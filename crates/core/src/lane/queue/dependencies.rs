@@ -13,9 +13,9 @@ use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
 use crate::port::{Dependency, Topic};
 use crate::rules::SECOND;
+use crate::states::{Reason, Wait};
 use crate::step::Effect;
 use crate::time::Instant;
-use crate::words::{Reason, Wait};
 
 /// The news that an outcome has changed can be lost between instances.
 const READ_AT_LEAST_EVERY: Millis = 15 * SECOND;

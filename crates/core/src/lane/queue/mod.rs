@@ -24,8 +24,8 @@ use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
 use crate::model::{Delivery, Standing};
 use crate::port::{Check, Checked, Dependency, Terms, Topic};
+use crate::states::Wait;
 use crate::time::Instant;
-use crate::words::Wait;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Queue {

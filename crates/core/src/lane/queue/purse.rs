@@ -13,8 +13,8 @@ use crate::lane::timers::Timer;
 use crate::ledger::Execution;
 use crate::model::Standing;
 use crate::port::Topic;
+use crate::states::Wait;
 use crate::time::Instant;
-use crate::words::Wait;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Purse {

@@ -1,16 +1,16 @@
 //! Does the journal explain the chain? Only this part issues the [`Permit`] that binding a slot requires.
 //!
-//! It owns how far the comparison at the start has come, and the survey that is under way. The lane calls `on_account`
+//! It owns how far the comparison at the start has come, and the history scan that is under way. The lane calls `on_account`
 //! with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate` before it
 //! binds, and `flush` at the end of a step. Work that another part gives up goes through `give_up`, since only this
 //! part knows whether "unsent" means "not paid".
 
+mod history_scan;
 mod paid_before;
-mod survey;
 
+use self::history_scan::HistoryScanRun;
+pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
 pub(super) use self::paid_before::{doubt_if_paid_before, doubt_unsent_work};
-use self::survey::SurveyRun;
-pub(super) use self::survey::{runnable_survey, survey_back_to};
 use super::chain_view::Readiness;
 use super::context::{Context, GiveUp, Output};
 use super::timers::Timer;
@@ -19,11 +19,11 @@ use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
 use crate::model::{Binding, OutsideUse, Standing};
-use crate::port::{Finding, Survey, Surveyed, Topic};
+use crate::port::{Finding, HistoryScan, HistoryScanRound, Topic};
 use crate::rules::DAY;
 use crate::slot::Slot;
+use crate::states::{PauseCause, Wait};
 use crate::time::Instant;
-use crate::words::{PauseCause, Wait};
 
 /// How far back a new journal reads the wallet's transactions, unless the operator asks for more.
 const LOOK_BACK: u64 = 7 * DAY;
@@ -33,7 +33,7 @@ const REORG_MARGIN: u64 = 128;
 #[derive(Clone, Debug)]
 pub(super) struct Reconciler {
     comparison: Comparison,
-    survey: SurveyRun,
+    history_scan: HistoryScanRun,
     /// Since when the chain has kept the lane waiting.
     held_since: Option<Instant>,
     /// Since when no pool has held the outside transaction that our slots wait behind.
@@ -93,7 +93,12 @@ impl Gate {
 
 impl Reconciler {
     pub fn new(now: Instant) -> Self {
-        Self { comparison: Comparison::Due, survey: SurveyRun::default(), held_since: Some(now), gap_since: None }
+        Self {
+            comparison: Comparison::Due,
+            history_scan: HistoryScanRun::default(),
+            held_since: Some(now),
+            gap_since: None,
+        }
     }
 
     pub fn has_compared(&self) -> bool {
@@ -118,7 +123,7 @@ impl Reconciler {
             () if cx.chain.account.is_none() => Some(Wait::Provider),
             () if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
             () if self.comparison == Comparison::SearchingAgain => Some(Wait::Provider),
-            () if lane.survey.is_some() => Some(Wait::Survey),
+            () if lane.history_scan.is_some() => Some(Wait::HistoryScan),
             () => other,
         };
         if let Some(wait) = closed {
@@ -174,7 +179,7 @@ impl Reconciler {
                 let is_early =
                     matches!(self.comparison, Comparison::Done { at, .. } if cx.since(at) < cx.pace().evidence);
                 if is_suspect || (is_early && all_mined) {
-                    survey::want(cx, Survey::new(Some((from, to)), since_height), out);
+                    history_scan::want(cx, HistoryScan::new(Some((from, to)), since_height), out);
                 }
                 if is_suspect {
                     let count = to - from;
@@ -188,7 +193,7 @@ impl Reconciler {
             OutsideUse::Transactions if is_suspect => {
                 // With no positions to go by, our own closed slots would be taken for someone else's.
                 let above_final = lane.final_height.map_or(0, |height| height.saturating_add(1));
-                survey::want(cx, Survey::new(None, since_height.max(above_final)), out);
+                history_scan::want(cx, HistoryScan::new(None, since_height.max(above_final)), out);
                 Self::pause(cx, "the wallet has sent transactions that the journal does not hold".into(), out);
             }
             OutsideUse::Transactions => {}
@@ -240,7 +245,7 @@ impl Reconciler {
     fn waits_for_chain(&self, cx: &Context) -> bool {
         self.is_chain_behind(cx)
             || self.comparison == Comparison::SearchingAgain
-            || (cx.ledger.lane.survey.is_some() && runnable_survey(cx).is_none())
+            || (cx.ledger.lane.history_scan.is_some() && runnable_history_scan(cx).is_none())
             || cx.model.outside_gap(&cx.ledger).is_some_and(|gap| gap_holds_up_work(cx, gap.position))
     }
 
@@ -257,11 +262,11 @@ impl Reconciler {
                 }
             }
             Fact::Lane(LaneFact::Paused { .. }) => out.wake_by(Timer::Suspects, cx.now.instant),
-            Fact::Lane(LaneFact::Surveyed { .. }) => {
+            Fact::Lane(LaneFact::HistoryScanned { .. }) => {
                 paid_before::point_at_likely_payments(cx, out);
                 self.follow_chain(cx, out);
             }
-            Fact::Lane(LaneFact::SurveyWanted { .. } | LaneFact::Unpaused { .. }) => self.follow_chain(cx, out),
+            Fact::Lane(LaneFact::HistoryScanWanted { .. } | LaneFact::Unpaused { .. }) => self.follow_chain(cx, out),
             _ => {}
         }
     }
@@ -272,20 +277,25 @@ impl Reconciler {
         }
     }
 
-    pub fn on_surveyed(&mut self, cx: &Context, round: Option<Surveyed>, out: &mut Output) -> Result<(), Impossible> {
-        self.survey.on_round(cx, round, out)
+    pub fn on_history_scanned(
+        &mut self,
+        cx: &Context,
+        round: Option<HistoryScanRound>,
+        out: &mut Output,
+    ) -> Result<(), Impossible> {
+        self.history_scan.on_round(cx, round, out)
     }
 
-    pub fn resume_survey(&mut self) {
-        self.survey.resume();
+    pub fn resume_history_scan(&mut self) {
+        self.history_scan.resume();
     }
 
     pub fn flush(&mut self, cx: &Context, out: &mut Output) {
-        self.survey.start_round(cx, out);
+        self.history_scan.start_round(cx, out);
     }
 
     pub fn survey_progress(&self, cx: &Context) -> Option<String> {
-        self.survey.progress(cx)
+        self.history_scan.progress(cx)
     }
 
     /// Pauses the wallet because its journal may be behind the chain.
@@ -299,7 +309,7 @@ impl Reconciler {
     pub fn give_up(&self, cx: &Context, GiveUp { id, reason, detail, by }: GiveUp, out: &mut Output) -> GivenUp {
         match cx.ledger.execution(id).and_then(|execution| execution.position) {
             Some(position) => out.record_slot(position, SlotFact::CancelWanted { reason, detail, by }),
-            None if !self.has_compared() || cx.ledger.lane.survey.is_some() => return GivenUp::NotYet,
+            None if !self.has_compared() || cx.ledger.lane.history_scan.is_some() => return GivenUp::NotYet,
             None if doubt_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
             None => out.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
         }
@@ -313,5 +323,5 @@ fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {
 
 fn gap_holds_up_work(cx: &Context, position: Position) -> bool {
     let lane = &cx.ledger.lane;
-    cx.ledger.slots_in(position..).next().is_some() || (lane.survey.is_some() && lane.pause.is_none())
+    cx.ledger.slots_in(position..).next().is_some() || (lane.history_scan.is_some() && lane.pause.is_none())
 }

@@ -5,7 +5,7 @@ use crate::intent::ExecutionId;
 use crate::lane::context::{Context, Output};
 use crate::ledger::Execution;
 use crate::port::TxId;
-use crate::words::{PauseCause, Reason};
+use crate::states::{PauseCause, Reason};
 
 /// Makes an unsent intent uncertain if a lost journal may have paid it, and says whether it did.
 pub(in crate::lane) fn doubt_if_paid_before(cx: &Context, id: ExecutionId, out: &mut Output) -> bool {
@@ -33,7 +33,7 @@ pub(in crate::lane) fn doubt_unsent_work(cx: &Context, out: &mut Output) {
     }
 }
 
-/// Adds what a survey has found to the evidence of the work that was doubted before it.
+/// Adds what a history scan has found to the evidence of the work that was doubted before it.
 pub(super) fn point_at_likely_payments(cx: &Context, out: &mut Output) {
     for execution in cx.ledger.executions().filter(|execution| execution.end.is_none()) {
         if let Some(doubt) = execution.doubt.as_ref().filter(|doubt| doubt.reason == Reason::JournalBehindChain)

@@ -7,8 +7,8 @@ use crate::model::{PoolEdge, Standing};
 use crate::port::{Purpose, Topic};
 use crate::rules::{Pace, SECOND};
 use crate::slot::{Phase, Slot};
+use crate::states::Outcome;
 use crate::time::Instant;
-use crate::words::Outcome;
 
 /// When the oldest slot is stuck, this many after it are bumped with it, and any others that are under the market.
 pub(super) const FOLLOWERS: usize = 63;

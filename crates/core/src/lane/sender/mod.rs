@@ -25,8 +25,8 @@ use crate::model::Standing;
 use crate::port::{Answers, Draft, Journaled, Purpose, Rejection, Signed, Terms, Topic};
 use crate::rules::Rules;
 use crate::slot::Slot;
+use crate::states::{Reason, Wait};
 use crate::step::Effect;
-use crate::words::{Reason, Wait};
 
 const MAX_SIGNED_AT_ONCE: usize = 512;
 const MAX_SENT_AT_ONCE: usize = 2_048;

@@ -58,13 +58,16 @@ fn unsent_work_does_not_slip_through_a_pause_behind_the_chain() {
 }
 
 #[test]
-fn a_survey_can_be_ordered_and_waived() {
+fn a_history_scan_can_be_ordered_and_waived() {
     let mut cx = Context::with([]);
     cx.record_fact(Fact::Lane(LaneFact::Outside { from: 0, to: 2, height: HEAD }));
-    assert_eq!([Order::Survey(5), Order::Survey(5)].map(|survey| order(&mut cx, survey)), [Ok(1), Ok(0)]);
-    assert_eq!(cx.ledger.lane.survey, Some(Survey::new(Some((0, 2)), 5)));
-    assert_eq!([Order::WaiveSurvey, Order::WaiveSurvey].map(|waive| order(&mut cx, waive)), [Ok(1), Ok(0)]);
-    assert_eq!(cx.ledger.lane.survey, None);
+    assert_eq!(
+        [Order::HistoryScan(5), Order::HistoryScan(5)].map(|history_scan| order(&mut cx, history_scan)),
+        [Ok(1), Ok(0)]
+    );
+    assert_eq!(cx.ledger.lane.history_scan, Some(HistoryScan::new(Some((0, 2)), 5)));
+    assert_eq!([Order::WaiveHistoryScan, Order::WaiveHistoryScan].map(|waive| order(&mut cx, waive)), [Ok(1), Ok(0)]);
+    assert_eq!(cx.ledger.lane.history_scan, None);
 }
 
 #[test]

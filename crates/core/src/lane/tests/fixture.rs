@@ -13,7 +13,7 @@ use crate::ledger::Ledger;
 use crate::model::OutsideUse;
 pub(super) use crate::port::*;
 pub(super) use crate::rules::{HOUR, MINUTE, Rules, SECOND, SlotKind};
-pub(super) use crate::words::{Decider, Outcome, Reason, State, Wait};
+pub(super) use crate::states::{Decider, Outcome, Reason, State, Wait};
 pub(super) use crate::{Effect, Impossible, Input, Instant, Millis, NATIVE, Now, Position, U256};
 use crate::{Lane, Slot};
 

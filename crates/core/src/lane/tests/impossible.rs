@@ -54,7 +54,7 @@ fn a_reply_of_the_wrong_length_stops_the_lane() {
 fn a_reply_that_was_not_asked_for_stops_the_lane() {
     let is_unasked = |mut lane: Lane, input| matches!(lane.handle(input, START), Err(Impossible::UnaskedReply(_)));
     let relayed = || Input::Relayed(0, RelayAnswer::Unknown);
-    for input in [Input::Observed(Topic::Account, Vec::new()), Input::Surveyed(None), relayed()] {
+    for input in [Input::Observed(Topic::Account, Vec::new()), Input::HistoryScanned(None), relayed()] {
         assert!(is_unasked(Driver::idle().lane, input));
     }
 

@@ -28,20 +28,20 @@ fn surveying() -> (Reconciler, Context) {
     (reconciler, cx)
 }
 
-fn next_round(reconciler: &mut Reconciler, cx: &mut Context) -> Option<Survey> {
+fn next_round(reconciler: &mut Reconciler, cx: &mut Context) -> Option<HistoryScan> {
     match cx.call(|cx, out| reconciler.flush(cx, out)).effects.pop()? {
-        Effect::Survey(survey) => Some(survey),
+        Effect::HistoryScan(history_scan) => Some(history_scan),
         other => panic!("{other:?}"),
     }
 }
 
-fn end_round(reconciler: &mut Reconciler, cx: &mut Context, end: Option<SurveyEnd>) {
-    let round = end.map(|end| Surveyed { transactions: vec![outside_tx(1)], end });
-    cx.call(|cx, out| reconciler.on_surveyed(cx, round, out).unwrap());
+fn end_round(reconciler: &mut Reconciler, cx: &mut Context, end: Option<HistoryScanEnd>) {
+    let round = end.map(|end| HistoryScanRound { transactions: vec![outside_tx(1)], end });
+    cx.call(|cx, out| reconciler.on_history_scanned(cx, round, out).unwrap());
 }
 
-fn progress() -> SurveyProgress {
-    SurveyProgress { cursor: 50.into(), note: "Half is read.".into(), steps_left: 50 }
+fn progress() -> HistoryScanProgress {
+    HistoryScanProgress { cursor: 50.into(), note: "Half is read.".into(), steps_left: 50 }
 }
 
 #[test]
@@ -74,31 +74,31 @@ fn outside_transactions_at_the_start_pause_the_wallet_and_put_unsent_work_in_dou
 }
 
 #[test]
-fn a_survey_keeps_its_progress_across_a_failed_round_and_a_restart() {
+fn a_history_scan_keeps_its_progress_across_a_failed_round_and_a_restart() {
     let (mut reconciler, mut cx) = surveying();
-    assert_eq!(next_round(&mut reconciler, &mut cx), Some(Survey::new(Some((0, 2)), 0)));
-    end_round(&mut reconciler, &mut cx, Some(SurveyEnd::Unfinished(progress())));
-    let resumed = Some(Survey { progress: Some(Box::new(progress())), ..Survey::new(Some((0, 2)), 0) });
+    assert_eq!(next_round(&mut reconciler, &mut cx), Some(HistoryScan::new(Some((0, 2)), 0)));
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Unfinished(progress())));
+    let resumed = Some(HistoryScan { progress: Some(Box::new(progress())), ..HistoryScan::new(Some((0, 2)), 0) });
     assert_eq!(next_round(&mut reconciler, &mut cx), resumed);
 
     end_round(&mut reconciler, &mut cx, None);
     assert_eq!(next_round(&mut reconciler, &mut cx), None);
-    reconciler.resume_survey();
+    reconciler.resume_history_scan();
     assert_eq!(next_round(&mut reconciler, &mut cx), resumed);
 
     let mut reconciler = cx.reconciler();
     assert_eq!(next_round(&mut reconciler, &mut cx), resumed);
-    assert_eq!((gate(&reconciler, &cx).wait(), give_up(&reconciler, &cx)), (Some(Wait::Survey), GivenUp::NotYet));
-    end_round(&mut reconciler, &mut cx, Some(SurveyEnd::Finished { gap: None }));
+    assert_eq!((gate(&reconciler, &cx).wait(), give_up(&reconciler, &cx)), (Some(Wait::HistoryScan), GivenUp::NotYet));
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: None }));
     assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.unexplained.len()), (None, 1));
 }
 
 #[test]
-fn a_waived_survey_ends_but_what_its_last_round_found_still_holds_work_back() {
+fn a_waived_history_scan_ends_but_what_its_last_round_found_still_holds_work_back() {
     let (mut reconciler, mut cx) = surveying();
     next_round(&mut reconciler, &mut cx).unwrap();
-    cx.record_fact(Fact::Lane(LaneFact::SurveyWaived { by: Decider::default() }));
-    end_round(&mut reconciler, &mut cx, Some(SurveyEnd::Unfinished(progress())));
+    cx.record_fact(Fact::Lane(LaneFact::HistoryScanWaived { by: Decider::default() }));
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Unfinished(progress())));
     assert_eq!((next_round(&mut reconciler, &mut cx), gate(&reconciler, &cx).wait()), (None, None));
     assert!(cx.ledger.lane.survey_gap.is_some());
     for (number, expected) in [(1, true), (2, false)] {

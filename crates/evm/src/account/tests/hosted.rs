@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use sendonce_chain::rpc::{Call, RpcError, Transport, TransportReply};
-use sendonce_core::port::{OutsideTx, Survey, SurveyEnd};
+use sendonce_core::port::{HistoryScan, HistoryScanEnd, OutsideTx};
 use sendonce_sandbox::{self as sandbox, ETHER, Endpoint, Mining, Options, Orphans, Policy, Profile, Sandbox, When};
 
 use super::*;
@@ -261,7 +261,7 @@ async fn a_node_that_lacks_the_newest_logs_teaches_no_range() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_survey_that_is_broken_off_and_restarted_finds_what_an_unbroken_one_does() {
+async fn a_history_scan_that_is_broken_off_and_restarted_finds_what_an_unbroken_one_does() {
     for policy in [Policy::default(), Profile::Pruned.policy()] {
         let mut hosted = Hosted::start(None);
         hosted.chain.gateway().set_policy(policy);
@@ -272,28 +272,28 @@ async fn a_survey_that_is_broken_off_and_restarted_finds_what_an_unbroken_one_do
             hosted.chain.send(wallet.private_key.parse().unwrap(), payment).unwrap();
         }
         hosted.chain.mine(20);
-        let mut survey = Survey::new(Some((0, 8)), 0);
-        let unbroken = hosted.account_of(&wallet).survey(survey.clone()).await.unwrap();
-        assert_eq!((unbroken.transactions.len(), unbroken.end), (8, SurveyEnd::Finished { gap: None }));
+        let mut history_scan = HistoryScan::new(Some((0, 8)), 0);
+        let unbroken = hosted.account_of(&wallet).history_scan(history_scan.clone()).await.unwrap();
+        assert_eq!((unbroken.transactions.len(), unbroken.end), (8, HistoryScanEnd::Finished { gap: None }));
         let [unbroken_calls] = hosted.take_calls(["eth_getBlockByNumber"]);
 
         let (mut found, mut rounds): (Vec<OutsideTx>, u64) = (Vec::new(), 0);
         let gap = loop {
             rounds += 1;
-            assert!(rounds < 100, "it comes nowhere: {survey:?}");
+            assert!(rounds < 100, "it comes nowhere: {history_scan:?}");
             hosted.restart();
             let mut requests = 0;
             hosted.intercept(move |_| {
                 requests += 1;
                 (requests > 20).then(|| (502, String::new()))
             });
-            let Some(round) = hosted.account_of(&wallet).survey(survey.clone()).await else { continue };
+            let Some(round) = hosted.account_of(&wallet).history_scan(history_scan.clone()).await else { continue };
             found.splice(..0, round.transactions);
             match round.end {
-                SurveyEnd::Finished { gap } => break gap,
-                SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+                HistoryScanEnd::Finished { gap } => break gap,
+                HistoryScanEnd::Unfinished(progress) => history_scan.progress = Some(Box::new(progress)),
             }
-            survey = serde_json::from_str(&serde_json::to_string(&survey).unwrap()).unwrap();
+            history_scan = serde_json::from_str(&serde_json::to_string(&history_scan).unwrap()).unwrap();
         };
         assert_eq!((found, gap), (unbroken.transactions, None));
         // Each restart reads the head and samples the chain's pace, and may lose the blocks that were under way.
@@ -337,7 +337,7 @@ async fn a_bare_503_is_throttling_until_nothing_has_been_served_for_a_while() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_passing_error_or_null_for_a_block_does_not_end_a_survey() {
+async fn a_passing_error_or_null_for_a_block_does_not_end_a_history_scan() {
     for reply in [json!({"result": null}), json!({"error": {"code": -32603, "message": "Internal error"}})] {
         let hosted = Hosted::start(None);
         let wallet = hosted.funded_wallet();
@@ -352,13 +352,13 @@ async fn a_passing_error_or_null_for_a_block_does_not_end_a_survey() {
             reply["id"] = request.get("id")?.clone();
             (request["params"][1] == true && (3..20).contains(&reads)).then(|| (200, reply.to_string()))
         });
-        let (account, mut survey, mut found) = (hosted.account_of(&wallet), Survey::new(Some((0, 8)), 0), 0);
+        let (account, mut history_scan, mut found) = (hosted.account_of(&wallet), HistoryScan::new(Some((0, 8)), 0), 0);
         let gap = loop {
-            let Some(round) = account.survey(survey.clone()).await else { continue };
+            let Some(round) = account.history_scan(history_scan.clone()).await else { continue };
             found += round.transactions.len();
             match round.end {
-                SurveyEnd::Finished { gap } => break gap,
-                SurveyEnd::Unfinished(progress) => survey.progress = Some(Box::new(progress)),
+                HistoryScanEnd::Finished { gap } => break gap,
+                HistoryScanEnd::Unfinished(progress) => history_scan.progress = Some(Box::new(progress)),
             }
         };
         assert_eq!((found, gap), (8, None));

@@ -1,12 +1,12 @@
 //! The account against anvil, behind proxies that mislead.
 
+mod history_scans;
 mod hosted;
 mod queries;
 mod relays;
 mod sandbox;
 mod sends;
 mod spenders;
-mod surveys;
 
 use std::sync::Arc;
 use std::time::Duration;

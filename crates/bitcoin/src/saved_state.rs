@@ -1,18 +1,18 @@
-//! The state as the journal holds it: one whole memo, and the changes since.
+//! The state as the journal holds it: one whole checkpoint, and the changes since.
 
 use std::collections::BTreeMap;
 
 use bdk_wallet::bitcoin::{BlockHash, OutPoint, Txid};
 use sendonce_core::intent::Digest;
-use sendonce_core::port::Memo;
+use sendonce_core::port::Checkpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Addresses, Held, Known, Spender, State};
 
 const VERSION: u64 = 1;
-/// With nothing else to record, a memo is still made this often, so that a restart has little to read again.
+/// With nothing else to record, a checkpoint is still made this often, so that a restart has little to read again.
 const MAX_QUIET_BLOCKS: u64 = 12;
-/// The most memos that recovery has to load.
+/// The most checkpoints that recovery has to load.
 const MAX_RUN: usize = 200;
 
 /// Each key with its new value, or with None if it is gone.
@@ -31,9 +31,9 @@ struct Body {
     has_unreported_use: bool,
 }
 
-/// What the journal's memos add up to.
+/// What the journal's checkpoints add up to.
 #[derive(Default)]
-pub struct Checkpoint {
+pub struct SavedState {
     pub state: State,
     /// The fingerprint of the descriptor that they were made for.
     pub descriptor: Option<Digest>,
@@ -41,20 +41,21 @@ pub struct Checkpoint {
     run: usize,
 }
 
-impl Checkpoint {
-    pub fn restore(memos: &[Memo]) -> Result<Self, String> {
-        let mut checkpoint = Self::default();
-        memos.iter().try_for_each(|memo| checkpoint.apply(memo))?;
-        Ok(checkpoint)
+impl SavedState {
+    pub fn restore(checkpoints: &[Checkpoint]) -> Result<Self, String> {
+        let mut saved_state = Self::default();
+        checkpoints.iter().try_for_each(|checkpoint| saved_state.apply(checkpoint))?;
+        Ok(saved_state)
     }
 
-    pub fn apply(&mut self, memo: &Memo) -> Result<(), String> {
-        if memo.body.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION) {
+    pub fn apply(&mut self, checkpoint: &Checkpoint) -> Result<(), String> {
+        if checkpoint.body.get("version").and_then(|version| version.as_u64()).is_some_and(|version| version > VERSION)
+        {
             return Err("the wallet's state was written by a newer sendonce: upgrade this one".into());
         }
-        let body = Body::deserialize(&memo.body)
+        let body = Body::deserialize(&checkpoint.body)
             .map_err(|error| format!("the wallet's state in the journal cannot be read: {error}"))?;
-        if memo.whole {
+        if checkpoint.whole {
             *self = Self::default();
         } else if self.run == 0 {
             return Err("the wallet's state in the journal lacks its first part".into());
@@ -71,8 +72,8 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// The memo that brings the journal up to `state`, and what it will then hold. None if no memo is due.
-    pub fn advance(&self, state: &State, descriptor: Digest) -> Option<(Memo, Self)> {
+    /// The checkpoint that brings the journal up to `state`, and what it will then hold. None if no checkpoint is due.
+    pub fn advance(&self, state: &State, descriptor: Digest) -> Option<(Checkpoint, Self)> {
         let old = &self.state;
         let unchanged = self.descriptor == Some(descriptor)
             && old.has_unreported_use == state.has_unreported_use
@@ -96,8 +97,8 @@ impl Checkpoint {
             has_unreported_use: state.has_unreported_use,
         };
         let run = if whole { 1 } else { self.run + 1 };
-        let memo = Memo { whole, body: serde_json::json!(body) };
-        Some((memo, Self { state: state.clone(), descriptor: Some(descriptor), run }))
+        let checkpoint = Checkpoint { whole, body: serde_json::json!(body) };
+        Some((checkpoint, Self { state: state.clone(), descriptor: Some(descriptor), run }))
     }
 }
 

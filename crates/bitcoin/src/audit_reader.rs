@@ -1,32 +1,32 @@
-//! Reads a wallet's past for an audit. Without the descriptor, the wallet's coins are those that its memos name.
+//! Reads a wallet's past for an audit. Without the descriptor, the wallet's coins are those that its checkpoints name.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::{BlockHash, OutPoint, Transaction, TxOut};
-use sendonce_chain::{Claim, Recheck, Rechecked, Witness};
+use sendonce_chain::{AuditReader, Claim, Recheck, Rechecked};
 use sendonce_core::U256;
 use sendonce_core::port::{
-    Finding, Memo, OutsideTx, ProviderTip, Receipt, Spend, Survey, SurveyEnd, Surveyed, Verdict,
+    Checkpoint, Finding, HistoryScan, HistoryScanEnd, HistoryScanRound, OutsideTx, ProviderTip, Receipt, Spend, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::chain::BitcoinChain;
-use crate::checkpoint::Checkpoint;
-use crate::history::{BlockWalk, MAX_SURVEY_BLOCKS, SURVEY_ROUND_TIME, cursor_of, history_node};
+use crate::history::{BlockWalk, HISTORY_ROUND_TIME, MAX_HISTORY_BLOCKS, cursor_of, history_node};
 use crate::node::{Halt, Node};
 use crate::pool::find_spenders;
+use crate::saved_state::SavedState;
 use crate::transaction::{inputs, native_outpoint, shown, shown_txid, txid};
 
-pub struct BitcoinWitness {
+pub struct BitcoinAuditReader {
     pub chain: Arc<BitcoinChain>,
-    pub checkpoint: Checkpoint,
+    pub saved_state: SavedState,
 }
 
 #[async_trait]
-impl Witness for BitcoinWitness {
+impl AuditReader for BitcoinAuditReader {
     async fn recheck(&self, Recheck { heights, claims, .. }: &Recheck) -> Option<Rechecked> {
         let mut rechecked = Rechecked::default();
         let mut holders: BTreeMap<_, Vec<(Node, BlockHash)>> = BTreeMap::new();
@@ -59,9 +59,9 @@ impl Witness for BitcoinWitness {
         Some(rechecked)
     }
 
-    fn learn(&mut self, memo: &Memo) -> Result<Vec<OutsideTx>, String> {
-        self.checkpoint.apply(memo)?;
-        let state = &self.checkpoint.state;
+    fn learn(&mut self, checkpoint: &Checkpoint) -> Result<Vec<OutsideTx>, String> {
+        self.saved_state.apply(checkpoint)?;
+        let state = &self.saved_state.state;
         let outside =
             state.spenders.iter().filter(|(txid, spender)| spender.anchor.is_some() && state.slot_of(txid).is_none());
         let listed = outside.map(|(txid, spender)| OutsideTx {
@@ -73,8 +73,8 @@ impl Witness for BitcoinWitness {
         Ok(listed.collect())
     }
 
-    async fn survey(&self, survey: &Survey) -> Option<Surveyed> {
-        self.spenders_since_the_last_memo(survey).await.ok()
+    async fn history_scan(&self, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
+        self.spenders_since_the_last_checkpoint(history_scan).await.ok()
     }
 }
 
@@ -102,7 +102,7 @@ fn judge(tx: &Transaction, batch: &[Claim]) -> Finding {
     Finding::Receipt(Receipt { verdict, exceptions, units, price: 0, fee: U256::ZERO, result: None })
 }
 
-/// What one round of a survey hands to the next.
+/// What one round of a history scan hands to the next.
 #[derive(Serialize, Deserialize)]
 struct Cursor {
     walk: BlockWalk,
@@ -110,13 +110,13 @@ struct Cursor {
     gone: BTreeSet<OutPoint>,
 }
 
-impl BitcoinWitness {
+impl BitcoinAuditReader {
     /// One round. It fails only if it came nowhere.
-    async fn spenders_since_the_last_memo(&self, survey: &Survey) -> Result<Surveyed, Halt> {
-        let (state, started) = (&self.checkpoint.state, Instant::now());
+    async fn spenders_since_the_last_checkpoint(&self, history_scan: &HistoryScan) -> Result<HistoryScanRound, Halt> {
+        let (state, started) = (&self.saved_state.state, Instant::now());
         let (node, head) = history_node(&self.chain).await?;
         let mut transactions = Vec::new();
-        let earlier = cursor_of::<Cursor>(survey);
+        let earlier = cursor_of::<Cursor>(history_scan);
         let began = earlier.as_ref().map(|cursor| cursor.walk);
         let mut cursor = match earlier {
             Some(cursor) => cursor,
@@ -128,7 +128,7 @@ impl BitcoinWitness {
                 Cursor { walk: BlockWalk::from(state.height().saturating_add(1).max(head.oldest)), gone }
             }
         };
-        let last = cursor.walk.first.saturating_add(MAX_SURVEY_BLOCKS - 1);
+        let last = cursor.walk.first.saturating_add(MAX_HISTORY_BLOCKS - 1);
         let Cursor { walk, gone } = &mut cursor;
         let reading = async {
             walk.rewind(&node).await?;
@@ -139,18 +139,18 @@ impl BitcoinWitness {
                 let Some(block) = walk.peek(&self.chain, &node).await? else { break };
                 transactions.extend(block.txdata.iter().filter_map(|tx| spender(tx, Some(walk.next), gone)));
                 walk.pass(&block);
-                if started.elapsed() >= SURVEY_ROUND_TIME {
+                if started.elapsed() >= HISTORY_ROUND_TIME {
                     return Err(Halt::Waiting("the round's time has run out"));
                 }
             }
             Ok(())
         };
         let end = match reading.await {
-            Ok(()) => SurveyEnd::Finished { gap: unexplained(&cursor.gone) },
+            Ok(()) => HistoryScanEnd::Finished { gap: unexplained(&cursor.gone) },
             Err(halt) if began == Some(cursor.walk) => return Err(halt),
             Err(_) => cursor.walk.unfinished(&cursor, last.min(head.height)),
         };
-        Ok(Surveyed { transactions, end })
+        Ok(HistoryScanRound { transactions, end })
     }
 }
 

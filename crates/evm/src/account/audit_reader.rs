@@ -7,30 +7,30 @@ use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
 use alloy_primitives::Address;
 use async_trait::async_trait;
-use sendonce_chain::{Claim, Recheck, Rechecked, Witness};
-use sendonce_core::port::{Finding, Spend, SpendersQuery, Survey, Surveyed, Verdict, Watched};
+use sendonce_chain::{AuditReader, Claim, Recheck, Rechecked};
+use sendonce_core::port::{Finding, HistoryScan, HistoryScanRound, Spend, SpendersQuery, Verdict, Watched};
 use sendonce_core::{Position, action_digest};
 
 use super::guard::GuardSearch;
+use super::history_scan;
 use super::observer::Observer;
 use super::spenders::Spenders;
-use super::survey;
 use crate::network::Network;
 
-struct EvmWitness {
+struct EvmAuditReader {
     observer: Observer,
     relayed: bool,
     spenders: Spenders,
     guards: GuardSearch,
 }
 
-pub(crate) fn witness(network: Arc<Network>, address: Address, relayed: bool) -> Box<dyn Witness> {
+pub(crate) fn audit_reader(network: Arc<Network>, address: Address, relayed: bool) -> Box<dyn AuditReader> {
     let observer = Observer::new(network, address);
-    Box::new(EvmWitness { observer, relayed, spenders: Spenders::default(), guards: GuardSearch::default() })
+    Box::new(EvmAuditReader { observer, relayed, spenders: Spenders::default(), guards: GuardSearch::default() })
 }
 
 #[async_trait]
-impl Witness for EvmWitness {
+impl AuditReader for EvmAuditReader {
     async fn recheck(&self, recheck: &Recheck) -> Option<Rechecked> {
         let mut spends = self.spends(&recheck.watched).await?;
         // A receipt does not say who was paid what. The bytes that hash to its transaction do.
@@ -56,12 +56,12 @@ impl Witness for EvmWitness {
         Some(Some(self.observer.nonces().await?.2.pending))
     }
 
-    async fn survey(&self, survey: &Survey) -> Option<Surveyed> {
-        survey::survey(&self.observer, survey).await
+    async fn history_scan(&self, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
+        history_scan::history_scan(&self.observer, history_scan).await
     }
 }
 
-impl EvmWitness {
+impl EvmAuditReader {
     async fn spends(&self, watched: &[Watched]) -> Option<Vec<(Position, Spend)>> {
         let mut query = SpendersQuery { watched: watched.to_vec(), heights: Vec::new() };
         if self.relayed {

@@ -10,7 +10,7 @@ use crate::tx_id::TxId;
 /// Which of the wallet's past transactions to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Survey {
+pub struct HistoryScan {
     /// Where slots are spent in order: from this position up to, and without, that one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub positions: Option<(Position, Position)>,
@@ -18,10 +18,10 @@ pub struct Survey {
     pub since_height: u64,
     /// How far earlier rounds have come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Box<SurveyProgress>>,
+    pub progress: Option<Box<HistoryScanProgress>>,
 }
 
-impl Survey {
+impl HistoryScan {
     pub fn new(positions: Option<(Position, Position)>, since_height: u64) -> Self {
         Self { positions, since_height, progress: None }
     }
@@ -29,7 +29,7 @@ impl Survey {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SurveyProgress {
+pub struct HistoryScanProgress {
     /// All that the adapter needs to go on from here, also after a restart.
     pub cursor: Value,
     /// What has been read and what is left, for people.
@@ -38,21 +38,21 @@ pub struct SurveyProgress {
     pub steps_left: u64,
 }
 
-/// One round of a survey, which takes a few seconds.
+/// One round of a history scan, which takes a few seconds.
 #[derive(Clone, Debug)]
-pub struct Surveyed {
+pub struct HistoryScanRound {
     /// Those that this round found.
     pub transactions: Vec<OutsideTx>,
-    pub end: SurveyEnd,
+    pub end: HistoryScanEnd,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SurveyEnd {
+pub enum HistoryScanEnd {
     /// `gap` is a sentence on what could not be read.
     Finished {
         gap: Option<String>,
     },
-    Unfinished(SurveyProgress),
+    Unfinished(HistoryScanProgress),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use bdk_wallet::bitcoin::{Block, OutPoint, Transaction};
-use sendonce_core::port::{OutsideTx, Survey, SurveyEnd, Surveyed};
+use sendonce_core::port::{HistoryScan, HistoryScanEnd, HistoryScanRound, OutsideTx};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::authorship::{Author, author};
 use crate::chain::BitcoinChain;
-use crate::history::{BlockWalk, MAX_SURVEY_BLOCKS, SURVEY_ROUND_TIME, cursor_of, history_node};
+use crate::history::{BlockWalk, HISTORY_ROUND_TIME, MAX_HISTORY_BLOCKS, cursor_of, history_node};
 use crate::keys::Keys;
 use crate::node::{Halt, Head, Node};
 use crate::pool::{MAX_MEMPOOL_READ, find_spenders};
@@ -51,9 +51,14 @@ struct Round<'a> {
 }
 
 /// One round. It fails only if it came nowhere.
-pub async fn survey(chain: &BitcoinChain, keys: &Keys, states: States<'_>, survey: &Survey) -> Result<Surveyed, Halt> {
+pub async fn history_scan(
+    chain: &BitcoinChain,
+    keys: &Keys,
+    states: States<'_>,
+    history_scan: &HistoryScan,
+) -> Result<HistoryScanRound, Halt> {
     let (node, head) = history_node(chain).await?;
-    let cursor = cursor_of(survey).unwrap_or_else(|| Cursor::new(keys, states, &head, survey.since_height));
+    let cursor = cursor_of(history_scan).unwrap_or_else(|| Cursor::new(keys, states, &head, history_scan.since_height));
     let began = cursor.walk;
     let mut round = Round { chain, keys, states, node, head, cursor, transactions: Vec::new() };
     round.recall_spent_coins();
@@ -62,7 +67,7 @@ pub async fn survey(chain: &BitcoinChain, keys: &Keys, states: States<'_>, surve
         Err(halt) if round.cursor.walk == began => return Err(halt),
         Ok(None) | Err(_) => round.unfinished(),
     };
-    Ok(Surveyed { transactions: round.transactions, end })
+    Ok(HistoryScanRound { transactions: round.transactions, end })
 }
 
 fn unread(from: u64, until: u64, why: &str) -> String {
@@ -82,10 +87,10 @@ impl States<'_> {
 impl Cursor {
     fn new(keys: &Keys, states: States, head: &Head, since: u64) -> Self {
         let since = since.max(1);
-        let first = since.max(head.oldest).max(head.height.saturating_sub(MAX_SURVEY_BLOCKS - 1));
+        let first = since.max(head.oldest).max(head.height.saturating_sub(MAX_HISTORY_BLOCKS - 1));
         let mut gaps = Vec::new();
         if first > since {
-            let too_old = format!("a survey reads the newest {MAX_SURVEY_BLOCKS}");
+            let too_old = format!("a history scan reads the newest {MAX_HISTORY_BLOCKS}");
             gaps.push(unread(since, first, if first == head.oldest { PRUNED } else { &too_old }));
         }
         let knows_coins = |state: &State| state.blocks.first_key_value().is_some_and(|(height, _)| *height < first);
@@ -107,13 +112,13 @@ impl Round<'_> {
         }
     }
 
-    fn unfinished(&mut self) -> SurveyEnd {
+    fn unfinished(&mut self) -> HistoryScanEnd {
         self.cursor.unspent.retain(|coin| !self.states.is_unspent(coin));
         self.cursor.walk.unfinished(&self.cursor, self.head.height)
     }
 
     /// None if the round's time ran out.
-    async fn read(&mut self) -> Result<Option<SurveyEnd>, Halt> {
+    async fn read(&mut self) -> Result<Option<HistoryScanEnd>, Halt> {
         let started = Instant::now();
         self.cursor.walk.rewind(&self.node).await?;
         if self.cursor.walk.next < self.head.oldest {
@@ -123,19 +128,19 @@ impl Round<'_> {
         while self.cursor.walk.next <= self.head.height {
             let block = self.cursor.walk.peek(self.chain, &self.node).await?.ok_or(Halt::Moved)?;
             self.read_block(&block).await?;
-            if started.elapsed() >= SURVEY_ROUND_TIME {
+            if started.elapsed() >= HISTORY_ROUND_TIME {
                 return Ok(None);
             }
         }
         // The rest counts only if one round does it all, so that no transaction slips between the mempool and a block.
         let mempool_gap = self.read_mempool().await?;
         self.cursor.walk.rewind(&self.node).await?;
-        for _ in 0..MAX_SURVEY_BLOCKS {
+        for _ in 0..MAX_HISTORY_BLOCKS {
             let Some(block) = self.cursor.walk.peek(self.chain, &self.node).await? else { break };
             self.read_block(&block).await?;
         }
         let gaps: Vec<_> = self.cursor.gaps.iter().cloned().chain(mempool_gap).collect();
-        Ok(Some(SurveyEnd::Finished { gap: (!gaps.is_empty()).then(|| gaps.join(" ")) }))
+        Ok(Some(HistoryScanEnd::Finished { gap: (!gaps.is_empty()).then(|| gaps.join(" ")) }))
     }
 
     async fn read_block(&mut self, block: &Block) -> Result<(), Halt> {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use alloy_primitives::Bytes;
 use async_trait::async_trait;
-use sendonce_core::port::{BlockRef, Memo, Outpoint, OutsideTx, ProviderTip, Spend, Survey, Surveyed, TxId, Watched};
+use sendonce_core::port::{
+    BlockRef, Checkpoint, HistoryScan, HistoryScanRound, Outpoint, OutsideTx, ProviderTip, Spend, TxId, Watched,
+};
 use sendonce_core::{ExecutionId, Intent, Position};
 
 /// What the journal says spent an execution's slot.
@@ -42,7 +44,7 @@ pub struct Rechecked {
 
 /// Reads one wallet's past.
 #[async_trait]
-pub trait Witness: Send + Sync {
+pub trait AuditReader: Send + Sync {
     /// None if no provider answered.
     async fn recheck(&self, recheck: &Recheck) -> Option<Rechecked>;
 
@@ -52,12 +54,12 @@ pub trait Witness: Send + Sync {
         Some(None)
     }
 
-    /// Takes the lane's memos, oldest first, and gives the wallet's transactions that may not be the journal's.
-    fn learn(&mut self, _memo: &Memo) -> Result<Vec<OutsideTx>, String> {
+    /// Takes the lane's checkpoints, oldest first, and gives the wallet's transactions that may not be the journal's.
+    fn learn(&mut self, _checkpoint: &Checkpoint) -> Result<Vec<OutsideTx>, String> {
         Ok(Vec::new())
     }
 
     /// One round of reading the wallet's transactions at these positions or, where slots are coins, since the last
-    /// memo. They may be the journal's own.
-    async fn survey(&self, survey: &Survey) -> Option<Surveyed>;
+    /// checkpoint. They may be the journal's own.
+    async fn history_scan(&self, history_scan: &HistoryScan) -> Option<HistoryScanRound>;
 }

@@ -18,7 +18,7 @@ fn refuse_block(proxy: &Proxy, hash: BlockHash) {
 /// A new process, which has no block in its cache.
 fn restarted(rig: &Rig, proxy: &Proxy) -> Rig {
     let mut new = Rig::through(&rig.node, &[proxy.url()], &rig.descriptor);
-    new.memos = rig.memos.clone();
+    new.checkpoints = rig.checkpoints.clone();
     new.restart();
     new
 }
@@ -35,7 +35,7 @@ fn ids(transactions: &[OutsideTx]) -> Vec<TxId> {
 }
 
 #[tokio::test]
-async fn a_survey_goes_on_after_an_error_and_a_restart_with_the_coins_that_it_came_across() {
+async fn a_history_scan_goes_on_after_an_error_and_a_restart_with_the_coins_that_it_came_across() {
     let (mut lost, proxy) = proxied(&one_key("tr")).await;
     let [coin] = lost.fund().await;
     let swept = sweep(&mut lost, coin).await;
@@ -44,18 +44,18 @@ async fn a_survey_goes_on_after_an_error_and_a_restart_with_the_coins_that_it_ca
     rig.read().await;
 
     refuse_block(&proxy, blocks[0]);
-    let mut survey = Survey::new(None, 0);
-    while rig.survey_round(&mut survey).await.is_some() {}
-    assert_eq!(survey.progress.as_ref().unwrap().steps_left, 2);
+    let mut history_scan = HistoryScan::new(None, 0);
+    while rig.history_scan_round(&mut history_scan).await.is_some() {}
+    assert_eq!(history_scan.progress.as_ref().unwrap().steps_left, 2);
 
     proxy.heal();
     let before = proxy.count("getblock");
-    let Findings { transactions, gap } = restarted(&rig, &proxy).finish_survey(survey).await;
+    let Findings { transactions, gap } = restarted(&rig, &proxy).finish_history_scan(history_scan).await;
     assert_eq!((ids(&transactions), gap, proxy.count("getblock") - before), (vec![swept.hash], None, 2));
 }
 
 #[tokio::test]
-async fn a_survey_reads_again_what_a_reorg_replaced_between_its_rounds() {
+async fn a_history_scan_reads_again_what_a_reorg_replaced_between_its_rounds() {
     let (mut lost, proxy) = proxied(&one_key("tr")).await;
     let [coin] = lost.fund().await;
     let first = sweep(&mut lost, coin).await;
@@ -64,8 +64,8 @@ async fn a_survey_reads_again_what_a_reorg_replaced_between_its_rounds() {
     let mut rig = Rig::through(&lost.node, &[proxy.url()], &lost.descriptor);
     rig.read().await;
     refuse_block(&proxy, blocks[2]);
-    let (mut survey, mut found) = (Survey::new(None, 100), Vec::new());
-    while let Some(round) = rig.survey_round(&mut survey).await {
+    let (mut history_scan, mut found) = (HistoryScan::new(None, 100), Vec::new());
+    while let Some(round) = rig.history_scan_round(&mut history_scan).await {
         found.extend(round.transactions);
     }
     assert_eq!(ids(&found), [first.hash]);
@@ -73,7 +73,7 @@ async fn a_survey_reads_again_what_a_reorg_replaced_between_its_rounds() {
     rig.node.invalidate_block(blocks[0]).await;
     rig.node.rpc("generateblock", json!(["raw(51)", [alloy_primitives::hex::encode(&rival.bytes)]])).await;
     rig.node.mine(4).await;
-    let Findings { transactions, .. } = rig.finish_survey(survey).await;
+    let Findings { transactions, .. } = rig.finish_history_scan(history_scan).await;
     assert_eq!(ids(&transactions), [rival.hash]);
     assert!(!transactions[0].summary.contains("may be a deposit"), "its coin is known to be the wallet's");
 }
@@ -82,22 +82,22 @@ async fn a_survey_reads_again_what_a_reorg_replaced_between_its_rounds() {
 async fn an_audit_goes_on_from_its_last_round() {
     let (mut rig, proxy) = proxied(&one_key("wpkh")).await;
     let [first, second] = rig.fund().await;
-    let mut witness = rig.chain.clone().witness("", false).unwrap();
-    for memo in &rig.memos {
-        witness.learn(memo).unwrap();
+    let mut audit_reader = rig.chain.clone().audit_reader("", false).unwrap();
+    for checkpoint in &rig.checkpoints {
+        audit_reader.learn(checkpoint).unwrap();
     }
     let early = rig.pay(&[first], 0, FEE).await;
     rig.node.mine(1).await;
     let late = rig.pay(&[second], 1, FEE).await;
     refuse_block(&proxy, rig.node.mine(1).await[0]);
 
-    let mut survey = Survey::new(None, 0);
-    let Surveyed { transactions, end } = witness.survey(&survey).await.unwrap();
-    let SurveyEnd::Unfinished(progress) = end else { panic!("{end:?}") };
+    let mut history_scan = HistoryScan::new(None, 0);
+    let HistoryScanRound { transactions, end } = audit_reader.history_scan(&history_scan).await.unwrap();
+    let HistoryScanEnd::Unfinished(progress) = end else { panic!("{end:?}") };
     assert_eq!(ids(&transactions), [early.hash]);
-    survey.progress = Some(progress.into());
-    assert!(witness.survey(&survey).await.is_none());
+    history_scan.progress = Some(progress.into());
+    assert!(audit_reader.history_scan(&history_scan).await.is_none());
     proxy.heal();
-    let Surveyed { transactions, end } = witness.survey(&survey).await.unwrap();
-    assert_eq!((ids(&transactions), end), (vec![late.hash], SurveyEnd::Finished { gap: None }));
+    let HistoryScanRound { transactions, end } = audit_reader.history_scan(&history_scan).await.unwrap();
+    assert_eq!((ids(&transactions), end), (vec![late.hash], HistoryScanEnd::Finished { gap: None }));
 }

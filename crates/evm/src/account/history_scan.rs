@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sendonce_chain::rpc::{Priority, Provider};
 use sendonce_core::Position;
-use sendonce_core::port::{OutsideTx, Survey, SurveyEnd, SurveyProgress, Surveyed};
+use sendonce_core::port::{HistoryScan, HistoryScanEnd, HistoryScanProgress, HistoryScanRound, OutsideTx};
 use serde::{Deserialize, Serialize};
 
 use super::archive::{Archive, BLOCKS_AT_ONCE, Halt, Place};
@@ -24,7 +24,7 @@ const MISSES_TO_BE_PRUNED: usize = 8;
 /// With a transaction for every few blocks, reading them all is cheaper than finding each.
 const BLOCKS_WORTH_A_SEARCH: u64 = 3;
 
-/// How far a survey has come. It is stored in the journal.
+/// How far a history scan has come. It is stored in the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Cursor {
@@ -47,12 +47,12 @@ struct Round<'a> {
     found: BTreeMap<Position, OutsideTx>,
 }
 
-pub async fn survey(observer: &Observer, survey: &Survey) -> Option<Surveyed> {
+pub async fn history_scan(observer: &Observer, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
     let (providers, head) = observer.providers().await?;
-    let stored = survey.progress.as_ref().and_then(|progress| Cursor::deserialize(&progress.cursor).ok());
+    let stored = history_scan.progress.as_ref().and_then(|progress| Cursor::deserialize(&progress.cursor).ok());
     let began_at = match stored {
         Some(cursor) => cursor,
-        None => Cursor::first(observer, survey).await?,
+        None => Cursor::first(observer, history_scan).await?,
     };
     let providers: Vec<Provider> = providers.iter().map(|provider| provider.with_priority(Priority::History)).collect();
     let mut archive = Archive::new(observer, &providers, CALLS_A_ROUND, TIME_A_ROUND);
@@ -66,25 +66,25 @@ pub async fn survey(observer: &Observer, survey: &Survey) -> Option<Surveyed> {
     let end = match stopped {
         Ok(why) => {
             let gap = (unread > 0).then(|| format!("{unread} of the wallet's transactions were not read: {why}."));
-            SurveyEnd::Finished { gap }
+            HistoryScanEnd::Finished { gap }
         }
         Err(_) if cursor == began_at => return None,
-        Err(_) => SurveyEnd::Unfinished(cursor.progress(unread)?),
+        Err(_) => HistoryScanEnd::Unfinished(cursor.progress(unread)?),
     };
-    Some(Surveyed { transactions: found.into_values().collect(), end })
+    Some(HistoryScanRound { transactions: found.into_values().collect(), end })
 }
 
 impl Cursor {
-    async fn first(observer: &Observer, survey: &Survey) -> Option<Self> {
+    async fn first(observer: &Observer, history_scan: &HistoryScan) -> Option<Self> {
         let (_, _, sequence) = observer.nonces().await?;
-        let wanted = survey.positions.map_or(0..sequence.next, |(from, to)| from..to);
+        let wanted = history_scan.positions.map_or(0..sequence.next, |(from, to)| from..to);
         // A lane asks only for positions that it has seen mined, so these providers are behind.
         if wanted.end > sequence.next {
             return None;
         }
         // The head is read after the nonce, so that no wanted transaction is above it.
         let head = observer.network.follower.newest_height().await?;
-        let heights = survey.since_height..head.saturating_add(1);
+        let heights = history_scan.since_height..head.saturating_add(1);
         Some(Self {
             positions: wanted.clone(),
             wanted,
@@ -95,11 +95,11 @@ impl Cursor {
         })
     }
 
-    fn progress(&self, unread: u64) -> Option<SurveyProgress> {
+    fn progress(&self, unread: u64) -> Option<HistoryScanProgress> {
         let (found, blocks) = (self.accounted_for, self.heights.end.saturating_sub(self.heights.start));
         let all = found + unread;
         let note = format!("{found} of {all} transaction(s) have been read, and {blocks} block(s) are left to search.");
-        Some(SurveyProgress { cursor: serde_json::to_value(self).ok()?, note, steps_left: blocks })
+        Some(HistoryScanProgress { cursor: serde_json::to_value(self).ok()?, note, steps_left: blocks })
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::intent::ExecutionId;
 
 /// Declares an enum whose stored form and wire form are the same fixed words.
-macro_rules! words {
+macro_rules! fixed_words {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$about])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -36,9 +36,9 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;
+pub(crate) use fixed_words;
 
-words!(State {
+fixed_words!(State {
     DecidedUnsent = "decided_unsent",
     SubmissionPrepared = "submission_prepared",
     SentUnmined = "sent_unmined",
@@ -50,7 +50,7 @@ words!(State {
     Resolved = "resolved",
 });
 
-words!(
+fixed_words!(
     /// KeeperHub's coarser vocabulary.
     WireStatus {
         Pending = "pending",
@@ -61,7 +61,7 @@ words!(
     }
 );
 
-words!(
+fixed_words!(
     /// What one of our own transactions did to its slot, at confirmed depth.
     Outcome {
         Confirmed = "confirmed",
@@ -70,7 +70,7 @@ words!(
     }
 );
 
-words!(Decision {
+fixed_words!(Decision {
     Cancel = "cancel",
     Bump = "bump",
     Resume = "resume",
@@ -79,12 +79,12 @@ words!(Decision {
     Close = "close",
 });
 
-words!(PauseCause {
+fixed_words!(PauseCause {
     Operator = "operator",
     JournalBehindChain = "journal_behind_chain",
 });
 
-words!(
+fixed_words!(
     /// Why an execution failed, is being cancelled or is uncertain.
     Reason {
         Requested = "cancel_requested",
@@ -169,19 +169,34 @@ pub enum Wait {
     Provider,
     RateLimit,
     Unpause,
-    Survey,
-    Operator { execution: ExecutionId },
-    Dependency { execution: ExecutionId },
-    Funds { asset: String },
+    #[serde(rename = "survey")]
+    HistoryScan,
+    Operator {
+        execution: ExecutionId,
+    },
+    Dependency {
+        execution: ExecutionId,
+    },
+    Funds {
+        asset: String,
+    },
     Coins,
     Batch,
     FeeCap,
     PoolRoom,
-    Signer { error: String },
-    Node { message: String },
-    Gap { position: u64 },
+    Signer {
+        error: String,
+    },
+    Node {
+        message: String,
+    },
+    Gap {
+        position: u64,
+    },
     ChainBehindJournal,
-    Repair { error: String },
+    Repair {
+        error: String,
+    },
     Relay,
     Inclusion,
     Cancellation,
@@ -197,7 +212,7 @@ impl fmt::Display for Wait {
             Self::Provider => write!(out, "a provider of this chain to answer"),
             Self::RateLimit => write!(out, "its turn under the provider's rate limit"),
             Self::Unpause => write!(out, "the paused wallet to be unpaused"),
-            Self::Survey => write!(out, "the wallet's unexplained transactions to be mined and read"),
+            Self::HistoryScan => write!(out, "the wallet's unexplained transactions to be mined and read"),
             Self::Operator { execution } => write!(out, "an operator's decision on uncertain execution {execution}"),
             Self::Dependency { execution } => write!(out, "execution {execution} to be confirmed"),
             Self::Funds { asset } => write!(out, "funds: the wallet's {asset} balance does not cover it with its fee"),
