@@ -45,6 +45,21 @@ impl RateLimit {
     }
 }
 
+/// The same seed gives the same throws.
+#[derive(Default)]
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: u64) -> u64 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) % bound
+    }
+
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
+        ms(self.below(longest.as_millis() as u64 + 1))
+    }
+}
+
 /// Answers a request in the gateway's place, or lets it pass.
 type Intercept = Box<dyn FnMut(&Value) -> Option<TransportReply> + Send>;
 
@@ -53,6 +68,9 @@ pub struct Setup {
     pub limit: Option<RateLimit>,
     pub max_batch: Option<usize>,
     pub round_trip: Duration,
+    /// Each request takes up to so much longer to arrive, so those that leave together arrive in any order.
+    pub jitter: Duration,
+    pub dice: Dice,
     /// Each call of this method takes so long, and a batch is served in series.
     pub slow: Option<(&'static str, Duration)>,
     pub intercept: Option<Intercept>,
@@ -175,7 +193,9 @@ impl Books {
 impl Transport for Gateway {
     async fn post(&self, _: &str, body: String) -> Result<TransportReply, RpcError> {
         let one_way = self.books().setup.round_trip / 2;
-        sleep(one_way).await;
+        let jitter = self.books().setup.jitter;
+        let delay = self.books().setup.dice.up_to(jitter);
+        sleep(one_way + delay).await;
         let (reply, work) = self.answer(&serde_json::from_str(&body).unwrap());
         sleep(work + one_way).await;
         Ok(reply)

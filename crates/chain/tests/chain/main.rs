@@ -10,4 +10,5 @@ mod provider;
 mod providers;
 mod rates;
 mod replies;
+mod traffic;
 mod turns;

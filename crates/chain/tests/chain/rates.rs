@@ -159,11 +159,8 @@ async fn random_refusals_do_not_collapse_the_rate() {
         for (gateway, count, max_time) in
             [(Gateway::open(ms(10)), 1_500, secs(20)), (Gateway::per_second(25), 500, secs(27))]
         {
-            let mut state = seed;
-            throttle(&gateway, move |_| {
-                state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-                (state >> 33).is_multiple_of(50)
-            });
+            let mut dice = Dice(seed);
+            throttle(&gateway, move |_| dice.below(50) == 0);
             let took = run(&gateway.provider(), Load::ManyCallers, count).await;
             assert!(took < max_time, "seed {seed}, {count} calls: {took:?}");
         }

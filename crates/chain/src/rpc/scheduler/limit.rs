@@ -19,7 +19,7 @@ const SUSPICION: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub served: usize,
-    /// The lowest count at which a call was refused. It is well above `served` if a batch was refused whole.
+    /// The lowest count that is known to be too high. It is well above `served` if a batch was refused whole.
     pub refused_at: usize,
     /// Whether the second followed a pause, so that no earlier call can have counted against it.
     pub is_exact: bool,
@@ -78,7 +78,7 @@ impl Limit {
         if now >= self.probe_from { self.step } else { 0 }
     }
 
-    fn is_confirmed(&self) -> bool {
+    pub fn is_confirmed(&self) -> bool {
         self.failed_probes > 0 || self.misses > 0
     }
 
@@ -118,6 +118,11 @@ impl Limit {
         if calls_in_window >= self.rate + self.step {
             self.probe_sent_at.get_or_insert(now);
         }
+    }
+
+    /// The probe under way has not sent all of its calls after all.
+    pub fn reopen_probe(&mut self) {
+        self.probe_sent_at = None;
     }
 
     /// Raises the rate if a probe has gone a second with no refusal. Returns whether the limit still stands.

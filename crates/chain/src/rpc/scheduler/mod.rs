@@ -34,7 +34,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const CALLS_BEFORE_LARGE_BATCHES: usize = 50;
 const REQUESTS_PER_JOB: usize = 4;
 /// Under a rate limit, which bounds the load by itself, a second's calls must be able to leave together.
-const REQUESTS_PER_JOB_IF_LIMITED: usize = 16;
+const REQUESTS_PER_JOB_IF_LIMITED: usize = 32;
 /// With this many fresh requests of a method in flight, further calls of it wait to share a request.
 const REQUESTS_BEFORE_MERGING: usize = 4;
 /// How long a request is fresh, and so the longest that merging holds a call back.
@@ -120,8 +120,9 @@ impl Scheduler {
         let turn = queue.next(|job| (is_in_use || job.kind == JobKind::IdentityCheck) && self.can_lead(job, room, now));
         self.queue = queue;
         let (lead, share) = turn?;
-        let is_in_order = self.queue.get(lead)?.kind == JobKind::InOrder;
-        self.fill_request(lead, self.pace.room(is_in_order, now).min(self.batch_size(now)).min(share), now)
+        let is_serial = self.queue.get(lead)?.kind == JobKind::InOrder && self.queue.waiting().nth(1).is_none();
+        let is_safe = is_serial || self.pace.surely_fits(|| self.waiting_calls());
+        self.fill_request(lead, self.pace.room(is_safe, now).min(self.batch_size(now)).min(share), now)
     }
 
     fn can_send(&self, job: &Job, now: Instant) -> bool {

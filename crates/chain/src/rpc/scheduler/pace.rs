@@ -1,7 +1,8 @@
 //! How many calls may leave now.
 //!
 //! No second ever holds more calls than the limit, which suits token buckets and fixed windows alike. A refusal
-//! pauses all calls for a second. Those that waited then leave together, so the number served measures the limit.
+//! pauses all calls for a second. Those that waited then leave together in small requests, so the number served
+//! measures the limit. Requests may arrive in any order, so only counts are trusted, and never which call was refused.
 
 use std::time::Duration;
 
@@ -14,6 +15,10 @@ use super::{
 
 /// The calls in flight to a provider of which nothing is known. Nearly every gateway takes a batch of this size.
 pub const CAREFUL_CALLS: usize = 10;
+/// Free plans allow up to about this many calls a second.
+const FREE_PLAN_CALLS: usize = 50;
+/// While a limit is measured, a second's calls are split into at least this many requests.
+const REQUESTS_IN_PROBE: usize = 16;
 /// A provider that has served this many calls in a second gets as many as there are.
 const OPEN_NODE_CALLS: usize = 400;
 
@@ -51,7 +56,8 @@ struct Refusals {
     since_pause: Duration,
     sent: usize,
     refused: usize,
-    refused_at: usize,
+    /// The fewest further calls that are known not to fit: one, or the smallest request that was refused whole.
+    too_many: usize,
     is_exact: bool,
 }
 
@@ -78,7 +84,7 @@ impl Pace {
         let served_since_pause = std::mem::take(&mut self.sent_since_pause).saturating_sub(refusals.refused);
         let reading = Reading {
             served,
-            refused_at: refusals.refused_at.max(served + 1),
+            refused_at: served + refusals.too_many,
             is_exact: refusals.is_exact,
             bucket_rate: (served_since_pause as u128 * 1_000 / (refusals.since_pause.as_millis() + 1_000)) as usize,
             at,
@@ -104,22 +110,34 @@ impl Pace {
     /// How many calls may be unanswered while no limit has been met. It grows slowly through the range of free
     /// plans, where overshooting costs refusals, and very fast beyond it.
     pub fn ramp(&self) -> usize {
-        self.proven.min(OPEN_NODE_CALLS).pow(2).div_euclid(40).max(CAREFUL_CALLS)
+        let proven = self.proven.min(OPEN_NODE_CALLS);
+        (proven.pow(2) * proven.min(FREE_PLAN_CALLS) / (40 * FREE_PLAN_CALLS)).max(CAREFUL_CALLS)
     }
 
-    /// The most calls that a request may hold if it leaves now.
-    pub fn room(&self, is_in_order: bool, now: Instant) -> usize {
+    /// Whether so many more calls leave the second within a rate that is known to be served.
+    pub fn surely_fits(&self, calls: impl FnOnce() -> usize) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.is_confirmed() && self.window.calls() + calls() <= limit.rate())
+    }
+
+    /// The most calls that a request may hold if it leaves now. It is safe if no request that leaves with it can
+    /// overtake it and take its place under the limit.
+    pub fn room(&self, is_safe: bool, now: Instant) -> usize {
         if self.pause_left(now).is_some() {
             return 0;
         }
         let used = self.window.calls();
         let learnt = match &self.limit {
-            Some(limit) if used < limit.rate() => limit.rate() - used,
             Some(limit) => {
-                // A probe goes in small requests, so that it measures well where requests are refused whole. In order
-                // each of them costs a round trip, so there are fewer.
-                let (excess, requests) = (limit.excess(now), if is_in_order { 2 } else { 8 });
-                (limit.rate() + excess).saturating_sub(used).min((excess / requests).max(1))
+                let (rate, excess) = (limit.rate(), limit.excess(now));
+                // A probe ends in a refusal, which may take a whole request. Requests overtake each other, so it can be
+                // any of them, and all are kept small. Safe ones need only be small above the rate.
+                let size = match excess {
+                    0 => rate,
+                    _ if is_safe && used < rate => rate - used,
+                    _ if is_safe => excess / 2,
+                    _ => rate / REQUESTS_IN_PROBE,
+                };
+                (rate + excess).saturating_sub(used).min(size.max(1))
             }
             None if self.proven >= OPEN_NODE_CALLS => usize::MAX,
             None => self.ramp().saturating_sub(self.window.unanswered_in_last_quarter(now)),
@@ -170,13 +188,24 @@ impl Pace {
 
     pub fn served(&mut self, ticket: Ticket) {
         if self.refusals.is_none() {
-            self.proven = self.proven.max(ticket.count);
+            // The calls that left before this request and are unanswered may yet be refused.
+            self.proven = self.proven.max(ticket.count.saturating_sub(self.window.unanswered_before(ticket.number)));
         }
     }
 
     /// For every request, however it ended.
     pub fn ended(&mut self, ticket: Ticket) {
         self.window.answered(ticket.number);
+    }
+
+    /// Such calls are no evidence of a limit, but a probe must not pass on them as if they had been served.
+    pub fn costly_throttled(&mut self, ticket: Ticket, refused: usize) {
+        if let Some(refusals) = &mut self.refusals {
+            refusals.refused += refused;
+        } else if let Some(limit) = self.limit.as_mut().filter(|limit| self.window.calls() > limit.rate()) {
+            limit.reopen_probe();
+            self.window.discount(ticket.number, refused);
+        }
     }
 
     pub fn throttled(&mut self, ticket: Ticket, refused: usize, retry_after: Duration, now: Instant) {
@@ -186,14 +215,14 @@ impl Pace {
             // Its second has been judged already.
             return;
         }
-        let refused_at = if refused == ticket.calls { ticket.count } else { ticket.count + 1 - refused };
+        let too_many = if refused == ticket.calls { refused } else { 1 };
         let since_pause = ticket.pause_before.map_or(Duration::ZERO, |until| ticket.sent_at - until);
         let first =
-            Refusals { since_pause, sent: self.window.calls(), refused: 0, refused_at, is_exact: ticket.is_exact };
+            Refusals { since_pause, sent: self.window.calls(), refused: 0, too_many, is_exact: ticket.is_exact };
         let refusals = self.refusals.get_or_insert(first);
         refusals.sent = refusals.sent.max(ticket.count);
         refusals.refused += refused;
-        refusals.refused_at = refusals.refused_at.min(refused_at);
+        refusals.too_many = refusals.too_many.min(too_many);
     }
 }
 

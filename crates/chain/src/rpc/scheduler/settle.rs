@@ -78,7 +78,7 @@ impl Scheduler {
         self.throttled += refused as u64;
         match replies.iter().filter_map(retry_after).max() {
             None => self.pace.served(request.ticket),
-            Some(_) if request.is_costly => {}
+            Some(_) if request.is_costly => self.pace.costly_throttled(request.ticket, refused),
             Some(wait) => {
                 self.pace.throttled(request.ticket, refused, wait, now);
                 self.is_stalled = true;

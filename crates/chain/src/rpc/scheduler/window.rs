@@ -44,12 +44,26 @@ impl Window {
         }
     }
 
+    /// Stops counting some of a request's calls.
+    pub fn discount(&mut self, number: usize, calls: usize) {
+        if let Some(request) = number.checked_sub(self.expired).and_then(|index| self.requests.get_mut(index)) {
+            let calls = calls.min(request.calls);
+            request.calls -= calls;
+            self.calls -= calls;
+        }
+    }
+
     pub fn calls(&self) -> usize {
         self.calls
     }
 
     pub fn is_all_answered(&self) -> bool {
         self.requests.iter().all(|request| request.is_answered)
+    }
+
+    pub fn unanswered_before(&self, number: usize) -> usize {
+        let earlier = self.requests.iter().take(number.saturating_sub(self.expired));
+        earlier.filter(|request| !request.is_answered).map(|request| request.calls).sum()
     }
 
     pub fn calls_in_last_quarter(&self, now: Instant) -> usize {
