@@ -3,8 +3,8 @@
 //! [`BitcoinChain`] turns requests into outputs, and reads heads, blocks and fees once for all of its wallets.
 //! [`BitcoinWallet`] carries out a lane's effects: it
 //! finds its coins in the UTXO set once, then follows blocks, and reports what spent each of them. What it has learnt
-//! goes into the lane's journal as checkpoints. Which coins to spend, at what fee, and what a spend means for a payment are
-//! decided by the core.
+//! goes into the lane's journal as checkpoints. Which coins to spend, at what fee, and what a spend means for a payment
+//! are decided by the core.
 
 mod audit_reader;
 mod authorship;

@@ -74,7 +74,8 @@ fn attempts(slot: &Watched) -> impl Iterator<Item = Txid> {
 }
 
 impl AccountReader {
-    /// Whatever is reported only once is taken after the last wait, so a reading that fails or is dropped loses nothing.
+    /// Whatever is reported only once is taken after the last wait, so a reading that fails or is dropped loses
+    /// nothing.
     pub async fn read(&mut self, query: &AccountQuery, shared: &Shared, is_last_try: bool) -> Result<Answer, Halt> {
         let watched = &query.watched[..];
         let (node, head) = self.blocks.chain.headers.highest().await?;
@@ -83,7 +84,7 @@ impl AccountReader {
         let likely: Vec<_> = watched.iter().flat_map(attempts).collect();
         let mempool = match self.pool.refresh(&node, &self.blocks.keys, &self.blocks.state, likely.into_iter()).await {
             Err(Halt::Moved) if !is_last_try => return Err(Halt::Moved),
-            // The lane history scans from its newest block on, so it must hear of outside use before it records a later one.
+            // The lane scans from its newest block on, so it must hear of outside use before it records a later one.
             Err(halt) if query.comparing && self.has_mined_outside_use() => return Err(halt),
             read => read,
         };
@@ -223,7 +224,8 @@ impl AccountReader {
         let state = &mut self.blocks.state;
         state.keep_newest_blocks(kept_blocks);
         for (txid, spender) in &mut state.spenders {
-            // The journal has the payments of its own transactions, and a checkpoint need not repeat a thousand of them.
+            // The journal has the payments of its own transactions, and a checkpoint need not repeat a thousand of
+            // them.
             if state.known.get(txid).is_some_and(|known| known.slot.is_some()) {
                 spender.payments = Payments::default();
             }

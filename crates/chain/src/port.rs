@@ -200,8 +200,8 @@ pub trait Wallet: Send + Sync {
         None
     }
 
-    /// Begins one run of the lane from the checkpoints in its journal. An account whose commit failed is thrown away with
-    /// its lane, so it may keep in memory whatever it has put in an [`Observation`].
+    /// Begins one run of the lane from the checkpoints in its journal. An account whose commit failed is thrown away
+    /// with its lane, so it may keep in memory whatever it has put in an [`Observation`].
     fn open(&self, checkpoints: &[Checkpoint]) -> Result<Arc<dyn Account>, String>;
 }
 
@@ -218,7 +218,8 @@ pub trait Account: Send + Sync {
     /// One `Answers` for each provider that this wallet sends through.
     async fn broadcast(&self, transactions: Vec<Journaled>) -> Vec<Answers>;
 
-    /// One round of a few seconds, from the history scan's progress on. None if it came nowhere, and should be tried again.
+    /// One round of a few seconds, from the history scan's progress on. None if it came nowhere, and should be tried
+    /// again.
     async fn history_scan(&self, history_scan: HistoryScan) -> Option<HistoryScanRound>;
 
     /// Only a wallet whose slots are [`SlotKind::Relay`] is asked.

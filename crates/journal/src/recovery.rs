@@ -25,7 +25,8 @@ pub struct Cursor {
 pub struct Recovered {
     /// The open intents, in the order of their admission.
     pub intents: Vec<Arc<Intent>>,
-    /// The entries of the lane itself (without checkpoints), of open executions and slots, and of the highest closed slot.
+    /// The entries of the lane itself (without checkpoints), of open executions and slots, and of the highest closed
+    /// slot.
     pub entries: Vec<Entry>,
     /// From the last whole one on.
     pub checkpoints: Vec<Checkpoint>,

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 pub const GWEI: u128 = 1_000_000_000;
 pub const ETHER: u128 = GWEI * GWEI;
 
-/// All but `port` and `start_time` can be changed on a running chain, with [`Sandbox::configure`](crate::Sandbox::configure).
+/// All but `port` and `start_time` can be changed on a running chain, with
+/// [`Sandbox::configure`](crate::Sandbox::configure).
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The first endpoint's port on 127.0.0.1; 0 picks a free one.

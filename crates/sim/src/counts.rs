@@ -7,7 +7,7 @@ use crate::dice::Fault;
 use crate::known::KNOWN_FAULTS;
 
 const RARE_PATHS: [&str; 8] =
-    ["orphaned", "guard_seen", "gap_filled", "child_pays", "change_split", "batch", "unpaused", "survey_advanced"];
+    ["orphaned", "guard_seen", "gap_filled", "child_pays", "change_split", "batch", "unpaused", "scan_advanced"];
 
 /// Each count is of the runs that reached it.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl Counts {
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.purpose == Purpose::Child => took("child_pays"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
             Fact::Lane(LaneFact::Unpaused { .. }) => took("unpaused"),
-            Fact::Lane(LaneFact::HistoryScanAdvanced { .. }) => took("survey_advanced"),
+            Fact::Lane(LaneFact::HistoryScanAdvanced { .. }) => took("scan_advanced"),
             _ => {}
         }
     }

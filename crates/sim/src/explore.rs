@@ -44,7 +44,8 @@ pub struct Explored {
     pub ends: usize,
 }
 
-/// Two intents on an account, with this many blocks, one crash, one lost reply and one reorg, each wherever it can fall.
+/// Two intents on an account, with this many blocks, one crash, one lost reply and one reorg, each wherever it can
+/// fall.
 pub fn explore(blocks: u64) -> Result<Explored, Broken> {
     let mut dice = Dice::new(0, 0);
     dice.stop_faults();

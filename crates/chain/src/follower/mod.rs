@@ -97,7 +97,8 @@ impl Follower {
         Conditions { block_time: pacer.block_time(), steady: pacer.is_steady(), limited, backlogged }
     }
 
-    /// For how long a fee or a balance may be used again. Under a rate limit, each call that is saved goes to a payment.
+    /// For how long a fee or a balance may be used again. Under a rate limit, each call that is saved goes to a
+    /// payment.
     pub fn shelf_life(&self) -> Duration {
         Duration::from_millis(match self.conditions() {
             Conditions { limited: true, block_time, .. } => {

@@ -100,7 +100,8 @@ fn wake_at_wall_time(cx: &Context, at: Millis, out: &mut Output) {
     out.wake_by(Timer::Expiry, cx.after(at.saturating_sub(cx.now.wall).min(LONGEST_SLEEP)));
 }
 
-/// Work counts against a cap for a day. If it could wait for longer, many days' caps could be saved up and sent at once.
+/// Work counts against a cap for a day. If it could wait for longer, many days' caps could be saved up and sent at
+/// once.
 fn unsent_lifetime(configured: Millis, expires_at: Option<Millis>, permission: &Permission) -> Option<Millis> {
     match expires_at {
         None => Some(configured),

@@ -34,7 +34,8 @@ impl Lane {
                 comparing: !self.reconciler.has_compared(),
                 watched: if cx.finds_spenders_with_account() { self.confirmer.watched(cx) } else { Vec::new() },
             }),
-            // Its answer can be a reading of the account that leaves out the pool, and that must not end the comparison.
+            // Its answer can be a reading of the account that leaves out the pool, and that must not end the
+            // comparison.
             Topic::OutsideUse if !self.reconciler.has_compared() => return None,
             Topic::OutsideUse => Query::OutsideUse { expected: cx.model.expected_next(&cx.ledger.lane) },
             Topic::Fees => Query::Fees,

@@ -26,7 +26,8 @@ const MAX_SPENT_PINS: usize = 1_024;
 pub(super) struct Coins {
     sizes: CoinSizes,
     seen: CoinSet,
-    /// The pinned outpoints of the latest final slots. A node on a fork may still show them, and nothing else reserves them.
+    /// The pinned outpoints of the latest final slots. A node on a fork may still show them, and nothing else reserves
+    /// them.
     spent_pins: VecDeque<Outpoint>,
 }
 
@@ -224,7 +225,8 @@ impl SlotModel for Coins {
         let batch = pricing.ledger.members(slot).fold(Outputs::default(), Outputs::with);
         let outputs = if purpose == Purpose::Pay { batch } else { Outputs::default() };
         let rate = next_rate(pricing, slot.rivals(), cap);
-        // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in no pool.
+        // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in
+        // no pool.
         let evictable = slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
         let evicted = evictable.map(|attempt| attempt.terms.fee.saturating_add(child_fee(slot, attempt))).max();
         let fee_for = |size: u64| {

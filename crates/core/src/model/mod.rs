@@ -1,6 +1,7 @@
 //! What differs between kinds of slot: how one is chosen, how its attempts are priced, and how it shows as spent.
 //!
-//! A model holds the latest [`SlotStates`](crate::port::SlotStates) of its own kind, and the lane reads them only through [`SlotModel`].
+//! A model holds the latest [`SlotStates`](crate::port::SlotStates) of its own kind, and the lane reads them only
+//! through [`SlotModel`].
 
 mod coins;
 mod interface;

@@ -96,7 +96,8 @@ fn in_given_abi<'a>(
         .ok_or_else(|| format!("the request's ABI has no function \"{}\"", excerpt(name)))
 }
 
-/// None for a bare name that none of the ABIs has. The number of arguments picks among overloads; their values never do.
+/// None for a bare name that none of the ABIs has. The number of arguments picks among overloads; their values never
+/// do.
 pub fn find_function<'a>(
     abis: impl Iterator<Item = &'a Arc<Abi>>,
     text: &str,

@@ -10,7 +10,7 @@ use crate::exit::Exit;
 use crate::session::Session;
 use crate::terminal::text::Text;
 
-const SURVEY_POLL: Duration = Duration::from_millis(500);
+const WALLET_POLL: Duration = Duration::from_millis(500);
 /// A long reading is also reported in lines, which a log keeps.
 const NOTE_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 /// How long `unpause` waits for a wallet that has just started.
@@ -94,7 +94,7 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
             noted_at = Instant::now();
             terminal.progress.trouble(&format!("{message} To go on without the rest, use --waive-reading."));
         }
-        tokio::time::sleep(SURVEY_POLL).await;
+        tokio::time::sleep(WALLET_POLL).await;
         wallets = target.wallets(session).await?;
     }
 
@@ -146,7 +146,7 @@ impl Target {
             let comparing = wallets.iter().find(|wallet| wallet.comparing);
             let Some(wallet) = comparing.filter(|_| began.elapsed() < COMPARISON_WITHIN) else { return Ok(wallets) };
             session.terminal.progress.waiting(&format!("comparing the journal with {}", wallet.chain));
-            tokio::time::sleep(SURVEY_POLL).await;
+            tokio::time::sleep(WALLET_POLL).await;
         }
     }
 

@@ -54,7 +54,7 @@ fn surveyed() -> Reply {
 }
 
 #[test]
-fn unpause_waits_for_the_survey_and_shows_it_before_it_asks() {
+fn unpause_waits_for_the_history_scan_and_shows_it_before_it_asks() {
     let server = Server::scripted([wallets(json!({"surveying": true})), surveyed()]);
     server.run("wallet unpause main").exits(2).prints("1 ETH to 0xa1").prints("blocks before 5").warns("--yes");
     server.run("wallet unpause other --yes").exits(1).warns("no wallet other");

@@ -248,7 +248,7 @@ impl Case {
         let denied = matches!(self.execution.ending(), Some(End::Resolved { executed: false, .. }));
         let did_it = |spend: &&Spend| {
             let done = |slot: &Slot| slot.work_done_by(spend, self.execution.index, &self.execution.intent.action);
-            // Of a transaction that is not ours, a audit reader may know only that it was mined.
+            // Of a transaction that is not ours, an audit reader may know only that it was mined.
             self.slot.as_ref().filter(|slot| slot.purpose_of(spend.tx).is_some()).map(done) == Some(WorkDone::Yes)
         };
         match spend.filter(|_| denied).filter(did_it) {

@@ -195,8 +195,8 @@ impl Confirmer {
 
     /// Works out which block to wait for, and whether anything has to be polled for meanwhile.
     fn plan(&mut self, cx: &Context, out: &mut Output) {
-        // A height that was too high must not keep the lane waiting for it. One that has only just been reported stands,
-        // or a provider that lags would have it reported again and again.
+        // A height that was too high must not keep the lane waiting for it. One that has only just been reported
+        // stands, or a provider that lags would have it reported again and again.
         if cx.since(self.head_at) >= cx.pace().recheck {
             self.next_block = self.next_block.min(cx.chain.head.saturating_add(1));
         }

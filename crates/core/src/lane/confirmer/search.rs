@@ -139,7 +139,8 @@ impl Search {
                     out.record_slot(slot.position, SlotFact::SeenSpent { provider: provider.clone(), height });
                 }
                 Some(_) if is_over => out.record_slot(slot.position, SlotFact::Final),
-                // A search that a rate limit or a silent provider cut short has not shown that there is nothing to find.
+                // A search that a rate limit or a silent provider cut short has not shown that there is nothing to
+                // find.
                 Some(seen) if !cut_short && !blocks.is_disputed(slot) && is_overdue => {
                     let by = seen.height;
                     let evidence =

@@ -1,7 +1,8 @@
 //! Which unsent work may go now, and why does the rest wait? Work that cannot go takes no slot, so it blocks nobody.
 //!
 //! It owns the order of the waiting work, the funds that are left for it, and the checks that are out. `push` adds
-//! work. In a step the lane calls `has_work_to_consider`, `room`, `on_gate`, `select` and `bind`, and at the end `flush`.
+//! work. In a step the lane calls `has_work_to_consider`, `room`, `on_gate`, `select` and `bind`, and at the end
+//! `flush`.
 
 mod checks;
 mod dependencies;

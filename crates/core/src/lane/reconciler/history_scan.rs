@@ -36,7 +36,8 @@ pub(in crate::lane) fn runnable_history_scan(cx: &Context) -> Option<&HistorySca
     cx.ledger.lane.history_scan.as_ref().filter(|history_scan| cx.model.can_scan_history(history_scan, &cx.ledger))
 }
 
-/// A history scan that has not come anywhere yet is widened. One that has keeps its progress, and the new one follows it.
+/// A history scan that has not come anywhere yet is widened. One that has keeps its progress, and the new one follows
+/// it.
 pub(super) fn want(cx: &Context, mut history_scan: HistoryScan, out: &mut Output) {
     match &cx.ledger.lane.history_scan {
         Some(HistoryScan { progress: Some(_), .. }) => {

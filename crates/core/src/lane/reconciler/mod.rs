@@ -1,9 +1,9 @@
 //! Does the journal explain the chain? Only this part issues the [`Permit`] that binding a slot requires.
 //!
-//! It owns how far the comparison at the start has come, and the history scan that is under way. The lane calls `on_account`
-//! with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate` before it
-//! binds, and `flush` at the end of a step. Work that another part gives up goes through `give_up`, since only this
-//! part knows whether "unsent" means "not paid".
+//! It owns how far the comparison at the start has come, and the history scan that is under way. The lane calls
+//! `on_account` with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate`
+//! before it binds, and `flush` at the end of a step. Work that another part gives up goes through `give_up`, since
+//! only this part knows whether "unsent" means "not paid".
 
 mod history_scan;
 mod paid_before;

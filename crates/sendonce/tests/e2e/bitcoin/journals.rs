@@ -64,7 +64,7 @@ async fn a_deleted_journal_pauses_the_wallet_and_pays_nothing_again() {
 }
 
 #[tokio::test]
-async fn a_survey_goes_on_after_a_restart() {
+async fn a_history_scan_goes_on_after_a_restart() {
     let rig = Rig::with(&[COIN, COIN], NO_BUMPS).await;
     let early = outpoint(&rig.mine_until(&rig.pay(0).await, "confirmed").await).txid;
     let barrier = json!(rig.node.mine(1).await[0]);
@@ -98,7 +98,7 @@ async fn a_survey_goes_on_after_a_restart() {
 }
 
 #[tokio::test]
-async fn a_deeper_survey_does_not_list_the_journals_own_batches() {
+async fn a_deeper_history_scan_does_not_list_the_journals_own_batches() {
     let rig = Rig::with(&[COIN], "").await;
     let old = rig.pay(0).await;
     rig.mine_until_it(&old, |status| status["final"] == true).await;
