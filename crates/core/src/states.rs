@@ -223,7 +223,7 @@ impl fmt::Display for Wait {
             Self::Signer { error } => write!(out, "the signer: {error}"),
             Self::Node { message } => write!(out, "a node to accept it: {message}"),
             Self::Gap { position } => write!(out, "nonce {position}, which an outside transaction took, to be mined"),
-            Self::ChainBehindJournal => write!(out, "the node to catch up: it lacks transactions that were final"),
+            Self::ChainBehindJournal => write!(out, "the node to catch up: it lacks blocks that the journal knows"),
             Self::Repair { error } => {
                 write!(out, "a repair, since the wallet has stopped on an internal error: {error}")
             }

@@ -8,12 +8,17 @@ use crate::entry::LaneFact;
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
 use crate::port::{AccountQuery, AccountState, Observation, ProviderTip, Query, Spend, Spends, Topic};
+use crate::rules::MINUTE;
 use crate::step::Effect;
+
+/// Under a backlog, the rest after a reading of the account is this many times as long as the reading took.
+const RESTS_FOR_A_READING: u64 = 4;
 
 impl Lane {
     pub(super) fn ask(&mut self) {
         for topic in self.context.chain.needed() {
-            if self.timers.is_set(&Timer::Retry(topic.clone())) {
+            let yields = self.is_crowding(&topic) && self.context.chain.is_out(&Topic::Spenders);
+            if yields || self.timers.is_set(&Timer::Retry(topic.clone())) {
                 continue;
             }
             match self.query(&topic) {
@@ -24,6 +29,14 @@ impl Lane {
                 None => self.context.chain.forget_need(&topic),
             }
         }
+    }
+
+    /// Under a backlog, many wallets that each read their account over and over leave no calls for the receipts that
+    /// would end the wait. So such a reading gives way to a search, and is followed by a rest.
+    fn is_crowding(&self, topic: &Topic) -> bool {
+        let cx = &self.context;
+        let is_repeat = *topic == Topic::Account && cx.chain.account.is_some();
+        is_repeat && cx.chain.conditions.backlogged && !cx.finds_spenders_with_account()
     }
 
     /// None if there is no longer anything to ask.
@@ -57,6 +70,12 @@ impl Lane {
     pub(super) fn on_answer(&mut self, topic: Topic, observations: Vec<Observation>) -> Result<(), Impossible> {
         let now = self.context.now.instant;
         if let Some(rest) = self.context.chain.answered(&topic, &observations, now)? {
+            self.timers.wake_by(Timer::Retry(topic.clone()), now.plus(rest));
+        }
+        if self.is_crowding(&topic)
+            && let Some(reading) = self.context.chain.last(&topic)
+        {
+            let rest = reading.answered_at.since(reading.asked_at).saturating_mul(RESTS_FOR_A_READING).min(MINUTE);
             self.timers.wake_by(Timer::Retry(topic.clone()), now.plus(rest));
         }
         let is_cut_short = |one: &Observation| matches!(one, Observation::Spends(spends) if spends.cut_short);

@@ -30,7 +30,7 @@ pub(super) enum Timer {
     Balance,
     /// The summary has changed, and no commit has carried it.
     Summary,
-    /// A query failed, and is not asked again before this.
+    /// A query failed or has to rest, and is not asked again before this.
     Retry(Topic),
 }
 

@@ -119,3 +119,20 @@ fn a_reader_at_the_start_adds_no_query_that_could_end_the_comparison() {
     assert!(asks(|query| matches!(query, Query::Account(account) if account.comparing)));
     assert!(!asks(|query| matches!(query, Query::OutsideUse { .. })));
 }
+
+#[test]
+fn under_a_backlog_the_account_is_not_read_again_while_a_search_is_out() {
+    for (backlogged, readings) in [(false, 1), (true, 0)] {
+        let facts = [bound(&[1]), signed(1, Purpose::Pay)].map(|fact| Fact::Slot(0, fact));
+        let mut lane = Driver::start(rules(), vec![intent(1)], facts.into()).lane;
+        lane.handle(Input::Conditions(Conditions { limited: true, backlogged, ..STEADY }), START).unwrap();
+        lane.step(START).unwrap();
+        lane.handle(Input::Observed(Topic::Account, vec![account(HEAD, 1, 1)]), START).unwrap();
+        let mut asked = |now, topic| {
+            let effects = lane.step(now).unwrap().effects;
+            effects.iter().filter(|effect| matches!(effect, Effect::Ask(query) if query.topic() == topic)).count()
+        };
+        assert_eq!(asked(START, Topic::Spenders), 1);
+        assert_eq!(asked(START.later(MINUTE), Topic::Account), readings);
+    }
+}
