@@ -22,6 +22,7 @@ use crate::{
 
 /// Tips go here, where no test is likely to look for a payment.
 const MINER: Address = Address::repeat_byte(0xc0);
+const FORK_MINER: Address = Address::repeat_byte(0xc1);
 
 /// What a mined transaction did.
 #[derive(Clone, Debug)]
@@ -73,6 +74,8 @@ pub(crate) struct Chain {
     pub holding: bool,
     pub clock: Clock,
     pub seconds_ahead: u64,
+    /// Set on an endpoint's own copy, so that its blocks differ from the true chain's.
+    pub is_fork: bool,
     /// Orphaned blocks stay here, as they do in geth.
     pub blocks_by_hash: HashMap<B256, Arc<Block>>,
     pub mined: HashMap<B256, Place>,
@@ -216,7 +219,7 @@ impl Chain {
             parent_hash: parent.map_or(B256::ZERO, |it| it.hash),
             number: self.canonical.len() as u64,
             timestamp: parent.map_or(now, |it| it.header.timestamp.max(now)),
-            beneficiary: MINER,
+            beneficiary: if self.is_fork { FORK_MINER } else { MINER },
             gas_limit: self.options.block_gas_limit,
             base_fee_per_gas: (!self.options.legacy_only).then_some(self.options.base_fee),
             // A serial number, so that no two blocks share a hash, even twins on two forks.

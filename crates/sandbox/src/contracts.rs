@@ -34,9 +34,12 @@ pub(crate) fn genesis() -> Result<[Edit; 3]> {
     ])
 }
 
+pub(crate) fn balance_slot(holder: Address) -> U256 {
+    keccak256((holder, BALANCES_SLOT).abi_encode()).into()
+}
+
 pub(crate) fn mint(holder: Address, units: U256) -> [Edit; 2] {
-    let balance_slot = keccak256((holder, BALANCES_SLOT).abi_encode()).into();
-    [Edit::AddToSlot(TOKEN, balance_slot, units), Edit::AddToSlot(TOKEN, SUPPLY_SLOT, units)]
+    [Edit::AddToSlot(TOKEN, balance_slot(holder), units), Edit::AddToSlot(TOKEN, SUPPLY_SLOT, units)]
 }
 
 pub(crate) fn oracle() -> Result<Edit> {

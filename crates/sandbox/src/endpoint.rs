@@ -99,10 +99,23 @@ impl Endpoint {
         self.provider.lock().frozen = Some(copy);
     }
 
+    /// Mines blocks that only this endpoint has, from its own pool. The first call cuts it off, as [`Self::freeze`] does.
+    pub fn mine_fork(&self, blocks: u64) {
+        let mut provider = self.provider.lock();
+        let fork = provider.frozen.get_or_insert_with(|| self.node.chain.lock().clone());
+        fork.is_fork = true;
+        (0..blocks).for_each(|_| fork.mine());
+    }
+
+    /// Ends a freeze or a fork, and leaves the other faults.
+    pub fn rejoin(&self) {
+        self.provider.lock().frozen = None;
+    }
+
     /// Ends every fault, and a freeze. The gateway keeps its policy.
     pub fn heal(&self) {
         self.faults(|faults| *faults = Faults::default());
-        self.provider.lock().frozen = None;
+        self.rejoin();
     }
 
     /// How often each method was served. The calls of a batch count one by one.

@@ -75,6 +75,17 @@ pub struct Faults {
     /// Serves a receipt with a zero block hash for a transaction that is only pooled.
     pub early_receipts: When,
 
+    /// States a height that is this much too high, in `eth_blockNumber` and in the `latest` block.
+    pub head_ahead: u64,
+    /// Answers the `safe` and `finalized` tags with its latest block.
+    pub finalizes_head: bool,
+    /// Adds this to every account's pending nonce.
+    pub pending_nonce_ahead: u64,
+    /// Suggests this tip, and says that every block paid it.
+    pub false_tip: Option<u128>,
+    /// Shows no pooled transaction, nor counts one in a pending nonce. Sends still reach the pool.
+    pub hides_pool: bool,
+
     /// Shows the chain as it was this many blocks ago. Sends still reach the pool.
     pub lag_blocks: u64,
     /// Finds no mined transaction or receipt by its hash.

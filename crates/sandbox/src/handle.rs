@@ -133,6 +133,17 @@ impl Sandbox {
         self.node.chain.lock().account(of).nonce
     }
 
+    /// An account's balance and nonce as of a block.
+    pub fn account_at(&self, of: Address, height: u64) -> (U256, u64) {
+        let account = self.node.chain.lock().state.accounts.get(&of, height);
+        (account.balance, account.nonce)
+    }
+
+    /// A balance of [`TOKEN`] as of a block, read from the contract's storage.
+    pub fn token_balance_at(&self, holder: Address, height: u64) -> U256 {
+        self.node.chain.lock().state.storage.get(&(TOKEN, contracts::balance_slot(holder)), height)
+    }
+
     /// A balance of any ERC-20, such as [`TOKEN`], in its smallest units.
     pub fn token_balance(&self, token: Address, holder: Address) -> Result<U256> {
         let output = self.call(token, balanceOfCall { holder }.abi_encode())?;

@@ -80,12 +80,13 @@ impl Rpc<'_> {
     pub fn call(&mut self, method: &str, params: &Value) -> Result<Value> {
         *self.counts.calls.entry(method.to_owned()).or_default() += 1;
         let options = &self.chain.options;
+        let tip = self.faults.false_tip.unwrap_or(options.suggested_tip);
         Ok(match method {
             "eth_chainId" => quantity(options.chain_id),
             "net_version" => options.chain_id.to_string().into(),
-            "eth_blockNumber" => quantity(self.height()),
-            "eth_gasPrice" => quantity(options.suggested_tip.saturating_add(options.base_fee.into())),
-            "eth_maxPriorityFeePerGas" if !options.legacy_only => quantity(options.suggested_tip),
+            "eth_blockNumber" => quantity(self.stated_height()),
+            "eth_gasPrice" => quantity(tip.saturating_add(options.base_fee.into())),
+            "eth_maxPriorityFeePerGas" if !options.legacy_only => quantity(tip),
             "eth_feeHistory" if !options.legacy_only => {
                 self.fee_history(arg::<U64>(params, 0)?.to(), arg(params, 1)?, arg(params, 2)?)?
             }
@@ -93,9 +94,7 @@ impl Rpc<'_> {
             "eth_getBlockByHash" => self.block_json(BlockId::hash(arg(params, 0)?), arg(params, 1)?)?,
             "eth_getBalance" => json!(self.account(params)?.balance),
             "eth_getCode" => json!(self.account(params)?.code.unwrap_or_default().original_bytes()),
-            "eth_getTransactionCount" if params[1] == "pending" && self.faults.lag_blocks == 0 => {
-                quantity(self.chain.pending_nonce(arg(params, 0)?))
-            }
+            "eth_getTransactionCount" if params[1] == "pending" => quantity(self.pending_nonce(params)?),
             "eth_getTransactionCount" => quantity(self.account(params)?.nonce),
             "eth_call" | "eth_estimateGas" => self.simulate(method, params)?,
             SEND => json!(self.send(&arg(params, 0)?)?),
@@ -115,8 +114,22 @@ impl Rpc<'_> {
         self.chain.height().saturating_sub(self.faults.lag_blocks)
     }
 
+    fn stated_height(&self) -> u64 {
+        self.height().saturating_add(self.faults.head_ahead)
+    }
+
+    fn shows_pending(&self) -> bool {
+        self.faults.lag_blocks == 0 && !self.faults.hides_pool
+    }
+
+    fn pending_nonce(&self, params: &Value) -> Result<u64> {
+        let nonce =
+            if self.shows_pending() { self.chain.pending_nonce(arg(params, 0)?) } else { self.account(params)?.nonce };
+        Ok(nonce.saturating_add(self.faults.pending_nonce_ahead))
+    }
+
     fn number(&self, tag: Tag) -> Result<u64> {
-        let depth = self.chain.options.finality_depth;
+        let depth = if self.faults.finalizes_head { 0 } else { self.chain.options.finality_depth };
         refuse_if!(self.faults.no_finality_tags && (tag.is_safe() || tag.is_finalized()), "{tag} block not found");
         Ok(match tag {
             Tag::Latest | Tag::Pending => self.height(),
@@ -171,7 +184,7 @@ impl Rpc<'_> {
     }
 
     fn block_json(&self, id: BlockId, full: bool) -> Result<Value> {
-        if id.is_pending() && self.faults.lag_blocks == 0 {
+        if id.is_pending() && self.shows_pending() {
             let ready = self.chain.pool.iter().filter(|tx| tx.nonce() < self.chain.pending_nonce(tx.sender));
             let txs = ready.map(|tx| if full { render::pooled_tx(tx) } else { json!(tx.hash) });
             let mut json = render::block(&self.chain.next_block(), txs.collect());
@@ -181,7 +194,11 @@ impl Rpc<'_> {
         let Some(block) = self.block(id)? else { return Ok(Value::Null) };
         let txs = block.txs.iter().enumerate();
         let txs = txs.map(|(index, (tx, _))| if full { render::mined_tx(&block, index) } else { json!(tx.hash) });
-        Ok(render::block(&block, txs.collect()))
+        let mut json = render::block(&block, txs.collect());
+        if id.is_latest() {
+            json["number"] = quantity(self.stated_height());
+        }
+        Ok(json)
     }
 
     fn fee_history(&self, count: u64, newest: Tag, percentiles: Option<Vec<f64>>) -> Result<Value> {
@@ -203,7 +220,11 @@ impl Rpc<'_> {
             blocks.clone().map(|it| it.header.gas_used as f64 / it.header.gas_limit as f64).collect::<Vec<_>>();
         let mut json = json!({"oldestBlock": quantity(oldest), "baseFeePerGas": base_fees.collect::<Value>(), "gasUsedRatio": ratios});
         if !percentiles.is_empty() {
-            json["reward"] = blocks.map(|block| rewards(block, &percentiles)).collect();
+            let shown = |block: &Arc<Block>| match self.faults.false_tip {
+                Some(tip) => vec![quantity(tip); percentiles.len()].into(),
+                None => rewards(block, &percentiles),
+            };
+            json["reward"] = blocks.map(shown).collect();
         }
         Ok(json)
     }
@@ -231,11 +252,12 @@ impl Rpc<'_> {
 
     fn transaction(&self, hash: B256) -> Value {
         let mined = self.indexed(hash).map(|(block, index)| render::mined_tx(block, *index));
-        mined.or_else(|| self.chain.pool.get(&hash).map(|tx| render::pooled_tx(tx))).into()
+        let pooled = self.chain.pool.get(&hash).filter(|_| !self.faults.hides_pool);
+        mined.or_else(|| pooled.map(|tx| render::pooled_tx(tx))).into()
     }
 
     fn transaction_by_nonce(&self, sender: Address, nonce: u64) -> Result<Value> {
-        if let Some(tx) = self.chain.pool.at(sender, nonce) {
+        if let Some(tx) = self.chain.pool.at(sender, nonce).filter(|_| !self.faults.hides_pool) {
             return Ok(render::pooled_tx(tx));
         }
         let spent_in = self.chain.state.accounts.first_height(&sender, |account| account.nonce > nonce);

@@ -98,3 +98,42 @@ async fn replies_are_spoilt_and_then_sound_again() {
     }
     assert_eq!(exchange(&url, &call).await.unwrap()["result"], "0x7a69");
 }
+
+#[tokio::test]
+async fn an_endpoint_can_be_wrong_about_its_head_finality_nonces_and_fees() {
+    let chain = start(|_| {});
+    chain.mine(10);
+    let url = chain.url();
+    let number = async |tag| result(&url, "eth_getBlockByNumber", json!([tag, false])).await["number"].clone();
+    chain.faults(|faults| {
+        *faults = Faults {
+            head_ahead: 6,
+            finalizes_head: true,
+            pending_nonce_ahead: 3,
+            false_tip: Some(7),
+            ..Faults::default()
+        }
+    });
+    assert_eq!(result(&url, "eth_blockNumber", json!([])).await, "0x10");
+    assert_eq!([number("latest").await, number("finalized").await], ["0x10", "0xa"]);
+    assert_eq!(result(&url, "eth_getTransactionCount", json!([payer(), "pending"])).await, "0x3");
+    assert_eq!(result(&url, "eth_maxPriorityFeePerGas", json!([])).await, "0x7");
+    assert_eq!(result(&url, "eth_feeHistory", json!(["0x1", "latest", [50]])).await["reward"], json!([["0x7"]]));
+}
+
+#[tokio::test]
+async fn an_endpoint_can_hide_its_pool_or_mine_a_fork() {
+    let chain = start(|_| {});
+    let url = chain.url();
+    let hash = chain.send(KEY, pay(0)).unwrap();
+    chain.faults(|faults| faults.hides_pool = true);
+    assert!(result(&url, "eth_getTransactionByHash", json!([hash])).await.is_null());
+    assert_eq!(result(&url, "eth_getTransactionCount", json!([payer(), "pending"])).await, "0x0");
+
+    chain.endpoint().mine_fork(1);
+    let on_fork = receipt(&url, hash).await["blockHash"].clone();
+    assert!(on_fork.is_string() && paid(&chain) == 0);
+    chain.mine(1);
+    chain.endpoint().rejoin();
+    assert_ne!(receipt(&url, hash).await["blockHash"], on_fork);
+}
