@@ -35,7 +35,7 @@ use std::sync::Arc;
 use tokio::sync::{broadcast, mpsc};
 
 pub use activity::Activity;
-pub use db::Signal;
+pub use db::{Signal, SimulatedHost};
 pub use error::{JournalError, Result};
 pub use format::FORMAT;
 pub use leases::{Lease, Mark, Placement};
@@ -71,6 +71,11 @@ impl Journal {
         let journal = Self::start(Store::open(url, base_dir, Access::Read).await?);
         journal.ping().await?;
         Ok(journal)
+    }
+
+    /// Opens a SQLite journal whose time and faults a simulator controls.
+    pub async fn open_simulated(host: Arc<dyn SimulatedHost>) -> Result<Self> {
+        Ok(Self::start(Store::open_simulated(host).await?))
     }
 
     fn start(store: Store) -> Self {

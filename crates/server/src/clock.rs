@@ -1,16 +1,29 @@
 //! The wall clock, and times as the API writes them.
 
+use std::cell::Cell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sendonce_core::Millis;
+use tokio::time::Instant;
 
 use crate::refusal::Refusal;
 
 /// The end of the year 9999, past which RFC 3339 has no spelling.
 const LAST_WRITABLE: Millis = 253_402_300_799_999;
 
+thread_local! {
+    /// A time, and when by tokio's clock it was that time.
+    static SIMULATED: Cell<Option<(SystemTime, Instant)>> = const { Cell::new(None) };
+}
+
+/// For a simulator: on this thread it is now `start`, and from here on the time follows tokio's clock.
+pub fn simulate_from(start: SystemTime) {
+    SIMULATED.set(Some((start, Instant::now())));
+}
+
 pub fn now() -> Millis {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let time = SIMULATED.get().map_or_else(SystemTime::now, |(start, since)| start + since.elapsed());
+    let elapsed = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     elapsed.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 

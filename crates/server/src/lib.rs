@@ -18,5 +18,5 @@ mod webhooks;
 
 pub use config::{Config, ConfigError};
 pub use refusal::{Refusal, RefusalKind};
-pub use server::{Server, StartError};
+pub use server::{Instance, Server, StartError};
 pub use service::create_first_key;

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use secrecy::ExposeSecret;
 use sendonce_journal::{Journal, JournalError};
 use tokio::net::TcpListener;
@@ -33,9 +34,14 @@ pub enum StartError {
 }
 
 pub struct Server {
-    service: Arc<Service>,
+    instance: Instance,
     listener: TcpListener,
     address: SocketAddr,
+}
+
+/// All of a server but its socket.
+pub struct Instance {
+    service: Arc<Service>,
     lease: Duration,
 }
 
@@ -67,24 +73,11 @@ impl Config {
 impl Server {
     /// Checks the configuration, opens the journal and takes the address. No node needs to be up.
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        let lease = config.file.lease.map_or(DEFAULT_LEASE, |lease| lease.0);
-        if lease < SHORTEST_LEASE {
-            return Err(config.error(&["lease"], "must be at least 1s").into());
-        }
-        let catalog = config.catalog(true)?;
-        let webhooks = Webhooks::new(&config)?;
-        let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
-        let journal = config.open_journal().await?;
+        let instance = Instance::start(&config, config.open_journal()).await?;
         let cannot_listen = |error| StartError::Listen(config.file.listen, error);
         let listener = http::bind(config.file.listen).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        let metrics = Metrics::new(&catalog, address.ip().is_loopback());
-        Ok(Self {
-            service: Arc::new(Service::new(journal, catalog, keyring, webhooks, metrics)),
-            listener,
-            address,
-            lease,
-        })
+        Ok(Self { instance, listener, address })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -93,7 +86,41 @@ impl Server {
 
     /// Serves until `stop` ends. Then it answers the requests in progress, sends what it can, and gives up its lanes.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { service, listener, address, lease } = self;
+        let Self { instance, listener, address } = self;
+        let serve = |router, stopping| {
+            tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+            http::serve(listener, router, stopping)
+        };
+        instance.run(serve, stop).await;
+    }
+}
+
+impl Instance {
+    /// `journal` is awaited only once the configuration has been found good.
+    pub async fn start(
+        config: &Config,
+        journal: impl Future<Output = Result<Journal, StartError>>,
+    ) -> Result<Self, StartError> {
+        let lease = config.file.lease.map_or(DEFAULT_LEASE, |lease| lease.0);
+        if lease < SHORTEST_LEASE {
+            return Err(config.error(&["lease"], "must be at least 1s").into());
+        }
+        let catalog = config.catalog(true)?;
+        let webhooks = Webhooks::new(config)?;
+        let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
+        let metrics = Metrics::new(&catalog, config.file.listen.ip().is_loopback());
+        Ok(Self { service: Arc::new(Service::new(journal.await?, catalog, keyring, webhooks, metrics)), lease })
+    }
+
+    /// Runs until `stop` ends. `serve` brings requests to the router until its token is cancelled.
+    pub async fn run<Serving>(
+        self,
+        serve: impl FnOnce(Router, CancellationToken) -> Serving,
+        stop: impl Future<Output = ()>,
+    ) where
+        Serving: Future<Output = ()> + Send + 'static,
+    {
+        let Self { service, lease } = self;
         let mut background = JoinSet::new();
         background.spawn(lanes::forward_signals(service.clone(), service.journal.signals()));
         for endpoint in service.webhooks.endpoints() {
@@ -102,8 +129,7 @@ impl Server {
         // Before any request is taken: acquiring a lane shuts its gate until it has compared journal and chain.
         let stop_lanes = CancellationToken::new();
         let lanes = tokio::spawn(lanes::supervise(service.clone(), lease, stop_lanes.clone()).await);
-        let requests = tokio::spawn(http::serve(listener, routes::router(service.clone()), service.stopping.clone()));
-        tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+        let requests = tokio::spawn(serve(routes::router(service.clone()), service.stopping.clone()));
 
         stop.await;
         tracing::info!("stopping");

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use sendonce_core::Millis;
 use sendonce_core::port::{BlocksQuery, Conditions, ProviderTip};
 use sendonce_core::rules::SECOND;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::branch::Branch;
@@ -49,7 +49,9 @@ struct Inner {
     round: Cached<()>,
     pacer: Mutex<Pacer>,
     started_at: Instant,
-    news: watch::Sender<News>,
+    news: Mutex<News>,
+    /// Unlike a `watch` channel, it wakes its waiters in order, so a simulated run can be replayed.
+    news_changed: Notify,
 }
 
 #[derive(Default)]
@@ -87,7 +89,8 @@ impl Follower {
             round: Cached::default(),
             pacer: Mutex::new(Pacer::new(usual_block_time)),
             started_at: Instant::now(),
-            news: watch::Sender::default(),
+            news: Mutex::default(),
+            news_changed: Notify::new(),
         }))
     }
 
@@ -120,7 +123,7 @@ impl Follower {
 
     /// The highest block that has been seen. It costs no call, and may be far behind.
     pub fn known_head(&self) -> u64 {
-        self.0.news.borrow().head
+        self.0.news.lock().head
     }
 
     /// Something has been sent, and a chain that mines on demand has a block for it at once.
@@ -128,7 +131,7 @@ impl Follower {
         let mut pacer = self.0.pacer.lock();
         pacer.note_sent(self.millis(Instant::now()));
         if !pacer.is_steady() {
-            self.0.news.send_modify(|_| ());
+            self.0.news_changed.notify_waiters();
         }
     }
 
@@ -142,12 +145,13 @@ impl Follower {
     /// Waits until the chain has a block of this height, and gives the head. It ends sooner if blocks are replaced or
     /// every provider falls silent. With no height it asks nothing, and waits only for news of a reorg.
     pub async fn reach(&self, height: Option<u64>) -> u64 {
-        let (mut news, mut announced) = (self.0.news.subscribe(), self.0.providers.new_heads());
-        let before = *news.borrow();
+        let mut announced = self.0.providers.new_heads();
+        let before = *self.0.news.lock();
         let mut last_announced = *announced.borrow();
         let mut is_announced = height.is_some_and(|height| last_announced >= height);
         loop {
-            let now = *news.borrow_and_update();
+            let news_changed = self.0.news_changed.notified();
+            let now = *self.0.news.lock();
             let has_fallen_silent = height.is_some() && now.is_silent && !before.is_silent;
             if height.is_some_and(|height| now.head >= height) || now.reorgs != before.reorgs || has_fallen_silent {
                 return now.head;
@@ -159,7 +163,7 @@ impl Follower {
             }
             tokio::select! {
                 biased;
-                _ = news.changed() => {}
+                () = news_changed => {}
                 Ok(()) = announced.changed() => {
                     let earlier = std::mem::replace(&mut last_announced, *announced.borrow_and_update());
                     let may_be_reorg = last_announced > 0 && last_announced <= earlier;
@@ -183,7 +187,7 @@ impl Follower {
         let round = async || {
             let is_silent = self.heads_within(Duration::ZERO).await.is_empty();
             self.0.pacer.lock().note_read(self.millis(Instant::now()));
-            self.0.news.send_if_modified(|news| std::mem::replace(&mut news.is_silent, is_silent) != is_silent);
+            self.update_news(|news| News { is_silent, ..news });
             Ok(())
         };
         drop(self.0.round.get(Duration::from_millis(1), round).await);
@@ -244,10 +248,15 @@ impl Follower {
             pacer.observe(top, self.millis(asked_at), self.millis(answered_at));
         }
         drop(pacer);
-        self.0.news.send_if_modified(|news| {
-            let new = News { head: top, reorgs: news.reorgs + u64::from(is_reorg), is_silent: false };
-            std::mem::replace(news, new) != new
-        });
+        self.update_news(|news| News { head: top, reorgs: news.reorgs + u64::from(is_reorg), is_silent: false });
+    }
+
+    fn update_news(&self, update: impl FnOnce(News) -> News) {
+        let mut news = self.0.news.lock();
+        let new = update(*news);
+        if std::mem::replace(&mut *news, new) != new {
+            self.0.news_changed.notify_waiters();
+        }
     }
 
     /// Learns the chain's pace from a few older headers, once.

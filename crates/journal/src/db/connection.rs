@@ -9,6 +9,7 @@
 //! | `{lock}`, `{skip_locked}` | Row locks. SQLite has one writer, and needs none. |
 //! | `{order}` | After `seq`: as the lists' indexes hold it, so that PostgreSQL does not walk the primary key. |
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::postgres::PgArguments;
@@ -16,6 +17,7 @@ use sqlx::sqlite::SqliteArguments;
 use sqlx::{Arguments, AssertSqlSafe, Connection as _, PgConnection, SqliteConnection};
 
 use super::row::Row;
+use super::simulated::{BlockingConnection, SimulatedHost};
 use super::value::{Value, Values};
 use super::warnings::Warnings;
 use crate::{JournalError, Result};
@@ -44,6 +46,7 @@ pub enum Access {
 enum Driver {
     Sqlite(SqliteConnection),
     Postgres(PgConnection, Warnings),
+    Simulated(BlockingConnection),
 }
 
 pub struct Connection {
@@ -61,6 +64,13 @@ impl Connection {
 
     pub fn postgres(driver: PgConnection) -> Self {
         Self::new(Driver::Postgres(driver, Warnings::default()))
+    }
+
+    pub fn simulated(self, host: Arc<dyn SimulatedHost>) -> Self {
+        match self.driver {
+            Driver::Sqlite(driver) => Self::new(Driver::Simulated(BlockingConnection::new(driver, host))),
+            _ => self,
+        }
     }
 
     fn new(driver: Driver) -> Self {
@@ -93,7 +103,7 @@ impl Connection {
 
     pub async fn commit(&mut self) -> Result<()> {
         match &self.driver {
-            Driver::Sqlite(_) => self.script("COMMIT").await?,
+            Driver::Sqlite(_) | Driver::Simulated(_) => self.script("COMMIT").await?,
             Driver::Postgres(_, warnings) => warnings.clone().refuse(self.script("COMMIT")).await?,
         }
         self.in_transaction = false;
@@ -111,6 +121,7 @@ impl Connection {
         self.broken = true;
         let rows = match &mut self.driver {
             Driver::Sqlite(driver) => script.fetch_all(driver).await?.into_iter().map(Row::Sqlite).collect(),
+            Driver::Simulated(driver) => driver.script(sql)?.into_iter().map(Row::Sqlite).collect(),
             Driver::Postgres(driver, _) => {
                 within(self.timeout, script.fetch_all(driver)).await?.into_iter().map(Row::Postgres).collect()
             }
@@ -152,10 +163,17 @@ impl Connection {
     }
 
     async fn on_sqlite(&mut self, sql: &str, arguments: SqliteArguments) -> Result<Vec<Row>> {
-        let Driver::Sqlite(driver) = &mut self.driver else { return Err(JournalError::closed()) };
         self.broken = true;
-        let rows =
-            sqlx::query_with(AssertSqlSafe(expand_words(sql, SQLITE_WORDS)), arguments).fetch_all(driver).await?;
+        let rows = match &mut self.driver {
+            Driver::Sqlite(driver) => {
+                sqlx::query_with(AssertSqlSafe(expand_words(sql, SQLITE_WORDS)), arguments).fetch_all(driver).await?
+            }
+            Driver::Simulated(driver) => {
+                let sql = sql.replace("{now}", &driver.now().to_string());
+                driver.run(expand_words(&sql, SQLITE_WORDS), arguments)?
+            }
+            Driver::Postgres(..) => return Err(JournalError::closed()),
+        };
         self.broken = false;
         Ok(rows.into_iter().map(Row::Sqlite).collect())
     }
@@ -173,6 +191,7 @@ impl Connection {
     pub async fn close(self) -> Result<()> {
         match self.driver {
             Driver::Sqlite(driver) => Ok(driver.close().await?),
+            Driver::Simulated(_) => Ok(()),
             Driver::Postgres(driver, _) => within(self.timeout, driver.close()).await,
         }
     }

@@ -51,6 +51,10 @@ impl Signals {
         self.sender.subscribe()
     }
 
+    pub fn sender(&self) -> broadcast::Sender<Signal> {
+        self.sender.clone()
+    }
+
     pub fn tell_self(&self, signals: &[Signal]) {
         for signal in signals.iter().filter(|signal| !matches!(signal, Signal::Committed(_))) {
             let _ = self.sender.send(signal.clone());

@@ -1,15 +1,19 @@
 //! One database, with its pools of connections and its transactions.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_executor::block_on;
 use parking_lot::Mutex;
 use sqlx::postgres::PgConnectOptions;
+use tokio::time::Instant;
 
 use super::connection::{Access, Connection};
 use super::pool::{Pool, PooledConnection};
 use super::row::{Row, Rows};
 use super::signals::{Signal, Signals};
+use super::simulated::SimulatedHost;
 use super::value::{Value, Values};
 use super::{postgres, schema, sqlite};
 use crate::{JournalError, Result};
@@ -23,6 +27,11 @@ const FAILURE_COUNTS_FOR: Duration = Duration::from_secs(5);
 pub enum Location {
     File(PathBuf),
     Server(Box<PgConnectOptions>),
+    /// `file` is the one that the idle connections have open.
+    Simulated {
+        host: Arc<dyn SimulatedHost>,
+        file: Mutex<PathBuf>,
+    },
 }
 
 pub struct Store {
@@ -51,38 +60,59 @@ impl Store {
                 (Location::Server(Box::new(options)), None, POSTGRES_WRITERS)
             }
         };
-        let (readers, writers) = (Pool::new(READERS), Pool::new(writers));
-        Ok(Self {
+        Ok(Self::new(location, access, signals, lock, writers))
+    }
+
+    pub async fn open_simulated(host: Arc<dyn SimulatedHost>) -> Result<Self> {
+        let file = host.reach().await?;
+        let lock = if host.is_shared() { None } else { block_on(sqlite::open(&file, Access::Serve))?.1 };
+        let signals = Signals::default();
+        host.listen(signals.sender());
+        Ok(Self::new(Location::Simulated { host, file: Mutex::new(file) }, Access::Serve, signals, lock, 1))
+    }
+
+    fn new(location: Location, access: Access, signals: Signals, lock: Option<sqlite::Lock>, writers: u32) -> Self {
+        Self {
             location,
             access,
             signals,
-            readers,
-            writers,
+            readers: Pool::new(READERS),
+            writers: Pool::new(writers),
             lock: Mutex::new(lock),
             failed_commit: Mutex::default(),
-        })
+        }
     }
 
     pub fn is_shared(&self) -> bool {
+        match &self.location {
+            Location::Simulated { host, .. } => host.is_shared(),
+            _ => self.is_postgres(),
+        }
+    }
+
+    fn is_postgres(&self) -> bool {
         matches!(self.location, Location::Server(_))
     }
 
     /// Runs one statement, which sees one snapshot.
     pub async fn read(&self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
-        let (connection, rows) = self.borrow_and_run(FirstStatement::Read(sql, values)).await?;
-        connection.give_back();
-        Ok(rows)
+        self.read_once(FirstStatement::Read(sql, values)).await
     }
 
     pub async fn read_each(&self, sql: &str, rows: &[Values]) -> Result<Vec<Row>> {
-        let (connection, rows) = self.borrow_and_run(FirstStatement::ReadEach(sql, rows)).await?;
+        self.read_once(FirstStatement::ReadEach(sql, rows)).await
+    }
+
+    async fn read_once(&self, statement: FirstStatement<'_>) -> Result<Vec<Row>> {
+        let (connection, rows) = self.borrow_and_run(statement).await?;
         connection.give_back();
+        self.simulate_reply(&[]).await?;
         Ok(rows)
     }
 
     /// Begins a transaction whose statements all see the same snapshot.
     pub async fn snapshot(&self) -> Result<PooledConnection<'_>> {
-        let begin = if self.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
+        let begin = if self.is_postgres() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
         Ok(self.borrow_and_run(FirstStatement::Snapshot(begin)).await?.0)
     }
 
@@ -92,7 +122,7 @@ impl Store {
         if self.access == Access::Read {
             return Err(JournalError::Invalid("the journal was opened for reading only".into()));
         }
-        let begin = if self.is_shared() { postgres::BEGIN } else { sqlite::BEGIN };
+        let begin = if self.is_postgres() { postgres::BEGIN } else { sqlite::BEGIN };
         let (transaction, format) = self.borrow_and_run(FirstStatement::Write(begin)).await?;
         schema::require_current(format.one()?)?;
         Ok(transaction)
@@ -106,6 +136,7 @@ impl Store {
                 *self.failed_commit.lock() = Some((error.clone(), Instant::now()));
             }
         })?;
+        self.simulate_reply(signals).await?;
         self.signals.tell_self(signals);
         Ok(())
     }
@@ -127,6 +158,7 @@ impl Store {
     async fn borrow_and_run(&self, statement: FirstStatement<'_>) -> Result<(PooledConnection<'_>, Vec<Row>)> {
         let writes = matches!(statement, FirstStatement::Write(_));
         let pool = if writes { &self.writers } else { &self.readers };
+        self.simulate_request().await?;
         let mut may_repeat = true;
         loop {
             let (mut connection, used) = pool.borrow(async { Box::pin(self.connect(writes)).await }).await?;
@@ -137,8 +169,7 @@ impl Store {
             };
             match outcome {
                 Err(error) if error.is_unavailable() && self.is_shared() => {
-                    self.readers.forget_idle();
-                    self.writers.forget_idle();
+                    self.forget_idle();
                     if !(used && std::mem::take(&mut may_repeat)) || error == JournalError::timed_out() {
                         return Err(error);
                     }
@@ -152,6 +183,32 @@ impl Store {
         match &self.location {
             Location::File(path) => sqlite::connect_for_pool(path, writes, self.access).await,
             Location::Server(options) => postgres::connect_for_pool(options, self.access).await,
+            Location::Simulated { host, file } => {
+                let file = file.lock().clone();
+                Ok(block_on(sqlite::connect_for_pool(&file, writes, self.access))?.simulated(host.clone()))
+            }
+        }
+    }
+
+    fn forget_idle(&self) {
+        self.readers.forget_idle();
+        self.writers.forget_idle();
+    }
+
+    async fn simulate_request(&self) -> Result<()> {
+        let Location::Simulated { host, file } = &self.location else { return Ok(()) };
+        let current = host.reach().await?;
+        if *file.lock() != current {
+            self.forget_idle();
+            *file.lock() = current;
+        }
+        Ok(())
+    }
+
+    async fn simulate_reply(&self, committed: &[Signal]) -> Result<()> {
+        match &self.location {
+            Location::Simulated { host, .. } => host.reply(committed).await,
+            _ => Ok(()),
         }
     }
 

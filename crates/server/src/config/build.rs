@@ -104,7 +104,8 @@ impl Config {
                     symbol: table.symbol.clone(),
                     abis: abis.collect::<Result<_, ConfigError>>()?,
                 };
-                let network = Network::new(settings).map_err(|error| at(error.key, &error.message))?;
+                let network = Network::with_transport(settings, self.transport.clone())
+                    .map_err(|error| at(error.key, &error.message))?;
                 let chain = EvmChain::new(network.clone()).map_err(|error| at(error.key, &error.message))?;
                 (ChainKind::Evm(network), chain)
             }

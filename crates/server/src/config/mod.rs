@@ -4,8 +4,10 @@ mod build;
 mod file;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use secrecy::SecretString;
+use sendonce_chain::rpc::Transport;
 use toml::de::DeTable;
 
 pub(crate) use self::file::File;
@@ -23,6 +25,7 @@ pub struct Config {
     path: PathBuf,
     text: SecretString,
     environment: Environment,
+    transport: Option<Arc<dyn Transport>>,
 }
 
 /// It names the line, and never repeats what stands there, which may be a secret.
@@ -70,7 +73,13 @@ impl Config {
             return Err(ConfigError { path: path.into(), line: None, message });
         }
         let file = toml::from_str(&text).map_err(located)?;
-        Ok(Self { file, path: path.into(), text: text.into(), environment })
+        Ok(Self { file, path: path.into(), text: text.into(), environment, transport: None })
+    }
+
+    /// Has `transport` carry the calls to each EVM chain's `rpc` providers, in place of the network.
+    #[must_use]
+    pub fn with_transport(self, transport: Arc<dyn Transport>) -> Self {
+        Self { transport: Some(transport), ..self }
     }
 
     pub(crate) fn folder(&self) -> &Path {

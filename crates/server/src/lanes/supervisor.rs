@@ -1,6 +1,6 @@
 //! Takes and keeps leases, and starts a lane afresh whenever its run ends in an error.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -37,8 +37,8 @@ struct Supervisor {
     lease: Duration,
     /// Announcing starts a round on every instance, this one included, so it must not be part of each round.
     announced: bool,
-    running: HashMap<LaneId, Running>,
-    marks: HashMap<LaneId, Arc<Mutex<Option<Mark>>>>,
+    running: BTreeMap<LaneId, Running>,
+    marks: BTreeMap<LaneId, Arc<Mutex<Option<Mark>>>>,
 }
 
 /// Takes this instance's first lanes, and returns the work of keeping them until `stop`.
@@ -47,14 +47,15 @@ pub(crate) async fn supervise(
     lease: Duration,
     stop: CancellationToken,
 ) -> impl Future<Output = ()> {
-    let instance = uuid::Uuid::new_v4().simple().to_string();
+    let instance = uuid::Uuid::now_v7().simple().to_string();
     let mut supervisor =
-        Supervisor { service, instance, lease, announced: false, running: HashMap::new(), marks: HashMap::new() };
+        Supervisor { service, instance, lease, announced: false, running: BTreeMap::new(), marks: BTreeMap::new() };
     let mut healthy = supervisor.round_and_log(true).await;
     async move {
         let service = supervisor.service.clone();
         loop {
             tokio::select! {
+                biased;
                 () = stop.cancelled() => break,
                 () = service.leases.changed.notified() => {}
                 () = tokio::time::sleep(lease / RENEWALS) => {}
@@ -108,7 +109,7 @@ impl Supervisor {
 
     /// Waits for the runs to end, so that this very round can start their lanes again.
     async fn abort_unless(&mut self, held: &[(LaneId, u64)]) {
-        let lost = self.running.extract_if(|lane, running| !held.contains(&(lane.clone(), running.epoch)));
+        let lost = self.running.extract_if(.., |lane, running| !held.contains(&(lane.clone(), running.epoch)));
         let tasks: Vec<_> = lost.map(|(_, running)| running.task).collect();
         tasks.iter().for_each(JoinHandle::abort);
         futures_util::future::join_all(tasks).await;

@@ -79,6 +79,7 @@ impl Service {
             && !self.stopping.is_cancelled()
         {
             tokio::select! {
+                biased;
                 Ok(news) = &mut waiter.news => {
                     status = news;
                     waiter = self.waiters.watch(waiter.id);
