@@ -1,0 +1,34 @@
+//! Runs the shipped server against the sandbox chain, on one thread and on simulated time.
+//!
+//! A seed draws a [`plan`]: wallets, providers, work and faults. The [`world`] then runs the real server on each
+//! [`machine`], with its providers behind the [`network`] and its SQLite journal on the [`disk`]. A [`client`] for each
+//! piece of work and an [`operator`] use the HTTP API, while [`strike`] carries out the faults. The [`judge`] compares
+//! what they are told with the balances on the true [`chain`].
+
+#![allow(rustdoc::private_intra_doc_links, reason = "this page is for those who change the simulator")]
+
+mod api;
+mod chain;
+mod client;
+mod dice;
+mod disk;
+mod fault;
+mod judge;
+mod known;
+mod link;
+mod machine;
+mod network;
+mod operator;
+mod plan;
+mod run;
+mod strike;
+mod summary;
+mod violation;
+mod world;
+
+pub use fault::Fault;
+pub use known::{KNOWN_FAILURES, KnownFailure};
+pub use run::{Run, Simulator};
+pub use summary::Summary;
+pub use violation::{Kind, Violation};
+pub use world::START;

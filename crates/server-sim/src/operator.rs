@@ -1,0 +1,55 @@
+//! An operator who sees the true chain, and says only what is so.
+
+use axum::http::Request;
+use sendonce_client::wire::{Execution, WalletList};
+use serde_json::{Value, json};
+
+use crate::api::{self, Failure};
+use crate::judge::is_uncertain;
+use crate::plan::{Work, wallet_name};
+use crate::world::World;
+
+/// Does, though not always at once, what an execution's status asks of an operator.
+pub async fn attend(world: &World, work: &Work, execution: &Execution) {
+    if world.dice.percent(30) {
+        return;
+    }
+    let waits_for_unpause = execution.waiting_for.as_ref().is_some_and(|wait| wait.contains("unpause"));
+    if waits_for_unpause || is_uncertain(execution) {
+        unpause(world, work.wallet).await;
+    }
+    if !is_uncertain(execution) {
+        return;
+    }
+    let allows = |decision: &str| execution.allowed_decisions.iter().any(|allowed| allowed == decision);
+    let (decision, body) = if world.chain.is_paid_for_good(work) {
+        ("resolve", json!({"outcome": "executed"}))
+    } else if world.chain.is_unpaid_for_good(work) && allows("resolve") {
+        ("resolve", json!({"outcome": "not_executed"}))
+    } else {
+        (world.dice.one_of(["resume", "cancel"]), json!({}))
+    };
+    if allows(decision) {
+        api::decide(world, &execution.execution_id, decision, &body).await;
+    }
+}
+
+pub async fn attend_refusal(world: &World, work: &Work, failure: &Failure) {
+    if matches!(failure, Failure::Refused(code) if code == "wallet_paused") {
+        unpause(world, work.wallet).await;
+    }
+}
+
+/// Waits, as the manual says, until the wallet has read the transactions that its journal lacks.
+async fn unpause(world: &World, wallet: usize) {
+    let Ok(WalletList { wallets }) = api::get(world, "/api/wallets").await else { return };
+    if wallets.iter().any(|shown| shown.name == wallet_name(wallet) && shown.paused && !shown.surveying) {
+        order(world, wallet, "unpause").await;
+    }
+}
+
+pub async fn order(world: &World, wallet: usize, order: &str) {
+    let request = Request::post(format!("/api/wallets/{}/{order}", wallet_name(wallet)));
+    let failure = api::post::<Value>(world, request, &json!({})).await.err();
+    tracing::info!(wallet, ?failure, "{order}");
+}

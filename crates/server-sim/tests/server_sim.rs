@@ -1,0 +1,48 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use sendonce_server_sim::{Fault, KNOWN_FAILURES, Simulator};
+
+const SEEDS: u64 = 500;
+/// Any change to the server changes what each seed does, so a rare failure is looked for further.
+const RUNS_TO_SEARCH: usize = 1_000;
+
+#[test]
+fn random_seeds_find_the_known_failures_and_no_other() {
+    let simulator = Simulator::new(None).unwrap();
+    let summary = simulator.run_all(0..SEEDS, 1).unwrap();
+    if let Some((seed, violation)) = summary.failures.first_key_value() {
+        panic!("seed {seed} {violation}\nreplay it: cargo run -p sendonce-server-sim -- --seed {seed}");
+    }
+    for known in KNOWN_FAILURES {
+        let is_found = summary.shows(known) || simulator.finds(known, SEEDS, RUNS_TO_SEARCH).unwrap();
+        assert!(is_found, "{known:?} is no longer found; if it is fixed, remove it");
+    }
+    assert!(summary.strict_runs >= SEEDS / 2, "{summary}");
+    assert!(Fault::all().all(|fault| summary.struck.contains_key(&fault)), "{summary}");
+    for state in ["confirmed", "reverted", "abandoned", "cancelled", "uncertain", "resolved"] {
+        assert!(summary.reached.keys().any(|words| words.starts_with(state)), "nothing was {state}:\n{summary}");
+    }
+}
+
+/// It fails once the server depends on chance of its own. `docs/server-simulator.md` lists the usual causes.
+#[test]
+fn a_seed_replays_exactly() {
+    let simulator = Simulator::new(None).unwrap();
+    for seed in 0..16 {
+        assert_eq!(simulator.run(seed).unwrap(), simulator.run(seed).unwrap());
+    }
+}
+
+#[test]
+fn every_plant_still_applies() {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let plants: Vec<_> = fs::read_dir(here.join("plants")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(plants.len() >= 5);
+    for plant in plants {
+        let mut git = Command::new("git");
+        git.current_dir(here.join("../..")).args(["apply", "--check", "--unidiff-zero"]).arg(&plant);
+        assert!(git.status().unwrap().success(), "{} no longer fits", plant.display());
+    }
+}
