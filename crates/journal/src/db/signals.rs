@@ -55,8 +55,8 @@ impl Signals {
         self.sender.clone()
     }
 
-    pub fn tell_self(&self, signals: &[Signal]) {
-        for signal in signals.iter().filter(|signal| !matches!(signal, Signal::Committed(_))) {
+    pub fn tell_self<'a>(&self, signals: impl Iterator<Item = &'a Signal>) {
+        for signal in signals.filter(|signal| !matches!(signal, Signal::Committed(_))) {
             let _ = self.sender.send(signal.clone());
         }
     }

@@ -131,14 +131,19 @@ impl Store {
     /// Commits, and tells this instance and the others.
     pub async fn commit(&self, mut transaction: PooledConnection<'_>, signals: &[Signal]) -> Result<()> {
         self.signals.tell_others(&mut transaction, signals).await?;
-        transaction.commit().await.inspect_err(|error| {
-            if error.is_unavailable() {
-                *self.failed_commit.lock() = Some((error.clone(), Instant::now()));
-            }
-        })?;
-        self.simulate_reply(signals).await?;
-        self.signals.tell_self(signals);
-        Ok(())
+        let outcome = match transaction.commit().await {
+            Ok(()) => self.simulate_reply(signals).await,
+            failed => failed,
+        };
+        if let Err(error) = &outcome
+            && error.is_unavailable()
+        {
+            *self.failed_commit.lock() = Some((error.clone(), Instant::now()));
+        }
+        // A commit that failed may have been made all the same, and on SQLite no lane polls for what it admitted.
+        let is_due = |signal: &&Signal| outcome.is_ok() || matches!(signal, Signal::Inbox(_));
+        self.signals.tell_self(signals.iter().filter(is_due));
+        outcome
     }
 
     pub fn recent_commit_failure(&self) -> Option<JournalError> {
