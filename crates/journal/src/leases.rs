@@ -9,7 +9,7 @@ use std::time::Duration;
 use sendonce_core::LaneId;
 use uuid::Uuid;
 
-use crate::db::{Json, Rows, millis, values};
+use crate::db::{Json, Row, Rows, millis, values};
 use crate::rows::LaneKey;
 use crate::{Journal, Result, Signal, lanes};
 
@@ -92,15 +92,26 @@ impl Journal {
         Ok(Some(Lease { lane: lane.clone(), key, holder: holder.into(), epoch, mark, in_doubt: false }))
     }
 
-    /// The instance's heartbeat. Gives the lanes that it holds, with their epochs. Any other lease is lost.
-    pub async fn renew(&self, holder: &str, ttl: Duration) -> Result<Vec<(LaneId, u64)>> {
+    /// The instance's heartbeat. Gives its leases as the journal has them, and any other is lost. They can be
+    /// released, but not written under.
+    pub async fn renew(&self, holder: &str, ttl: Duration) -> Result<Vec<Lease>> {
         // Nothing expires while the lock on a file is held, so an idle server does not write.
         if self.is_shared() {
             self.store.write(HEARTBEAT, &values![holder, millis(ttl)], &[]).await?;
         }
-        let held = "SELECT chain, address, epoch FROM lanes WHERE holder = ? ORDER BY id";
+        let held = "SELECT chain, address, id, epoch, token, commits FROM lanes WHERE holder = ? ORDER BY id";
         let held = self.store.read(held, &values![holder]).await?;
-        held.iter().map(|row| Ok((row.read()?, row.column("epoch")?))).collect()
+        let lease = |row: &Row| {
+            Ok(Lease {
+                lane: row.read()?,
+                key: row.column("id")?,
+                holder: holder.into(),
+                epoch: row.column("epoch")?,
+                mark: Mark { token: row.column("token")?, commits: row.column("commits")? },
+                in_doubt: true,
+            })
+        };
+        held.iter().map(lease).collect()
     }
 
     /// Does nothing if the lane has been acquired since.

@@ -42,8 +42,10 @@ async fn a_stale_lease_writes_and_reads_nothing(database: &Database) {
         assert_eq!(journal.commit(lease, &commit, &[]).await, Err(JournalError::Fenced));
     }
     assert_eq!(journal.record(ORG, intent.id).await.unwrap().unwrap().entries, []);
-    assert_eq!(journal.renew("a", LONG).await, Ok(vec![]));
-    assert_eq!(journal.renew("b", LONG).await, Ok(vec![(lane("main"), current.epoch())]));
+    assert!(journal.renew("a", LONG).await.unwrap().is_empty());
+    let [mut held] = journal.renew("b", LONG).await.unwrap().try_into().unwrap();
+    assert_eq!((held.lane(), held.epoch(), held.mark()), (&lane("main"), current.epoch(), current.mark()));
+    assert_eq!(journal.commit(&mut held, &commit, &[]).await, Err(JournalError::Fenced));
     journal.commit(&mut current, &commit, &[]).await.unwrap();
     journal.release(&current).await.unwrap();
     assert_eq!(journal.commit(&mut current, &compared(), &[]).await, Err(JournalError::Fenced));

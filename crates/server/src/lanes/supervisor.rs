@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sendonce_core::LaneId;
-use sendonce_journal::{JournalError, Mark, Signal};
+use sendonce_journal::{JournalError, Lease, Mark, Signal};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinHandle;
@@ -95,6 +95,11 @@ impl Supervisor {
             let held = journal.renew(&self.instance, self.lease).await?;
             self.abort_unless(&held).await;
             mine = lanes_of(&self.instance, journal.placement().await?);
+            // A run that stops cleanly gives up its lease. After any other end, the lane could not move.
+            let is_idle = |lane| !mine.contains(lane) && !self.running.contains_key(lane);
+            for lease in held.iter().filter(|lease| is_idle(lease.lane())) {
+                journal.release(lease).await?;
+            }
             service.keyring.refresh(journal).await?;
         }
         self.running.retain(|_, running| !running.task.is_finished());
@@ -108,8 +113,9 @@ impl Supervisor {
     }
 
     /// Waits for the runs to end, so that this very round can start their lanes again.
-    async fn abort_unless(&mut self, held: &[(LaneId, u64)]) {
-        let lost = self.running.extract_if(.., |lane, running| !held.contains(&(lane.clone(), running.epoch)));
+    async fn abort_unless(&mut self, held: &[Lease]) {
+        let is_held = |lane: &LaneId, epoch| held.iter().any(|lease| lease.lane() == lane && lease.epoch() == epoch);
+        let lost = self.running.extract_if(.., |lane, running| !is_held(lane, running.epoch));
         let tasks: Vec<_> = lost.map(|(_, running)| running.task).collect();
         tasks.iter().for_each(JoinHandle::abort);
         futures_util::future::join_all(tasks).await;
