@@ -39,6 +39,13 @@ pub struct Mark {
     pub(crate) commits: u64,
 }
 
+impl Mark {
+    /// Whether it lacks commits that were acknowledged under the same lease.
+    pub fn is_short_of(self, seen: Self) -> bool {
+        self.token == seen.token && self.commits < seen.commits
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub lane: LaneId,

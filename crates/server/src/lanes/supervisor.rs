@@ -83,18 +83,19 @@ impl Supervisor {
         let journal = &service.journal;
         let signable = service.catalog.lanes().iter().filter(|lane| lane.signer.is_some());
         let mut mine: Vec<LaneId> = signable.map(|lane| lane.id.clone()).collect();
+        if journal.is_shared() && (service.leases.reconnected.swap(false, Ordering::Relaxed) || !self.announced) {
+            self.abort_unless(&[]).await;
+            self.report_lost_commits().await?;
+            service.keyring.mistrust().await;
+            journal.announce(&self.instance, &mine).await?;
+            self.announced = true;
+        }
+        let held = self.renew().await?;
         if journal.is_shared() {
-            let reconnected = service.leases.reconnected.swap(false, Ordering::Relaxed);
-            if reconnected || !self.announced {
-                self.abort_unless(&[]).await;
-                self.report_lost_commits().await?;
-                service.keyring.mistrust().await;
-                journal.announce(&self.instance, &mine).await?;
-                self.announced = true;
-            }
-            let held = journal.renew(&self.instance, self.lease).await?;
-            self.abort_unless(&held).await;
-            mine = lanes_of(&self.instance, journal.placement().await?);
+            let placements = journal.placement().await?;
+            // A journal that went back in time may have lost the announcement.
+            self.announced = mine.is_empty() || placements.iter().any(|lane| lane.candidates.contains(&self.instance));
+            mine = lanes_of(&self.instance, placements);
             // A run that stops cleanly gives up its lease. After any other end, the lane could not move.
             let is_idle = |lane| !mine.contains(lane) && !self.running.contains_key(lane);
             for lease in held.iter().filter(|lease| is_idle(lease.lane())) {
@@ -110,6 +111,21 @@ impl Supervisor {
             }
         }
         Ok(())
+    }
+
+    /// Gives the leases that still stand, and ends every other run. A journal can go back in time with no error, and an
+    /// idle lane would never find out.
+    async fn renew(&mut self) -> Result<Vec<Lease>, JournalError> {
+        let seen: BTreeMap<&LaneId, Mark> =
+            self.marks.iter().filter_map(|(lane, mark)| Some((lane, (*mark.lock())?))).collect();
+        let mut held = self.service.journal.renew(&self.instance, self.lease).await?;
+        held.retain(|lease| !seen.get(lease.lane()).is_some_and(|seen| lease.mark().is_short_of(*seen)));
+        let runs = self.running.len();
+        self.abort_unless(&held).await;
+        if self.running.len() < runs {
+            self.report_lost_commits().await?;
+        }
+        Ok(held)
     }
 
     /// Waits for the runs to end, so that this very round can start their lanes again.
