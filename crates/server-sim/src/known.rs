@@ -23,7 +23,7 @@ pub const KNOWN_FAILURES: &[KnownFailure] = &[
     KnownFailure { kind: CompletedUnpaid, after: &[Fork], or: &[TooEarly, Unfinished, PaidTwice] },
     KnownFailure { kind: TooEarly, after: &[FalseHead], or: &[CompletedUnpaid] },
     KnownFailure { kind: TooEarly, after: &[FalseFinality], or: &[] },
-    KnownFailure { kind: CompletedUnpaid, after: &[FalseFinality, Reorg], or: &[Unfinished] },
+    KnownFailure { kind: Unfinished, after: &[FalseFinality, Reorg], or: &[CompletedUnpaid] },
     // A height or a nonce that is too high outlasts the provider that gave it.
     KnownFailure { kind: Unfinished, after: &[FalseHead], or: &[] },
     KnownFailure { kind: Unfinished, after: &[FalseNonce], or: &[NeedlesslyUncertain] },
