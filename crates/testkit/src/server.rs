@@ -220,9 +220,11 @@ impl Server {
         const AT_MOST: Duration = Duration::from_secs(60);
         let began = Instant::now();
         while began.elapsed() < AT_MOST {
+            // Listing the wallets has them read afresh, and those calls must not count as a payment's.
+            let listed = self.get("/api/wallets").await.expect_status(200);
+            tokio::time::sleep(QUIET / 4).await;
             let before = gateway.usage();
             tokio::time::sleep(QUIET).await;
-            let listed = self.get("/api/wallets").await.expect_status(200);
             let is_starting = listed["wallets"].as_array().expect("wallets").iter().any(|it| it["comparing"] == true);
             if !is_starting && gateway.usage() == before {
                 break;

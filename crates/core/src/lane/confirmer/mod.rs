@@ -220,11 +220,10 @@ impl Confirmer {
 
     /// Whether the slot waits for something that no new block would announce.
     fn needs_polling(&self, cx: &Context, slot: &Slot) -> bool {
-        match slot.phase() {
-            Phase::Final => false,
-            _ if self.blocks.is_disputed(slot) => true,
-            Phase::Settled => slot.doubt.is_some(),
-            _ if !cx.ledger.may_be_wanted(slot) => false,
+        let lacks_evidence = match slot.phase() {
+            Phase::Final => return false,
+            _ if self.blocks.is_disputed(slot) => return true,
+            Phase::Settled => return slot.doubt.is_some(),
             _ if slot.doubt.is_some() => slot.phase() != Phase::Bound || slot.handoff.is_none(),
             Phase::Mined => is_unread(slot) || deep_at(cx, slot).is_some_and(|height| height < self.next_block),
             Phase::Bound | Phase::Sent | Phase::SeenSpent => match cx.model.standing(slot) {
@@ -236,7 +235,9 @@ impl Confirmer {
                 Standing::Unknown if cx.finds_spenders_with_account() => true,
                 Standing::Unknown => !cx.chain.conditions.steady,
             },
-        }
+        };
+        // This comes last because it looks up the slot's executions, and a burst has thousands of slots.
+        lacks_evidence && cx.ledger.may_be_wanted(slot)
     }
 }
 
