@@ -126,7 +126,7 @@ fn under_a_backlog_the_account_is_not_read_again_while_a_search_is_out() {
         let facts = [bound(&[1]), signed(1, Purpose::Pay)].map(|fact| Fact::Slot(0, fact));
         let mut lane = Driver::start(rules(), vec![intent(1)], facts.into()).lane;
         lane.handle(Input::Conditions(Conditions { limited: true, backlogged, ..STEADY }), START).unwrap();
-        lane.step(START).unwrap();
+        assert!(!lane.step(START).unwrap().effects.is_empty());
         lane.handle(Input::Observed(Topic::Account, vec![account(HEAD, 1, 1)]), START).unwrap();
         let mut asked = |now, topic| {
             let effects = lane.step(now).unwrap().effects;
