@@ -8,6 +8,7 @@ use crate::Millis;
 use crate::intent::NATIVE;
 use crate::port::{Conditions, Topic};
 use crate::rules::{MINUTE, Pace, SECOND};
+use crate::slot::Phase;
 use crate::time::Instant;
 
 /// An idle wallet's balance changes only by a deposit, which matters only if the balance is low.
@@ -45,7 +46,11 @@ pub(super) fn balance(cx: &Context, out: &mut Output) {
 }
 
 pub(super) fn idle_wallet(cx: &Context, out: &mut Output) {
-    check_outside_use(cx, out);
+    // A wallet whose outcome awaits finality is not idle: it has checks of its own, on a budget of a few calls.
+    let awaits_finality = cx.chain.conditions.steady && cx.ledger.slots().any(|slot| slot.phase() == Phase::Settled);
+    if !awaits_finality || cx.finds_spenders_with_account() {
+        check_outside_use(cx, out);
+    }
     if cx.is_balance_low() || is_balance_older(cx, IDLE_BALANCE_LIFE) {
         out.need(Topic::Balance(NATIVE.into()));
     }

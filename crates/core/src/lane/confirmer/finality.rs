@@ -2,7 +2,7 @@
 //!
 //! The first check comes a few blocks after an outcome, when a reorg is likeliest. On a steady chain it also shows how
 //! far finality lags, and so when to come back. Elsewhere each wait is as long as all the waits before it.
-//! Someone who reads a status meanwhile gets further checks, which thin out as a reorg grows less likely.
+//! If someone still reads statuses a minute after the outcome, its block is checked once more.
 
 use crate::Millis;
 use crate::lane::context::{Context, Output};
@@ -12,49 +12,40 @@ use crate::port::ProviderTip;
 use crate::rules::{MINUTE, Pace, SECOND};
 use crate::time::Instant;
 
-/// The rest after a check is this many times as long as the outcome had stood by then.
-const READER_BACK_OFF: u64 = 4;
-const LEAST_READER_REST: Millis = 30 * SECOND;
+const READER_CHECK_AFTER: Millis = MINUTE;
 
 #[derive(Clone, Debug)]
 pub(super) struct FinalityWatch {
     last_outcome_at: Instant,
     /// Whether the newest outcome's block has been checked since it was reported.
     checked_for_reorg: bool,
-    reorg_checked_at: Instant,
+    checked_for_reader: bool,
     due: bool,
     finalized: Option<u64>,
 }
 
 impl FinalityWatch {
     pub fn new(now: Instant) -> Self {
-        Self { last_outcome_at: now, checked_for_reorg: false, reorg_checked_at: now, due: false, finalized: None }
+        Self { last_outcome_at: now, checked_for_reorg: false, checked_for_reader: false, due: false, finalized: None }
     }
 
     pub fn on_outcome(&mut self, cx: &Context, out: &mut Output) {
         self.last_outcome_at = cx.now.instant;
         self.checked_for_reorg = false;
+        self.checked_for_reader = false;
         out.wake_by(Timer::Finality, cx.after(first_wait(cx)));
     }
 
     /// Says whether this check should also look for a reorg.
     pub fn begin_check(&mut self, cx: &Context) -> bool {
         self.due = true;
-        let looks_for_reorg = !std::mem::replace(&mut self.checked_for_reorg, true) || !cx.chain.conditions.steady;
-        if looks_for_reorg {
-            self.reorg_checked_at = cx.now.instant;
-        }
-        looks_for_reorg
+        !std::mem::replace(&mut self.checked_for_reorg, true) || !cx.chain.conditions.steady
     }
 
     /// Says whether to look for a reorg now.
     pub fn begin_check_for_reader(&mut self, cx: &Context) -> bool {
-        let rest = self.reorg_checked_at.since(self.last_outcome_at).saturating_mul(READER_BACK_OFF);
-        let is_due = self.checked_for_reorg && cx.since(self.reorg_checked_at) >= rest.max(LEAST_READER_REST);
-        if is_due {
-            self.reorg_checked_at = cx.now.instant;
-        }
-        is_due
+        let is_due = cx.since(self.last_outcome_at) >= READER_CHECK_AFTER.max(4 * first_wait(cx));
+        is_due && !std::mem::replace(&mut self.checked_for_reader, true)
     }
 
     pub fn take_due(&mut self) -> bool {

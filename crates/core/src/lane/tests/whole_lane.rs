@@ -91,7 +91,7 @@ fn work_resolved_as_done_another_way_is_cancelled_when_a_reorg_frees_its_slot() 
 }
 
 #[test]
-fn a_reader_of_an_outcome_that_is_not_final_has_its_block_checked_ever_less_often() {
+fn a_reader_of_an_outcome_that_is_not_final_has_its_block_checked_once_more() {
     let facts = [bound(&[1]), signed(1, Purpose::Pay)].map(|fact| Fact::Slot(0, fact));
     let mut driver = Driver::start(rules(), vec![intent(1)], facts.into());
     driver.head += 3;
@@ -106,7 +106,7 @@ fn a_reader_of_an_outcome_that_is_not_final_has_its_block_checked_ever_less_ofte
             checked_after.push(second);
         }
     }
-    assert!(matches!(checked_after[..], [30..=60, 150..=280]), "{checked_after:?}");
+    assert_eq!(checked_after, [60]);
 }
 
 #[test]
