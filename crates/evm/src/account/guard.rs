@@ -140,7 +140,8 @@ impl Guard<'_> {
         let topics = [WorkDone::SIGNATURE_HASH, self.observer.address.into_word(), self.work_id];
         let (from, to) = (U64::from(*heights.start()), U64::from(*heights.end()));
         let filter = json!({ "address": self.contract, "topics": topics, "fromBlock": from, "toBlock": to });
-        let logs: Vec<MinedLog> = provider.call(Call::new("eth_getLogs", [filter])).await?;
+        // The form is checked only here, so that a bad reply does not take the provider out of use for all other calls.
+        let logs: Vec<MinedLog> = decode_at(&provider.batch(&[Call::new("eth_getLogs", [filter])]).await, 0)?;
         let event = logs.into_iter().find(|log| log.address == self.contract && log.topics == topics && !log.removed);
         Ok(event
             .map(|log| (log.transaction_hash.into(), BlockRef { height: log.block_number.to(), hash: log.block_hash })))
