@@ -71,8 +71,7 @@ impl Lane {
         let now = self.context.now.instant;
         if let Some(rest) = self.context.chain.answered(&topic, &observations, now)? {
             self.timers.wake_by(Timer::Retry(topic.clone()), now.plus(rest));
-        }
-        if self.is_crowding(&topic)
+        } else if self.is_crowding(&topic)
             && let Some(reading) = self.context.chain.last(&topic)
         {
             let rest = reading.answered_at.since(reading.asked_at).saturating_mul(RESTS_FOR_A_READING).min(MINUTE);
