@@ -214,8 +214,13 @@ fn observe(query: Query, sent: u64) -> Observation {
     };
     match query {
         Query::Account(_) => {
-            let slots = SlotStates::Sequence(Sequence { next: sent, pending: sent, queued_to: None });
-            Observation::Account(AccountState { provider: PROVIDER.into(), height: sent, slots })
+            let slots = SlotStates::Sequence(Sequence { next: sent, pending: sent, highest: sent, queued_to: None });
+            Observation::Account(AccountState {
+                provider: PROVIDER.into(),
+                height: sent,
+                slots,
+                vouch: sendonce_core::port::Vouch::Yes,
+            })
         }
         Query::OutsideUse { .. } => Observation::NoOutsideUse,
         Query::Fees => Observation::Fees { height: sent, market: Market { base: 1, tip: 1, one_price: false } },

@@ -65,6 +65,7 @@ impl AuditReader for BitcoinAuditReader {
         let outside =
             state.spenders.iter().filter(|(txid, spender)| spender.anchor.is_some() && state.slot_of(txid).is_none());
         let listed = outside.map(|(txid, spender)| OutsideTx {
+            envelope: None,
             tx: shown_txid(*txid),
             height: Some(spender.height),
             actions: spender.payments.actions.clone(),
@@ -163,5 +164,5 @@ fn unexplained(gone: &BTreeSet<OutPoint>) -> Option<String> {
 fn spender(tx: &Transaction, height: Option<u64>, gone: &mut BTreeSet<OutPoint>) -> Option<OutsideTx> {
     let spent: Vec<_> = inputs(tx).filter(|input| gone.remove(input)).collect();
     let summary = format!("spends the wallet's coin {}", spent.first()?);
-    Some(OutsideTx { tx: shown_txid(tx.compute_txid()), height, actions: Vec::new(), summary })
+    Some(OutsideTx { tx: shown_txid(tx.compute_txid()), height, actions: Vec::new(), summary, envelope: None })
 }

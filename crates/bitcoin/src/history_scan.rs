@@ -205,6 +205,6 @@ impl Round<'_> {
             summary.push_str(" (it may be a deposit: the node cannot say whose coins it spent)");
         }
         self.transactions.retain(|listed| listed.tx != shown_txid(txid));
-        self.transactions.push(OutsideTx { tx: shown_txid(txid), height, actions, summary });
+        self.transactions.push(OutsideTx { tx: shown_txid(txid), height, actions, summary, envelope: None });
     }
 }

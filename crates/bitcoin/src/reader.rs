@@ -99,7 +99,12 @@ impl AccountReader {
                 let coins = self.take_coins(&free, watched);
                 let amount = coins.coins.iter().map(|held| U256::from(held.coin.value)).sum();
                 let (provider, height) = (node.0.name().into(), self.blocks.state.height());
-                let account = Observation::Account(AccountState { provider, height, slots: SlotStates::Coins(coins) });
+                let account = Observation::Account(AccountState {
+                    provider,
+                    height,
+                    slots: SlotStates::Coins(coins),
+                    vouch: sendonce_core::port::Vouch::Yes,
+                });
                 (Some(account), Some(Observation::Balance { asset: NATIVE.into(), amount }), None)
             }
             // Outside use stays in the state, and so in the checkpoint, until an answer can report it.

@@ -47,12 +47,17 @@ impl State {
             })
         } else if matches!(pinned.origin, Origin::Orphaned { .. }) {
             let summary = "took the place of the transaction that made the pinned coin".into();
-            Finding::Foreign { actions: Vec::new(), to_self: false, summary }
+            Finding::Foreign { actions: Vec::new(), to_self: false, summary, envelope: None }
         } else if self.slot_of(&txid).is_some() {
-            Finding::Foreign { actions: Vec::new(), to_self: false, summary: "is another batch of this wallet".into() }
+            Finding::Foreign {
+                actions: Vec::new(),
+                to_self: false,
+                summary: "is another batch of this wallet".into(),
+                envelope: None,
+            }
         } else {
             let Payments { actions, summary } = spender.payments.clone();
-            Finding::Foreign { to_self: actions.is_empty(), actions, summary }
+            Finding::Foreign { to_self: actions.is_empty(), actions, summary, envelope: None }
         };
         let block = BlockRef { height: spender.height, hash: shown(spender.block) };
         Some(Spend { tx: shown_txid(txid), block, provider: provider.into(), finding })

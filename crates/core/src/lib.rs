@@ -38,6 +38,7 @@ pub mod states;
 pub mod status;
 pub mod step;
 mod summary;
+pub mod tags;
 pub mod tally;
 mod time;
 mod tx_id;

@@ -142,6 +142,8 @@ fixed_words!(
         Blocked = "wallet.blocked",
         Stopped = "wallet.stopped",
         LowBalance = "wallet.low_balance",
+        OutsideTransaction = "wallet.outside_transaction",
+        Duplicate = "wallet.duplicate",
     }
 );
 

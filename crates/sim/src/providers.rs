@@ -40,7 +40,14 @@ impl World {
         let tips = self.answering();
         let (provider, tip) = *tips.first()?;
         let height = self.chain.blocks[tip].height;
-        let account = |slots| Observation::Account(AccountState { provider: provider.into(), height, slots });
+        let account = |slots| {
+            Observation::Account(AccountState {
+                provider: provider.into(),
+                height,
+                slots,
+                vouch: sendonce_core::port::Vouch::Yes,
+            })
+        };
         let observation = match query {
             Query::Account(query) => match self.chain.kind {
                 Kind::Account => account(SlotStates::Sequence(self.sequence(&tips, query.comparing))),
@@ -114,7 +121,7 @@ impl World {
         if self.comparing {
             self.note_hidden(tips[0].1, |_, tx| tx.nonce >= queued_to.unwrap_or(pending));
         }
-        Sequence { next, pending, queued_to }
+        Sequence { next, pending, highest: pending, queued_to }
     }
 
     /// The adapter keeps the blocks that it has read, so a node that only lags behind them takes no coin back.
@@ -156,8 +163,12 @@ impl World {
         let heights = spends.found.iter().map(|(_, spend)| spend.block.height).collect();
         spends.tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &[(provider, tip)]);
         let height = self.chain.blocks[tip].height;
-        let account =
-            Observation::Account(AccountState { provider: provider.into(), height, slots: SlotStates::Coins(seen) });
+        let account = Observation::Account(AccountState {
+            provider: provider.into(),
+            height,
+            slots: SlotStates::Coins(seen),
+            vouch: sendonce_core::port::Vouch::Yes,
+        });
         let balance = Observation::Balance { asset: NATIVE.into(), amount: U256::from(balance) };
         checkpoint.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
     }
@@ -210,6 +221,7 @@ impl World {
             _ if chain.kind == Kind::Account && dice.holds(Fault::SpendersHidden) => return None,
             _ if chain.kind == Kind::Account && !is_ours(&mined) && !watched.looks_spent => return None,
             _ if !is_ours(&mined) => Finding::Foreign {
+                envelope: None,
                 actions: tx.works.iter().map(|work| action_of(*work).digest()).collect(),
                 to_self: tx.terms.purpose == Purpose::Cancel,
                 summary: String::new(),
@@ -255,6 +267,7 @@ impl World {
             self.note_hidden(tip, |_, tx| in_range(tx) && !tx.works.iter().all(|work| seen.contains(work)));
         }
         let outside = |(id, height): (TxNumber, Option<u64>)| OutsideTx {
+            envelope: None,
             tx: id_of(id),
             height,
             actions: self.chain.txs[id].works.iter().map(|work| action_of(*work).digest()).collect(),

@@ -15,7 +15,7 @@ async fn a_foreign_spend_of_the_pinned_coin_is_reported_with_its_payments() {
     rig.restart();
     let seen = rig.read().await;
     let spend = only_spend(&seen);
-    let Finding::Foreign { actions, to_self, summary } = &spend.finding else { panic!("{spend:?}") };
+    let Finding::Foreign { actions, to_self, summary, .. } = &spend.finding else { panic!("{spend:?}") };
     assert_eq!((spend.tx, actions, *to_self), (foreign.hash, &vec![rig.watched[0].intents[0].action.digest()], false));
     assert_eq!(*summary, format!("pays 0.001 BTC to {}", bitcoin_recipient(0)));
     assert!(!seen.sent_outside, "it was reported while in the mempool");

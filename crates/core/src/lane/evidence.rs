@@ -2,16 +2,13 @@
 //!
 //! These are pure functions of the ledger and one answer. They own nothing, and can be called in any order.
 
-use std::sync::Arc;
-
 use super::context::{Context, Output};
 use crate::Position;
-use crate::entry::{ExecutionFact, LaneFact, SlotFact};
-use crate::intent::Intent;
-use crate::ledger::{End, Execution, Ledger};
-use crate::port::{BlockRef, Finding, GuardEvents, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
+use crate::entry::{LaneFact, SlotFact};
+use crate::ledger::Ledger;
+use crate::port::{BlockRef, Finding, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
 use crate::slot::{Slot, WorkDone};
-use crate::states::{Outcome, Reason, State};
+use crate::states::{Outcome, Reason};
 
 /// What the providers that have reached a block's height say of it. One that is silent or behind says nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +96,7 @@ fn read_foreign(cx: &Context, slot: &Slot, spend: &Spend, is_final: bool) -> Vec
 
 /// A foreign transaction in one of our slots may be a lost journal's payment that no pool showed at the start.
 fn note_other_payments(cx: &Context, slot: &Slot, spend: &Spend, out: &mut Output) {
-    let Finding::Foreign { actions, to_self: false, summary } = &spend.finding else { return };
+    let Finding::Foreign { actions, to_self: false, summary, envelope } = &spend.finding else { return };
     let mut actions = actions.clone();
     for own in cx.ledger.members(slot).map(|member| member.intent.action.digest()) {
         if let Some(index) = actions.iter().position(|action| *action == own) {
@@ -107,8 +104,13 @@ fn note_other_payments(cx: &Context, slot: &Slot, spend: &Spend, out: &mut Outpu
         }
     }
     if !actions.is_empty() && !cx.ledger.lane.unexplained.contains_key(&spend.tx) {
-        let transaction =
-            OutsideTx { tx: spend.tx, height: Some(spend.block.height), actions, summary: summary.clone() };
+        let transaction = OutsideTx {
+            tx: spend.tx,
+            height: Some(spend.block.height),
+            actions,
+            summary: summary.clone(),
+            envelope: envelope.clone(),
+        };
         out.record_lane(LaneFact::Unexplained { transaction });
     }
 }
@@ -148,49 +150,6 @@ pub(super) fn weigh_loss(cx: &Context, Loss { position, input, spent_by }: Loss,
         }
     };
     doubt(cx, slot, reason, vec![evidence], out);
-}
-
-/// The intents that a guard's event could settle.
-pub(super) fn uncertain_guarded(ledger: &Ledger) -> Vec<Arc<Intent>> {
-    let is_wanted =
-        |execution: &&Execution| execution.intent.action.guard.is_some() && ledger.state(execution) == State::Uncertain;
-    ledger.executions().filter(is_wanted).map(|execution| execution.intent.clone()).collect()
-}
-
-pub(super) fn weigh_guard_events(cx: &Context, events: &GuardEvents, out: &mut Output) {
-    for &(id, tx, block) in &events.found {
-        let is_uncertain = cx.ledger.execution(id).is_some_and(|one| cx.ledger.state(one) == State::Uncertain);
-        // The event says that the call ran. A receipt that has been read knows more: it may lack another effect.
-        let fell_short = |slot: &Slot| {
-            slot.spender().is_some_and(|spend| spend.tx == tx)
-                && slot.receipt().is_some()
-                && cx.ledger.members(slot).any(|member| member.work_done(slot) != Some(WorkDone::Yes))
-        };
-        let is_deep =
-            matches!(canon(&events.tips, block), Canon::Canonical { depth, .. } if depth >= cx.rules.confirmations);
-        if is_uncertain && is_deep && !cx.ledger.slots().any(fell_short) {
-            out.record_execution(id, ExecutionFact::GuardSeen { tx, block });
-        }
-    }
-}
-
-/// The executions that rest on a guard's event whose block is not final yet.
-pub(super) fn guarded_blocks(ledger: &Ledger) -> impl Iterator<Item = (&Execution, BlockRef)> {
-    ledger.executions().filter_map(|execution| match execution.ending()? {
-        End::Guarded { block, is_final: false, .. } => Some((execution, *block)),
-        _ => None,
-    })
-}
-
-pub(super) fn recheck_guards(cx: &Context, tips: &[ProviderTip], out: &mut Output) {
-    for (execution, block) in guarded_blocks(&cx.ledger) {
-        let id = execution.intent.id;
-        match canon(tips, block) {
-            Canon::Canonical { is_final: true, .. } => out.record_execution(id, ExecutionFact::GuardFinal),
-            Canon::Orphaned => out.record_execution(id, ExecutionFact::GuardOrphaned),
-            _ => {}
-        }
-    }
 }
 
 /// Stops automation on a slot whose intents still depend on it, unless that is already recorded.

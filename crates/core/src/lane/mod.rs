@@ -23,6 +23,7 @@ mod evidence;
 mod expiry;
 mod observe;
 mod projection;
+mod proofs;
 mod queue;
 mod reconciler;
 mod refresh;

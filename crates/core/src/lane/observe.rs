@@ -2,7 +2,7 @@
 
 use super::Lane;
 use super::timers::Timer;
-use super::{evidence, refresh};
+use super::{evidence, proofs, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -56,9 +56,7 @@ impl Lane {
             Topic::Balance(asset) => Query::Balance { asset: asset.clone(), afresh: cx.chain.is_needed_afresh(topic) },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
             Topic::Blocks => Query::Blocks(self.confirmer.blocks_query(cx)?),
-            Topic::Guards => {
-                Query::Guards(Some(evidence::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?)
-            }
+            Topic::Guards => Query::Guards(Some(proofs::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
         })
     }
 
@@ -98,7 +96,7 @@ impl Lane {
                 self.run(|lane, out| lane.confirmer.on_blocks(&lane.context, &tips, out))
             }
             Observation::Guards(events) => {
-                self.run(|lane, out| evidence::weigh_guard_events(&lane.context, &events, out))
+                self.run(|lane, out| proofs::weigh_guard_events(&lane.context, &events, out))
             }
             Observation::Balance { asset, .. } => {
                 self.queue.on_balance(&self.context, &asset);
@@ -144,6 +142,6 @@ impl Lane {
         for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
             self.run(|lane, out| evidence::conclude(&lane.context, position, tips, out))?;
         }
-        self.run(|lane, out| evidence::recheck_guards(&lane.context, tips, out))
+        self.run(|lane, out| proofs::recheck(&lane.context, tips, out))
     }
 }

@@ -263,6 +263,11 @@ fn differs_only_in_counts(last: &Summary, new: &Summary) -> bool {
 fn newest_unexplained(lane: &LaneState) -> (usize, Vec<OutsideTx>) {
     let mut open: Vec<_> = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).collect();
     open.sort_by_key(|outside| std::cmp::Reverse(outside.height.unwrap_or(u64::MAX)));
-    let brief = |outside: &&OutsideTx| OutsideTx { actions: Vec::new(), summary: outside.summary.clone(), ..**outside };
+    let brief = |outside: &&OutsideTx| OutsideTx {
+        actions: Vec::new(),
+        summary: outside.summary.clone(),
+        envelope: None,
+        ..**outside
+    };
     (open.len(), open.iter().take(UNEXPLAINED_SHOWN).map(brief).collect())
 }

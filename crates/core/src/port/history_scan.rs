@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::transaction::Price;
 use crate::Position;
 use crate::intent::Digest;
+use crate::tags::Tag;
 use crate::tx_id::TxId;
 
 /// Which of the wallet's past transactions to read.
@@ -63,4 +65,24 @@ pub struct OutsideTx {
     /// The [`action_digest`](crate::action_digest) of each payment that it makes.
     pub actions: Vec<Digest>,
     pub summary: String,
+    /// None where slots are not spent in order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub envelope: Option<Box<Envelope>>,
+}
+
+/// The parts of an account's transaction by which a lane can tell its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    pub position: Position,
+    pub price: Price,
+    pub units: u64,
+    /// What it asked for, whether or not that was done.
+    pub action: Digest,
+    /// None if its receipt has not been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reverted: Option<bool>,
+    /// The lane fills this in if the transaction has its mark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tag: Option<Tag>,
 }

@@ -72,6 +72,18 @@ pub struct AccountState {
     pub provider: String,
     pub height: u64,
     pub slots: SlotStates,
+    /// Worked out only while the lane is [`comparing`](super::AccountQuery::comparing). Otherwise it is `Yes`.
+    pub vouch: Vouch,
+}
+
+/// Whether the providers can vouch that the wallet has sent nothing beyond what they show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Vouch {
+    /// Each that answered is syncing, or its newest block is far too old.
+    No,
+    /// A configured provider is silent, or the newest block is a few blocks' time old.
+    Unsure,
+    Yes,
 }
 
 /// A variant for each kind of slot.
@@ -84,10 +96,12 @@ pub enum SlotStates {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sequence {
-    /// The first position that no block has spent.
+    /// The first position that no block has spent, as the providers agree on it.
     pub next: Position,
-    /// The first position that is neither spent nor in a pool. The highest of what the providers say.
+    /// The first position that is neither spent nor in a pool, as the providers agree on it.
     pub pending: Position,
+    /// The highest that any one provider gives for either.
+    pub highest: Position,
     /// The position after the last transaction that a pool holds behind a gap. It is mined once the gap is filled.
     pub queued_to: Option<Position>,
 }

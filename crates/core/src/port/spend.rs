@@ -4,6 +4,7 @@ use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::history_scan::Envelope;
 use super::transaction::Outpoint;
 use crate::Position;
 use crate::amount::{U256, units};
@@ -34,7 +35,13 @@ pub enum Finding {
     /// The block holds one of the watched attempts, but no receipt for it could be read.
     Unreadable,
     /// None of the watched attempts. Also a transaction that made the slot unspendable, with no actions.
-    Foreign { actions: Vec<Digest>, to_self: bool, summary: String },
+    Foreign {
+        actions: Vec<Digest>,
+        to_self: bool,
+        summary: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        envelope: Option<Box<Envelope>>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

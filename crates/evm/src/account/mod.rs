@@ -31,7 +31,7 @@ use sendonce_chain::{Account, SettingsError, Wallet};
 use sendonce_core::NATIVE;
 use sendonce_core::port::{
     AccountState, Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation, Purpose, Query,
-    RelayAnswer, RelayCall, Signed, SlotStates,
+    RelayAnswer, RelayCall, Signed, SlotStates, Vouch,
 };
 use sendonce_core::rules::SlotKind;
 
@@ -196,7 +196,12 @@ impl EvmAccount {
             tokio::spawn(async move { network.charges_l1_fee().await });
             sequence.queued_to = self.observer.queued_to(sequence.pending).await;
         }
-        Some(AccountState { provider: provider.name().into(), height, slots: SlotStates::Sequence(sequence) })
+        Some(AccountState {
+            provider: provider.name().into(),
+            height,
+            slots: SlotStates::Sequence(sequence),
+            vouch: Vouch::Yes,
+        })
     }
 
     fn build(&self, Draft { position, intents, terms }: &Draft) -> Result<TypedTransaction, String> {

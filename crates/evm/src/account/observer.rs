@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use alloy_primitives::{Address, U64};
 use sendonce_chain::rpc::{Call, Provider, RpcError};
 use sendonce_core::Position;
-use sendonce_core::port::{AccountState, Sequence, SlotStates};
+use sendonce_core::port::{AccountState, Sequence, SlotStates, Vouch};
 use serde::Serialize;
 
 use crate::network::Network;
@@ -67,13 +67,22 @@ impl Observer {
         if self.last_next.swap(next, Relaxed) != next {
             self.network.balances.outdate(self.address);
         }
-        Some((provider, head, Sequence { next, pending: pending.max(next), queued_to: None }))
+        Some((
+            provider,
+            head,
+            Sequence { next, pending: pending.max(next), highest: pending.max(next), queued_to: None },
+        ))
     }
 
     /// For a wallet whose nonces are a relay's business.
     pub async fn head_only(&self) -> Option<AccountState> {
         let (providers, height) = self.providers().await?;
-        Some(AccountState { provider: providers.first()?.name().into(), height, slots: SlotStates::Relay })
+        Some(AccountState {
+            provider: providers.first()?.name().into(),
+            height,
+            slots: SlotStates::Relay,
+            vouch: Vouch::Yes,
+        })
     }
 
     /// Whether the highest `pending` nonce of any provider is in this range. None if none answered.

@@ -18,7 +18,7 @@ const SELECTOR_BYTES: usize = 4;
 impl Observer {
     pub fn foreign(&self, transaction: &Transaction) -> Finding {
         let to_self = transaction.to == Some(self.address);
-        Finding::Foreign { actions: actions(transaction), to_self, summary: self.summary(transaction) }
+        Finding::Foreign { actions: actions(transaction), to_self, summary: self.summary(transaction), envelope: None }
     }
 
     /// A foreign transaction that reverted did nothing, however like ours it looks.
@@ -46,6 +46,7 @@ impl Observer {
             height: Some(height),
             actions: actions(transaction),
             summary: self.summary(transaction),
+            envelope: None,
         }
     }
 

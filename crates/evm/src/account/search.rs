@@ -207,7 +207,7 @@ impl Search<'_> {
         let after = self.archive.value::<U64>(nonce_in(block.hash)).await?;
         if before.zip(after).is_some_and(|(before, after)| (before..after).contains(&U64::from(position))) {
             let summary = format!("nonce {position} was used by an EIP-7702 authorisation that {} sent.", carrier.from);
-            let finding = Finding::Foreign { actions: Vec::new(), to_self: false, summary };
+            let finding = Finding::Foreign { actions: Vec::new(), to_self: false, summary, envelope: None };
             self.record(position, carrier.hash, block, provider, finding);
         }
         Ok(())

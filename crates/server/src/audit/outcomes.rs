@@ -89,7 +89,7 @@ async fn judge(subject: &mut Subject, cases: Vec<Case>) -> Vec<(Case, Judgement)
         for (_, Spend { tx, block, finding, .. }) in shown.iter().flat_map(|shown| &shown.spends) {
             if let Finding::Foreign { actions, summary, .. } = finding {
                 let (height, actions, summary) = (Some(block.height), actions.clone(), summary.clone());
-                subject.strangers.insert(*tx, OutsideTx { tx: *tx, height, actions, summary });
+                subject.strangers.insert(*tx, OutsideTx { tx: *tx, height, actions, summary, envelope: None });
             }
         }
         for case in cases {

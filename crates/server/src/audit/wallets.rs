@@ -34,7 +34,7 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
     }
     listed.extend(lane.unexplained.into_values().map(|outside| (outside, true)));
     listed.sort_by_key(|(outside, _)| outside.height.unwrap_or(u64::MAX));
-    for (OutsideTx { tx, height, actions, summary }, journaled) in listed {
+    for (OutsideTx { tx, height, actions, summary, .. }, journaled) in listed {
         let place = height.map_or("not mined".into(), |height| format!("block {height}"));
         let hash = subject.chain.display_hash(tx);
         let summary = summary.trim_end_matches('.');

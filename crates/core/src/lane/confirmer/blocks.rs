@@ -10,6 +10,7 @@ use crate::Position;
 use crate::entry::SlotFact;
 use crate::lane::context::{Context, Output};
 use crate::lane::evidence::{self, Canon, canon};
+use crate::lane::proofs;
 use crate::lane::timers::Timer;
 use crate::port::{BlocksQuery, Finding, ProviderTip, Spend, Topic};
 use crate::slot::{Phase, Slot};
@@ -93,7 +94,7 @@ impl BlockChecks {
             heights.extend(is_checked.then_some(height));
             awaiting_finality.extend(wants_finality.then_some(height));
         }
-        for (_, block) in evidence::guarded_blocks(&cx.ledger) {
+        for (_, block) in proofs::unfinal_blocks(&cx.ledger) {
             heights.extend((scope != Scope::None).then_some(block.height));
             awaiting_finality.extend(wants_finality.then_some(block.height));
         }

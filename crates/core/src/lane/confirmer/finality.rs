@@ -6,7 +6,7 @@
 
 use crate::Millis;
 use crate::lane::context::{Context, Output};
-use crate::lane::evidence;
+use crate::lane::proofs;
 use crate::lane::timers::Timer;
 use crate::port::ProviderTip;
 use crate::rules::{MINUTE, Pace, SECOND};
@@ -84,5 +84,5 @@ fn first_wait(cx: &Context) -> u64 {
 
 fn oldest_awaited(cx: &Context) -> Option<u64> {
     let spent = cx.ledger.slots().filter(|slot| !slot.is_final).filter_map(|slot| Some(slot.spender()?.block.height));
-    spent.chain(evidence::guarded_blocks(&cx.ledger).map(|(_, block)| block.height)).min()
+    spent.chain(proofs::unfinal_blocks(&cx.ledger).map(|(_, block)| block.height)).min()
 }

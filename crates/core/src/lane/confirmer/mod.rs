@@ -13,7 +13,7 @@ mod search;
 use self::blocks::{BlockChecks, Scope, awaits_only_finality, deep_at};
 use self::search::{Search, is_unread};
 use super::context::{Context, Output};
-use super::evidence;
+use super::proofs;
 use super::timers::Timer;
 use crate::Position;
 use crate::entry::{ExecutionFact, Fact, SlotFact};
@@ -212,7 +212,7 @@ impl Confirmer {
         if cx.ledger.slots().any(|slot| awaits_only_finality(cx, slot)) {
             self.blocks.finality.schedule(cx, out);
         }
-        let has_guards = || !evidence::uncertain_guarded(&cx.ledger).is_empty();
+        let has_guards = || !proofs::uncertain_guarded(&cx.ledger).is_empty();
         if cx.ledger.slots().any(|slot| self.needs_polling(cx, slot)) || has_guards() {
             out.wake_by(Timer::Confirm, cx.after(cx.pace().back_off(cx.since(self.quiet_since))));
         }

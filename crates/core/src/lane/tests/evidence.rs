@@ -92,9 +92,9 @@ fn a_guards_event_settles_uncertain_work_at_depth_and_a_reorg_takes_that_back() 
     cx.record([SlotFact::Uncertain { reason: Reason::SlotSpentByUnknown, evidence: Vec::new() }]);
     for (depth, expected) in [(2, State::Uncertain), (3, State::Confirmed)] {
         let events = GuardEvents { found: vec![(id(1), tx(9), MINED_IN)], tips: vec![tip(depth)] };
-        cx.call(|cx, out| evidence::weigh_guard_events(cx, &events, out));
+        cx.call(|cx, out| crate::lane::proofs::weigh_guard_events(cx, &events, out));
         assert_eq!(cx.state(1), expected);
     }
-    cx.call(|cx, out| evidence::recheck_guards(cx, &[forked_tip()], out));
+    cx.call(|cx, out| crate::lane::proofs::recheck(cx, &[forked_tip()], out));
     assert_eq!(cx.state(1), State::Uncertain);
 }

@@ -101,11 +101,17 @@ pub fn success() -> Finding {
 /// It makes the payments of these intents.
 pub fn foreign(numbers: &[u64]) -> Finding {
     let actions = numbers.iter().map(|number| intent(*number).action.digest()).collect();
-    Finding::Foreign { actions, to_self: false, summary: String::new() }
+    Finding::Foreign { actions, to_self: false, summary: String::new(), envelope: None }
 }
 
 pub fn outside_tx(number: u64) -> OutsideTx {
-    OutsideTx { tx: tx(99), height: Some(HEAD), actions: vec![intent(number).action.digest()], summary: String::new() }
+    OutsideTx {
+        tx: tx(99),
+        height: Some(HEAD),
+        actions: vec![intent(number).action.digest()],
+        summary: String::new(),
+        envelope: None,
+    }
 }
 
 /// The block after the head, in which the tests' transactions are mined.
@@ -127,8 +133,8 @@ pub fn forked_tip() -> ProviderTip {
 }
 
 pub fn account(height: u64, next: Position, pending: Position) -> Observation {
-    let slots = SlotStates::Sequence(Sequence { next, pending, queued_to: None });
-    Observation::Account(AccountState { provider: "a".into(), height, slots })
+    let slots = SlotStates::Sequence(Sequence { next, pending, highest: pending, queued_to: None });
+    Observation::Account(AccountState { provider: "a".into(), height, slots, vouch: crate::port::Vouch::Yes })
 }
 
 pub fn balance(amount: u64) -> Observation {

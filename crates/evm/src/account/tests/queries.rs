@@ -14,7 +14,7 @@ async fn each_query_shows_its_own_fact_in_few_calls() {
     let account = &bench.account;
 
     let SlotStates::Sequence(sequence) = state(account).await.unwrap().slots else { panic!("no nonces") };
-    assert_eq!(sequence, Sequence { next: 1, pending: 2, queued_to: None });
+    assert_eq!(sequence, Sequence { next: 1, pending: 2, highest: 2, queued_to: None });
     assert_eq!(balance(account, NATIVE).await, Some(bench.node.balance(bench.wallet.address).await));
     assert_eq!(balance(account, &format!("{:#x}", token.address)).await, Some(U256::from(77)));
     assert_eq!(balance(account, &format!("{:#x}", recipient(5))).await, None);
