@@ -1,7 +1,6 @@
 //! A descriptor wallet, and one run of its lane.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::consensus::serialize;
@@ -35,9 +34,6 @@ const TAPROOT_INPUT_VBYTES: u64 = 58;
 const MAX_STANDARD_VBYTES: u64 = 100_000;
 /// How often a reading starts over when the chain moves under it.
 const TRIES: usize = 3;
-/// After this long the follower reads a head again, and under a rate limit after the longer time.
-const HEAD_LIFE: Duration = Duration::from_millis(50);
-const HEAD_LIFE_IF_LIMITED: Duration = Duration::from_secs(1);
 
 pub struct BitcoinWallet {
     chain: Arc<BitcoinChain>,
@@ -166,10 +162,7 @@ impl BitcoinAccount {
                     }
                     return observations;
                 }
-                Err(Halt::Moved) if tries_left > 0 => {
-                    let is_limited = self.chain.providers.is_limited();
-                    tokio::time::sleep(if is_limited { HEAD_LIFE_IF_LIMITED } else { HEAD_LIFE }).await;
-                }
+                Err(Halt::Moved) if tries_left > 0 => tokio::time::sleep(self.chain.headers.follower.head_life()).await,
                 Err(halt) => {
                     self.complain(&halt);
                     break;

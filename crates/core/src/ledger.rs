@@ -121,6 +121,9 @@ impl Ledger {
             slot.owed = true;
             slot.cancel = None;
         }
+        if slot.is_final && matches!(fact, SlotFact::Orphaned { .. }) {
+            self.lane.take_back_finality(position);
+        }
         slot.apply(at, fact)?;
         match fact {
             SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
@@ -168,6 +171,13 @@ impl Ledger {
         for id in self.slots.remove(&position).into_iter().flat_map(|slot| slot.intents) {
             self.executions.remove(&id);
         }
+    }
+
+    /// Undoes [`Self::forget_slot`], with the slot as the journal holds it. A slot that is in memory stays as it is.
+    pub(crate) fn recall_slot(&mut self, position: Position, journal: &mut Self) {
+        let Some(slot) = journal.slots.remove(&position).filter(|_| self.slot(position).is_none()) else { return };
+        self.executions.extend(slot.intents.iter().filter_map(|id| journal.executions.remove_entry(id)));
+        self.slots.insert(position, slot);
     }
 
     pub(crate) fn forget_execution(&mut self, id: ExecutionId) {
@@ -274,6 +284,13 @@ impl Execution {
 impl LaneState {
     pub fn is_paused_behind_chain(&self) -> bool {
         matches!(self.pause, Some((PauseCause::JournalBehindChain, _)))
+    }
+
+    /// The reorg may also have removed the outside transactions just before this slot, and nobody knows its depth.
+    fn take_back_finality(&mut self, position: Position) {
+        let first = self.outside.iter().find(|run| run.end == position).map_or(position, |run| run.start);
+        self.final_below = self.final_below.min(first);
+        self.final_height = None;
     }
 
     fn apply(&mut self, fact: &LaneFact) {

@@ -173,6 +173,7 @@ impl Slot {
     /// Callers act on what they were told. After a success the same bytes must land again; after a failure nothing
     /// but a cancel may, since they may have paid another way.
     fn orphan(&mut self) {
+        self.is_final = false;
         let is_mixed = self.receipt().is_some_and(|receipt| !receipt.exceptions.is_empty());
         let mined = self.spend.take().and_then(|(_, spend)| self.attempt_index(spend.tx));
         match self.outcome.take() {
@@ -220,7 +221,7 @@ impl Slot {
     pub fn work_done_by(&self, spend: &Spend, index: usize, action: &Action) -> WorkDone {
         match &spend.finding {
             Finding::Foreign { actions, .. } if actions.contains(&action.digest()) => WorkDone::Yes,
-            Finding::Foreign { .. } => WorkDone::No,
+            Finding::Foreign { .. } | Finding::Displaced => WorkDone::No,
             _ if self.purpose_of(spend.tx) == Some(Purpose::Cancel) => WorkDone::No,
             Finding::Unreadable => WorkDone::Unread,
             Finding::Receipt(receipt) => match receipt.verdict_of(index) {

@@ -82,6 +82,7 @@ fixed_words!(Decision {
 fixed_words!(PauseCause {
     Operator = "operator",
     JournalBehindChain = "journal_behind_chain",
+    FinalBlockReplaced = "final_block_replaced",
 });
 
 fixed_words!(
@@ -123,7 +124,10 @@ impl Reason {
                  resolve as executed. Do not pay again."
             }
             Self::InputLost => "A reorg removed a coin that this spends. Resume or cancel once you know why.",
-            Self::Reorged => "Resume the batch to send all of it again, or cancel all of it.",
+            Self::Reorged => {
+                "Resume it to send all of its transaction again, or cancel it. If it is a retry, first wait for the \
+                 original's outcome. A retry that was never sent can be resolved as not_executed."
+            }
             Self::ProvidersDisagree => {
                 "Find the provider that is on the wrong fork, and repair or remove it. This then settles by itself, \
                  or can be resumed."

@@ -205,6 +205,10 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
                     because(Reason::SafeInnerFailure, why)
                 }
                 (_, _, Some(cancel)) => because(cancel.0, &cancel.1),
+                _ if slot.spender().is_some_and(|spend| spend.finding == Finding::Displaced) => because(
+                    Reason::Reorged,
+                    "a reorg brought back an earlier transaction of ours, which rules this out",
+                ),
                 _ if slot.reported.is_some() => because(Reason::Reorged, "a reorg took back the reported outcome"),
                 _ => (None, None),
             }

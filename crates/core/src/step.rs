@@ -25,6 +25,8 @@ pub enum Effect {
     Check(Vec<Check>),
     /// Reads the execution that each of these comes after. Answered by [`Input::Dependencies`], in the same order.
     ReadDependencies(Vec<Arc<Intent>>),
+    /// Reads the lane's highest closed slots from the journal. Answered by [`Input::ClosedSlots`].
+    ReadClosedSlots,
     /// Answered by [`Input::Signed`], in the same order.
     Sign(Vec<Draft>),
     /// Answered by [`Input::Broadcast`]. Lowest position first, which is the order to send them in.
@@ -59,11 +61,20 @@ pub enum Input {
     Observed(Topic, Vec<Observation>),
     Checked(Vec<Checked>),
     Dependencies(Vec<Dependency>),
+    /// None if the journal could not be read.
+    ClosedSlots(Option<ClosedSlots>),
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     /// None if it should be tried again.
     HistoryScanned(Option<HistoryScanRound>),
     Relayed(Position, RelayAnswer),
+}
+
+/// Some slots that the lane has finished with: their intents, and the entries of both in the journal's order.
+#[derive(Clone, Debug, Default)]
+pub struct ClosedSlots {
+    pub intents: Vec<Arc<Intent>>,
+    pub entries: Vec<Entry>,
 }
 
 /// A commit, and the effects that may follow it.

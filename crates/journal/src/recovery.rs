@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use sendonce_core::decision::Command;
 use sendonce_core::port::Checkpoint;
-use sendonce_core::{Entry, Fact, Intent, LaneFact, LaneId};
+use sendonce_core::step::ClosedSlots;
+use sendonce_core::{Entry, Fact, Intent, LaneFact, LaneId, SlotFact};
 
-use crate::db::{Connection, Json, Rows, values};
+use crate::db::{Connection, Json, Rows, Values, values};
 use crate::rows::{self, ENTRY, EntryKind, LaneKey, StoredEntry};
 use crate::{Journal, JournalError, Lease, Mark, Result, Signal};
 
 const LOST_COMMITS: &str = "the database has lost commits that it had acknowledged";
 /// Open executions are read this many at a time, which bounds the raw rows in memory.
 const PAGE: u64 = 1000;
+/// A lane asks a provider about the block of each, and comes back for more if the reorg goes deeper.
+const CLOSED_SLOTS_AT_ONCE: u64 = 128;
 
 /// How much of its inbox a lane has been given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,6 +71,27 @@ impl Journal {
             }
         }
         Ok(Recovered { intents, entries, checkpoints, cursor, suspect })
+    }
+
+    /// The lane's highest closed slots, for a lane that has seen a final block replaced.
+    pub async fn closed_slots(&self, lane: &LaneId) -> Result<ClosedSlots> {
+        let mut connection = self.store.snapshot().await?;
+        let slots = "SELECT lane, slot FROM slots
+            WHERE lane = (SELECT id FROM lanes WHERE chain = ? AND address = ?) AND open = 0 ORDER BY slot DESC LIMIT ?";
+        let slots = connection.run(slots, &values![&lane.chain, &lane.address, CLOSED_SLOTS_AT_ONCE]).await?.all()?;
+        let mut stored = rows::slot_entries(&mut connection, &slots).await?;
+        let members = stored.iter().flat_map(|stored| match &stored.entry.fact {
+            Fact::Slot(_, SlotFact::Bound { intents, .. }) => intents.as_slice(),
+            _ => &[],
+        });
+        let ids: Vec<Values> = members.map(|id| values![*id]).collect();
+        let bodies = "SELECT body FROM ({rows}) AS r CROSS JOIN intents WHERE id = column1";
+        let bodies = connection.each(bodies, ids.clone()).await?;
+        let intents = bodies.all()?.into_iter().map(rows::intent).collect::<Result<_>>()?;
+        let own = format!("SELECT {ENTRY} FROM ({{rows}}) AS r CROSS JOIN entries AS e WHERE e.execution = column1");
+        stored.extend(connection.each(&own, ids).await?.all::<StoredEntry>()?);
+        connection.commit().await?;
+        Ok(ClosedSlots { intents, entries: rows::in_order(stored) })
     }
 
     /// For an instance that is back in touch with the database, whoever holds the lane now. If the commits up to its

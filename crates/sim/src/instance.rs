@@ -225,6 +225,7 @@ impl World {
             Effect::ReadDependencies(intents) => {
                 Input::Dependencies(intents.iter().map(|intent| self.dependency(intent)).collect())
             }
+            Effect::ReadClosedSlots => Input::ClosedSlots(Some(self.journal.read_closed_slots())),
             Effect::Check(checks) => Input::Checked(checks.iter().map(|check| self.simulate(check)).collect()),
             Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
             Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
@@ -256,6 +257,7 @@ pub fn silence(effect: &Effect) -> Input {
     match effect {
         Effect::Ask(query) => Input::Observed(query.topic(), Vec::new()),
         Effect::ReadDependencies(intents) => Input::Dependencies(vec![Dependency::Unread; intents.len()]),
+        Effect::ReadClosedSlots => Input::ClosedSlots(None),
         Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
         Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
         Effect::Broadcast(_) => Input::Broadcast(Vec::new()),

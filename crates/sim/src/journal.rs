@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sendonce_core::port::{Checkpoint, TxId};
+use sendonce_core::step::ClosedSlots;
 use sendonce_core::tally::{Share, Tallies};
 use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
 use sendonce_core::{LaneFact, State, Summary};
@@ -102,8 +103,31 @@ impl Journal {
         };
         require!(allowed, "the journal's constraints hold", "{:?}", entry.fact);
         self.ledger.apply(&entry)?;
+        if let Fact::Slot(position, SlotFact::Orphaned { .. }) = entry.fact {
+            self.reopen(position);
+        }
         self.entries.push(entry);
         Ok(())
+    }
+
+    fn reopen(&mut self, position: Position) {
+        self.closed_slots.remove(&position);
+        let members = self.ledger.slot(position).map_or(&[][..], |slot| &slot.intents);
+        for row in self.rows.iter_mut().filter(|row| members.contains(&row.intent.id)) {
+            row.open = true;
+        }
+    }
+
+    pub fn read_closed_slots(&self) -> ClosedSlots {
+        let is_closed = |position: &Position| self.closed_slots.contains(position);
+        let is_member = |id| self.ledger.execution(id).and_then(|one| one.position.as_ref()).is_some_and(is_closed);
+        let is_loaded = |entry: &&Entry| match &entry.fact {
+            Fact::Execution(id, _) => is_member(*id),
+            Fact::Slot(position, _) => is_closed(position),
+            Fact::Lane(_) => false,
+        };
+        let members = self.rows.iter().filter(|row| is_member(row.intent.id)).map(|row| row.intent.clone());
+        ClosedSlots { intents: members.collect(), entries: self.entries.iter().filter(is_loaded).cloned().collect() }
     }
 
     /// What a starting lane is given: the open intents, and the entries of those, of the lane, of the open slots and

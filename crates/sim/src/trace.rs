@@ -26,6 +26,7 @@ pub fn effect(effect: &Effect) -> String {
         Effect::ReadDependencies(intents) => {
             format!("dependencies of {}", list(intents, |intent| intent.id.to_string()))
         }
+        Effect::ReadClosedSlots => "read closed slots".into(),
         Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
         Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
         Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),

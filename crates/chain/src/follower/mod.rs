@@ -113,7 +113,7 @@ impl Follower {
     }
 
     /// For how long a head, and the hashes that follow from it, count as what the provider shows now.
-    fn head_life(&self) -> Duration {
+    pub fn head_life(&self) -> Duration {
         Duration::from_millis(match self.conditions() {
             Conditions { limited: true, block_time, .. } => block_time.unwrap_or(0).clamp(SECOND, 3 * SECOND),
             Conditions { steady: true, block_time: Some(block), .. } => (block / 2).clamp(SECOND / 4, 3 * SECOND),

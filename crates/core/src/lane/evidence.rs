@@ -52,6 +52,7 @@ pub(super) fn conclude(cx: &Context, position: Position, tips: &[ProviderTip], o
             _ if slot.purpose_of(spend.tx) == Some(Purpose::Cancel) => {
                 out.record_slot(position, SlotFact::Settled { outcome: Outcome::Cancelled });
             }
+            Finding::Displaced => out.record_slot(position, SlotFact::Settled { outcome: Outcome::Cancelled }),
             Finding::Unreadable if cx.ledger.may_be_wanted(slot) => return,
             Finding::Unreadable => {}
             Finding::Receipt(receipt) => match (receipt.verdict.outcome(), &receipt.verdict) {

@@ -7,6 +7,7 @@
 //! | [`queue`] | Which unsent work may go now, and why does the rest wait? |
 //! | [`sender`], [`relayer`] | For each bound slot: sign, offer again, bump or cancel? Or: call the relay? |
 //! | [`confirmer`] | What has to be read next to settle a slot? It weighs the answers with [`evidence`]. |
+//! | [`final_blocks`] | Has a final block been replaced all the same? |
 //! | [`commands`] | What follows from an operator's decision? |
 //! | [`refresh`] | When is the wallet read only for show, or because it is idle? |
 //! | [`projection`] | Which rows, alerts and webhooks follow from the facts just recorded? |
@@ -21,6 +22,7 @@ mod confirmer;
 mod context;
 mod evidence;
 mod expiry;
+mod final_blocks;
 mod observe;
 mod projection;
 mod proofs;
@@ -40,6 +42,7 @@ use self::confirmer::Confirmer;
 use self::context::{Context, Output};
 pub use self::evidence::{Canon, canon};
 use self::expiry::Expiry;
+use self::final_blocks::FinalBlocks;
 use self::projection::{LaneCondition, Projection};
 use self::queue::Queue;
 use self::reconciler::{Gate, Reconciler};
@@ -69,6 +72,7 @@ pub struct Lane {
     queue: Queue,
     strategy: Box<dyn Strategy>,
     confirmer: Confirmer,
+    final_blocks: FinalBlocks,
     projection: Projection,
     commands: Vec<(u64, Command)>,
     effects: Vec<Effect>,
@@ -85,6 +89,7 @@ impl Lane {
         now: Now,
     ) -> Result<Self, Impossible> {
         let mut ledger = Ledger::replay(intents.iter().cloned(), entries)?;
+        let final_blocks = FinalBlocks::new(&ledger);
         let closed = ledger.slots().filter(|slot| !ledger.slot_is_open(slot)).map(|slot| slot.position);
         for position in closed.collect::<Vec<_>>() {
             ledger.forget_slot(position);
@@ -100,6 +105,7 @@ impl Lane {
                 Delivery::Relay { key_window } => Box::new(Relayer::new(&context.rules, key_window)),
             },
             confirmer: Confirmer::new(now.instant),
+            final_blocks,
             projection: Projection::new(&context.ledger),
             commands: Vec::new(),
             effects: Vec::new(),
@@ -108,6 +114,7 @@ impl Lane {
         lane.run(|lane, out| {
             for intent in &intents {
                 lane.queue.push(&lane.context, intent.id, out);
+                lane.final_blocks.on_admitted(&lane.context, intent.id, out);
             }
             if let Some(why) = suspect {
                 Reconciler::pause(&lane.context, why, out);
@@ -147,6 +154,9 @@ impl Lane {
             Input::Dependencies(states) => {
                 self.run(|lane, out| lane.queue.on_dependencies(&lane.context, states, out))?
             }
+            Input::ClosedSlots(read) => {
+                self.run(|lane, out| lane.final_blocks.on_closed_slots(&lane.context, read, out))?
+            }
             Input::Signed(results) => self.on_reply(Reply::Signed(results)),
             Input::Broadcast(answers) => self.on_reply(Reply::Broadcast(answers)),
             Input::Relayed(position, answer) => self.on_reply(Reply::Relayed(position, answer)),
@@ -165,7 +175,9 @@ impl Lane {
         self.fire_timers()?;
         self.bind()?;
         self.run(|lane, out| {
-            lane.strategy.flush(&lane.context, out);
+            if !lane.final_blocks.holds_sending(&lane.context.ledger) {
+                lane.strategy.flush(&lane.context, out);
+            }
             lane.reconciler.flush(&lane.context, out);
             lane.queue.flush(&lane.context, out);
         })?;
@@ -209,6 +221,7 @@ impl Lane {
         self.run(|lane, out| {
             lane.queue.push(&lane.context, id, out);
             lane.expiry.on_admitted(&lane.context, id, out);
+            lane.final_blocks.on_admitted(&lane.context, id, out);
             Reconciler::on_admitted(&lane.context, out);
         })
     }
@@ -256,7 +269,7 @@ impl Lane {
     }
 
     fn bind(&mut self) -> Result<(), Impossible> {
-        if !self.queue.has_work_to_consider(&self.context.ledger) {
+        if !self.queue.has_work_to_consider(&self.context.ledger) || self.final_blocks.is_checking() {
             return Ok(());
         }
         let selected = self.run(|lane, out| {
@@ -323,6 +336,7 @@ impl Lane {
             Expiry::on_fact(cx, &fact, out);
             lane.queue.on_fact(&fact);
             lane.confirmer.on_fact(cx, &fact, out);
+            lane.final_blocks.on_fact(cx, &fact, out);
             lane.strategy.on_fact(cx, &fact, out)
         })?
     }

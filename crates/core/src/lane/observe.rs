@@ -2,7 +2,7 @@
 
 use super::Lane;
 use super::timers::Timer;
-use super::{evidence, proofs, refresh};
+use super::{evidence, final_blocks, proofs, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -55,13 +55,16 @@ impl Lane {
             Topic::CancelUnits => Query::CancelUnits,
             Topic::Balance(asset) => Query::Balance { asset: asset.clone(), afresh: cx.chain.is_needed_afresh(topic) },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
-            Topic::Blocks => Query::Blocks(self.confirmer.blocks_query(cx)?),
+            Topic::Blocks => Query::Blocks(self.final_blocks.extend_query(cx, self.confirmer.blocks_query(cx))?),
             Topic::Guards => Query::Guards(Some(proofs::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
         })
     }
 
     pub(super) fn on_head(&mut self, height: u64) -> Result<(), Impossible> {
         self.context.chain.head = height;
+        if self.wanted_height().is_none_or(|wanted| height < wanted) {
+            self.run(|lane, out| lane.final_blocks.suspect(out))?;
+        }
         self.run(|lane, out| lane.confirmer.on_head(&lane.context, height, out))
     }
 
@@ -84,6 +87,7 @@ impl Lane {
         self.run(|lane, out| {
             lane.reconciler.after_answer(&lane.context, &topic, is_complete, out);
             lane.confirmer.after_answer(&lane.context, &topic, out);
+            lane.final_blocks.after_answer(&topic, out);
         })
     }
 
@@ -93,6 +97,7 @@ impl Lane {
             Observation::Spends(spends) => self.on_spends(spends),
             Observation::Blocks(tips) => {
                 self.weigh(&tips, Vec::new())?;
+                self.check_final_blocks(&tips)?;
                 self.run(|lane, out| lane.confirmer.on_blocks(&lane.context, &tips, out))
             }
             Observation::Guards(events) => {
@@ -113,6 +118,7 @@ impl Lane {
         let outside = self.context.model.observe(slots, &self.context.ledger.lane)?;
         let balance_may_differ = outside.is_some() || self.context.chain.balances.get(NATIVE).is_none();
         self.run(|lane, out| lane.reconciler.on_account(&lane.context, outside, height, out))?;
+        self.run(|lane, out| lane.final_blocks.on_account(&lane.context, height, out))?;
         self.run(|lane, out| lane.confirmer.on_account(&lane.context, out))?;
         self.run(|lane, out| {
             lane.strategy.on_account(&lane.context, out);
@@ -130,8 +136,19 @@ impl Lane {
         self.run(|lane, out| lane.confirmer.on_search(&lane.context, spends.cut_short, out))
     }
 
+    fn check_final_blocks(&mut self, tips: &[ProviderTip]) -> Result<(), Impossible> {
+        let replaced = self.run(|lane, out| lane.final_blocks.on_blocks(&lane.context, tips, out))?;
+        let Some(final_blocks::Replaced { slots, mut closed }) = replaced else { return Ok(()) };
+        for (position, _) in &slots {
+            self.context.ledger.recall_slot(*position, &mut closed);
+        }
+        self.run(|lane, out| final_blocks::take_back(&lane.context, &slots, out))?;
+        self.run(|lane, out| final_blocks::hold_retries(&lane.context, out))
+    }
+
     /// Each slot is weighed against a ledger that holds what was concluded of the slots before it.
     fn weigh(&mut self, tips: &[ProviderTip], found: Vec<(Position, Spend)>) -> Result<(), Impossible> {
+        self.run(|lane, out| lane.final_blocks.on_tips(tips, out))?;
         // Old blocks come first, so that a transaction that a reorg moved is recorded as orphaned and then as mined.
         for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
             self.run(|lane, out| lane.confirmer.recheck(&lane.context, position, tips, out))?;

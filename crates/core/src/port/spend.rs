@@ -34,6 +34,9 @@ pub enum Finding {
     Receipt(Receipt),
     /// The block holds one of the watched attempts, but no receipt for it could be read.
     Unreadable,
+    /// An attempt of another of the lane's slots, which a reorg has put in this slot's way. It did none of this
+    /// slot's work, and while it stands no attempt of this slot can be mined.
+    Displaced,
     /// None of the watched attempts. Also a transaction that made the slot unspendable, with no actions.
     Foreign {
         actions: Vec<Digest>,

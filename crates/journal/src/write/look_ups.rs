@@ -19,6 +19,8 @@ pub struct LookUps {
     pub guards: BTreeSet<GuardHashRow>,
     pub executions: BTreeMap<ExecutionId, StateRow>,
     pub closed_slots: BTreeSet<(LaneKey, Position)>,
+    /// A reorg opens a slot again if it had been final. One that is in `closed_slots` as well has closed since.
+    orphaned_slots: BTreeSet<Values>,
 }
 
 table_row! {
@@ -69,6 +71,7 @@ impl LookUps {
                 self.bindings.extend(intents.iter().map(|id| BindingRow { execution: *id, lane, slot: *slot }));
                 self.slots.push(SlotRow { lane, slot: *slot, pinned: inputs.first().map(pinned), open: true });
             }
+            Fact::Slot(slot, SlotFact::Orphaned { .. }) => drop(self.orphaned_slots.insert(values![lane, *slot])),
             Fact::Slot(slot, fact) => {
                 if let Some(hash) = rows::indexed_hash(fact) {
                     self.hashes.insert(SlotHashRow { hash: rows::short(hash), lane, slot: *slot });
@@ -122,6 +125,11 @@ impl LookUps {
                 ON CONFLICT DO NOTHING"
         );
         connection.each(&guards, self.guards).await?;
+        let reopen_executions = "UPDATE executions SET open = 1 WHERE seq IN
+            (SELECT b.seq FROM ({rows}) AS r CROSS JOIN bindings AS b WHERE b.lane = column1 AND b.slot = column2)";
+        connection.each(reopen_executions, self.orphaned_slots.clone()).await?;
+        let reopen_slots = "UPDATE slots SET open = 1 FROM ({rows}) AS r WHERE lane = column1 AND slot = column2";
+        connection.each(reopen_slots, self.orphaned_slots).await?;
         let states = "UPDATE executions SET state = column3, open = column4 FROM ({rows}) AS r
             WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1 AND i.lane = column2)";
         connection.each(states, self.executions.into_values()).await?;

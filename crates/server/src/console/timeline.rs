@@ -223,6 +223,7 @@ impl TimelineWriter<'_> {
         let ours = self.attempts.iter().position(|(hash, _)| *hash == spend.tx);
         let (tone, what) = match (&spend.finding, ours) {
             (Finding::Foreign { .. }, _) => (Tone::Warn, "Another transaction".into()),
+            (Finding::Displaced, _) => (Tone::Warn, "Another batch's transaction".into()),
             (_, Some(index)) => (Tone::Plain, format!("Attempt {}", index + 1)),
             (_, None) => (Tone::Plain, "Its transaction".into()),
         };
@@ -230,6 +231,7 @@ impl TimelineWriter<'_> {
             "Provider " code { (spend.provider) } " shows " (self.chain.brief_transaction(spend.tx))
             @match &spend.finding {
                 Finding::Foreign { summary, .. } => { ": " (show::prose(summary)) }
+                Finding::Displaced => ", which rules this batch out.",
                 Finding::Unreadable => ", but no receipt for it.",
                 Finding::Receipt(receipt) => {
                     ", for a fee of " (self.chain.coin(receipt.fee)) ". "

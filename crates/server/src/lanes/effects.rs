@@ -26,6 +26,7 @@ pub(super) async fn perform(
             }
             Input::Dependencies(dependencies)
         }
+        Effect::ReadClosedSlots => Input::ClosedSlots(service.journal.closed_slots(&setup.id).await.ok()),
         Effect::Check(checks) => Input::Checked(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),

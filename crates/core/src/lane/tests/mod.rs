@@ -5,6 +5,7 @@ mod commands;
 mod confirmer;
 mod evidence;
 mod expiry;
+mod final_blocks;
 mod fixture;
 mod impossible;
 mod projection;
