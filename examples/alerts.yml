@@ -31,6 +31,13 @@ groups:
           summary: "An internal error has stopped {{ $labels.wallet }} on {{ $labels.chain }}"
           description: "`sendonce wallet list` shows the error. Run `sendonce audit`."
 
+      - alert: SendonceWorkStranded
+        expr: max(sendonce_stranded_executions) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $value }} executions have no outcome, and no instance has their wallet"
+          description: "`sendonce wallet list` names the address. Put it back into the configuration."
+
       - alert: SendonceWalletBlocked
         expr: max by (wallet, chain) (sendonce_wallet_blocked) == 1
         labels: { severity: page }

@@ -32,6 +32,8 @@ pub struct Recheck {
     pub heights: Vec<u64>,
     /// Intents whose guard's event is wanted.
     pub guarded: Vec<Arc<Intent>>,
+    /// The slots of failed work, each with the payments that the journal says were never mined.
+    pub superseded: Vec<Watched>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +41,9 @@ pub struct Rechecked {
     pub tips: Vec<ProviderTip>,
     /// A payment that is not its claim's intent has the verdict `EffectNotObserved`.
     pub spends: Vec<(Position, Spend)>,
+    /// The superseded payments that have a receipt all the same. Only a chain that can give a receipt and leave the
+    /// slot unspent has any. Their blocks have yet to be checked.
+    pub superseded: Vec<(Position, Spend)>,
     pub guards: Vec<(ExecutionId, TxId, BlockRef)>,
 }
 

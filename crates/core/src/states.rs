@@ -149,6 +149,12 @@ impl Reason {
     }
 }
 
+impl State {
+    /// The states of an execution that has no outcome.
+    pub const UNSETTLED: [Self; 4] =
+        [Self::DecidedUnsent, Self::SubmissionPrepared, Self::SentUnmined, Self::Uncertain];
+}
+
 /// Who made a decision, and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decider {

@@ -11,8 +11,13 @@ use crate::{Journal, Result, queue, rows};
 
 const MAX_BATCH: usize = 512;
 
-pub const OWNERS: &str =
-    "SELECT org, key, id FROM ({rows}) AS r CROSS JOIN intents WHERE org = column1 AND key = column2";
+/// Finds each key among its organisation's own intents, or else among those that came to it with a wallet. The
+/// subqueries leave a planner nothing but look-ups by the whole key.
+pub const OWNERS: &str = "SELECT column1, column2, coalesce(
+        (SELECT id FROM intents WHERE org = column1 AND key = column2),
+        (SELECT (SELECT id FROM intents AS i WHERE i.org = k.from_org AND key = column2 AND i.lane + 0 = k.lane) AS id
+            FROM inherited_keys AS k WHERE heir = column1 ORDER BY id NULLS LAST LIMIT 1)
+    ) FROM ({rows}) AS r";
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Key {
@@ -32,7 +37,8 @@ impl Key {
 
 /// Reads the answer to [`OWNERS`].
 pub fn owners(rows: &[Row]) -> Result<HashMap<Key, ExecutionId>> {
-    Ok(rows.all()?.into_iter().map(|(org, key, id)| (Key { org, key }, id)).collect())
+    let found: Vec<(i64, Vec<u8>, Option<ExecutionId>)> = rows.all()?;
+    Ok(found.into_iter().filter_map(|(org, key, id)| Some((Key { org, key }, id?))).collect())
 }
 
 pub struct LookUp {

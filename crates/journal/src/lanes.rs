@@ -8,7 +8,7 @@ use crate::rows::{self, ENTRY, EntryKind, LaneKey, StoredEntry};
 use crate::{Journal, Result, tallies};
 
 /// The id of the lane with this chain and address.
-const LANE: &str = "(SELECT id FROM lanes WHERE chain = ? AND address = ?)";
+pub const LANE: &str = "(SELECT id FROM lanes WHERE chain = ? AND address = ?)";
 
 impl Journal {
     pub async fn summary(&self, lane: &LaneId) -> Result<Option<Summary>> {

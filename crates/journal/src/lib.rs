@@ -27,6 +27,7 @@ mod records;
 mod recovery;
 mod rows;
 mod tallies;
+mod wallets;
 mod write;
 
 use std::path::Path;
@@ -43,6 +44,7 @@ pub use list::{Filter, Page, Search};
 pub use outbox::{Claimed, Delivery};
 pub use records::Record;
 pub use recovery::{Cursor, Inbox, Recovered};
+pub use wallets::{ConfiguredWallet, KnownWallet, OrgConflict};
 pub use write::{Admission, Admitted, Retry};
 
 use db::{Access, Rows, Store};

@@ -29,11 +29,12 @@ struct Table {
 
 /// Bindings come before slots, which freeze them.
 #[rustfmt::skip]
-const TABLES: [Table; 13] = [
+const TABLES: [Table; 14] = [
     Table::new("lanes", &[Serial("id")], &[
         Text("chain"), Text("address"), Int("epoch"), Int("token"), Int("commits"), Int("intents"), Int("entries"),
-        Int("paused"), Text("suspect"), Text("summary"),
+        Int("paused"), Text("suspect"), Text("summary"), Text("org"), Text("wallet_name"), Int("replaced"),
     ]),
+    Table::new("inherited_keys", &[Int("heir"), Int("lane"), Int("from_org")], &[]),
     Table::new("intents", &[Serial("seq")], &[
         Int("lane"), Int("number"), Int("org"), Int("wallet"), Int("recipient"), Int("checksum"), Blob("id"),
         Blob("key"), Blob("body"),

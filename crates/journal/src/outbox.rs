@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::db::{Rows, Values, millis, typed_row, values};
-use crate::{Journal, Result};
+use crate::{Journal, Result, Signal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
@@ -29,7 +29,17 @@ typed_row! {
     }
 }
 
+pub const QUEUE: &str = "INSERT INTO deliveries (id, endpoint, body, due) SELECT r.*, {now} FROM ({rows}) AS r";
+
 impl Journal {
+    /// For news that no lane's commit carries.
+    pub async fn queue_deliveries(&self, deliveries: &[Delivery]) -> Result<()> {
+        let rows: Vec<Values> = deliveries.iter().map(|one| values![&one.id, &one.endpoint, &one.body]).collect();
+        let mut connection = self.store.begin().await?;
+        connection.each(QUEUE, rows).await?;
+        self.store.commit(connection, &[Signal::Deliveries]).await
+    }
+
     /// Claims the deliveries that are due, oldest first. No other caller gets them until `hold` has passed.
     pub async fn claim_deliveries(&self, endpoint: &str, limit: usize, hold: Duration) -> Result<Vec<Claimed>> {
         let sql = "WITH taken AS MATERIALIZED (

@@ -53,10 +53,12 @@ impl FromRow<'_> for PickedIntent {
 }
 
 impl Journal {
-    /// Another organisation's execution is not found.
+    /// Another organisation's execution is not found, unless it came to this one with its wallet.
     pub async fn record(&self, org: &str, id: ExecutionId) -> Result<Option<Record>> {
         let found = self.records("SELECT seq FROM intents WHERE id = ?", &values![id]).await?;
-        Ok(found.into_iter().map(|(_, record)| record).find(|record| record.intent.org == org))
+        let Some((_, record)) = found.into_iter().next() else { return Ok(None) };
+        let is_visible = record.intent.org == org || self.has_inherited(org, &record.intent).await?;
+        Ok(is_visible.then_some(record))
     }
 
     /// The records of the intents whose `seq` this query gives, oldest first.

@@ -42,7 +42,7 @@ pub async fn attend_refusal(world: &World, work: &Work, failure: &Failure) {
 
 /// Waits, as the manual says, until the wallet has read the transactions that its journal lacks.
 async fn unpause(world: &World, wallet: usize) {
-    let Ok(WalletList { wallets }) = api::get(world, "/api/wallets").await else { return };
+    let Ok(WalletList { wallets, .. }) = api::get(world, "/api/wallets").await else { return };
     if wallets.iter().any(|shown| shown.name == wallet_name(wallet) && shown.paused && !shown.surveying) {
         order(world, wallet, "unpause").await;
     }

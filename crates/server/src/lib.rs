@@ -11,6 +11,7 @@ mod lanes;
 mod mcp;
 mod metrics;
 mod refusal;
+mod registration;
 mod routes;
 mod server;
 mod service;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, ConfigError};
 use crate::metrics::Metrics;
+use crate::registration::Registration;
 use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
 use crate::webhooks::Webhooks;
 use crate::{http, lanes, routes};
@@ -43,6 +44,8 @@ pub struct Server {
 pub struct Instance {
     service: Arc<Service>,
     lease: Duration,
+    /// It is there if the journal could not be reached at the start.
+    registration: Option<Registration>,
 }
 
 impl Config {
@@ -109,7 +112,16 @@ impl Instance {
         let webhooks = Webhooks::new(config)?;
         let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
         let metrics = Metrics::new(&catalog, config.file.listen.ip().is_loopback());
-        Ok(Self { service: Arc::new(Service::new(journal.await?, catalog, keyring, webhooks, metrics)), lease })
+        let journal = journal.await?;
+        let registration = match Registration::begin(config, &catalog, &journal).await {
+            Ok(registration) => registration,
+            Err(error) => {
+                journal.close().await;
+                return Err(error);
+            }
+        };
+        let service = Arc::new(Service::new(journal, catalog, keyring, webhooks, metrics));
+        Ok(Self { service, lease, registration })
     }
 
     /// Runs until `stop` ends. `serve` brings requests to the router until its token is cancelled.
@@ -120,9 +132,16 @@ impl Instance {
     ) where
         Serving: Future<Output = ()> + Send + 'static,
     {
-        let Self { service, lease } = self;
+        let Self { service, lease, registration } = self;
         let mut background = JoinSet::new();
         background.spawn(lanes::forward_signals(service.clone(), service.journal.signals()));
+        let watcher = service.clone();
+        background.spawn(async move {
+            if let Some(registration) = registration {
+                registration.finish(&watcher.journal).await;
+            }
+            watcher.watch_for_stranded_work(lease).await;
+        });
         for endpoint in service.webhooks.endpoints() {
             background.spawn(endpoint.clone().deliver_for_ever(service.journal.clone()));
         }

@@ -22,7 +22,7 @@ pub use request::{
     CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,
     SharedFields, TransferRequest,
 };
-pub use wallet::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
+pub use wallet::{ProviderHealth, StrandedWork, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
 
 /// KeeperHub writes an absent value as `null`, where we would write an empty list or `false`.
 fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>

@@ -11,6 +11,35 @@ use super::Literal;
 pub struct WalletList {
     #[schema(required = true)]
     pub wallets: Vec<Wallet>,
+    /// Work whose wallet has left the configuration.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stranded: Vec<StrandedWork>,
+}
+
+/// Executions with no outcome, of an address that no instance has on that chain any more. Nothing follows them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StrandedWork {
+    /// The name that the wallet last had.
+    pub wallet: String,
+    /// The chain's name, or its id if the chain has left the configuration too.
+    pub chain: String,
+    /// The address that was to send them.
+    pub address: String,
+    /// How many there are.
+    pub executions: u64,
+    /// What a person should do next.
+    pub next_step: String,
+}
+
+impl StrandedWork {
+    pub fn summary(&self) -> String {
+        let Self { wallet, chain, address, executions, .. } = self;
+        format!(
+            "no configured wallet has the address {address} on chain {chain}, which was {wallet}, so nothing follows \
+             its unsettled executions ({executions})"
+        )
+    }
 }
 
 /// One wallet on one chain.

@@ -7,15 +7,18 @@ use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
 use alloy_primitives::Address;
 use async_trait::async_trait;
+use sendonce_chain::rpc::{Call, decode};
 use sendonce_chain::{AuditReader, Claim, Recheck, Rechecked};
 use sendonce_core::port::{Finding, HistoryScan, HistoryScanRound, Spend, SpendersQuery, Verdict, Watched};
 use sendonce_core::{Position, action_digest};
 
 use super::guard::GuardSearch;
-use super::history_scan;
 use super::observer::Observer;
 use super::spenders::Spenders;
+use super::{history_scan, receipts};
 use crate::network::Network;
+use crate::node::Receipt;
+use crate::request::verify;
 
 struct EvmAuditReader {
     observer: Observer,
@@ -46,10 +49,11 @@ impl AuditReader for EvmAuditReader {
             true => Vec::new(),
             false => self.guards.find(&self.observer, &recheck.guarded).await?.found,
         };
-        let found_at =
-            spends.iter().map(|(_, spend)| spend.block.height).chain(guards.iter().map(|guard| guard.2.height));
+        let superseded = self.every_receipt(&recheck.superseded).await?;
+        let found_at = spends.iter().chain(&superseded).map(|(_, spend)| spend.block.height);
+        let found_at = found_at.chain(guards.iter().map(|guard| guard.2.height));
         let tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
-        (!tips.is_empty()).then_some(Rechecked { tips, spends, guards })
+        (!tips.is_empty()).then_some(Rechecked { tips, spends, superseded, guards })
     }
 
     async fn first_unused_position(&self) -> Option<Option<Position>> {
@@ -62,6 +66,28 @@ impl AuditReader for EvmAuditReader {
 }
 
 impl EvmAuditReader {
+    /// Asks every provider for the receipt of every attempt. None if some attempt got no answer from any.
+    async fn every_receipt(&self, slots: &[Watched]) -> Option<Vec<(Position, Spend)>> {
+        let attempts: Vec<_> =
+            slots.iter().flat_map(|slot| slot.attempts.iter().map(move |(tx, _)| (slot, tx.to_hash()))).collect();
+        if attempts.is_empty() {
+            return Some(Vec::new());
+        }
+        let calls: Vec<_> = attempts.iter().map(|(_, hash)| Call::new("eth_getTransactionReceipt", [hash])).collect();
+        let (mut found, mut answered) = (Vec::new(), BTreeSet::new());
+        for provider in self.observer.providers().await?.0 {
+            for (reply, (slot, hash)) in provider.batch(&calls).await.iter().zip(&attempts) {
+                let Ok(receipt) = decode::<Option<Receipt>>(reply) else { continue };
+                answered.insert(hash);
+                let Some(receipt) = receipt.filter(|receipt| receipt.transaction_hash == *hash) else { continue };
+                let outcomes =
+                    slot.intents.iter().map(|intent| verify(&intent.action, self.observer.address, &receipt));
+                found.extend(receipts::spend(&receipt, outcomes, &provider).map(|spend| (slot.position, spend)));
+            }
+        }
+        attempts.iter().all(|(_, hash)| answered.contains(hash)).then_some(found)
+    }
+
     async fn spends(&self, watched: &[Watched]) -> Option<Vec<(Position, Spend)>> {
         let mut query = SpendersQuery { watched: watched.to_vec(), heights: Vec::new() };
         if self.relayed {

@@ -9,6 +9,9 @@ use crate::{JournalError, Result};
 /// Each takes the journal from the format before it to its own.
 const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 
+/// The first format in which `lanes` says whose wallet each lane is.
+pub const REMEMBERS_WALLETS: u64 = 2;
+
 /// Every write holds a weaker lock on this table from its first statement. A migration therefore waits for the writes
 /// that are under way, and each later write sees the new format.
 const KEEP_WRITERS_OUT: &str = "LOCK TABLE sendonce IN ACCESS EXCLUSIVE MODE";

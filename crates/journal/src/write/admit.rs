@@ -29,6 +29,13 @@ impl Batch {
             Some(lane) if lane.compared && lane.suspect.is_none() => lane,
             _ => return Ok(Admitted::NotCompared),
         };
+        match &lane.org {
+            _ if lane.intents == 0 => lane.org = Some(intent.org.clone()),
+            Some(org) if *org == intent.org => {}
+            Some(_) => return Ok(Admitted::OtherOrg),
+            // The journal has come from format 1, and its wallets have yet to be registered.
+            None => return Ok(Admitted::NotCompared),
+        }
         if self.known.revoked.contains(&intent.permission.credential) {
             return Ok(Admitted::Revoked);
         }

@@ -11,7 +11,7 @@ use super::work::{Admitted, Work};
 use crate::activity::Rollups;
 use crate::db::{Connection, Store, TableRow, Values, typed_row, values};
 use crate::rows::{self, EntryRow, IntentRow, LaneKey};
-use crate::{Delivery, Result, Signal, body};
+use crate::{Delivery, Result, Signal, body, outbox};
 
 typed_row! {
     /// A locked row of `lanes`.
@@ -27,6 +27,7 @@ typed_row! {
         pub compared: bool,
         pub paused: bool,
         pub suspect: Option<String>,
+        pub org: Option<String>,
         /// A new summary to store. The stored one is not read.
         pub summary: Option<String>,
     }
@@ -87,7 +88,7 @@ pub(super) async fn write(store: &Store, work: &[&Work], again: bool) -> Result<
 /// Everyone takes these locks in the order of the ids, and before any other.
 async fn lock_lanes(connection: &mut Connection, lanes: BTreeSet<&LaneId>) -> Result<BTreeMap<LaneId, LockedLane>> {
     let sql = "SELECT chain, address, id AS key, holder, epoch, token, commits, intents, entries, compared, paused,
-            suspect, NULL AS summary
+            suspect, org, NULL AS summary
         FROM ({rows}) AS r CROSS JOIN lanes WHERE chain = column1 AND address = column2 ORDER BY id {lock}";
     let wanted: Vec<Values> = lanes.into_iter().map(rows::lane_values).collect();
     connection.each(sql, wanted).await?.iter().map(|row| Ok((row.read()?, row.read()?))).collect()
@@ -95,10 +96,10 @@ async fn lock_lanes(connection: &mut Connection, lanes: BTreeSet<&LaneId>) -> Re
 
 async fn store_lanes(connection: &mut Connection, lanes: Vec<LockedLane>) -> Result<()> {
     let sql = "UPDATE lanes SET commits = column2, intents = column3, entries = column4, compared = column5,
-        paused = column6, suspect = column7, summary = coalesce(column8, summary)
+        paused = column6, suspect = column7, summary = coalesce(column8, summary), org = column9
         FROM ({rows}) AS r WHERE id = column1";
-    let row = |LockedLane { key, commits, intents, entries, compared, paused, suspect, summary, .. }| {
-        values![key, commits, intents, entries, compared, paused, suspect, summary]
+    let row = |LockedLane { key, commits, intents, entries, compared, paused, suspect, summary, org, .. }| {
+        values![key, commits, intents, entries, compared, paused, suspect, summary, org]
     };
     let rows: Vec<Values> = lanes.into_iter().map(row).collect();
     connection.each(sql, rows).await.map(drop)
@@ -128,8 +129,7 @@ impl NewRows {
         let answer = "UPDATE commands SET answered = 1, refusal = column3 FROM ({rows}) AS r
             WHERE seq = column1 AND lane + 0 = column2 AND answered + 0 = 0";
         connection.each(answer, self.answers).await?;
-        let queue = "INSERT INTO deliveries (id, endpoint, body, due) SELECT r.*, {now} FROM ({rows}) AS r";
-        connection.each(queue, self.deliveries).await.map(drop)
+        connection.each(outbox::QUEUE, self.deliveries).await.map(drop)
     }
 }
 

@@ -39,6 +39,8 @@ pub enum Admitted {
     },
     Paused,
     NotCompared,
+    /// The wallet belongs to another organisation.
+    OtherOrg,
     Revoked,
     AlreadyRetried(ExecutionId),
     Closed,

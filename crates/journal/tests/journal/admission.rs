@@ -39,7 +39,8 @@ async fn keys_are_exact_and_belong_to_an_organisation(database: &Database) {
     let journal = database.open().await;
     let keys = ["a", "A", "a ", "a\0", "ä", "'; --", "?{rows}"];
     let mut intents = Vec::from(keys.map(intent));
-    intents.push(Intent { org: "theirs".into(), ..intent("a") });
+    intents.push(Intent { org: "theirs".into(), ..intent_of("theirs", "a") });
+    Writer::start_on(&journal, "theirs").await;
     intents.extend([(); 2].map(|()| Intent { key: None, ..intent("keyless") }));
     let admitted = Writer::start(&journal).await.admit_all(intents).await;
     journal.close().await;

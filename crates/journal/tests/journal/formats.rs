@@ -28,7 +28,7 @@ fn stored(name: &str) -> PathBuf {
     tools::checkout().join("testdata/format_1").join(name)
 }
 
-async fn load_format_1(database: &Database) {
+pub async fn load_format_1(database: &Database) {
     if database.is_postgres() {
         database.sql(&fs::read_to_string(stored("journal.sql")).unwrap()).await.unwrap();
         // Otherwise it would count as a restore, which voids the leases by itself.

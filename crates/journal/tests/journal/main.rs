@@ -34,3 +34,4 @@ mod reading;
 mod records;
 mod size;
 mod tripwire;
+mod wallets;

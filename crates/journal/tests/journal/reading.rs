@@ -56,8 +56,10 @@ async fn lists_filter_and_page_newest_first(database: &Database) {
     let guarded = writer.admit("may_3").await;
     writer.write([Fact::Execution(guarded.id, ExecutionFact::GuardSeen { tx: hash(99), block: block() })]).await;
     writer.admit_all(vec![Intent { key: Some("june".into()), ..intent("may/2") }]).await;
-    let theirs = writer.admit_all(vec![Intent { org: "theirs".into(), ..intent("may/2") }]).await.remove(0);
-    writer.write(paid(2, &[&theirs])).await;
+    let mut their_writer = Writer::start_on(&journal, "theirs").await;
+    let theirs = Intent { org: "theirs".into(), lane: lane("theirs"), ..intent("may/2") };
+    let theirs = their_writer.admit_all(vec![theirs]).await.remove(0);
+    their_writer.write(paid(2, &[&theirs])).await;
 
     let (any, none) = (Filter::default, Search::default);
     let search = |search| Filter { search: Some(search), ..any() };
@@ -100,7 +102,9 @@ async fn activity_is_summed_by_bucket(database: &Database) {
     let slow = writer.admit_all(vec![Intent { created_at: NOW - 2000, ..intent("slow") }]).await;
     writer.write(paid(1, &[&slow[0]])).await;
     let late = Intent { created_at: NOW + 7 * MINUTE, ..intent("late") };
-    writer.admit_all(vec![late, Intent { org: "theirs".into(), ..intent("theirs") }]).await;
+    writer.admit_all(vec![late]).await;
+    let theirs = Intent { org: "theirs".into(), ..intent_of("theirs", "theirs") };
+    Writer::start_on(&journal, "theirs").await.admit_all(vec![theirs]).await;
 
     let accepted = |start, accepted| Activity { start, accepted, confirmed: 0, mean_confirm_ms: None };
     let busy = |count| Activity { confirmed: 2, mean_confirm_ms: Some(5000), ..accepted(NOW, count) };

@@ -69,7 +69,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Pause(target) => session.client.pause_wallet(&target.name, &target.decision()).await?,
         Command::Unpause(flags) => unpause(flags, session).await?,
     };
-    session.terminal.show(&list, || overview(&list.wallets))
+    session.terminal.show(&list, || overview(&list))
 }
 
 async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
@@ -106,7 +106,7 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
             );
         }
         terminal.note(&format!("{} is not paused.", target.name));
-        return Ok(WalletList { wallets });
+        return Ok(WalletList { wallets, ..Default::default() });
     }
     terminal.preview(&wallets.iter().fold(Text::default(), findings))?;
     let dismissal = match (dismiss_all, dismiss.len()) {
@@ -180,7 +180,7 @@ fn findings(text: Text, wallet: &Wallet) -> Text {
     text.fields([("Not shown:", not_shown), reading, ("Not read:", wallet.survey_gap.clone())]).line("")
 }
 
-fn overview(wallets: &[Wallet]) -> Text {
+fn overview(WalletList { wallets, stranded }: &WalletList) -> Text {
     let rows = wallets.iter().map(|wallet| {
         let healthy = wallet.providers.iter().filter(|provider| provider.healthy).count();
         let state = match wallet {
@@ -201,7 +201,8 @@ fn overview(wallets: &[Wallet]) -> Text {
         ]
     });
     let header = ["wallet", "chain", "address", "balance", "state", "queued", "in flight", "uncertain", "providers"];
-    let text = wallets.iter().flat_map(remarks).fold(Text::default().table(header, rows), Text::line);
+    let stranded = stranded.iter().map(|work| format!("Stranded: {}. {}", work.summary(), work.next_step));
+    let text = wallets.iter().flat_map(remarks).chain(stranded).fold(Text::default().table(header, rows), Text::line);
     with_providers(text, wallets)
 }
 

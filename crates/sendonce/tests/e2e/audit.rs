@@ -2,20 +2,22 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use alloy_primitives::{hex, keccak256};
 use bdk_wallet::bitcoin::consensus::encode::serialize_hex;
 use bdk_wallet::bitcoin::secp256k1::{Message, Secp256k1};
 use bdk_wallet::bitcoin::sighash::SighashCache;
 use bdk_wallet::bitcoin::{self, Amount, EcdsaSighashType, Transaction, TxIn, TxOut, Witness};
 use sendonce_testkit::{
-    Anvil, BitcoinWallet, CHAIN_ID, Fault, Output, Regtest, Server, bitcoin_recipient, eventually, recipient,
+    Action, Answer, Anvil, BitcoinWallet, CHAIN_ID, Fault, Output, Regtest, Server, bitcoin_recipient, eventually,
+    recipient,
 };
 use serde_json::{Value, json};
 use sqlx::{Connection, SqliteConnection};
 
-use crate::rig::{AMOUNT, Rig, TRANSFER, key, server, token_transfer};
+use crate::rig::{AMOUNT, Rig, TRANSFER, key, server, token_transfer, with};
 
 /// Without the wallets' secrets.
-async fn audit(server: &Server, exit_code: i32) -> Value {
+pub async fn audit(server: &Server, exit_code: i32) -> Value {
     let mut command = server.command(&["audit", "--json"]);
     command.env_remove("HOT_WALLET_KEY").env_remove("DESCRIPTOR");
     let output = Output::of(command).await;
@@ -24,7 +26,7 @@ async fn audit(server: &Server, exit_code: i32) -> Value {
 }
 
 #[track_caller]
-fn assert_lists(findings: &Value, parts: &[&str]) {
+pub fn assert_lists(findings: &Value, parts: &[&str]) {
     let has_all = |finding: &Value| parts.iter().all(|part| finding.as_str().unwrap().contains(part));
     assert!(findings["listed"].as_array().unwrap().iter().any(has_all), "no {parts:?} in {findings:#}");
 }
@@ -140,7 +142,7 @@ async fn it_checks_the_effect_and_says_what_it_could_not_check() {
         receipt["logs"] = json!([]);
         receipt
     };
-    rig.proxy.on_method("eth_getTransactionReceipt", move |_| sendonce_testkit::Action::rewrite(without_logs));
+    rig.proxy.on_method("eth_getTransactionReceipt", move |_| Action::rewrite(without_logs));
     assert_lists(&audit(&rig.server, 1).await["differences"], &[&id, "logged no Transfer"]);
 
     rig.proxy.heal();
@@ -148,6 +150,43 @@ async fn it_checks_the_effect_and_says_what_it_could_not_check() {
     let report = audit(&rig.server, 3).await;
     assert_lists(&report["unchecked"], &[&id, "no provider answered"]);
     assert_eq!(report["verified"], 0);
+}
+
+/// Hedera gives such a receipt, and leaves the nonce unspent.
+#[tokio::test]
+async fn it_finds_the_bump_that_paid_after_a_first_attempt_with_a_failed_receipt() {
+    let rig = Rig::start().await;
+    let hash_of = |raw: &str| json!(keccak256(hex::decode(raw).unwrap()));
+    rig.proxy.on_send(move |call| Action::Answer(Answer::Result(hash_of(call.params[0].as_str().unwrap()))));
+    let id = rig.pay(0).await;
+    let first = rig.server.wait_for_state(&id, "sent_unmined").await["transactionHash"].clone();
+    let bump = || rig.proxy.raw_transactions().into_iter().find(|raw| hash_of(raw) != first);
+    eventually("a bump", async || {
+        rig.node.mine(1).await;
+        bump().is_some()
+    })
+    .await;
+    rig.server.kill();
+    let paid = rig.node.rpc("eth_sendRawTransaction", json!([bump()])).await;
+    let receipt = rig.node.receipt(paid.as_str().unwrap().parse().unwrap()).await;
+    let failed = with(&receipt, json!({ "transactionHash": first, "status": "0x0" }));
+    let show_receipts = |hides_the_bump: bool| {
+        let (first, failed) = (first.clone(), failed.clone());
+        rig.proxy.set_rule(move |call| match call.method.as_str() {
+            "eth_getTransactionReceipt" if call.params[0] == first => Action::Answer(Answer::Result(failed.clone())),
+            "eth_getTransactionReceipt" if hides_the_bump => Action::Answer(Answer::Result(Value::Null)),
+            "eth_getBlockReceipts" => Action::Answer(Answer::Error(-32_601, "no such method".into())),
+            _ => Action::Forward,
+        });
+    };
+    show_receipts(true);
+    rig.server.restart().await;
+    rig.server.wait_for_state(&id, "reverted").await;
+    rig.server.terminate().await;
+
+    show_receipts(false);
+    rig.assert_paid_once(0..1).await;
+    assert_lists(&audit(&rig.server, 1).await["differences"], &[&id, paid.as_str().unwrap()]);
 }
 
 #[tokio::test]

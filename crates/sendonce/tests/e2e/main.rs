@@ -27,6 +27,7 @@ mod operations;
 mod payments;
 mod payouts;
 mod permissions;
+mod reconfiguring;
 mod rig;
 mod waiting;
 mod webhooks;

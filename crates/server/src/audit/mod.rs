@@ -5,6 +5,7 @@
 
 mod outcomes;
 mod report;
+mod stranded;
 mod wallets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +18,7 @@ use sendonce_core::port::{OutsideTx, TxId};
 use sendonce_journal::{Journal, JournalError, Record};
 
 pub use self::report::{Findings, Report};
+use self::stranded::Unsettled;
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::server::StartError;
@@ -72,7 +74,7 @@ pub async fn audit(config: &Config, progress: impl Fn(&str)) -> Result<Report, S
     let checked = check(config, &catalog, &journal, &mut report, progress).await;
     journal.close().await;
     match checked {
-        Err(JournalError::Damaged(why)) => {
+        Err(StartError::Journal(JournalError::Damaged(why))) => {
             report.differences.add(format!("the audit stopped early, as the journal is damaged: {why}"));
         }
         other => other?,
@@ -86,30 +88,37 @@ async fn check(
     journal: &Journal,
     report: &mut Report,
     progress: impl Fn(&str),
-) -> Result<(), JournalError> {
+) -> Result<(), StartError> {
     progress("checking the journal's rows and look-up tables");
     for difference in journal.verify().await? {
         report.differences.add(difference);
     }
 
     let mut subjects = BTreeMap::new();
+    let mut unconfigured = BTreeSet::new();
     for (id, _) in journal.lanes().await? {
         match Subject::new(&id, catalog, config) {
             Some(subject) => drop(subjects.insert(id, subject)),
-            None => report.unchecked.add(format!("wallet {id}: its chain is not in the configuration")),
+            None => drop(unconfigured.insert(id)),
         }
     }
 
-    if subjects.is_empty() && report.unchecked.count == 0 {
+    if subjects.is_empty() && unconfigured.is_empty() {
         report.notes.add("no server has run a wallet on this journal yet, so no chain was read".into());
     }
 
+    let mut unsettled = Unsettled::default();
     let mut cursor = None;
     loop {
         progress(&format!("checking outcomes against the chain: {} executions so far", report.executions));
         let page = journal.scan(cursor, PAGE).await?;
         report.executions += page.records.len() as u64;
+        page.records.iter().for_each(|record| unsettled.note(record));
         for lane in page.records.iter().map(|record| &record.intent.lane).collect::<BTreeSet<_>>() {
+            // A lane with no work is no fault. A mistyped chain id leaves one behind.
+            if unconfigured.remove(lane) {
+                report.unchecked.add(format!("wallet {lane}: its chain is not in the configuration"));
+            }
             let Some(subject) = subjects.get_mut(lane) else { continue };
             let records: Vec<&Record> = page.records.iter().filter(|record| record.intent.lane == *lane).collect();
             outcomes::check(journal, subject, &records, report).await?;
@@ -119,6 +128,8 @@ async fn check(
             break;
         }
     }
+
+    unsettled.check(config, journal, report).await?;
 
     for subject in subjects.values_mut() {
         progress(&format!("reading what {subject} has sent"));

@@ -106,6 +106,7 @@ async fn reread(subject: &mut Subject, cases: &[Case], relayed: bool) -> Option<
         watched: cases.iter().filter_map(Case::watched).collect(),
         heights: heights.into_iter().collect(),
         guarded: cases.iter().filter(|case| case.is_guarded()).map(|case| case.execution.intent.clone()).collect(),
+        superseded: cases.iter().filter_map(Case::superseded).collect(),
         claims: cases.iter().filter_map(Case::claim).collect(),
     };
     if subject.unreachable || (recheck.watched.is_empty() && recheck.heights.is_empty()) {
@@ -154,6 +155,32 @@ impl Case {
         })
     }
 
+    /// Callers were told that the work was not done, and may have paid another way.
+    fn has_failed(&self) -> bool {
+        matches!(self.state, State::Reverted | State::Cancelled)
+            || matches!(self.execution.ending(), Some(End::Resolved { executed: false, .. }))
+    }
+
+    /// Of failed work, the payments other than the one that the outcome rests on.
+    fn superseded(&self) -> Option<Watched> {
+        let mut watched = self.watched().filter(|_| self.has_failed())?;
+        let proof = self.proof().map(|(tx, _)| tx);
+        watched.attempts.retain(|(tx, purpose)| *purpose == Purpose::Pay && Some(*tx) != proof);
+        Some(watched)
+    }
+
+    /// A superseded payment that did the work, in a block that is not known to have left the chain.
+    fn paid_after_all(&self, shown: &Rechecked) -> Option<TxId> {
+        let slot = self.slot.as_ref().filter(|_| self.has_failed())?;
+        let did_it = |spend: &Spend| {
+            // The receipt was verified for this intent alone, so the intent has the first place in it.
+            slot.work_done_by(spend, 0, &self.execution.intent.action) == WorkDone::Yes
+                && canon(&shown.tips, spend.block) != Canon::Orphaned
+        };
+        let found = shown.superseded.iter().find(|(position, spend)| *position == slot.position && did_it(spend));
+        found.map(|(_, spend)| spend.tx)
+    }
+
     fn claim(&self) -> Option<Claim> {
         let slot = self.slot.as_ref()?;
         let Spend { tx, block, .. } = *slot.spender()?;
@@ -170,6 +197,9 @@ impl Case {
     }
 
     fn judge(&self, shown: Option<&Rechecked>, chain: &dyn Chain) -> Judgement {
+        if let Some(tx) = shown.and_then(|shown| self.paid_after_all(shown)) {
+            return Judgement::Differs(format!("its attempt {} did the work after all", chain.display_hash(tx)));
+        }
         let spends = shown.iter().flat_map(|shown| &shown.spends);
         let spend = spends.into_iter().find(|(position, _)| Some(*position) == self.execution.position);
         let spend = spend.map(|(_, spend)| spend);

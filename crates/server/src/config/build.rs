@@ -1,5 +1,6 @@
 //! Turns the configuration's tables into chains and lanes. Nothing here touches the network.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -41,17 +42,7 @@ enum Secret {
 impl Config {
     /// With `signers` false no secret is read, and no lane is made.
     pub(crate) fn catalog(&self, signers: bool) -> Result<Catalog, ConfigError> {
-        let mut chains: Vec<BuiltChain> = Vec::new();
-        for (name, table) in &self.file.chains {
-            let built = self.chain(name, table)?;
-            if let Some(twin) = chains.iter().find(|other| other.chain.info().identity == built.chain.info().identity) {
-                return Err(self.error(
-                    &["chains", name],
-                    format!("is the same chain as {}; list all its providers there", twin.name),
-                ));
-            }
-            chains.push(built);
-        }
+        let chains = self.chains()?;
         let mut lanes: Vec<LaneSetup> = Vec::new();
         for (name, table) in self.file.wallets.iter().filter(|_| signers) {
             for lane in self.lanes(name, table, &chains)? {
@@ -64,6 +55,32 @@ impl Config {
             }
         }
         Ok(Catalog::new(chains.into_iter().map(|built| built.chain).collect(), lanes))
+    }
+
+    /// Each wallet's lanes, by its name. A wallet whose secret cannot be read here has None.
+    pub(crate) fn readable_lanes(&self) -> Result<BTreeMap<&str, Option<Vec<LaneId>>>, ConfigError> {
+        let chains = self.chains()?;
+        let mut wallets = BTreeMap::new();
+        for (name, table) in &self.file.wallets {
+            let lanes = self.lanes(name, table, &chains).ok();
+            wallets.insert(name.as_str(), lanes.map(|lanes| lanes.into_iter().map(|lane| lane.id).collect()));
+        }
+        Ok(wallets)
+    }
+
+    fn chains(&self) -> Result<Vec<BuiltChain<'_>>, ConfigError> {
+        let mut chains: Vec<BuiltChain> = Vec::new();
+        for (name, table) in &self.file.chains {
+            let built = self.chain(name, table)?;
+            if let Some(twin) = chains.iter().find(|other| other.chain.info().identity == built.chain.info().identity) {
+                return Err(self.error(
+                    &["chains", name],
+                    format!("is the same chain as {}; list all its providers there", twin.name),
+                ));
+            }
+            chains.push(built);
+        }
+        Ok(chains)
     }
 
     fn urls(&self, keys: &[&str], written: &[SecretString]) -> Result<Vec<SecretString>, ConfigError> {

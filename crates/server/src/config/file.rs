@@ -78,6 +78,8 @@ pub struct ChainTable {
 #[serde(deny_unknown_fields)]
 pub struct WalletTable {
     pub org: Option<String>,
+    /// Lets the wallet move from that organisation to `org`, with the idempotency keys that were used on it.
+    pub moved_from_org: Option<String>,
     pub chains: Option<Vec<String>>,
     pub low_balance: Option<Number>,
     /// Lets an instance that lacks the signer take requests for the wallet.

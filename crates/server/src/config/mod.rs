@@ -120,6 +120,12 @@ impl Config {
         }
     }
 
+    /// False if the wallet names its chains, and not this one.
+    pub(crate) fn lists_chain(&self, wallet: &str, chain: &str) -> bool {
+        let listed = self.file.wallets.get(wallet).and_then(|table| table.chains.as_ref());
+        listed.is_none_or(|chains| chains.iter().any(|name| name == chain))
+    }
+
     pub(crate) fn database(&self) -> Result<SecretString, ConfigError> {
         self.url(&["database"], &self.file.database)
     }

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use sendonce_client::wire::Wallet;
+use sendonce_client::wire::{StrandedWork, Wallet};
 use serde::Deserialize;
 
 use super::guard::header;
 use super::page::{self, Page, Tab};
 use super::session::{Viewer, local, sign_in_page};
+use super::show::Tone;
 use super::{executions, plot, show, wallets};
 use crate::http::Shared;
 use crate::http::extract::Query;
@@ -39,7 +40,8 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
     let Attention { wallets, uncertain, overdue, is_unlisted } = viewer.service.attention(&viewer.caller).await?;
     let (bucket, buckets) = span.buckets();
     let activity = viewer.service.activity(&viewer.caller, bucket, buckets).await?;
-    let troubles = troubles(&wallets);
+    let mut troubles = troubles(&wallets);
+    troubles.extend(viewer.service.stranded_work(Some(&viewer.caller.org)).iter().map(stranded));
     let calm = uncertain.executions.is_empty() && overdue.executions.is_empty() && troubles.is_empty();
     let title = if calm { "Nothing needs attention" } else { "Needs attention" };
     let total = |count: fn(&Wallet) -> u64| show::number(wallets.iter().map(count).fold(0, u64::saturating_add));
@@ -86,6 +88,16 @@ fn troubles(wallets: &[Wallet]) -> Vec<Markup> {
         rows.extend(wallets::provider_trouble(wallet).map(|trouble| row(wallet, &wallet.chain, trouble)));
     }
     rows
+}
+
+fn stranded(work: &StrandedWork) -> Markup {
+    html! {
+        li.trouble {
+            (show::badge(Tone::Bad, "Stranded"))
+            a href=(show::url("/executions", &[("wallet", &work.wallet)])) { (work.wallet) " on " (work.chain) }
+            p { (show::prose(&show::sentence(&work.summary()))) " " (work.next_step) }
+        }
+    }
 }
 
 fn shortlist(viewer: &Viewer, title: &str, about: &str, list: &Shortlist, state: &str) -> Markup {

@@ -167,6 +167,9 @@ impl Scrape {
             let rows = summaries().map(|(labels, _, summary)| (labels, ConstGauge::new(read(summary))));
             family(encoder, (name, help), rows)?;
         }
+        let stranded: u64 = self.service.stranded_work(self.org.as_deref()).iter().map(|work| work.executions).sum();
+        let about = ("stranded_executions", "Executions with no outcome whose wallet no instance has.");
+        gauge(encoder, about, stranded.try_into().unwrap_or(usize::MAX))?;
         // Prometheus has only floats, so the exact decimal is rounded once, on its way out.
         let balances = summaries().filter_map(|(labels, lane, summary)| {
             let coins = Decimal::from_units(summary.balance?, lane.chain.info().decimals).to_string();

@@ -12,7 +12,7 @@ use sendonce_journal::{Admitted, JournalError, Retry};
 use tokio::time::{Instant, sleep};
 
 use super::deadlines::Deadlines;
-use super::explain::{Refused, explain, stopped};
+use super::explain::{Refused, explain, moved, stopped};
 use super::waiters::Waiter;
 use super::{Caller, Service};
 use crate::catalog::LaneSetup;
@@ -179,6 +179,7 @@ impl Service {
             Admitted::Paused => Err(Refused::Paused),
             Admitted::Revoked => Err(Refused::Revoked),
             Admitted::NotCompared => Err(Refused::Starting),
+            Admitted::OtherOrg => Err(Refused::Unavailable(moved(proposal.lane))),
             Admitted::OverLimit { limit, used } => Err(Refused::OverLimit(candidate.over(limit, used))),
         }
     }

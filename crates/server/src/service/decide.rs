@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::admit::{Admission, Proposal};
 use super::deadlines::{Arrival, Deadlines};
 use super::look_up::execution_id;
-use super::{Caller, Service};
+use super::{Caller, STRANDED_NEXT_STEP, Service};
 use crate::catalog::LaneSetup;
 use crate::clock::now;
 use crate::refusal::Refusal;
@@ -181,6 +181,9 @@ impl Service {
 
     /// Hands a command to the lane, on whichever instance it runs, and waits for its answer.
     pub(super) async fn command(&self, lane: &LaneId, command: Command) -> Result<Result<(), String>, Refusal> {
+        if self.is_stranded(lane) {
+            return Ok(Err(format!("no instance has its wallet any more. {STRANDED_NEXT_STEP}")));
+        }
         let number = self.journal.submit(lane, &command).await?;
         let deadline = Instant::now() + ANSWER_WITHIN;
         let mut pause = Duration::from_millis(2);

@@ -1,8 +1,8 @@
 //! Writes the webhooks that tell of a lane's notices.
 
-use sendonce_core::step::Notice;
+use sendonce_core::step::{Event, Notice};
 use sendonce_journal::Delivery;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Service;
 use super::wallets::wallet_next_step;
@@ -12,26 +12,31 @@ use crate::clock::{self, now};
 impl Service {
     pub(crate) fn deliveries(&self, lane: &LaneSetup, notices: &[Notice]) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
-        for endpoint in self.webhooks.endpoints().iter().filter(|endpoint| endpoint.org == lane.org) {
-            for notice in notices {
-                let (Notice::Execution(event, _) | Notice::Wallet(event, _)) = notice;
-                if !endpoint.wants(*event) {
-                    continue;
-                }
-                let data = match notice {
-                    Notice::Execution(_, status) => json!(self.present(status)),
-                    Notice::Wallet(_, detail) => json!({
-                        "wallet": lane.wallet,
-                        "chain": lane.chain_name(),
-                        "address": lane.chain.display_address(&lane.id.address),
-                        "detail": detail,
-                        "nextStep": wallet_next_step(*event, &lane.wallet),
-                    }),
-                };
-                let body = json!({ "type": event, "timestamp": clock::show(now()), "data": data }).to_string();
-                let id = format!("msg_{}", uuid::Uuid::now_v7().simple());
-                deliveries.push(Delivery { id, endpoint: endpoint.name.clone(), body });
-            }
+        for notice in notices {
+            let (Notice::Execution(event, _) | Notice::Wallet(event, _)) = notice;
+            let data = || match notice {
+                Notice::Execution(_, status) => json!(self.present(status)),
+                Notice::Wallet(_, detail) => json!({
+                    "wallet": lane.wallet,
+                    "chain": lane.chain_name(),
+                    "address": lane.chain.display_address(&lane.id.address),
+                    "detail": detail,
+                    "nextStep": wallet_next_step(*event, &lane.wallet),
+                }),
+            };
+            deliveries.extend(self.deliveries_of(&lane.org, *event, data));
+        }
+        deliveries
+    }
+
+    /// One for each of the organisation's endpoints that wants the event.
+    pub(super) fn deliveries_of(&self, org: &str, event: Event, data: impl Fn() -> Value) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        for endpoint in self.webhooks.endpoints().iter().filter(|endpoint| endpoint.org == org && endpoint.wants(event))
+        {
+            let body = json!({ "type": event, "timestamp": clock::show(now()), "data": data() }).to_string();
+            let id = format!("msg_{}", uuid::Uuid::now_v7().simple());
+            deliveries.push(Delivery { id, endpoint: endpoint.name.clone(), body });
         }
         deliveries
     }

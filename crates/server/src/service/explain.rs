@@ -46,6 +46,14 @@ pub(super) fn stopped(lane: &LaneSetup) -> Refusal {
     Refusal { retry_after_seconds: Some(30), ..Refusal::unavailable("wallet_stopped", error) }
 }
 
+pub(super) fn moved(lane: &LaneSetup) -> Refusal {
+    let (wallet, chain) = (&lane.wallet, lane.chain_name());
+    let error = format!(
+        "The journal gives wallet {wallet} on {chain} to another organisation than this instance's configuration does. Keep the key, and try again once the wallet's `org` is corrected"
+    );
+    Refusal { retry_after_seconds: Some(30), ..Refusal::unavailable("wallet_moved", error) }
+}
+
 fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
     let limit = &over.limit;
     let wallet = &lane.wallet;

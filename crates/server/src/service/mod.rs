@@ -12,6 +12,7 @@ mod overview;
 mod present;
 mod send;
 mod sessions;
+mod stranded;
 mod waiters;
 mod wallets;
 
@@ -27,6 +28,7 @@ pub use self::keys::create_first_key;
 pub(crate) use self::overview::{Attention, Choice, ExecutionDetails, Shortlist};
 pub use self::send::Sent;
 pub(crate) use self::sessions::SESSION_LIFETIME;
+pub(crate) use self::stranded::{STRANDED_NEXT_STEP, lanes_of_live_instances};
 pub(crate) use self::wallets::wallet_next_step;
 use crate::bells::Leases;
 use crate::catalog::Catalog;
@@ -45,6 +47,7 @@ pub struct Service {
     pub(crate) metrics: Metrics,
     pub(crate) waiters: waiters::Waiters,
     pub(crate) leases: Leases,
+    stranded: stranded::StrandedLanes,
     /// Changed whenever an execution may have completed or failed, for the work that comes after one.
     pub(crate) outcomes: watch::Sender<()>,
     /// Cancelled when the server begins to stop.
@@ -59,8 +62,8 @@ impl Service {
         webhooks: Webhooks,
         metrics: Metrics,
     ) -> Self {
-        let (waiters, leases, outcomes, stopping) = Default::default();
-        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, outcomes, stopping }
+        let (waiters, leases, stranded, outcomes, stopping) = Default::default();
+        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stranded, outcomes, stopping }
     }
 
     /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.

@@ -6,7 +6,7 @@ use sendonce_core::port::Verdict;
 use sendonce_core::rules::SlotKind;
 use sendonce_core::{Decimal, Reason, Status, Wait, WireStatus};
 
-use super::Service;
+use super::{STRANDED_NEXT_STEP, Service};
 use crate::clock;
 
 const POLL_INTERVAL_SECONDS: u64 = 2;
@@ -60,6 +60,10 @@ impl Service {
             gas_used: receipt.map(|receipt| receipt.units.to_string()),
             verified_at: Some(clock::show(status.settled_at.unwrap_or_else(clock::now))),
         });
+        let (waiting_for, next_step) = match !settled && self.is_stranded(&intent.lane) {
+            true => (Some("its wallet, which no instance has in its configuration".into()), Some(STRANDED_NEXT_STEP)),
+            false => (status.waiting_for.as_ref().map(Wait::to_string), status.reason.and_then(Reason::next_step)),
+        };
         Execution {
             execution_id: intent.id.to_string(),
             status: status.wire.to_string(),
@@ -87,9 +91,9 @@ impl Service {
             is_final: Some(status.is_final),
             reason: status.reason.map(|reason| reason.to_string()),
             reason_detail: status.detail.clone(),
-            next_step: status.reason.and_then(Reason::next_step).map(Into::into),
+            next_step: next_step.map(Into::into),
             evidence: status.evidence.clone(),
-            waiting_for: status.waiting_for.as_ref().map(Wait::to_string),
+            waiting_for,
             retried_as: status.retried_as.map(|id| id.to_string()),
             retry_of: intent.retry_of.map(|id| id.to_string()),
             closed: status.closed,

@@ -24,8 +24,8 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
 
 impl Service {
     pub async fn wallets(&self, caller: &Caller) -> Result<WalletList, Refusal> {
-        self.describe(self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| lane.org == caller.org).collect())
-            .await
+        let lanes = self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| lane.org == caller.org);
+        Ok(WalletList { stranded: self.stranded_work(Some(&caller.org)), ..self.describe(lanes.collect()).await? })
     }
 
     pub async fn set_paused(
@@ -88,7 +88,7 @@ impl Service {
             lane.bells.wallet_read.notify_one();
             wallets.push(describe(lane, self.journal.summary(&lane.id).await?.unwrap_or_default()));
         }
-        Ok(WalletList { wallets })
+        Ok(WalletList { wallets, ..Default::default() })
     }
 }
 
