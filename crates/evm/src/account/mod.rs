@@ -235,7 +235,7 @@ impl EvmAccount {
     async fn send(&self, transactions: &[&Signed]) -> Vec<Answers> {
         let Sender::Own { private, .. } = &self.sender else { return Vec::new() };
         let network = &self.observer.network;
-        network.traffic.count(transactions.len());
+        let _sending = network.traffic.begin_send(transactions.len());
         let calls: Vec<_> = transactions.iter().map(|tx| Call::new("eth_sendRawTransaction", [&tx.bytes])).collect();
         let read = |(provider, replies): (Provider, Vec<Reply>)| Answers {
             provider: provider.name().into(),

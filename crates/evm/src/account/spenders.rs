@@ -8,16 +8,19 @@ use parking_lot::Mutex;
 use sendonce_chain::rpc::Provider;
 use sendonce_core::Position;
 use sendonce_core::port::{BlockRef, BlocksQuery, ProviderTip, Spend, SpendersQuery, Spends};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::observer::Observer;
 use super::receipts::{Found, Open};
 use super::relay;
 use super::search::{self, Trails};
+use crate::network::Network;
 
-/// While this many transactions are sent in this span, the node's time goes to taking them, and receipts wait.
-const BURST: (usize, Duration) = (128, Duration::from_millis(200));
-const RECEIPTS_WAIT_AT_MOST: Duration = Duration::from_secs(3);
+/// During a burst the node's time goes to taking transactions, and receipts wait for up to this long.
+const RECEIPTS_WAIT_AT_MOST: Duration = Duration::from_secs(5);
+/// Within that, they wait this long for the block that follows the burst.
+const LAST_BLOCK_WAIT: Duration = Duration::from_secs(1);
+const BURST_POLL: Duration = Duration::from_millis(50);
 
 /// What one search leaves for the next. All of it only saves calls.
 #[derive(Default)]
@@ -80,11 +83,18 @@ impl Spenders {
     }
 
     async fn wait_out_burst(&self, observer: &Observer) {
-        let (count, span) = BURST;
-        while observer.network.traffic.sent_within(span) >= count
-            && self.put_off_since.lock().get_or_insert_with(Instant::now).elapsed() < RECEIPTS_WAIT_AT_MOST
-        {
-            sleep(span / 4).await;
+        let Network { traffic, follower, .. } = observer.network.as_ref();
+        while traffic.is_bursting() {
+            let deadline = *self.put_off_since.lock().get_or_insert_with(Instant::now) + RECEIPTS_WAIT_AT_MOST;
+            if Instant::now() >= deadline {
+                return;
+            }
+            sleep(BURST_POLL).await;
+            if !traffic.is_bursting() {
+                // A node that makes the blocks itself holds that block back while it serves thousands of receipts.
+                let last_block = follower.reach(Some(follower.known_head().saturating_add(1)));
+                let _ = timeout_at(deadline.min(Instant::now() + LAST_BLOCK_WAIT), last_block).await;
+            }
         }
     }
 
