@@ -13,7 +13,7 @@ use crate::{
     Error,
     chain::Chain,
     error::{Result, refuse_if},
-    evm::{self, Checks, TX_GAS_CAP},
+    evm::{Checks, TX_GAS_CAP},
 };
 
 const CALL_STIPEND: u64 = 2300;
@@ -89,7 +89,7 @@ impl Call {
 }
 
 fn run(chain: &Chain, header: &Header, env: TxEnv) -> Result<ExecutionResult> {
-    match evm::execute(chain, header, env, Checks::Simulation)?.result {
+    match chain.execute(header, env, Checks::Simulation)?.result {
         ExecutionResult::Revert { output, .. } if output.is_empty() => Err(Error::node("execution reverted")),
         ExecutionResult::Revert { output, .. } => {
             let reason = Revert::abi_decode(&output).map(|it| format!(": {}", it.reason)).unwrap_or_default();

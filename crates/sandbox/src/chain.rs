@@ -3,9 +3,12 @@
 use std::{collections::BinaryHeap, sync::Arc, time::SystemTime};
 
 use alloy_consensus::{Header, Transaction};
-use alloy_primitives::{Address, B256, Bytes, Log, U256, keccak256, logs_bloom, map::HashMap};
+use alloy_primitives::{Address, B256, Log, U256, keccak256, logs_bloom, map::HashMap};
 use revm::{
-    context::result::ExecutionResult,
+    context::{
+        TxEnv,
+        result::{ExecutionResult, ResultAndState},
+    },
     state::{AccountInfo, Bytecode},
 };
 
@@ -14,9 +17,9 @@ use crate::{
     clock::Clock,
     contracts,
     error::{Result, refuse_if},
-    evm::{self, Checks},
+    evm::{self, ChainView, Checks},
     pool::Pool,
-    state::State,
+    state::{Edit, State},
     tx::Tx,
 };
 
@@ -55,16 +58,6 @@ pub(crate) struct Block {
 
 /// A block, and a position in it.
 pub(crate) type Place = (Arc<Block>, usize);
-
-/// A change of state made by hand. It belongs to no transaction, so it outlives a reorg.
-#[derive(Clone)]
-pub(crate) enum Edit {
-    Fund(Address, U256),
-    Balance(Address, U256),
-    Code(Address, Bytes),
-    Slot(Address, U256, U256),
-    AddToSlot(Address, U256, U256),
-}
 
 #[derive(Clone, Default)]
 pub(crate) struct Chain {
@@ -122,6 +115,12 @@ impl Chain {
 
     pub fn pending_nonce(&self, sender: Address) -> u64 {
         self.pool.next_nonce(sender, self.account(sender).nonce)
+    }
+
+    /// Runs a transaction on the state at the header's height, and changes nothing.
+    pub fn execute(&self, header: &Header, tx: TxEnv, checks: Checks) -> Result<ResultAndState> {
+        let block_hash = &|number| self.block(number).map(|block| block.hash);
+        evm::execute(&ChainView { chain_id: self.options.chain_id, state: &self.state, block_hash }, header, tx, checks)
     }
 
     pub fn submit(&mut self, raw: &[u8]) -> Result<B256> {
@@ -255,7 +254,7 @@ impl Chain {
     fn include(&mut self, block: &mut Block, tx: Arc<Tx>) -> Result<Receipt> {
         let (sender, height) = (tx.sender, block.header.number);
         refuse_if!(tx.cost(&self.options) > self.account(sender).balance, "insufficient funds for gas * price + value");
-        let outcome = evm::execute(self, &block.header, evm::tx_env(&tx), Checks::Consensus)?;
+        let outcome = self.execute(&block.header, evm::tx_env(&tx), Checks::Consensus)?;
         let receipt = self.receipt(block, &tx, outcome.result);
         self.state.commit(height, outcome.state);
         self.state.change_account(sender, height, |it| it.balance = it.balance.saturating_sub(receipt.l1_fee));

@@ -12,7 +12,7 @@ use crate::{
     Error, Faults, Gateway, Reply, Upstream,
     chain::Chain,
     reply::envelope,
-    rpc::{Rpc, SEND},
+    rpc::{Counts, Rpc, SEND},
 };
 
 /// The chain, as the handle, the miner and the endpoints share it.
@@ -48,12 +48,6 @@ struct Provider {
     rng: fastrand::Rng,
     counts: Counts,
     frozen: Option<Chain>,
-}
-
-#[derive(Default)]
-pub(crate) struct Counts {
-    pub calls: BTreeMap<String, u64>,
-    pub sends: BTreeMap<B256, u64>,
 }
 
 impl Endpoint {

@@ -11,7 +11,7 @@ use revm::{
     state::{AccountInfo, Bytecode},
 };
 
-use crate::{Error, chain::Chain, error::Result, tx::Tx};
+use crate::{Error, error::Result, state::State, tx::Tx};
 
 pub(crate) const SPEC: SpecId = SpecId::OSAKA;
 /// EIP-7825.
@@ -24,9 +24,15 @@ pub(crate) enum Checks {
     Simulation,
 }
 
-/// Runs a transaction on the state at the header's height, and changes nothing.
-pub(crate) fn execute(chain: &Chain, header: &Header, tx: TxEnv, checks: Checks) -> Result<ResultAndState> {
-    let mut cfg = CfgEnv::new_with_spec(SPEC).with_chain_id(chain.options.chain_id);
+/// What a transaction can read of the chain.
+pub(crate) struct ChainView<'a> {
+    pub chain_id: u64,
+    pub state: &'a State,
+    pub block_hash: &'a dyn Fn(u64) -> Option<B256>,
+}
+
+pub(crate) fn execute(chain: &ChainView, header: &Header, tx: TxEnv, checks: Checks) -> Result<ResultAndState> {
+    let mut cfg = CfgEnv::new_with_spec(SPEC).with_chain_id(chain.chain_id);
     let relaxed = checks == Checks::Simulation;
     (cfg.disable_nonce_check, cfg.disable_base_fee, cfg.disable_eip3607) = (relaxed, relaxed, relaxed);
     let block = BlockEnv {
@@ -58,7 +64,7 @@ pub(crate) fn tx_env(Tx { signed, sender, .. }: &Tx) -> TxEnv {
     }
 }
 
-struct StateAt<'a>(&'a Chain, u64);
+struct StateAt<'a>(&'a ChainView<'a>, u64);
 
 impl Database for StateAt<'_> {
     type Error = Infallible;
@@ -77,6 +83,6 @@ impl Database for StateAt<'_> {
     }
 
     fn block_hash(&mut self, number: u64) -> std::result::Result<B256, Infallible> {
-        Ok(self.0.block(number).map_or(B256::ZERO, |block| block.hash))
+        Ok((self.0.block_hash)(number).unwrap_or_default())
     }
 }

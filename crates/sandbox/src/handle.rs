@@ -15,12 +15,13 @@ use tokio::{
 use crate::{
     Endpoint, Error, Faults, Gateway, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of,
     call::Call,
-    chain::{Chain, Edit},
+    chain::Chain,
     contracts::{self, OWNER_KEY, balanceOfCall, setReturnsFalseCall},
     endpoint::Node,
     error::Result,
     pool::Pool,
     server,
+    state::Edit,
 };
 
 /// A running chain. Its reads are the truth, whatever an endpoint's faults; dropping it stops the chain.

@@ -22,6 +22,7 @@ mod faults;
 mod gateway;
 mod handle;
 mod options;
+mod outside;
 mod pool;
 mod render;
 mod reply;
@@ -42,5 +43,6 @@ pub use gateway::{
 };
 pub use handle::Sandbox;
 pub use options::{ETHER, GWEI, Mining, Options, PoolRules, SenderLimit};
+pub use outside::OutsideTx;
 pub use reply::Reply;
-pub use tx::{OutsideTx, address_of};
+pub use tx::address_of;

@@ -1,6 +1,6 @@
 //! The JSON-RPC methods, as one endpoint with its faults answers them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use alloy_eips::{BlockId, BlockNumberOrTag as Tag};
 use alloy_primitives::{Address, B256, Bytes, U64, keccak256};
@@ -12,7 +12,6 @@ use crate::{
     Error, Faults,
     call::Call,
     chain::{Block, Chain, Place},
-    endpoint::Counts,
     error::{Result, refuse_if},
     evm::{self, Checks},
     render::{self, quantity},
@@ -26,6 +25,12 @@ pub(crate) struct Rpc<'a> {
     pub faults: &'a mut Faults,
     pub rng: &'a mut fastrand::Rng,
     pub counts: &'a mut Counts,
+}
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub calls: BTreeMap<String, u64>,
+    pub sends: BTreeMap<B256, u64>,
 }
 
 #[derive(Deserialize)]
@@ -286,7 +291,7 @@ impl Rpc<'_> {
             && self.faults.early_receipts.strikes(self.rng)
         {
             let mut block = self.chain.next_block();
-            let Ok(outcome) = evm::execute(self.chain, &block.header, evm::tx_env(tx), Checks::Simulation) else {
+            let Ok(outcome) = self.chain.execute(&block.header, evm::tx_env(tx), Checks::Simulation) else {
                 return Ok(Value::Null);
             };
             block.txs.push((tx.clone(), self.chain.receipt(&block, tx, outcome.result)));

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use alloy_primitives::{Address, U256, map::HashMap};
+use alloy_primitives::{Address, Bytes, U256, map::HashMap};
 use revm::state::{AccountInfo, EvmState};
 
 #[derive(Clone, Default)]
@@ -70,4 +70,14 @@ impl<K: Copy + Eq + Hash, V: Clone + Default> History<K, V> {
             self.versions.get_mut(&key).and_then(Vec::pop);
         }
     }
+}
+
+/// A change of state made by hand. It belongs to no transaction, so it outlives a reorg.
+#[derive(Clone)]
+pub(crate) enum Edit {
+    Fund(Address, U256),
+    Balance(Address, U256),
+    Code(Address, Bytes),
+    Slot(Address, U256, U256),
+    AddToSlot(Address, U256, U256),
 }
