@@ -31,6 +31,14 @@ pub struct Lease {
     pub(crate) in_doubt: bool,
 }
 
+/// Tells a lease from every other, even from one that a database gave out before it went back in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseId {
+    token: i64,
+    /// Voiding a lease raises the epoch and keeps the token.
+    epoch: u64,
+}
+
 /// How far a writer has seen its commits acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
@@ -64,6 +72,10 @@ impl Placement {
 impl Lease {
     pub fn lane(&self) -> &LaneId {
         &self.lane
+    }
+
+    pub fn id(&self) -> LeaseId {
+        LeaseId { token: self.mark.token, epoch: self.epoch }
     }
 
     pub fn epoch(&self) -> u64 {

@@ -39,7 +39,7 @@ pub use activity::Activity;
 pub use db::{Signal, SimulatedHost};
 pub use error::{JournalError, Result};
 pub use format::FORMAT;
-pub use leases::{Lease, Mark, Placement};
+pub use leases::{Lease, LeaseId, Mark, Placement};
 pub use list::{Filter, Page, Search};
 pub use outbox::{Claimed, Delivery};
 pub use records::Record;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sendonce_core::LaneId;
-use sendonce_journal::{JournalError, Lease, Mark, Signal};
+use sendonce_journal::{JournalError, Lease, LeaseId, Mark, Signal};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinHandle;
@@ -26,7 +26,7 @@ const REST_AFTER_ERROR: Duration = Duration::from_millis(250);
 const REST_AFTER_THE_IMPOSSIBLE: Duration = Duration::from_secs(30);
 
 struct Running {
-    epoch: u64,
+    lease: LeaseId,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -130,8 +130,8 @@ impl Supervisor {
 
     /// Waits for the runs to end, so that this very round can start their lanes again.
     async fn abort_unless(&mut self, held: &[Lease]) {
-        let is_held = |lane: &LaneId, epoch| held.iter().any(|lease| lease.lane() == lane && lease.epoch() == epoch);
-        let lost = self.running.extract_if(.., |lane, running| !is_held(lane, running.epoch));
+        let is_held = |running: &Running| held.iter().any(|lease| lease.id() == running.lease);
+        let lost = self.running.extract_if(.., |_, running| !is_held(running));
         let tasks: Vec<_> = lost.map(|(_, running)| running.task).collect();
         tasks.iter().for_each(JoinHandle::abort);
         futures_util::future::join_all(tasks).await;
@@ -152,8 +152,9 @@ impl Supervisor {
         let (service, id) = (self.service.clone(), setup.id.clone());
         let Some(signer) = setup.signer.clone() else { return Ok(()) };
         let Some(mut lease) = service.journal.acquire(&id, &self.instance, self.lease).await? else { return Ok(()) };
-        let (epoch, stop, mark) =
-            (lease.epoch(), CancellationToken::new(), self.marks.entry(id.clone()).or_default().clone());
+        let lease_id = lease.id();
+        let mark = self.marks.entry(id.clone()).or_default().clone();
+        let stop = CancellationToken::new();
         let stopped = stop.clone();
         let task = tokio::spawn(async move {
             let (wallet, chain) = (setup.wallet.as_str(), setup.chain_name());
@@ -161,7 +162,7 @@ impl Supervisor {
                 wallet,
                 chain,
                 address = setup.chain.display_address(&setup.id.address),
-                epoch,
+                epoch = lease.epoch(),
                 "lane started"
             );
             let _here = RunsHere::new(&setup);
@@ -179,7 +180,7 @@ impl Supervisor {
                 }
             }
         });
-        self.running.insert(id, Running { epoch, stop, task });
+        self.running.insert(id, Running { lease: lease_id, stop, task });
         Ok(())
     }
 
