@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, request::Builder};
+use sendonce_client::wire::Execution;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower_service::Service;
@@ -13,7 +14,7 @@ use crate::world::World;
 
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     NoReply,
     /// With the error's code.
@@ -22,6 +23,10 @@ pub enum Failure {
 
 pub async fn get<T: DeserializeOwned>(world: &World, path: &str) -> Result<T, Failure> {
     send(world, Request::get(path), Body::empty()).await
+}
+
+pub async fn status(world: &World, id: &str) -> Result<Execution, Failure> {
+    get(world, &format!("/api/execute/{id}/status")).await
 }
 
 pub async fn post<T: DeserializeOwned>(world: &World, request: Builder, body: &Value) -> Result<T, Failure> {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use sendonce_client::wire::Execution;
 use sendonce_sandbox::TOKEN;
 use sendonce_server::clock;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{self, Failure};
@@ -91,7 +91,7 @@ impl Client<'_> {
         loop {
             let known = self.lineage.lock().last().cloned();
             let reply = match known {
-                Some(id) => api::get(self.world, &format!("/api/execute/{id}/status")).await,
+                Some(id) => api::status(self.world, &id).await,
                 None => self.ask().await,
             };
             match reply {
@@ -109,29 +109,13 @@ impl Client<'_> {
 
     async fn ask(&self) -> Result<Execution, Failure> {
         let Self { world, work, .. } = self;
-        let request = Request::post("/api/execute/transfer")
-            .header("idempotency-key", format!("invoice-{}", work.number))
-            .header("prefer", world.dice.one_of(["wait=0", "wait=0", "wait=25"]));
-        let execution: Execution = api::post(world, request, &self.body()).await?;
+        let execution = request_payment(world, work, world.dice.one_of([0, 0, 25])).await?;
         world.judge.key_answered(work, &execution.execution_id);
         let mut lineage = self.lineage.lock();
         if lineage.is_empty() {
             lineage.push(execution.execution_id.clone());
         }
         Ok(execution)
-    }
-
-    fn body(&self) -> Value {
-        let work = &self.work;
-        let wallet = wallet_name(work.wallet);
-        let mut body = json!({"chainId": CHAIN_ID, "wallet": wallet, "recipientAddress": work.payee(), "amount": "1"});
-        if work.in_token {
-            body["tokenAddress"] = json!(TOKEN);
-        }
-        if let Some(lifetime) = work.expires_after {
-            body["expiresAt"] = clock::show(clock::now() + lifetime.as_millis() as u64).into();
-        }
-        body
     }
 
     async fn cancel(&self) {
@@ -146,4 +130,19 @@ impl Client<'_> {
             api::decide(self.world, &id, "cancel", &json!({})).await;
         }
     }
+}
+
+pub async fn request_payment(world: &World, work: &Work, wait_seconds: u64) -> Result<Execution, Failure> {
+    let request = Request::post("/api/execute/transfer")
+        .header("idempotency-key", format!("invoice-{}", work.number))
+        .header("prefer", format!("wait={wait_seconds}"));
+    let wallet = wallet_name(work.wallet);
+    let mut body = json!({"chainId": CHAIN_ID, "wallet": wallet, "recipientAddress": work.payee(), "amount": "1"});
+    if work.in_token {
+        body["tokenAddress"] = json!(TOKEN);
+    }
+    if let Some(lifetime) = work.expires_after {
+        body["expiresAt"] = clock::show(clock::now() + lifetime.as_millis() as u64).into();
+    }
+    api::post(world, request, &body).await
 }

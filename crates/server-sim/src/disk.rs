@@ -4,6 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -13,9 +14,13 @@ use sendonce_journal::{Journal, JournalError, Signal, SimulatedHost};
 use sendonce_server::clock;
 use tempfile::TempDir;
 use tokio::sync::broadcast;
+use tokio::time::Instant;
 
 use crate::dice::Dice;
 use crate::link::Link;
+
+/// It outlasts the journal's second try at a write.
+const BRIEF_OUTAGE: Duration = Duration::from_millis(500);
 
 /// A copy of the database and of its write-ahead log.
 #[derive(Clone)]
@@ -64,6 +69,8 @@ struct State {
     /// Each restored image is a new file, so that the connections to the last one cannot touch it.
     generation: u32,
     error_percent: u64,
+    loses_next_admission_reply: bool,
+    down_until: Option<Instant>,
     listeners: Vec<(Arc<Link>, broadcast::Sender<Signal>)>,
 }
 
@@ -89,6 +96,11 @@ impl Disk {
         self.state.lock().error_percent = percent;
     }
 
+    /// The next commit that gives a lane work is made, and a brief outage then hides that.
+    pub fn lose_next_admission_reply(&self) {
+        self.state.lock().loses_next_admission_reply = true;
+    }
+
     /// Tells each instance of a shared journal that its connection was lost, as after a failover.
     pub fn announce_reconnection(&self) {
         for (_, listener) in &self.state.lock().listeners {
@@ -111,7 +123,8 @@ impl Mount {
         let dice = &self.disk.dice;
         dice.sleep(1..=if dice.percent(3) { 150 } else { 4 }).await;
         self.link.journal.pass().await;
-        if self.link.killed.is_cancelled() || dice.percent(self.disk.state.lock().error_percent) {
+        let is_down = self.disk.state.lock().down_until.is_some_and(|until| Instant::now() < until);
+        if is_down || self.link.killed.is_cancelled() || dice.percent(self.disk.state.lock().error_percent) {
             return Err(JournalError::Unavailable("the connection was lost".into()));
         }
         Ok(())
@@ -144,6 +157,10 @@ impl SimulatedHost for Mount {
             for signal in committed.iter().filter(|_| !Arc::ptr_eq(link, &self.link)) {
                 let _ = listener.send(signal.clone());
             }
+        }
+        let admits = committed.iter().any(|signal| matches!(signal, Signal::Inbox(_)));
+        if admits && std::mem::take(&mut self.disk.state.lock().loses_next_admission_reply) {
+            self.disk.state.lock().down_until = Some(Instant::now() + BRIEF_OUTAGE);
         }
         self.travel().await
     }

@@ -3,7 +3,8 @@
 //! A seed draws a [`plan`]: wallets, providers, work and faults. The [`world`] then runs the real server on each
 //! [`machine`], with its providers behind the [`network`] and its SQLite journal on the [`disk`]. A [`client`] for each
 //! piece of work and an [`operator`] use the HTTP API, while [`strike`] carries out the faults. The [`judge`] compares
-//! what they are told with the balances on the true [`chain`].
+//! what they are told with the balances on the true [`chain`]. In a [`Scenario`], a test takes the place of the
+//! plan, the clients and the judge.
 
 #![allow(rustdoc::private_intra_doc_links, reason = "this page is for those who change the simulator")]
 
@@ -21,14 +22,17 @@ mod network;
 mod operator;
 mod plan;
 mod run;
+mod scenario;
 mod strike;
 mod summary;
 mod violation;
 mod world;
 
+pub use api::Failure;
 pub use fault::Fault;
 pub use known::{KNOWN_FAILURES, KnownFailure};
 pub use run::{Run, Simulator};
+pub use scenario::Scenario;
 pub use summary::Summary;
 pub use violation::{Kind, Violation};
 pub use world::START;

@@ -26,7 +26,7 @@ pub struct Plan {
 }
 
 /// One payment that is owed. No other has its payee, so the payee's balance says how often it was paid.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     pub number: usize,
     pub wallet: usize,
@@ -103,6 +103,22 @@ impl Plan {
             only_throttled,
             works,
             strikes,
+        }
+    }
+
+    /// No faults, and one plain payment from each wallet.
+    pub fn calm(instances: usize, wallets: usize) -> Self {
+        let work = |wallet| Work { number: wallet, wallet, ..Work::default() };
+        Self {
+            wallets,
+            providers: 1,
+            instances,
+            block_time: Duration::from_secs(2),
+            confirmations: 2,
+            finality_depth: 3,
+            only_throttled: false,
+            works: (0..wallets).map(work).collect(),
+            strikes: Vec::new(),
         }
     }
 

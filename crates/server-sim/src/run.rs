@@ -17,7 +17,7 @@ use crate::known::KnownFailure;
 use crate::plan::Plan;
 use crate::summary::Summary;
 use crate::violation::Violation;
-use crate::world::World;
+use crate::world::{World, paused_runtime};
 
 thread_local! {
     /// tokio keeps a task's panic to itself, and the server would only start the task again.
@@ -60,8 +60,7 @@ impl Simulator {
 
     /// An error is the simulator's own. What the server gets wrong is in the run's violations.
     pub fn run(&self, seed: u64) -> Result<Run> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
-        runtime.block_on(async {
+        paused_runtime()?.block_on(async {
             let world = World::new(seed, &self.empty_journal)?;
             let error = world.play().await.err().map(|error| format!("{error:#}"));
             if let Some(detail) = PANIC.take().or(error) {

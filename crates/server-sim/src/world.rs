@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use sendonce_server::clock;
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,10 @@ pub const START: Duration = Duration::from_secs(1_800_000_000);
 /// How long after the last fault all work must be done. It is enough for providers that serve one call a second.
 const TIME_TO_FINISH: Duration = Duration::from_mins(6);
 
+pub fn paused_runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_time().start_paused(true).build()?)
+}
+
 pub struct World {
     pub plan: Plan,
     pub dice: Dice,
@@ -40,9 +45,12 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, empty_journal: &Image) -> Result<Self> {
-        clock::simulate_from(UNIX_EPOCH + START);
         let dice = Dice::new(seed);
-        let plan = Plan::draw(&dice);
+        Self::from_plan(Plan::draw(&dice), dice, empty_journal)
+    }
+
+    pub fn from_plan(plan: Plan, dice: Dice, empty_journal: &Image) -> Result<Self> {
+        clock::simulate_from(UNIX_EPOCH + START);
         tracing::info!("{plan:?}");
         let chain = Arc::new(TrueChain::start(&plan, UNIX_EPOCH + START, &dice)?);
         Ok(Self {
@@ -63,13 +71,17 @@ impl World {
         &self.machines[self.dice.index(self.machines.len())]
     }
 
+    /// Ends only with an error.
+    pub async fn serve(&self) -> Result<()> {
+        try_join_all(self.machines.iter().map(|machine| machine.clone().keep_running(self))).await.map(drop)
+    }
+
     pub async fn play(&self) -> Result<()> {
-        let servers = try_join_all(self.machines.iter().map(|machine| machine.clone().keep_running(self)));
         let clients = join_all(self.plan.works.iter().map(|work| client::run(self, *work)));
         tokio::select! {
             biased;
             ended = self.strike_then_wait() => ended?,
-            ended = servers => drop(ended?),
+            ended = self.serve() => ended?,
             _ = clients => {}
         }
         // Whatever is still pooled may yet pay somebody.
