@@ -210,11 +210,17 @@ fn observe(query: Query, sent: u64) -> Observation {
     let block = BlockRef { height: sent, hash: B256::repeat_byte(1) };
     let tips = |heights: &[u64]| {
         let hashes = heights.iter().map(|height| (*height, block.hash)).collect();
-        vec![ProviderTip { provider: PROVIDER.into(), head: sent, finalized: Some(sent), hashes }]
+        vec![ProviderTip { provider: PROVIDER.into(), head: sent, finalized: Some(sent), hashes, absent_for: 0 }]
     };
     match query {
         Query::Account(_) => {
-            let slots = SlotStates::Sequence(Sequence { next: sent, pending: sent, highest: sent, queued_to: None });
+            let slots = SlotStates::Sequence(Sequence {
+                next: sent,
+                pending: sent,
+                highest: sent,
+                highest_next: sent,
+                queued_to: None,
+            });
             Observation::Account(AccountState {
                 provider: PROVIDER.into(),
                 height: sent,

@@ -39,6 +39,7 @@ impl AuditReader for BitcoinAuditReader {
                 holders.entry(shown(hash)).or_default().push((node.clone(), hash));
             }
             rechecked.tips.push(ProviderTip {
+                absent_for: 0,
                 provider: node.0.name().into(),
                 head: head.height,
                 finalized: None,

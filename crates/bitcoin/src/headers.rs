@@ -178,6 +178,6 @@ impl Headers {
     /// A tip with no hashes yet.
     pub fn tip_at(&self, provider: &str, head: u64) -> ProviderTip {
         let finalized = head.checked_sub(self.final_depth);
-        ProviderTip { provider: provider.into(), head, finalized, hashes: BTreeMap::new() }
+        ProviderTip { provider: provider.into(), head, finalized, ..ProviderTip::default() }
     }
 }

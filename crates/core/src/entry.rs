@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::intent::{ExecutionId, Observed};
 use crate::port::{
-    BlockRef, Checkpoint, Coin, HistoryScan, HistoryScanProgress, Outpoint, OutsideTx, Rejection, Spend, Terms, TxId,
+    BlockRef, Checkpoint, Coin, Dispute, HistoryScan, HistoryScanProgress, Outpoint, OutsideTx, Rejection, Spend,
+    Terms, TxId,
 };
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position, is_default};
@@ -199,6 +200,11 @@ pub enum LaneFact {
         txs: Vec<TxId>,
         by: Decider,
     },
+    /// It replaces any dispute that stands.
+    Disputed {
+        dispute: Dispute,
+    },
+    DisputeEnded,
     #[serde(rename = "memo")]
     Checkpoint {
         #[serde(rename = "memo")]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::{Digest, ExecutionId, Intent, Observed};
-use crate::port::{BlockRef, HistoryScan, OutsideTx, TxId};
+use crate::port::{BlockRef, Dispute, HistoryScan, OutsideTx, TxId};
 use crate::slot::{Doubt, Slot, WorkDone};
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position};
@@ -54,6 +54,7 @@ pub struct LaneState {
     /// The highest of them that it knows to be final.
     pub final_height: Option<u64>,
     pub pause: Option<(PauseCause, String)>,
+    pub dispute: Option<Dispute>,
     pub outside: Vec<Range<Position>>,
     /// Unexplained transactions that are yet to be read. No slot is bound before they are.
     pub history_scan: Option<HistoryScan>,
@@ -338,6 +339,8 @@ impl LaneState {
                     }
                 }
             }
+            LaneFact::Disputed { dispute } => self.dispute = Some(dispute.clone()),
+            LaneFact::DisputeEnded => self.dispute = None,
             LaneFact::Checkpoint { .. } => {}
         }
     }

@@ -8,7 +8,8 @@ use alloy_primitives::{Address, Bytes, U64, address};
 use secrecy::{ExposeSecret, SecretString};
 use sendonce_chain::follower::{Finality, Follower};
 use sendonce_chain::rpc::{
-    Call, Coalescer, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, Transport, decode,
+    Call, Coalescer, HeightProbe, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, Transport,
+    decode,
 };
 use sendonce_chain::{Cached, ChainInfo, SettingsError};
 use sendonce_client::wire;
@@ -73,7 +74,10 @@ impl Network {
         }
         let finality = match settings.finality_depth {
             Some(depth) => Finality::Depth(at_least("finality_depth", depth, confirmations - 1)?),
-            None => Finality::TagOr(defaults.finality_depth.max(confirmations)),
+            None => Finality::Tag {
+                least: settings.min_finality_depth.unwrap_or(defaults.min_finality_depth),
+                fallback: defaults.finality_depth.max(confirmations),
+            },
         };
         let options = ProviderOptions {
             max_calls_per_second: settings.max_calls_per_second,
@@ -82,8 +86,10 @@ impl Network {
         };
         let providers =
             providers_of(chain_id, &settings.rpc, options).map_err(|error| SettingsError::new("rpc", error))?;
-        let providers = providers.with_height_probe(Call::new("eth_blockNumber", ()), |reply| {
-            decode::<U64>(reply).map(|height| height.to())
+        let providers = providers.with_height_probe(HeightProbe {
+            call: Call::new("eth_blockNumber", ()),
+            read: |reply| decode::<U64>(reply).map(|height| height.to()),
+            block_at: |height| Call::new("eth_getBlockByNumber", (U64::from(height), false)),
         });
         let info = ChainInfo {
             identity: chain_id.to_string(),

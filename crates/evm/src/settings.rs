@@ -21,6 +21,8 @@ pub struct EvmSettings {
     pub confirmations: Option<u64>,
     /// A block this far under the head is final, whatever the `finalized` tag says.
     pub finality_depth: Option<u64>,
+    /// No block nearer than this to the head is final by the tag.
+    pub min_finality_depth: Option<u64>,
     pub max_fee_gwei: Option<Decimal>,
     pub min_tip_gwei: Option<Decimal>,
     pub legacy_fees: Option<bool>,
@@ -41,9 +43,12 @@ pub(crate) struct Defaults {
     pub symbol: &'static str,
     pub explorer: Option<&'static str>,
     pub testnet: bool,
+    pub is_for_development: bool,
     pub confirmations: u64,
     /// For nodes without the `finalized` tag.
     pub finality_depth: u64,
+    /// Well under the depth at which the chain's blocks become final, so only a false tag is held back by it.
+    pub min_finality_depth: u64,
     pub block_time: Millis,
     pub min_tip: u64,
     pub fee_cap: u64,
@@ -59,8 +64,10 @@ const UNKNOWN: Defaults = Defaults {
     symbol: "ETH",
     explorer: None,
     testnet: false,
+    is_for_development: false,
     confirmations: 12,
     finality_depth: 1_000,
+    min_finality_depth: 0,
     block_time: 1_000,
     min_tip: 1,
     fee_cap: 500 * GWEI,
@@ -68,11 +75,18 @@ const UNKNOWN: Defaults = Defaults {
     l1_fee: None,
     fee_budget: 100 * MILLICOIN,
 };
-const DEVELOPMENT: Defaults =
-    Defaults { testnet: true, confirmations: 1, finality_depth: 64, fee_budget: 1_000 * MILLICOIN, ..UNKNOWN };
+const DEVELOPMENT: Defaults = Defaults {
+    testnet: true,
+    is_for_development: true,
+    confirmations: 1,
+    finality_depth: 64,
+    fee_budget: 1_000 * MILLICOIN,
+    ..UNKNOWN
+};
 const ETHEREUM: Defaults = Defaults {
     confirmations: 3,
     finality_depth: 128,
+    min_finality_depth: 32,
     block_time: 12_000,
     min_tip: GWEI / 100,
     l1_fee: Some(false),
@@ -81,6 +95,7 @@ const ETHEREUM: Defaults = Defaults {
 const OP_STACK: Defaults = Defaults {
     confirmations: 3,
     finality_depth: 1_800,
+    min_finality_depth: 192,
     block_time: 2_000,
     min_tip: GWEI / 1_000,
     fee_cap: 50 * GWEI,
@@ -91,6 +106,7 @@ const OP_STACK: Defaults = Defaults {
 const ARBITRUM: Defaults = Defaults {
     confirmations: 8,
     finality_depth: 14_400,
+    min_finality_depth: 768,
     block_time: 250,
     min_tip: 0,
     max_gas: 32_000_000,
@@ -101,6 +117,7 @@ const POLYGON: Defaults = Defaults {
     symbol: "POL",
     confirmations: 5,
     finality_depth: 512,
+    min_finality_depth: 1,
     block_time: 2_000,
     min_tip: 30 * GWEI,
     fee_cap: 5_000 * GWEI,
@@ -111,6 +128,7 @@ const BSC: Defaults = Defaults {
     symbol: "BNB",
     confirmations: 5,
     finality_depth: 512,
+    min_finality_depth: 1,
     block_time: 450,
     min_tip: GWEI / 10,
     fee_cap: 50 * GWEI,

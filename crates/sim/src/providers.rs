@@ -121,7 +121,7 @@ impl World {
         if self.comparing {
             self.note_hidden(tips[0].1, |_, tx| tx.nonce >= queued_to.unwrap_or(pending));
         }
-        Sequence { next, pending, highest: pending, queued_to }
+        Sequence { next, pending, highest: pending, highest_next: next, queued_to }
     }
 
     /// The adapter keeps the blocks that it has read, so a node that only lags behind them takes no coin back.

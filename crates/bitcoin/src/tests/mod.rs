@@ -202,7 +202,7 @@ impl Rig {
     /// Asks about the account, and journals the checkpoint.
     async fn ask(&mut self, comparing: bool) -> Vec<Observation> {
         tokio::time::sleep(HEAD_LIFE).await;
-        let query = AccountQuery { comparing, watched: self.watched.clone() };
+        let query = AccountQuery { comparing, now: 0, watched: self.watched.clone() };
         let observations = self.account.ask(Query::Account(query)).await;
         if let Some(Observation::Checkpoint(checkpoint)) = observations.first() {
             self.checkpoints.push(serde_json::from_str(&json!(checkpoint).to_string()).unwrap());

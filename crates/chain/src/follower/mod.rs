@@ -1,30 +1,35 @@
 //! One follower reads a chain's blocks for all of its lanes, for admission and for an audit.
 //!
 //! It asks for the newest block only while someone waits in [`Follower::reach`], and about when that block is due.
-//! What it has read of each provider is kept and shared, so a hundred wallets cost the same calls as one. It reports
-//! each provider's word by itself, and concludes nothing.
+//! What it has read of each provider is kept and shared, so a hundred wallets cost the same calls as one. Its head
+//! is the one that the providers agree on. Of a block it reports each provider's word, and leaves the verdict to the lane.
 
+mod attendance;
 mod block_time;
 mod branch;
 mod pacer;
+mod roll_call;
 mod source;
+mod tips;
+mod votes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use alloy_primitives::B256;
 use parking_lot::Mutex;
 use sendonce_core::Millis;
-use sendonce_core::port::{BlocksQuery, Conditions, ProviderTip};
+use sendonce_core::port::Conditions;
 use sendonce_core::rules::SECOND;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::attendance::Attendance;
 use self::branch::Branch;
 use self::pacer::Pacer;
 pub use self::source::{Finality, Header, HeaderSource};
+pub use self::votes::{Vote, Votes};
 use crate::cached::Cached;
 use crate::rpc::{Provider, Providers, RpcError};
 
@@ -41,8 +46,8 @@ struct Inner {
     providers: Providers,
     source: Box<dyn HeaderSource>,
     finality: Finality,
-    /// Whether any provider has ever shown a `finalized` block.
-    has_finalized_tag: AtomicBool,
+    /// The highest `finalized` block that any provider has ever shown.
+    highest_tagged: Mutex<Option<u64>>,
     has_sampled: AtomicBool,
     by_provider: BTreeMap<String, Followed>,
     /// The latest round of asking every provider for its head.
@@ -61,11 +66,23 @@ struct Followed {
     finalized: Cached<Option<Header>>,
     /// Held while hashes are read, so that the lanes that want the same ones ask once.
     reading_hashes: tokio::sync::Mutex<()>,
+    attendance: Mutex<Attendance>,
+    /// Its newest head, until a roll call has taken it.
+    uncounted_head: Mutex<Option<HeadReading>>,
+    /// The last head that it was seen to have at the height that it stated.
+    head_shown_by_height: tokio::sync::Mutex<Option<Header>>,
+}
+
+#[derive(Clone, Copy)]
+struct HeadReading {
+    head: Header,
+    asked_at: Instant,
+    answered_at: Instant,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct News {
-    /// The highest head of the providers that answer, or the last such.
+    /// The head that the providers last agreed on.
     head: u64,
     reorgs: u64,
     is_silent: bool,
@@ -84,7 +101,7 @@ impl Follower {
             providers,
             source,
             finality,
-            has_finalized_tag: AtomicBool::new(false),
+            highest_tagged: Mutex::default(),
             has_sampled: AtomicBool::new(false),
             round: Cached::default(),
             pacer: Mutex::new(Pacer::new(usual_block_time)),
@@ -98,6 +115,11 @@ impl Follower {
         let (limited, backlogged) = (self.0.providers.is_limited(), self.0.providers.is_backlogged());
         let pacer = self.0.pacer.lock();
         Conditions { block_time: pacer.block_time(), steady: pacer.is_steady(), limited, backlogged }
+    }
+
+    /// The time between blocks, if past ones show that the chain keeps to it, even if none has come lately.
+    pub fn regular_block_time(&self) -> Option<Millis> {
+        self.0.pacer.lock().period()
     }
 
     /// For how long a fee or a balance may be used again. Under a rate limit, each call that is saved goes to a
@@ -121,7 +143,7 @@ impl Follower {
         })
     }
 
-    /// The highest block that has been seen. It costs no call, and may be far behind.
+    /// The head that the providers last agreed on. It costs no call, and may be far behind.
     pub fn known_head(&self) -> u64 {
         self.0.news.lock().head
     }
@@ -198,9 +220,9 @@ impl Follower {
         self.heads_within(self.head_life()).await
     }
 
-    /// The highest head, read afresh.
+    /// The height that the providers agree on, read afresh.
     pub async fn newest_height(&self) -> Option<u64> {
-        self.heads_within(Duration::ZERO).await.iter().map(|(_, head)| head.height).max()
+        self.agreed_height(&self.heads_within(Duration::ZERO).await)
     }
 
     async fn heads_within(&self, max_age: Duration) -> Vec<(Provider, Header)> {
@@ -208,10 +230,13 @@ impl Follower {
             let follower = self.clone();
             async move { follower.head_within(&provider, max_age).await }
         };
+        let asked_at = Instant::now();
         let answers = self.0.providers.all_with(ask).await;
-        answers.into_iter().filter_map(|(provider, head)| Some((provider, head.ok()?))).collect()
+        let heads = answers.into_iter().filter_map(|(provider, head)| Some((provider, head.ok()?))).collect();
+        if self.has_several_providers() { self.roll_call(heads, asked_at).await } else { heads }
     }
 
+    /// What the provider states, which no other need bear out.
     pub async fn head_of(&self, provider: &Provider) -> Result<Header, RpcError> {
         self.head_within(provider, self.head_life()).await
     }
@@ -222,33 +247,39 @@ impl Follower {
             let asked_at = Instant::now();
             let head = self.0.source.newest(provider).await.inspect_err(|_| followed.branch.lock().head = None)?;
             let answered_at = Instant::now();
-            provider.report_height(head.height);
-            self.sample(provider, head).await;
-            self.take_head(followed, head, asked_at, answered_at);
+            if self.has_several_providers() {
+                self.extend_branch(followed, head);
+                *followed.uncounted_head.lock() = Some(HeadReading { head, asked_at, answered_at });
+            } else {
+                provider.report_height(head.height);
+                self.sample(provider, head).await;
+                self.extend_branch(followed, head);
+                self.take_head(head, asked_at, answered_at);
+            }
             Ok(head)
         };
         followed.head.get(max_age, read).await
     }
 
-    fn take_head(&self, followed: &Followed, head: Header, asked_at: Instant, answered_at: Instant) {
+    fn extend_branch(&self, followed: &Followed, head: Header) {
         let (was_at, is_reorg) = {
             let mut branch = followed.branch.lock();
             (branch.head, branch.set_head(head))
         };
-        // A provider that is out of use is not asked again, so its last word would stand for ever.
-        let in_use = self.0.providers.list().iter().filter(|provider| provider.health().status.is_usable());
-        let heads = in_use.filter_map(|provider| self.followed(provider).ok()?.branch.lock().head);
-        let top = heads.fold(head.height, u64::max);
-        let mut pacer = self.0.pacer.lock();
         // Behind a load balancer a lower head is usually a node that lags. Elsewhere blocks have been dropped.
-        let is_reorg = is_reorg || (was_at > Some(head.height) && !pacer.is_steady());
-        if head.height == top {
-            pacer.block_times.forget_above(top);
-            pacer.block_times.learn(&head);
-            pacer.observe(top, self.millis(asked_at), self.millis(answered_at));
+        if is_reorg || (was_at > Some(head.height) && !self.0.pacer.lock().is_steady()) {
+            self.update_news(|news| News { reorgs: news.reorgs + 1, ..news });
         }
+    }
+
+    /// At some moment between these two, this was the chain's head.
+    fn take_head(&self, head: Header, asked_at: Instant, answered_at: Instant) {
+        let mut pacer = self.0.pacer.lock();
+        pacer.block_times.forget_above(head.height);
+        pacer.block_times.learn(&head);
+        pacer.observe(head.height, self.millis(asked_at), self.millis(answered_at));
         drop(pacer);
-        self.update_news(|news| News { head: top, reorgs: news.reorgs + u64::from(is_reorg), is_silent: false });
+        self.update_news(|news| News { head: head.height, is_silent: false, ..news });
     }
 
     fn update_news(&self, update: impl FnOnce(News) -> News) {
@@ -287,116 +318,6 @@ impl Follower {
                 follower.read_heads().await;
             }
         });
-    }
-
-    /// What each provider that answers shows, best first. It costs no call where the follower knows already.
-    pub async fn tips(&self, query: &BlocksQuery) -> Vec<ProviderTip> {
-        // A block that some call has shown may be newer than the head that was read last.
-        if query.head && query.heights.iter().max().is_some_and(|height| *height > self.known_head()) {
-            self.read_heads().await;
-        }
-        let query = Arc::new(query.clone());
-        let ask = |provider: Provider| {
-            let (follower, query) = (self.clone(), query.clone());
-            async move { follower.tip(&provider, &query).await }
-        };
-        self.0.providers.all_with(ask).await.into_iter().filter_map(|(_, tip)| tip.ok()).collect()
-    }
-
-    async fn tip(&self, provider: &Provider, query: &BlocksQuery) -> Result<ProviderTip, RpcError> {
-        let wants_finality = !query.awaiting_finality.is_empty();
-        let (tagged, depth) = self.finality_of(provider, wants_finality).await;
-        let head = match query.head || (wants_finality && depth.is_some()) {
-            true => Some(self.head_of(provider).await?.height),
-            false => None,
-        };
-        let finalized = tagged
-            .as_ref()
-            .ok()
-            .copied()
-            .flatten()
-            .or(head.zip(depth).and_then(|(head, depth)| head.checked_sub(depth)));
-        let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= finalized);
-        let mut heights: Vec<u64> = query.heights.iter().chain(final_heights).copied().collect();
-        heights.retain(|height| head.max(finalized).filter(|_| query.head).is_none_or(|top| *height <= top));
-        heights.sort_unstable();
-        heights.dedup();
-        if let (Err(error), None, true) = (tagged, head, heights.is_empty()) {
-            return Err(error);
-        }
-        let hashes = self.hashes(provider, &heights).await?;
-        let head = head.max(finalized).max(hashes.keys().next_back().copied()).unwrap_or(0);
-        Ok(ProviderTip { provider: provider.name().into(), head, finalized, hashes })
-    }
-
-    /// The height of the provider's `finalized` block if that is wanted, and the depth that stands in for it, if any.
-    async fn finality_of(&self, provider: &Provider, is_wanted: bool) -> (Result<Option<u64>, RpcError>, Option<u64>) {
-        let fallback = match self.0.finality {
-            Finality::Depth(depth) => return (Ok(None), Some(depth)),
-            Finality::TagOr(_) if !is_wanted => return (Ok(None), None),
-            Finality::TagOr(depth) => depth,
-        };
-        let read = async {
-            let followed = self.followed(provider)?;
-            let read = async || {
-                let finalized = self.0.source.finalized(provider).await?;
-                if let Some(header) = finalized {
-                    followed.branch.lock().set_finalized(header);
-                    self.0.has_finalized_tag.store(true, Relaxed);
-                }
-                Ok(finalized)
-            };
-            followed.finalized.get(self.head_life(), read).await
-        };
-        let tagged = read.await.map(|header| header.map(|header| header.height));
-        // On a chain that has the tag, a depth could call a block final too early.
-        let has_no_tag = matches!(tagged, Ok(None)) && !self.0.has_finalized_tag.load(Relaxed);
-        (tagged, has_no_tag.then_some(fallback))
-    }
-
-    /// `heights` are rising. One that the provider does not have is left out.
-    async fn hashes(&self, provider: &Provider, heights: &[u64]) -> Result<BTreeMap<u64, B256>, RpcError> {
-        let (followed, life, began_at) = (self.followed(provider)?, self.head_life(), Instant::now());
-        let mut hashes = BTreeMap::new();
-        let fill = |hashes: &mut BTreeMap<u64, B256>| -> Vec<u64> {
-            let (branch, max_age) = (followed.branch.lock(), life + began_at.elapsed());
-            let mut missing = heights.to_vec();
-            missing.retain(|height| match branch.hash_at(*height, max_age) {
-                _ if hashes.contains_key(height) => false,
-                Some(hash) => hashes.insert(*height, hash).is_some(),
-                None => true,
-            });
-            missing
-        };
-        if fill(&mut hashes).is_empty() {
-            return Ok(hashes);
-        }
-        let _turn = followed.reading_hashes.lock().await;
-        let missing = fill(&mut hashes);
-        let first = followed.branch.lock().worth_reading(&missing);
-        self.read_hashes(provider, &first, &mut hashes).await?;
-        // After a reorg, some do not follow from those after all.
-        let mut rest = fill(&mut hashes);
-        rest.retain(|height| first.binary_search(height).is_err());
-        self.read_hashes(provider, &rest, &mut hashes).await?;
-        Ok(hashes)
-    }
-
-    async fn read_hashes(
-        &self,
-        provider: &Provider,
-        heights: &[u64],
-        hashes: &mut BTreeMap<u64, B256>,
-    ) -> Result<(), RpcError> {
-        if !heights.is_empty() {
-            let headers = self.0.source.at(provider, heights).await?;
-            let mut branch = self.followed(provider)?.branch.lock();
-            for header in headers.into_iter().filter(|header| heights.binary_search(&header.height).is_ok()) {
-                hashes.insert(header.height, header.hash);
-                branch.show(header);
-            }
-        }
-        Ok(())
     }
 
     fn followed(&self, provider: &Provider) -> Result<&Followed, RpcError> {

@@ -48,7 +48,7 @@ impl Pacer {
         self.block_times.estimate().map(|estimate| estimate.block_time)
     }
 
-    fn period(&self) -> Option<Millis> {
+    pub fn period(&self) -> Option<Millis> {
         self.block_times.estimate().filter(|estimate| estimate.is_regular).map(|estimate| estimate.block_time)
     }
 

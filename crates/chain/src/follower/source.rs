@@ -19,8 +19,11 @@ pub struct Header {
 /// How to tell which blocks are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finality {
-    /// The `finalized` tag, or this depth under the head where no provider has it.
-    TagOr(u64),
+    /// The `finalized` tag, but no block less than `least` under the head. Without the tag, `fallback` under the head.
+    Tag {
+        least: u64,
+        fallback: u64,
+    },
     Depth(u64),
 }
 

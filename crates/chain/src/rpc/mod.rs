@@ -47,5 +47,6 @@ pub use error::{InvalidUrl, NodeError, RpcError};
 pub use health::{Health, ProviderStatus};
 pub use identity::Identity;
 pub use provider::{Limits, Provider, ProviderOptions};
-pub use providers::Providers;
+pub(crate) use providers::MAX_LAG_BLOCKS;
+pub use providers::{HeightProbe, Providers};
 pub use transport::{Transport, TransportReply};

@@ -6,7 +6,8 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use serde::de::DeserializeOwned;
+use sendonce_core::quorum;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::{
     sync::watch,
     task::JoinSet,
@@ -20,8 +21,8 @@ use super::{
     heads::Heads,
 };
 
-/// A provider further than this behind the highest is lagging.
-const MAX_LAG_BLOCKS: u64 = 2;
+/// A provider further than this behind the others is lagging.
+pub(crate) const MAX_LAG_BLOCKS: u64 = 2;
 const DEFAULT_GRACE: Duration = Duration::from_secs(1);
 
 /// A chain's providers. Clones share everything.
@@ -35,9 +36,14 @@ pub struct Providers {
     probing: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// The call that gives a node's height, and how to read its reply.
+/// How to learn a node's height.
 #[derive(Clone)]
-struct HeightProbe(Call, fn(&Reply) -> Result<u64, RpcError>);
+pub struct HeightProbe {
+    pub call: Call,
+    pub read: fn(&Reply) -> Result<u64, RpcError>,
+    /// The call for the block at a height, by which a node that is far ahead has to bear out its word.
+    pub block_at: fn(u64) -> Call,
+}
 
 impl Providers {
     /// Does no I/O. The providers are labelled from 1, in the order given.
@@ -68,8 +74,8 @@ impl Providers {
 
     /// Lets [`Self::first_answer`] find out who lags when nobody has reported heights lately, as on an idle chain.
     #[must_use]
-    pub fn with_height_probe(mut self, call: Call, read: fn(&Reply) -> Result<u64, RpcError>) -> Self {
-        self.height_probe = Some(HeightProbe(call, read));
+    pub fn with_height_probe(mut self, probe: HeightProbe) -> Self {
+        self.height_probe = Some(probe);
         self
     }
 
@@ -117,8 +123,10 @@ impl Providers {
         self.list.iter().min_by_key(|provider| rank(provider, top))
     }
 
+    /// The height that half of the providers have reached. One that is far ahead is reported only once it has been shown.
     fn top_height(&self) -> u64 {
-        self.list.iter().filter_map(|provider| provider.state().recent_height()).max().unwrap_or(0)
+        let heights: Vec<u64> = self.list.iter().filter_map(|provider| provider.state().recent_height()).collect();
+        quorum::reached_by_majority(heights.iter().copied(), heights.len().saturating_sub(1)).unwrap_or(0)
     }
 
     async fn learn_heights(&self) {
@@ -131,10 +139,23 @@ impl Providers {
             return;
         }
         let ask = |provider: Provider| {
-            let HeightProbe(call, read) = probe.clone();
-            async move { read(&only(provider.batch(&[call]).await)).map(|height| provider.report_height(height)) }
+            let HeightProbe { call, read, .. } = probe.clone();
+            async move { read(&only(provider.batch(&[call]).await)) }
         };
-        self.all_with(ask).await;
+        let answers = self.all_with(ask).await;
+        let heights = || answers.iter().filter_map(|(provider, height)| Some((provider, *height.as_ref().ok()?)));
+        let median = quorum::median(heights().map(|(_, height)| height)).unwrap_or(0);
+        for (provider, height) in heights() {
+            let is_shown = async || {
+                let block = only(provider.batch(&[(probe.block_at)(height)]).await);
+                matches!(decode::<Option<IgnoredAny>>(&block), Ok(Some(_)))
+            };
+            provider.report_height(if height - median.min(height) <= MAX_LAG_BLOCKS || is_shown().await {
+                height
+            } else {
+                0
+            });
+        }
     }
 
     /// One call, by [`Self::first_answer`]. A result that is not a `T` is garbage.
@@ -217,7 +238,24 @@ impl Providers {
         T: Send + 'static,
         F: Future<Output = Result<T, RpcError>> + Send + 'static,
     {
-        let ranked = self.best();
+        self.all_for_majority(|_| Duration::ZERO, ask).await
+    }
+
+    /// As [`Self::all_with`], but until a majority of those with any `patience` has succeeded, each of them is waited
+    /// for that long.
+    pub async fn all_for_majority<T, F>(
+        &self,
+        patience: impl Fn(&Provider) -> Duration,
+        ask: impl Fn(Provider) -> F,
+    ) -> Vec<(Provider, Result<T, RpcError>)>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, RpcError>> + Send + 'static,
+    {
+        let (ranked, asked_at) = (self.best(), Instant::now());
+        let voters = ranked.iter().map(patience).enumerate().filter(|(_, patience)| !patience.is_zero());
+        let mut open_votes: Vec<_> = voters.map(|(position, patience)| (position, asked_at + patience)).collect();
+        let (voters, mut votes) = (open_votes.len(), 0);
         let none_usable = !ranked.iter().any(is_usable);
         let mut running = JoinSet::new();
         let mut handles = Vec::new();
@@ -230,19 +268,26 @@ impl Providers {
                 if !none_usable && !provider.state().is_overtaken() {
                     awaited.push(position);
                 }
+            } else {
+                open_votes.retain(|(voter, _)| *voter != position);
             }
             results.push(Err(refusal.unwrap_or(RpcError::Timeout)));
         }
         let mut deadline = None;
         loop {
-            let next = match deadline {
-                None => running.join_next().await,
-                Some(_) if awaited.is_empty() => running.try_join_next(),
-                Some(deadline) => timeout_at(deadline, running.join_next()).await.ok().flatten(),
+            let patient_until = open_votes.iter().map(|(_, until)| *until).max();
+            let next = match (deadline, patient_until.filter(|_| !quorum::is_majority(votes, voters))) {
+                (None, _) => running.join_next().await,
+                (Some(_), None) if awaited.is_empty() => running.try_join_next(),
+                (Some(deadline), until) => {
+                    timeout_at(until.unwrap_or(deadline), running.join_next()).await.ok().flatten()
+                }
             };
             let Some(joined) = next else { break };
             let Ok((position, result)) = joined else { continue };
             awaited.retain(|other| *other != position);
+            let cast = open_votes.extract_if(.., |(voter, _)| *voter == position).count();
+            votes += if result.is_ok() { cast } else { 0 };
             if let Some(slot) = results.get_mut(position) {
                 deadline = deadline.or(result.is_ok().then(|| Instant::now() + self.grace));
                 *slot = result;

@@ -1,16 +1,18 @@
 //! The follower as a whole, on the paused clock, against a chain with a block every two seconds.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
 use futures_util::future::{join, join_all};
 use sendonce_chain::follower::{Finality, Follower, Header, HeaderSource};
 use sendonce_chain::rpc::{Provider, Providers, RpcError};
-use sendonce_core::port::{BlocksQuery, ProviderTip};
+use sendonce_core::port::{BlockRef, BlocksQuery, ProviderTip};
+use sendonce_core::{Canon, canon};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::gateway::{Gateway, ms, providers, reply, secs, timed};
+use crate::gateway::{Gateway, ms, providers, secs, timed};
 
 const BLOCK_MS: u64 = 2_000;
 const FIRST_HEAD: u64 = 100;
@@ -26,6 +28,11 @@ struct State {
     forked_at: Option<u64>,
     /// What the second provider adds to the head.
     exaggeration: u64,
+    second_is_dead: bool,
+    /// The second provider has no block above this.
+    second_stops_at: Option<u64>,
+    /// Its blocks from this height on are its own.
+    second_forks_at: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -53,6 +60,28 @@ impl Chain {
         Header { height, hash: self.hash(height), parent, timestamp, is_empty: true }
     }
 
+    /// None if the provider lacks it.
+    fn header_of(&self, provider: &Provider, height: u64) -> Option<Header> {
+        let mut header = self.header(height);
+        if is_second(provider) && self.state().second_forks_at.is_some_and(|fork| height >= fork) {
+            header.hash[0] = 0xff;
+            header.parent = None;
+        }
+        (height <= self.head_of(provider)).then_some(header)
+    }
+
+    fn head_of(&self, provider: &Provider) -> u64 {
+        self.state().second_stops_at.filter(|_| is_second(provider)).unwrap_or(self.head())
+    }
+
+    async fn hang_if_dead(&self, provider: &Provider) -> Result<(), RpcError> {
+        if is_second(provider) && self.state().second_is_dead {
+            sleep(secs(10)).await;
+            return Err(RpcError::Timeout);
+        }
+        Ok(())
+    }
+
     fn take_calls(&self) -> usize {
         std::mem::take(&mut self.state().calls)
     }
@@ -64,17 +93,24 @@ impl Chain {
     }
 }
 
+fn is_second(provider: &Provider) -> bool {
+    provider.name().starts_with("2:")
+}
+
 #[async_trait]
 impl HeaderSource for Chain {
     async fn newest(&self, provider: &Provider) -> Result<Header, RpcError> {
         self.serve(1).await?;
-        let exaggeration = if provider.name().starts_with("2:") { self.state().exaggeration } else { 0 };
-        Ok(self.header(self.head() + exaggeration))
+        self.hang_if_dead(provider).await?;
+        let exaggeration = if is_second(provider) { self.state().exaggeration } else { 0 };
+        let head = self.header_of(provider, self.head_of(provider)).unwrap();
+        Ok(Header { height: head.height + exaggeration, ..head })
     }
 
-    async fn at(&self, _: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError> {
+    async fn at(&self, provider: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError> {
         self.serve(heights.len()).await?;
-        Ok(heights.iter().filter(|height| **height <= self.head()).map(|height| self.header(*height)).collect())
+        self.hang_if_dead(provider).await?;
+        Ok(heights.iter().filter_map(|height| self.header_of(provider, *height)).collect())
     }
 
     async fn finalized(&self, _: &Provider) -> Result<Option<Header>, RpcError> {
@@ -93,6 +129,10 @@ async fn follow_through(providers: Providers, finality: Finality) -> (Chain, Fol
     (chain, follower)
 }
 
+fn tag_or(fallback: u64) -> Finality {
+    Finality::Tag { least: 0, fallback }
+}
+
 async fn follow(finality: Finality) -> (Chain, Follower) {
     follow_through(providers(&[&Gateway::open(ms(0))]), finality).await
 }
@@ -106,7 +146,7 @@ async fn tip(follower: &Follower, heights: &[u64], awaiting_finality: &[u64]) ->
 async fn a_hundred_waiters_cost_the_calls_of_one() {
     let mut costs = Vec::new();
     for waiters in [1, 100] {
-        let (chain, follower) = follow(Finality::TagOr(64)).await;
+        let (chain, follower) = follow(tag_or(64)).await;
         let confirm_each_block = async || {
             for height in FIRST_HEAD + 1..=FIRST_HEAD + 20 {
                 assert_eq!(follower.reach(Some(height)).await, height);
@@ -123,7 +163,7 @@ async fn a_hundred_waiters_cost_the_calls_of_one() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_asked_while_nobody_waits_for_a_block() {
-    let (chain, follower) = follow(Finality::TagOr(64)).await;
+    let (chain, follower) = follow(tag_or(64)).await;
     timed(follower.reach(Some(FIRST_HEAD + 1))).await;
     assert!(timeout(secs(1), follower.reach(Some(FIRST_HEAD + 5))).await.is_err());
     chain.take_calls();
@@ -134,7 +174,7 @@ async fn nothing_is_asked_while_nobody_waits_for_a_block() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reorg_ends_every_wait_and_no_orphaned_hash_is_given_after_it() {
-    let (chain, follower) = follow(Finality::TagOr(64)).await;
+    let (chain, follower) = follow(tag_or(64)).await;
     for height in 101..=103 {
         follower.reach(Some(height)).await;
     }
@@ -149,7 +189,7 @@ async fn a_reorg_ends_every_wait_and_no_orphaned_hash_is_given_after_it() {
 
 #[tokio::test(start_paused = true)]
 async fn silence_ends_a_wait_once_and_the_next_lasts_until_the_block_shows() {
-    let (chain, follower) = follow(Finality::TagOr(64)).await;
+    let (chain, follower) = follow(tag_or(64)).await;
     chain.state().is_silent = true;
     let (head, waited) = timed(follower.reach(Some(101))).await;
     assert!(head == FIRST_HEAD && waited < secs(3), "{head} after {waited:?}");
@@ -166,7 +206,7 @@ async fn silence_ends_a_wait_once_and_the_next_lasts_until_the_block_shows() {
 
 #[tokio::test(start_paused = true)]
 async fn finality_goes_by_the_tag_and_by_depth_only_where_there_never_was_one() {
-    let (chain, follower) = follow(Finality::TagOr(3)).await;
+    let (chain, follower) = follow(tag_or(3)).await;
     let tagged = tip(&follower, &[], &[90, 91]).await;
     assert_eq!((tagged.finalized, tagged.hashes), (Some(90), [(90, chain.hash(90))].into()));
     chain.state().lacks_tag = true;
@@ -174,7 +214,7 @@ async fn finality_goes_by_the_tag_and_by_depth_only_where_there_never_was_one() 
     let lost = tip(&follower, &[], &[90, 91]).await;
     assert!(lost.finalized.is_none() && lost.hashes.is_empty(), "{lost:?}");
 
-    for (finality, lacks_tag) in [(Finality::TagOr(3), true), (Finality::Depth(3), false)] {
+    for (finality, lacks_tag) in [(tag_or(3), true), (Finality::Depth(3), false)] {
         let (chain, follower) = follow(finality).await;
         chain.state().lacks_tag = lacks_tag;
         let deep = follower.tips(&BlocksQuery { awaiting_finality: vec![97, 98], ..BlocksQuery::default() }).await;
@@ -184,7 +224,7 @@ async fn finality_goes_by_the_tag_and_by_depth_only_where_there_never_was_one() 
 
 #[tokio::test(start_paused = true)]
 async fn a_block_that_another_call_showed_first_is_not_noticed_a_block_late() {
-    let (_chain, follower) = follow(Finality::TagOr(64)).await;
+    let (_chain, follower) = follow(tag_or(64)).await;
     for height in 101..=110 {
         follower.reach(Some(height)).await;
     }
@@ -194,16 +234,62 @@ async fn a_block_that_another_call_showed_first_is_not_noticed_a_block_late() {
     assert!(head == 111 && waited < ms(200), "{head} after {waited:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_wrong_height_does_not_outlast_the_provider_that_gave_it() {
-    let (sound, broken) = (Gateway::open(ms(0)), Gateway::open(ms(0)));
-    let providers = providers(&[&sound, &broken]);
-    let (chain, follower) = follow_through(providers.clone(), Finality::TagOr(64)).await;
-    chain.state().exaggeration = 1_000;
-    assert_eq!(follower.newest_height().await, Some(FIRST_HEAD + 1_000));
+async fn follow_two() -> (Chain, Follower, Providers) {
+    let providers = providers(&[&Gateway::open(ms(0)), &Gateway::open(ms(0))]);
+    let (chain, follower) = follow_through(providers.clone(), tag_or(64)).await;
+    (chain, follower, providers)
+}
 
-    broken.intercept(|_| Some(reply(500, "")));
-    providers.list()[1].report_garbage("nonsense");
-    assert_eq!(follower.newest_height().await, Some(FIRST_HEAD));
-    assert_eq!(timed(follower.reach(Some(101))).await.0, 101);
+async fn verdict(chain: &Chain, follower: &Follower, height: u64) -> Canon {
+    let tips = follower.tips(&BlocksQuery { heights: vec![height], head: true, ..BlocksQuery::default() }).await;
+    canon(&tips, BlockRef { height, hash: chain.hash(height) })
+}
+
+/// How long after the next block is made it counts as canonical.
+async fn delay_of_next_block(chain: &Chain, follower: &Follower) -> Duration {
+    let height = chain.head() + 1;
+    follower.reach(Some(height)).await;
+    while !matches!(verdict(chain, follower, height).await, Canon::Canonical { .. }) {
+        sleep(secs(1)).await;
+    }
+    chain.started_at.elapsed() - ms((height - FIRST_HEAD) * BLOCK_MS)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overstated_head_is_never_the_followers_and_makes_nobody_else_look_behind() {
+    let (chain, follower, providers) = follow_two().await;
+    chain.state().exaggeration = 1_000_000;
+    for _ in 0..20 {
+        assert!(delay_of_next_block(&chain, &follower).await < secs(2));
+        assert_eq!(follower.known_head(), chain.head());
+    }
+    assert_eq!(providers.health().iter().map(|health| health.lagging).collect::<Vec<_>>(), [false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_or_stuck_provider_of_two_delays_one_block_by_at_most_twenty_seconds_and_no_later_one() {
+    let faults: [fn(&mut State); 2] = [|state| state.second_is_dead = true, |state| state.second_stops_at = Some(100)];
+    for fault in faults {
+        let (chain, follower, _) = follow_two().await;
+        fault(&mut chain.state());
+        let first = delay_of_next_block(&chain, &follower).await;
+        assert!((secs(13)..=secs(20)).contains(&first), "{first:?}");
+        for rest in [0, 1, 60, 3_600] {
+            sleep(secs(rest)).await;
+            let later = delay_of_next_block(&chain, &follower).await;
+            assert!(later < ms(BLOCK_MS), "{later:?} after a rest of {rest} s");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_is_lower_on_another_chain_is_never_left_out() {
+    let (chain, follower, _) = follow_two().await;
+    chain.state().second_forks_at = Some(100);
+    chain.state().second_stops_at = Some(100);
+    for _ in 0..20 {
+        sleep(secs(4)).await;
+        assert_eq!(verdict(&chain, &follower, 101).await, Canon::Disputed);
+        assert_eq!(follower.known_head(), 100);
+    }
 }

@@ -2,24 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use crate::Millis;
 use crate::funds::Funds;
 use crate::impossible::Impossible;
-use crate::port::{Conditions, Market, Observation, ProviderTip, Topic};
+use crate::port::{Conditions, Market, Observation, SlotStates, Topic};
 use crate::rules::{Pace, Rules};
 use crate::time::Instant;
+use crate::{Millis, Position, quorum};
+
+/// A height in the journal that is further than this above the head came from a provider that overstated it.
+const MAX_CREDIBLE_LEAD: u64 = 1_000;
 
 #[derive(Clone, Debug)]
 pub(super) struct ChainView {
     pub conditions: Conditions,
     pub pace: Pace,
-    /// The newest height that was reported. It can fall.
+    /// The newest height that the providers agree on. It can fall.
     pub head: u64,
     pub market: Option<Market>,
     pub cancel_units: u64,
     pub balances: Funds,
     /// The provider and the height of the latest reading of the account.
     pub account: Option<(String, u64)>,
+    /// Some provider shows the slots under this as spent, though the others may not.
+    pub claimed_below: Position,
     /// When a search for spenders last ran to its end.
     pub searched_at: Option<Instant>,
     reads: BTreeMap<Topic, Read>,
@@ -59,6 +64,7 @@ impl ChainView {
             cancel_units: 0,
             balances: Funds::default(),
             account: None,
+            claimed_below: 0,
             searched_at: None,
             reads: BTreeMap::new(),
         }
@@ -136,11 +142,13 @@ impl ChainView {
     }
 
     fn keep(&mut self, observation: &Observation, now: Instant) {
-        let top = |tips: &[ProviderTip]| tips.iter().map(|tip| tip.head).max().unwrap_or(0);
         match observation {
             Observation::Account(account) => {
                 self.head = account.height;
                 self.account = Some((account.provider.clone(), account.height));
+                if let SlotStates::Sequence(sequence) = &account.slots {
+                    self.claimed_below = sequence.highest_next;
+                }
             }
             Observation::Fees { height, market } => {
                 self.head = self.head.max(*height);
@@ -151,14 +159,19 @@ impl ChainView {
                 self.balances.set(asset, *amount);
             }
             Observation::Spends(spends) => {
-                self.head = self.head.max(top(&spends.tips));
+                self.head = self.head.max(quorum::head(&spends.tips).unwrap_or(0));
                 if !spends.cut_short {
                     self.searched_at = Some(now);
                 }
             }
-            Observation::Blocks(tips) => self.head = self.head.max(top(tips)),
+            Observation::Blocks(tips) => self.head = self.head.max(quorum::head(tips).unwrap_or(0)),
             Observation::NoOutsideUse | Observation::Guards(_) | Observation::Checkpoint(_) => {}
         }
+    }
+
+    /// A height from the journal, unless it is far above the head. An older version believed any one provider.
+    pub fn credible(&self, height: u64) -> Option<u64> {
+        (height <= self.head.saturating_add(MAX_CREDIBLE_LEAD)).then_some(height)
     }
 
     /// What was read on these topics no longer counts as fresh.

@@ -1,4 +1,4 @@
-//! From what providers show to what is known: is a block canonical, who spent this slot, and what is the outcome?
+//! From what providers show to what is known: who spent this slot, and what is the outcome?
 //!
 //! These are pure functions of the ledger and one answer. They own nothing, and can be called in any order.
 
@@ -6,32 +6,10 @@ use super::context::{Context, Output};
 use crate::Position;
 use crate::entry::{LaneFact, SlotFact};
 use crate::ledger::Ledger;
-use crate::port::{BlockRef, Finding, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
+use crate::port::{Finding, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
+use crate::quorum::{Canon, canon};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Outcome, Reason};
-
-/// What the providers that have reached a block's height say of it. One that is silent or behind says nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Canon {
-    Canonical { depth: u64, is_final: bool },
-    Orphaned,
-    Disputed,
-    Unknown,
-}
-
-pub fn canon(tips: &[ProviderTip], block: BlockRef) -> Canon {
-    let shown = || tips.iter().filter_map(|tip| Some((tip, *tip.hashes.get(&block.height)?)));
-    let agreeing = || shown().filter(|(_, hash)| *hash == block.hash).map(|(tip, _)| tip);
-    match (agreeing().map(|tip| tip.head).max(), shown().any(|(_, hash)| hash != block.hash)) {
-        (Some(head), false) => Canon::Canonical {
-            depth: head.saturating_add(1).saturating_sub(block.height),
-            is_final: agreeing().any(|tip| tip.finalized >= Some(block.height)),
-        },
-        (Some(_), true) => Canon::Disputed,
-        (None, true) => Canon::Orphaned,
-        (None, false) => Canon::Unknown,
-    }
-}
 
 /// The slots that these tips have something to say about.
 pub(super) fn mined_at_heights_of(ledger: &Ledger, tips: &[ProviderTip]) -> Vec<Position> {

@@ -10,13 +10,13 @@
 use std::collections::BTreeSet;
 
 use super::context::{Context, Output};
-use super::evidence::{Canon, canon};
 use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
 use crate::port::{BlockRef, BlocksQuery, ProviderTip, Topic};
+use crate::quorum::{Canon, canon};
 use crate::slot::Slot;
 use crate::states::{Outcome, PauseCause, Reason};
 use crate::step::{ClosedSlots, Effect};

@@ -40,7 +40,6 @@ use std::sync::Arc;
 
 use self::confirmer::Confirmer;
 use self::context::{Context, Output};
-pub use self::evidence::{Canon, canon};
 use self::expiry::Expiry;
 use self::final_blocks::FinalBlocks;
 use self::projection::{LaneCondition, Projection};

@@ -1,6 +1,7 @@
 //! Asks the queries that the parts need, and hands each observation to the parts that act on it.
 
 use super::Lane;
+use super::confirmer::dispute;
 use super::timers::Timer;
 use super::{evidence, final_blocks, proofs, refresh};
 use crate::Position;
@@ -45,6 +46,7 @@ impl Lane {
         Some(match topic {
             Topic::Account => Query::Account(AccountQuery {
                 comparing: !self.reconciler.has_compared(),
+                now: cx.now.wall,
                 watched: if cx.finds_spenders_with_account() { self.confirmer.watched(cx) } else { Vec::new() },
             }),
             // Its answer can be a reading of the account that leaves out the pool, and that must not end the
@@ -91,7 +93,11 @@ impl Lane {
         })
     }
 
-    fn on_observation(&mut self, observation: Observation) -> Result<(), Impossible> {
+    fn on_observation(&mut self, mut observation: Observation) -> Result<(), Impossible> {
+        if let Some(tips) = observation.tips_mut() {
+            self.run(|lane, out| dispute::follow(&lane.context, tips, out))?;
+            dispute::keep_parties_in(&self.context, tips);
+        }
         match observation {
             Observation::Account(account) => self.on_account(account),
             Observation::Spends(spends) => self.on_spends(spends),

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 
 use super::context::{Context, Output};
-use super::evidence::{Canon, canon};
 use crate::entry::ExecutionFact;
 use crate::intent::Intent;
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, GuardEvents, ProviderTip};
+use crate::quorum::{Canon, canon};
 use crate::slot::{Slot, WorkDone};
 use crate::states::State;
 

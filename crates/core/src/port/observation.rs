@@ -10,8 +10,9 @@ use super::spend::{BlockRef, Loss, Spend};
 use super::transaction::Coin;
 use crate::amount::U256;
 use crate::intent::ExecutionId;
+use crate::rules::{MINUTE, SECOND};
 use crate::tx_id::TxId;
-use crate::{Millis, Position};
+use crate::{Millis, Position, quorum};
 
 /// A `height` is a block that the provider had reached when it answered.
 #[derive(Clone, Debug)]
@@ -29,11 +30,22 @@ pub enum Observation {
         amount: U256,
     },
     Spends(Spends),
-    /// One for each provider that answered.
+    /// One for each configured provider, or none if none answered. So are the `tips` of the other answers.
     Blocks(Vec<ProviderTip>),
     Guards(GuardEvents),
     /// The adapter's own state has changed. It is journaled with what the lane concludes from the same answer.
     Checkpoint(Checkpoint),
+}
+
+impl Observation {
+    pub(crate) fn tips_mut(&mut self) -> Option<&mut [ProviderTip]> {
+        match self {
+            Self::Blocks(tips) | Self::Spends(Spends { tips, .. }) | Self::Guards(GuardEvents { tips, .. }) => {
+                Some(tips)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// What the chain's follower knows of the chain's pace and its providers.
@@ -49,7 +61,7 @@ pub struct Conditions {
     pub backlogged: bool,
 }
 
-/// What one provider shows of the chain.
+/// What one provider shows of the chain. One that did not answer shows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct ProviderTip {
     pub provider: String,
@@ -60,11 +72,44 @@ pub struct ProviderTip {
     /// Its block hashes at the heights asked for, and at the heights of the spends and events in the same answer. A
     /// height that it did not answer for is left out.
     pub hashes: BTreeMap<u64, B256>,
+    /// For how long it has been silent, or behind the others on their chain.
+    pub absent_for: Millis,
 }
 
 impl ProviderTip {
     /// The hash at a height above the head, where the provider is known to have had a block and dropped it.
     pub const NO_BLOCK: B256 = B256::ZERO;
+
+    pub fn is_silent(&self) -> bool {
+        self.head == 0 && self.hashes.is_empty()
+    }
+
+    /// Whether it has been waited for long enough.
+    pub fn is_left_out(&self) -> bool {
+        self.absent_for >= quorum::WAIT
+    }
+
+    pub fn shows(&self, block: BlockRef) -> bool {
+        self.hashes.get(&block.height) == Some(&block.hash)
+    }
+
+    pub fn shows_another(&self, block: BlockRef) -> bool {
+        self.hashes.get(&block.height).is_some_and(|hash| *hash != block.hash)
+    }
+
+    /// The lowest height at which the two show different blocks.
+    pub fn parts_from(&self, other: &Self) -> Option<u64> {
+        let mut blocks = self.hashes.iter().map(|(&height, &hash)| BlockRef { height, hash });
+        blocks.find(|block| other.shows_another(*block)).map(|block| block.height)
+    }
+}
+
+/// Providers show different blocks at this height, and neither side is a majority.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dispute {
+    pub height: u64,
+    /// Each as `HOST:PORT`, which holds no secret and stays when a key is changed or the list is reordered.
+    pub parties: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +131,19 @@ pub enum Vouch {
     Yes,
 }
 
+impl Vouch {
+    /// By the age of the newest block, on a chain that makes blocks whether or not anything is sent.
+    pub fn by_age(age: Millis, block_time: Millis) -> Self {
+        if age > block_time.saturating_mul(10).max(MINUTE) {
+            Self::No
+        } else if age > block_time.saturating_mul(3).max(5 * SECOND) {
+            Self::Unsure
+        } else {
+            Self::Yes
+        }
+    }
+}
+
 /// A variant for each kind of slot.
 #[derive(Clone, Debug)]
 pub enum SlotStates {
@@ -102,6 +160,8 @@ pub struct Sequence {
     pub pending: Position,
     /// The highest that any one provider gives for either.
     pub highest: Position,
+    /// The highest that any one provider gives for `next`. The slots under it are worth a search for their spenders.
+    pub highest_next: Position,
     /// The position after the last transaction that a pool holds behind a gap. It is mined once the gap is filled.
     pub queued_to: Option<Position>,
 }

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::transaction::{Outpoint, Purpose};
-use crate::Position;
 use crate::intent::Intent;
 use crate::tx_id::TxId;
+use crate::{Millis, Position};
 
 /// What a [`Query`] is about. A lane has at most one query out for each topic.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +62,8 @@ impl Query {
 pub struct AccountQuery {
     /// The journal has yet to be compared with the chain, so [`Sequence::queued_to`](super::Sequence) is wanted.
     pub comparing: bool,
+    /// The wall clock, by which the age of the newest block is told.
+    pub now: Millis,
     /// Empty, unless this kind of wallet finds its spenders and its balance in the same reading.
     pub watched: Vec<Watched>,
 }

@@ -133,6 +133,10 @@ impl<'a> Archive<'a> {
         Ok(nonce)
     }
 
+    pub async fn latest_nonce(&self) -> Read<Position> {
+        Ok(self.value::<U64>(self.observer.nonce_call("latest")).await?.map(|nonce| nonce.to()))
+    }
+
     /// Searches `low..=high`, given that the position is spent at `high`. What it has read before narrows the range.
     pub async fn bisect(&mut self, position: Position, mut low: u64, mut high: u64) -> Result<Place, Halt> {
         let is_spent = |nonce: Option<Position>| nonce.is_some_and(|nonce| nonce > position);

@@ -52,7 +52,9 @@ impl AuditReader for EvmAuditReader {
         let superseded = self.every_receipt(&recheck.superseded).await?;
         let found_at = spends.iter().chain(&superseded).map(|(_, spend)| spend.block.height);
         let found_at = found_at.chain(guards.iter().map(|guard| guard.2.height));
-        let tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
+        let mut tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
+        // An audit asks once, and does not wait for a provider that is silent.
+        tips.retain(|tip| !tip.is_silent());
         (!tips.is_empty()).then_some(Rechecked { tips, spends, superseded, guards })
     }
 

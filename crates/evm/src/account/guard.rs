@@ -9,6 +9,7 @@ use alloy_sol_types::{SolCall, SolEvent, sol};
 use parking_lot::Mutex;
 use sendonce_chain::rpc::{Call, Provider, RpcError};
 use sendonce_core::port::{BlockRef, GuardEvents, TxId};
+use sendonce_core::rules::DAY;
 use sendonce_core::{ExecutionId, Intent};
 use serde::Deserialize;
 use serde_json::json;
@@ -70,7 +71,9 @@ impl GuardSearch {
         for (index, (intent, guard)) in guarded.into_iter().enumerate() {
             let output = decode_at::<Bytes>(&replies, index).ok();
             let done_at = output.and_then(|output| workDoneAtCall::abi_decode_returns(&output).ok()?.try_into().ok());
-            let decided_at = intent.observed.block.saturating_sub(REORG_MARGIN_BLOCKS);
+            // A block that is still above the head was overstated, and says nothing of where to begin.
+            let decided_at = Some(intent.observed.block.saturating_sub(REORG_MARGIN_BLOCKS)).filter(|at| *at <= head);
+            let decided_at = decided_at.unwrap_or(head.saturating_sub(DAY / observer.network.info.block_time));
             let mut from = earlier.get(&intent.id).copied().unwrap_or(decided_at);
             if done_at == Some(0) {
                 from = head.saturating_sub(REORG_MARGIN_BLOCKS);

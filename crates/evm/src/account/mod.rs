@@ -6,6 +6,7 @@
 mod archive;
 mod audit_reader;
 mod cancel_gas;
+mod failures;
 mod guard;
 mod history_scan;
 mod observer;
@@ -17,6 +18,7 @@ mod search;
 mod spenders;
 #[cfg(test)]
 mod tests;
+mod vouch;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,8 +32,8 @@ use sendonce_chain::rpc::{Call, Provider, ProviderOptions, Providers, Reply};
 use sendonce_chain::{Account, SettingsError, Wallet};
 use sendonce_core::NATIVE;
 use sendonce_core::port::{
-    AccountState, Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation, Purpose, Query,
-    RelayAnswer, RelayCall, Signed, SlotStates, Vouch,
+    AccountQuery, AccountState, Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
+    Purpose, Query, RelayAnswer, RelayCall, Signed, SlotStates, Vouch,
 };
 use sendonce_core::rules::SlotKind;
 
@@ -163,10 +165,10 @@ impl EvmAccount {
             Query::Account(_) | Query::OutsideUse { .. } if is_relayed => {
                 Observation::Account(observer.head_only().await?)
             }
-            Query::Account(query) => Observation::Account(self.account(query.comparing).await?),
+            Query::Account(query) => Observation::Account(self.account(&query).await?),
             Query::OutsideUse { expected } => match observer.is_pending_within(&expected).await? {
                 true => Observation::NoOutsideUse,
-                false => Observation::Account(self.account(false).await?),
+                false => Observation::Account(self.account(&AccountQuery::default()).await?),
             },
             Query::Fees => {
                 let (height, market) = network.fees.current().await.ok()?;
@@ -188,20 +190,17 @@ impl EvmAccount {
         })
     }
 
-    async fn account(&self, comparing: bool) -> Option<AccountState> {
+    async fn account(&self, query: &AccountQuery) -> Option<AccountState> {
         let (provider, height, mut sequence) = self.observer.nonces().await?;
-        if comparing {
+        let mut vouch = Vouch::Yes;
+        if query.comparing {
             // Asked now, it does not add to the first payment's wait.
             let network = self.observer.network.clone();
             tokio::spawn(async move { network.charges_l1_fee().await });
             sequence.queued_to = self.observer.queued_to(sequence.pending).await;
+            vouch = vouch::vouch(&self.observer.network, query.now).await;
         }
-        Some(AccountState {
-            provider: provider.name().into(),
-            height,
-            slots: SlotStates::Sequence(sequence),
-            vouch: Vouch::Yes,
-        })
+        Some(AccountState { provider: provider.name().into(), height, slots: SlotStates::Sequence(sequence), vouch })
     }
 
     fn build(&self, Draft { position, intents, terms }: &Draft) -> Result<TypedTransaction, String> {

@@ -1,6 +1,5 @@
 //! One address on one chain, and its nonces as the providers show them.
 
-use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,6 +20,13 @@ pub struct Observer {
     last_next: AtomicU64,
 }
 
+/// One provider's word on the account.
+struct Shown {
+    head: u64,
+    next: Position,
+    pending: Position,
+}
+
 impl Observer {
     pub fn new(network: Arc<Network>, address: Address) -> Self {
         network.block_receipts.add_wallet(address);
@@ -31,47 +37,45 @@ impl Observer {
         Call::new("eth_getTransactionCount", (self.address, block))
     }
 
-    /// The providers that answer, the most advanced first, and the head of that one.
+    /// The providers to read from, best first, and the height that they agree on.
     pub async fn providers(&self) -> Option<(Vec<Provider>, u64)> {
-        let mut heads = self.network.follower.heads().await;
-        heads.sort_by_key(|(_, head)| Reverse(head.height));
-        let head = heads.first()?.1.height;
-        Some((heads.into_iter().map(|(provider, _)| provider).collect(), head))
+        let (heads, height) = self.network.follower.ranked_heads().await?;
+        Some((heads.into_iter().map(|(provider, _)| provider).collect(), height))
     }
 
-    /// The nonces by the most advanced provider, with that provider and its head.
+    /// The nonces and the height that a majority has reached, with a provider that shows them.
     pub async fn nonces(&self) -> Option<(Provider, u64, Sequence)> {
+        let follower = &self.network.follower;
         let ask = |provider: Provider| {
-            let (follower, calls) =
-                (self.network.follower.clone(), [self.nonce_call("latest"), self.nonce_call("pending")]);
+            let (follower, calls) = (follower.clone(), [self.nonce_call("latest"), self.nonce_call("pending")]);
             async move {
                 // The head comes first, so that the nonces are no older than it.
                 let head = follower.head_of(&provider).await?.height;
                 let replies = provider.batch(&calls).await;
                 let next: Position = decode_at::<U64>(&replies, 0)?.to();
-                match decode_at::<U64>(&replies, 1) {
-                    Ok(pending) => Ok((head, next, pending.to())),
+                let pending = match decode_at::<U64>(&replies, 1) {
+                    Ok(pending) => next.max(pending.to()),
                     // Some nodes have no pool to show.
-                    Err(RpcError::Node(_) | RpcError::Garbage(_)) => Ok((head, next, next)),
-                    Err(error) => Err(error),
-                }
+                    Err(RpcError::Node(_) | RpcError::Garbage(_)) => next,
+                    Err(error) => return Err(error),
+                };
+                Ok(Shown { head, next, pending })
             }
         };
-        let answers = self.network.providers.all_with(ask).await;
-        let answers: Vec<_> =
-            answers.into_iter().filter_map(|(provider, answer)| Some((provider, answer.ok()?))).collect();
-        let pending = answers.iter().map(|(_, (.., pending))| *pending).max()?;
-        // The highest nonce alone would follow a provider that is stuck on an orphaned branch.
-        let (provider, (head, next, _)) =
-            answers.into_iter().min_by_key(|(_, (head, next, _))| Reverse((*head, *next)))?;
+        let votes = follower.poll_account(ask).await;
+        let next = votes.agreed(|shown| shown.next)?;
+        let sequence = Sequence {
+            next,
+            pending: votes.agreed(|shown| shown.pending)?,
+            highest: votes.answers().map(|(_, shown)| shown.pending).max()?,
+            highest_next: votes.answers().map(|(_, shown)| shown.next).max()?,
+            queued_to: None,
+        };
+        let (provider, _) = votes.answers().find(|(_, shown)| shown.next == next)?;
         if self.last_next.swap(next, Relaxed) != next {
             self.network.balances.outdate(self.address);
         }
-        Some((
-            provider,
-            head,
-            Sequence { next, pending: pending.max(next), highest: pending.max(next), queued_to: None },
-        ))
+        Some((provider.clone(), follower.believed(votes.agreed(|shown| shown.head)?), sequence))
     }
 
     /// For a wallet whose nonces are a relay's business.

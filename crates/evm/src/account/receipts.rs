@@ -58,6 +58,10 @@ impl<'a> Open<'a> {
         self.slots.remove(&position).is_some()
     }
 
+    pub fn slot(&self, position: Position) -> Option<&'a Watched> {
+        self.slots.get(&position).copied()
+    }
+
     pub fn is_ours(&self, hash: B256) -> bool {
         self.attempts.contains_key(&hash)
     }
@@ -227,7 +231,7 @@ impl Observer {
         read.has_more = slots.len() < spent.len() + others.len() && read.found.len() > before;
     }
 
-    async fn by_hash(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched], read: &mut Read) {
+    pub async fn by_hash(&self, provider: &Provider, open: &Open<'_>, slots: &[&Watched], read: &mut Read) {
         let hashes: Vec<_> = slots.iter().flat_map(|slot| &slot.attempts).map(|(id, _)| id.to_hash()).collect();
         let calls: Vec<_> = hashes.iter().map(|hash| Call::new("eth_getTransactionReceipt", [hash])).collect();
         for (reply, hash) in provider.batch(&calls).await.iter().zip(hashes) {

@@ -1,13 +1,12 @@
 //! Finds what spent the watched slots: by our own receipts first, and where those fail by searching the blocks.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sendonce_chain::rpc::Provider;
-use sendonce_core::Position;
 use sendonce_core::port::{BlockRef, BlocksQuery, ProviderTip, Spend, SpendersQuery, Spends};
+use sendonce_core::{Canon, Position, canon};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::observer::Observer;
@@ -36,7 +35,6 @@ struct Findings<'a> {
     open: Open<'a>,
     heights: BTreeSet<u64>,
     spends: BTreeMap<Position, Spend>,
-    /// The most advanced first.
     tips: Vec<ProviderTip>,
     cut_short: bool,
 }
@@ -53,12 +51,16 @@ impl Spenders {
                 let read = observer.receipts(provider, &findings.open, head).await;
                 findings.cut_short |= read.has_more || read.was_silent;
                 let before = findings.spends.len();
-                findings.accept(read.found).await;
+                findings.accept_checked(&providers, read.found).await;
                 // After nothing but orphans, the next query would stop at the same ones.
                 has_more = read.has_more && findings.spends.len() > before;
                 // Whether a slot has been mined is asked of one provider. Only a spent one is worth asking the others.
                 findings.open.keep_only_spent();
             }
+        }
+        // Blocks are not searched for a spender that only waits for the other providers.
+        for position in findings.spends.keys() {
+            findings.open.close(*position);
         }
         if !has_more {
             self.search(&mut findings, &providers, head).await;
@@ -103,7 +105,7 @@ impl Spenders {
         let mut trails = std::mem::take(&mut *self.trails.lock());
         let (found, halted) = search::search(findings.observer, providers, &findings.open, head, &mut trails).await;
         findings.cut_short |= halted;
-        findings.accept(found).await;
+        findings.accept_checked(providers, found).await;
         if let Some(provider) = providers.first() {
             findings.observer.discount_reverted(provider, &mut findings.spends).await;
         }
@@ -118,7 +120,15 @@ impl<'a> Findings<'a> {
         Self { observer, open, heights, spends: BTreeMap::new(), tips: Vec::new(), cut_short: false }
     }
 
-    /// Keeps what is in a block of the most advanced provider's chain. An orphan's slot stays open for other means.
+    /// As [`Self::accept`], for the wallet's own nonces, where a failed receipt has to be borne out.
+    async fn accept_checked(&mut self, providers: &[Provider], found: Vec<Found>) {
+        let (found, halted) = self.observer.check_failures(providers, &self.open, found).await;
+        self.cut_short |= halted;
+        self.accept(found).await;
+    }
+
+    /// Keeps what is in a block that some provider shows and no majority denies. A slot stays open for other means
+    /// until its block is canonical.
     async fn accept(&mut self, found: Vec<Found>) {
         if found.is_empty() {
             return;
@@ -132,8 +142,11 @@ impl<'a> Findings<'a> {
         }
         self.tips = tips;
         for (position, spend) in found {
-            if holds(&self.tips, &spend.block) && self.open.close(position) {
+            let is_canonical = matches!(canon(&self.tips, spend.block), Canon::Canonical { .. });
+            if is_canonical && self.open.close(position) {
                 self.spends.insert(position, spend);
+            } else if holds(&self.tips, &spend.block) && self.open.slot(position).is_some() {
+                self.spends.entry(position).or_insert(spend);
             }
         }
     }
@@ -152,15 +165,13 @@ impl<'a> Findings<'a> {
 }
 
 impl Observer {
-    /// Each provider's head and its hashes at these heights, the most advanced first.
+    /// Each provider's head and its hashes at these heights.
     pub async fn tips_at(&self, heights: Vec<u64>) -> Vec<ProviderTip> {
-        let mut tips = self.network.follower.tips(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }).await;
-        tips.sort_by_key(|tip| Reverse(tip.head));
-        tips
+        self.network.follower.tips(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }).await
     }
 }
 
-/// Whether the first provider that shows a block at its height shows this one.
+/// Whether some provider shows this block, and no majority shows another.
 pub fn holds(tips: &[ProviderTip], block: &BlockRef) -> bool {
-    tips.iter().find_map(|tip| tip.hashes.get(&block.height)) == Some(&block.hash)
+    tips.iter().any(|tip| tip.shows(*block)) && canon(tips, *block) != Canon::Orphaned
 }

@@ -1,68 +1,47 @@
-//! The going prices, read once for all the wallets and requests of a chain.
+//! The going prices, read once for all the wallets and requests of a chain. No single provider can raise them.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::{U64, U256};
 use parking_lot::Mutex;
-use sendonce_chain::rpc::{Call, Providers, Reply, RpcError};
+use sendonce_chain::rpc::{Provider, Providers, RpcError};
 use sendonce_chain::{Cached, Follower};
 use sendonce_core::port::Market;
-use serde::Deserialize;
+use sendonce_core::quorum::median;
 use tokio::time::Instant;
 
-use super::refusal::lacks_method;
-use super::replies::{Head, decode_at};
+use super::quoter::Quoter;
 
-const TIP: &str = "eth_maxPriorityFeePerGas";
-const PRICE: &str = "eth_gasPrice";
-/// How long optional methods are left alone after they got no answer while the basic ones did.
-const BASIC_ONLY_FOR: Duration = Duration::from_mins(5);
+/// For this long the last tip of a provider that is slow or briefly away still counts.
+const TIP_MEMORY: Duration = Duration::from_mins(5);
+/// Providers whose heights are no further apart than this quote for much the same block.
+const SAME_MARKET_BLOCKS: u64 = 2;
 
 pub struct Fees {
     providers: Providers,
     follower: Follower,
-    /// In wei a gas.
-    min_tip: u64,
-    /// None leaves it to whether the chain has a base fee.
-    legacy_fees: Option<bool>,
+    by_provider: BTreeMap<String, Arc<Source>>,
     last: Cached<(u64, Market)>,
-    lacks_fee_history: AtomicBool,
-    /// Whether the last reading needed the whole price, and not the tip.
-    needs_price: AtomicBool,
-    basic_only_until: Mutex<Option<Instant>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Calls {
-    /// The fee history and the suggested tip, where the node has them.
-    Best,
-    /// The newest block and the gas price, which every node serves.
-    Basic,
-}
-
-/// Of the newest block alone. Unlike the block itself, it is small however many transactions there are.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct FeeHistory {
-    oldest_block: U64,
-    /// The last is the next block's.
-    #[serde(default)]
-    base_fee_per_gas: Vec<U256>,
+struct Source {
+    quoter: Quoter,
+    last_tip: Mutex<Option<(u64, Instant)>>,
 }
 
 impl Fees {
+    /// `min_tip` is in wei a gas. With no `legacy_fees`, it depends on whether the chain has a base fee.
     pub fn new(providers: Providers, follower: Follower, min_tip: u64, legacy_fees: Option<bool>) -> Self {
-        let needs_price = AtomicBool::new(legacy_fees == Some(true));
+        let source = |provider: &Provider| {
+            let quoter = Quoter::new(provider.clone(), min_tip, legacy_fees);
+            (provider.name().into(), Arc::new(Source { quoter, last_tip: Mutex::default() }))
+        };
         Self {
+            by_provider: providers.list().iter().map(source).collect(),
             providers,
             follower,
-            min_tip,
-            legacy_fees,
             last: Cached::default(),
-            lacks_fee_history: false.into(),
-            needs_price,
-            basic_only_until: Mutex::default(),
         }
     }
 
@@ -72,74 +51,51 @@ impl Fees {
     }
 
     async fn read(&self) -> Result<(u64, Market), RpcError> {
-        if self.basic_only_until.lock().is_some_and(|until| Instant::now() < until) {
-            return self.read_with(Calls::Basic).await;
-        }
-        match self.read_with(Calls::Best).await {
-            Err(RpcError::Timeout | RpcError::RateLimited { .. } | RpcError::Transport(_)) => {}
-            read => return read,
-        }
-        let read = self.read_with(Calls::Basic).await?;
-        *self.basic_only_until.lock() = Some(Instant::now() + BASIC_ONLY_FOR);
-        Ok(read)
-    }
-
-    async fn read_with(&self, calls: Calls) -> Result<(u64, Market), RpcError> {
-        let head = match calls == Calls::Basic || self.lacks_fee_history.load(Relaxed) {
-            true => latest_block(),
-            false => Call::new("eth_feeHistory", (U64::from(1), "latest", [0u8; 0])),
-        };
-        let asked = if calls == Calls::Basic || self.needs_price.load(Relaxed) { PRICE } else { TIP };
-        let batch = [head, Call::new(asked, ())].map(|call| if calls == Calls::Best { call.optional() } else { call });
         let asked_at = Instant::now();
-        let replies = self.providers.first_answer(&batch).await;
-        let (height, base) = self.read_head(&replies).await?;
+        let (height, market) = match self.by_provider.values().next() {
+            Some(only) if self.by_provider.len() == 1 => only.quoter.read().await?,
+            _ => self.read_all().await?,
+        };
         self.follower.note_height(height, asked_at);
-
-        let quote = async |method| -> Result<u64, RpcError> {
-            let quote: U256 = if method == asked {
-                decode_at(&replies, 1)?
-            } else {
-                self.providers.call(Call::new(method, ())).await?
-            };
-            Ok(quote.saturating_to())
-        };
-        // A base fee of zero, as on BSC, is no base fee.
-        let one_price = self.legacy_fees.unwrap_or(base == 0);
-        if one_price {
-            self.needs_price.store(true, Relaxed);
-            let base = quote(PRICE).await?.max(base.saturating_add(self.min_tip));
-            return Ok((height, Market { base, tip: self.min_tip, one_price }));
-        }
-        self.needs_price.store(false, Relaxed);
-        let suggested = match calls {
-            Calls::Best => quote(TIP).await.ok(),
-            Calls::Basic => None,
-        };
-        let tip = match suggested {
-            Some(tip) => tip,
-            None => quote(PRICE).await?.saturating_sub(base),
-        };
-        Ok((height, Market { base, tip: tip.max(self.min_tip), one_price }))
+        Ok((height, market))
     }
 
-    /// The height and the base fee. If the node would not give its fee history, its newest block serves.
-    async fn read_head(&self, replies: &[Reply]) -> Result<(u64, u64), RpcError> {
-        let of_head = |head: Head| (head.number, head.base_fee_per_gas.unwrap_or(0));
-        match decode_at::<FeeHistory>(replies, 0) {
-            Ok(FeeHistory { oldest_block, base_fee_per_gas }) => {
-                if let Some(base) = base_fee_per_gas.last() {
-                    return Ok((oldest_block.to(), base.saturating_to()));
-                }
+    async fn read_all(&self) -> Result<(u64, Market), RpcError> {
+        let ask = |provider: Provider| {
+            let source = self.by_provider.get(provider.name()).cloned();
+            async move {
+                let source = source.ok_or(RpcError::Timeout)?;
+                let (height, market) = source.quoter.read().await?;
+                *source.last_tip.lock() = Some((market.tip, Instant::now()));
+                Ok((height, market))
             }
-            Err(RpcError::Node(error)) => _ = self.lacks_fee_history.fetch_or(lacks_method(&error), Relaxed),
-            Err(RpcError::Garbage(_)) if let Ok(head) = decode_at(replies, 0) => return Ok(of_head(head)),
-            Err(error) => return Err(error),
+        };
+        let (mut quotes, mut failure) = (Vec::new(), None);
+        for (provider, answer) in self.providers.all_with(ask).await {
+            match answer {
+                Ok((height, market)) => quotes.push((provider, height, market)),
+                Err(error) => failure = failure.or(Some(error)),
+            }
         }
-        self.providers.call(latest_block()).await.map(of_head)
+        let heights = || quotes.iter().map(|(_, height, _)| *height);
+        let is_even = heights().max().zip(heights().min()).is_some_and(|(high, low)| high - low <= SAME_MARKET_BLOCKS);
+        let mut height = median(heights());
+        if height.is_some() && (failure.is_some() || !is_even) {
+            // Only the heads tell who is behind and who overstates.
+            height = self.follower.ranked_heads().await.map(|(_, agreed)| agreed);
+            if quotes.iter().any(|(provider, ..)| !self.follower.is_left_out(provider)) {
+                quotes.retain(|(provider, ..)| !self.follower.is_left_out(provider));
+            }
+        }
+        let base = median(quotes.iter().map(|(.., market)| market.base));
+        let market = quotes.iter().map(|(.., market)| *market).find(|market| Some(market.base) == base);
+        let (height, market) = height.zip(market).ok_or(failure.unwrap_or(RpcError::Timeout))?;
+        Ok((height, Market { tip: self.median_tip().unwrap_or(market.tip), ..market }))
     }
-}
 
-fn latest_block() -> Call {
-    Call::new("eth_getBlockByNumber", ("latest", false))
+    fn median_tip(&self) -> Option<u64> {
+        let counted = self.providers.list().iter().filter(|provider| !self.follower.is_left_out(provider));
+        let tips = counted.filter_map(|provider| *self.by_provider.get(provider.name())?.last_tip.lock());
+        median(tips.filter(|(_, at)| at.elapsed() < TIP_MEMORY).map(|(tip, _)| tip))
+    }
 }

@@ -6,6 +6,7 @@ mod failure;
 mod headers;
 mod market;
 mod methods;
+mod quoter;
 mod refusal;
 mod replies;
 mod traffic;

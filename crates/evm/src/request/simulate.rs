@@ -115,7 +115,10 @@ impl Run<'_> {
 
         let mut simulated = shared?;
         if let Some(index) = block {
-            simulated.block = self.read_block(&replies, index)?;
+            let stated = self.read_block(&replies, index)?;
+            // The block is journaled, so among several providers it is no higher than they agreed on for the fees.
+            simulated.block =
+                if network.follower.has_several_providers() { stated.min(simulated.block) } else { stated };
         }
         if let Some((check, index)) = condition {
             simulated.condition = Some(read_condition(check, detail, outcome(&replies, index)?)?);

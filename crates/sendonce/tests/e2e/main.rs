@@ -31,3 +31,4 @@ mod reconfiguring;
 mod rig;
 mod waiting;
 mod webhooks;
+mod weighing;

@@ -112,6 +112,7 @@ impl Config {
                     max_calls_per_second: table.max_calls_per_second,
                     confirmations: table.confirmations,
                     finality_depth: table.finality_depth,
+                    min_finality_depth: table.min_finality_depth,
                     max_fee_gwei: decimal(&table.max_fee_gwei),
                     min_tip_gwei: decimal(&table.min_tip_gwei),
                     legacy_fees: table.legacy_fees,
@@ -321,8 +322,9 @@ fn wallet(
 }
 
 impl ChainTable {
-    fn evm_keys(&self) -> [(&'static str, bool); 7] {
+    fn evm_keys(&self) -> [(&'static str, bool); 8] {
         [
+            ("min_finality_depth", self.min_finality_depth.is_some()),
             ("max_fee_gwei", self.max_fee_gwei.is_some()),
             ("min_tip_gwei", self.min_tip_gwei.is_some()),
             ("legacy_fees", self.legacy_fees.is_some()),

@@ -49,6 +49,7 @@ pub struct ChainTable {
     pub max_calls_per_second: Option<u32>,
     pub confirmations: Option<u64>,
     pub finality_depth: Option<u64>,
+    pub min_finality_depth: Option<u64>,
     pub explorer_url: Option<String>,
     pub max_in_flight: Option<std::num::NonZeroUsize>,
     pub max_queued: Option<std::num::NonZeroU64>,

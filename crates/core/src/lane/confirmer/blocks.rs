@@ -9,10 +9,10 @@ use super::finality::FinalityWatch;
 use crate::Position;
 use crate::entry::SlotFact;
 use crate::lane::context::{Context, Output};
-use crate::lane::evidence::{self, Canon, canon};
-use crate::lane::proofs;
 use crate::lane::timers::Timer;
+use crate::lane::{evidence, proofs};
 use crate::port::{BlocksQuery, Finding, ProviderTip, Spend, Topic};
+use crate::quorum::{Canon, canon};
 use crate::slot::{Phase, Slot};
 use crate::states::Reason;
 use crate::time::Instant;
@@ -23,7 +23,15 @@ pub(super) struct BlockChecks {
     /// What the next query has to cover, and what the one that is out does.
     scope: Scope,
     asked: Option<(Scope, BlocksQuery)>,
-    disputed_since: BTreeMap<Position, Instant>,
+    contests: BTreeMap<Position, Contest>,
+}
+
+/// The providers have yet to agree on the block of a slot's spender.
+#[derive(Clone, Copy, Debug)]
+struct Contest {
+    seen_at: Instant,
+    /// Since when every answer has shown two blocks at that height. None while some provider is only awaited.
+    disputed_since: Option<Instant>,
 }
 
 /// How many of the recorded blocks to check. A reorg of any block changes all above it, so the newest stands for all.
@@ -38,7 +46,7 @@ pub(super) enum Scope {
 
 impl BlockChecks {
     pub fn new(now: Instant) -> Self {
-        Self { finality: FinalityWatch::new(now), scope: Scope::Newest, asked: None, disputed_since: BTreeMap::new() }
+        Self { finality: FinalityWatch::new(now), scope: Scope::Newest, asked: None, contests: BTreeMap::new() }
     }
 
     pub fn on_fact(&mut self, cx: &Context, position: Position, fact: &SlotFact, out: &mut Output) {
@@ -50,7 +58,7 @@ impl BlockChecks {
             SlotFact::Mined { .. } | SlotFact::Resumed { .. } | SlotFact::Final => {}
             _ => return,
         }
-        self.disputed_since.remove(&position);
+        self.contests.remove(&position);
     }
 
     pub fn on_account(&mut self, cx: &Context, out: &mut Output) {
@@ -99,6 +107,10 @@ impl BlockChecks {
             awaiting_finality.extend(wants_finality.then_some(block.height));
         }
         heights.extend(newest_settled_height(cx).filter(|_| scope != Scope::None));
+        if let Some(dispute) = cx.ledger.lane.dispute.as_ref().filter(|_| scope != Scope::None) {
+            heights.insert(dispute.height);
+            head = true;
+        }
         if heights.is_empty() && awaiting_finality.is_empty() {
             return None;
         }
@@ -118,9 +130,14 @@ impl BlockChecks {
         };
         match canon(tips, spend.block) {
             Canon::Orphaned => out.record_slot(position, SlotFact::Orphaned { block: spend.block }),
-            Canon::Disputed => self.on_dispute(cx, slot, spend, tips, out),
-            Canon::Canonical { .. } => drop(self.disputed_since.remove(&position)),
-            Canon::Unknown => {}
+            Canon::Canonical { .. } => drop(self.contests.remove(&position)),
+            // Providers that agree often show different heights, as their final blocks differ.
+            Canon::Unknown if !tips.iter().any(|tip| tip.shows_another(spend.block)) => {
+                if let Some(contest) = self.contests.get_mut(&position) {
+                    contest.disputed_since = None;
+                }
+            }
+            Canon::Disputed | Canon::Unknown => self.on_contest(cx, slot, spend, tips, out),
         }
     }
 
@@ -147,17 +164,28 @@ impl BlockChecks {
         }
         match canon(tips, spend.block) {
             Canon::Canonical { .. } => out.record_slot(position, SlotFact::Mined { spend }),
-            Canon::Disputed => self.on_dispute(cx, slot, &spend, tips, out),
-            Canon::Orphaned | Canon::Unknown => {}
+            Canon::Unknown if !tips.iter().any(|tip| tip.shows(spend.block)) => {}
+            Canon::Disputed | Canon::Unknown => self.on_contest(cx, slot, &spend, tips, out),
+            Canon::Orphaned => {}
         }
     }
 
-    fn on_dispute(&mut self, cx: &Context, slot: &Slot, spend: &Spend, tips: &[ProviderTip], out: &mut Output) {
-        let since = *self.disputed_since.entry(slot.position).or_insert(cx.now.instant);
-        if cx.since(since) >= cx.pace().evidence {
+    fn on_contest(&mut self, cx: &Context, slot: &Slot, spend: &Spend, tips: &[ProviderTip], out: &mut Output) {
+        let is_disputed =
+            tips.iter().any(|tip| tip.shows(spend.block)) && tips.iter().any(|tip| tip.shows_another(spend.block));
+        let earlier = self.contests.get(&slot.position).and_then(|contest| contest.disputed_since);
+        let disputed_since = is_disputed.then(|| earlier.unwrap_or(cx.now.instant));
+        self.contests.insert(slot.position, Contest { seen_at: cx.now.instant, disputed_since });
+        if disputed_since.is_some_and(|since| cx.since(since) >= cx.pace().evidence) {
             let evidence = evidence::describe_dispute(cx, spend, tips);
             evidence::doubt_once(cx, slot, Reason::ProvidersDisagree, evidence, out);
         }
+    }
+
+    /// A whole search has ended, so a spender that it did not bring up again is no longer claimed by anybody.
+    pub fn forget_unclaimed(&mut self, cx: &Context) {
+        let is_mined = |position: Position| cx.ledger.slot(position).is_some_and(|slot| slot.spend.is_some());
+        self.contests.retain(|position, contest| contest.seen_at == cx.now.instant || is_mined(*position));
     }
 
     pub fn on_blocks(&mut self, cx: &Context, tips: &[ProviderTip], out: &mut Output) {
@@ -188,15 +216,15 @@ impl BlockChecks {
     pub fn is_due(&self, cx: &Context, slot: &Slot) -> bool {
         match slot.phase() {
             Phase::Mined => {
-                self.is_disputed(slot) || !cx.chain.conditions.steady || deep_at(cx, slot) <= Some(cx.chain.head)
+                self.is_contested(slot) || !cx.chain.conditions.steady || deep_at(cx, slot) <= Some(cx.chain.head)
             }
-            Phase::Settled => self.is_disputed(slot),
+            Phase::Settled => self.is_contested(slot),
             _ => false,
         }
     }
 
-    pub fn is_disputed(&self, slot: &Slot) -> bool {
-        self.disputed_since.contains_key(&slot.position)
+    pub fn is_contested(&self, slot: &Slot) -> bool {
+        self.contests.contains_key(&slot.position)
     }
 }
 

@@ -4,13 +4,13 @@
 //! far finality lags, and so when to come back. Elsewhere each wait is as long as all the waits before it.
 //! If someone still reads statuses a minute after the outcome, its block is checked once more.
 
-use crate::Millis;
 use crate::lane::context::{Context, Output};
 use crate::lane::proofs;
 use crate::lane::timers::Timer;
 use crate::port::ProviderTip;
 use crate::rules::{MINUTE, Pace, SECOND};
 use crate::time::Instant;
+use crate::{Millis, quorum};
 
 const READER_CHECK_AFTER: Millis = MINUTE;
 
@@ -54,10 +54,14 @@ impl FinalityWatch {
 
     /// Says whether the final block has moved since the last check.
     pub fn on_answer(&mut self, cx: &Context, tips: &[ProviderTip], out: &mut Output) -> bool {
-        let finalized = tips.iter().filter_map(|tip| tip.finalized).max();
+        let finalized = quorum::median(tips.iter().filter(|tip| !tip.is_left_out()).filter_map(|tip| tip.finalized));
         let has_moved = std::mem::replace(&mut self.finalized, finalized) < finalized;
-        if oldest_awaited(cx).is_some() {
+        if let Some(oldest) = oldest_awaited(cx) {
             self.schedule(cx, out);
+            // An absence counts only while it is watched.
+            if finalized >= Some(oldest) && tips.iter().any(|tip| tip.is_silent() || tip.absent_for > 0) {
+                out.wake_by(Timer::Finality, cx.after(MINUTE));
+            }
         }
         has_moved
     }

@@ -7,6 +7,7 @@
 //! next reading.
 
 mod blocks;
+pub(super) mod dispute;
 mod finality;
 mod search;
 
@@ -123,6 +124,10 @@ impl Confirmer {
             match slot.spender().map(|spend| &spend.finding) {
                 None if slot.handoff.is_some() => out.need(Topic::Spenders),
                 None if slot.doubt.is_none() && cx.is_free(slot) => out.need(Topic::Spenders),
+                None if self.blocks.is_contested(slot) => {
+                    out.need(Topic::Account);
+                    out.need(Topic::Spenders);
+                }
                 None => out.need(Topic::Account),
                 Some(Finding::Unreadable) => {
                     out.need(Topic::Spenders);
@@ -130,6 +135,9 @@ impl Confirmer {
                 }
                 Some(_) => self.blocks.check(Scope::Newest, out),
             }
+        }
+        if cx.ledger.lane.dispute.is_some() {
+            self.blocks.check(Scope::Newest, out);
         }
         out.need(Topic::Guards);
         self.plan(cx, out);
@@ -150,7 +158,7 @@ impl Confirmer {
     }
 
     pub fn spenders_query(&mut self, cx: &Context) -> Option<SpendersQuery> {
-        self.search.query(cx)
+        self.search.query(cx, &self.blocks)
     }
 
     pub fn blocks_query(&mut self, cx: &Context) -> Option<BlocksQuery> {
@@ -177,6 +185,9 @@ impl Confirmer {
     }
 
     pub fn on_search(&mut self, cx: &Context, cut_short: bool, out: &mut Output) {
+        if !cut_short {
+            self.blocks.forget_unclaimed(cx);
+        }
         self.search.on_search(cx, cut_short, &self.blocks, out);
     }
 
@@ -213,7 +224,8 @@ impl Confirmer {
             self.blocks.finality.schedule(cx, out);
         }
         let has_guards = || !proofs::uncertain_guarded(&cx.ledger).is_empty();
-        if cx.ledger.slots().any(|slot| self.needs_polling(cx, slot)) || has_guards() {
+        let is_disputed = cx.ledger.lane.dispute.is_some();
+        if is_disputed || cx.ledger.slots().any(|slot| self.needs_polling(cx, slot)) || has_guards() {
             out.wake_by(Timer::Confirm, cx.after(cx.pace().back_off(cx.since(self.quiet_since))));
         }
     }
@@ -222,7 +234,7 @@ impl Confirmer {
     fn needs_polling(&self, cx: &Context, slot: &Slot) -> bool {
         let lacks_evidence = match slot.phase() {
             Phase::Final => return false,
-            _ if self.blocks.is_disputed(slot) => return true,
+            _ if self.blocks.is_contested(slot) => return true,
             Phase::Settled => return slot.doubt.is_some(),
             _ if slot.doubt.is_some() => slot.phase() != Phase::Bound || slot.handoff.is_none(),
             Phase::Mined => is_unread(slot) || deep_at(cx, slot).is_some_and(|height| height < self.next_block),

@@ -56,31 +56,34 @@ impl Search {
         cx.ledger.slots().filter(|slot| is_unread(slot)).take(MAX_WATCHED).map(|slot| self.describe(cx, slot)).collect()
     }
 
-    pub fn query(&mut self, cx: &Context) -> Option<SpendersQuery> {
+    pub fn query(&mut self, cx: &Context, blocks: &BlockChecks) -> Option<SpendersQuery> {
         let is_late = self.is_late(cx);
         let is_worth_asking = |slot: &&Slot| match cx.model.standing(slot) {
-            _ if slot.spend.is_some() => true,
+            _ if slot.spend.is_some() || is_claimed(cx, slot) || blocks.is_contested(slot) => true,
             Standing::Spent => true,
             Standing::Free { .. } => !is_late && slot.phase() != Phase::Bound,
             Standing::Unknown => slot.phase() != Phase::Bound,
         };
         let slots = cx.ledger.slots().filter(|slot| is_unread(slot)).filter(is_worth_asking).take(MAX_WATCHED);
         let watched: Vec<Watched> = slots.map(|slot| self.describe(cx, slot)).collect();
-        self.hoped_for = watched.iter().rev().find(|slot| !slot.looks_spent).map(|slot| slot.position);
+        self.hoped_for = watched.iter().rev().find(|slot| !slot.looks_spent && !is_late).map(|slot| slot.position);
         // With one confirmation, a slot settles in this very answer, and so the block before it is checked here too.
         let heights = newest_settled_height(cx).filter(|_| cx.rules.confirmations == 1).into_iter().collect();
         (!watched.is_empty()).then_some(SpendersQuery { watched, heights })
     }
 
     fn describe(&self, cx: &Context, slot: &Slot) -> Watched {
+        // Twice the blocks that the time since then would hold reaches back far enough.
+        let by_age = || cx.chain.head.saturating_sub(cx.now.wall.saturating_sub(slot.bound.at) / cx.pace().block * 2);
+        let bound_at = cx.chain.credible(slot.bound.height).unwrap_or_else(by_age);
         Watched {
             position: slot.position,
             intents: cx.ledger.intents_of(slot),
             attempts: slot.candidates().collect(),
             inputs: slot.inputs.iter().map(|coin| coin.outpoint).collect(),
-            bound_at: slot.bound.height,
-            free_at: self.watches.get(&slot.position).and_then(|watch| watch.free_at).unwrap_or(slot.bound.height),
-            looks_spent: slot.spend.is_some() || cx.model.standing(slot) == Standing::Spent,
+            bound_at,
+            free_at: self.watches.get(&slot.position).and_then(|watch| watch.free_at).unwrap_or(bound_at),
+            looks_spent: slot.spend.is_some() || is_claimed(cx, slot) || cx.model.standing(slot) == Standing::Spent,
         }
     }
 
@@ -89,10 +92,13 @@ impl Search {
         let Some((provider, height)) = cx.chain.account.clone() else { return };
         let mut has_spent = false;
         for slot in cx.ledger.slots().filter(|slot| is_unread(slot)) {
+            has_spent |= is_claimed(cx, slot);
             match cx.model.standing(slot) {
                 _ if slot.spend.is_some() => has_spent = true,
                 // A provider that is behind the one that showed it spent says nothing new.
-                Standing::Free { .. } if slot.seen_spent.is_none_or(|seen| height >= seen.height) => {
+                Standing::Free { .. }
+                    if slot.seen_spent.is_none_or(|seen| Some(height) >= cx.chain.credible(seen.height)) =>
+                {
                     let watch = self.watches.entry(slot.position).or_default();
                     watch.free_at = Some(height);
                     watch.spent_since = None;
@@ -141,7 +147,7 @@ impl Search {
                 Some(_) if is_over => out.record_slot(slot.position, SlotFact::Final),
                 // A search that a rate limit or a silent provider cut short has not shown that there is nothing to
                 // find.
-                Some(seen) if !cut_short && !blocks.is_disputed(slot) && is_overdue => {
+                Some(seen) if !cut_short && !blocks.is_contested(slot) && is_overdue => {
                     let by = seen.height;
                     let evidence =
                         format!("{provider} shows the slot as spent by block {by}, but no provider shows by what.");
@@ -174,6 +180,11 @@ impl Search {
     pub fn has_missed_once(&self, slot: &Slot) -> bool {
         self.missed == Some((slot.position, 1))
     }
+}
+
+/// Whether some provider shows the slot as spent. Its spender counts if the others turn out to have its block.
+fn is_claimed(cx: &Context, slot: &Slot) -> bool {
+    slot.position < cx.chain.claimed_below
 }
 
 pub(super) fn is_unread(slot: &Slot) -> bool {

@@ -35,7 +35,8 @@ pub(super) struct Checks {
 pub(super) fn is_stale(cx: &Context, execution: &Execution) -> bool {
     let (action, (at, observed)) = (&execution.intent.action, execution.observed());
     // A condition can flip with any block. A second's grace lets a check finish on a chain of faster ones.
-    let may_have_flipped = (action.conditional || action.requires) && cx.chain.head > observed.block;
+    let may_have_flipped =
+        (action.conditional || action.requires) && Some(cx.chain.head) > cx.chain.credible(observed.block);
     let grace = if execution.checked.is_some() { SECOND } else { 0 };
     cx.now.wall.saturating_sub(at) >= if may_have_flipped { grace } else { cx.pace().stale }
 }
@@ -61,6 +62,9 @@ impl Checks {
         // The work that was never asked about comes first, and then what was asked about longest ago.
         checks.sort_by_key(|check| self.put_off_until(check.intent.id));
         checks.truncate(if cx.chain.conditions.limited { MAX_LIMITED_CHECKS } else { MAX_CHECKS });
+        for check in &mut checks {
+            check.not_before = cx.chain.credible(check.not_before).unwrap_or(cx.chain.head);
+        }
         self.out.clone_from(&checks);
         out.effects.push(Effect::Check(checks));
     }

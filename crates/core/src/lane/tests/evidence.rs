@@ -1,5 +1,5 @@
 use super::fixture::*;
-use crate::lane::evidence::{self, Canon, canon};
+use crate::lane::evidence;
 
 fn mined(numbers: &[u64], spend: Spend) -> Context {
     let mut cx = Context::with_sent(numbers);
@@ -13,16 +13,6 @@ fn conclude(cx: &mut Context, tips: &[ProviderTip]) -> Vec<Fact> {
 
 fn final_tip() -> ProviderTip {
     ProviderTip { finalized: Some(MINED_IN.height), ..tip(9) }
-}
-
-#[test]
-fn a_block_is_canonical_only_if_no_provider_shows_another() {
-    let behind = ProviderTip::default;
-    assert_eq!(canon(&[tip(2), behind()], MINED_IN), Canon::Canonical { depth: 2, is_final: false });
-    assert_eq!(canon(&[final_tip()], MINED_IN), Canon::Canonical { depth: 9, is_final: true });
-    assert_eq!(canon(&[final_tip(), forked_tip()], MINED_IN), Canon::Disputed);
-    assert_eq!(canon(&[forked_tip(), behind()], MINED_IN), Canon::Orphaned);
-    assert_eq!(canon(&[behind()], MINED_IN), Canon::Unknown);
 }
 
 #[test]

@@ -124,7 +124,7 @@ pub fn spend(number: u8, finding: Finding) -> Spend {
 /// A provider that shows [`MINED_IN`] at this depth.
 pub fn tip(depth: u64) -> ProviderTip {
     let hashes = [(MINED_IN.height, MINED_IN.hash)].into();
-    ProviderTip { provider: "a".into(), head: HEAD + depth, finalized: None, hashes }
+    ProviderTip { provider: "a".into(), head: HEAD + depth, hashes, ..ProviderTip::default() }
 }
 
 /// A provider that shows another block in its place.
@@ -133,7 +133,7 @@ pub fn forked_tip() -> ProviderTip {
 }
 
 pub fn account(height: u64, next: Position, pending: Position) -> Observation {
-    let slots = SlotStates::Sequence(Sequence { next, pending, highest: pending, queued_to: None });
+    let slots = SlotStates::Sequence(Sequence { next, pending, highest: pending, highest_next: next, queued_to: None });
     Observation::Account(AccountState { provider: "a".into(), height, slots, vouch: crate::port::Vouch::Yes })
 }
 

@@ -3,6 +3,7 @@
 mod chain_view;
 mod commands;
 mod confirmer;
+mod dispute;
 mod evidence;
 mod expiry;
 mod final_blocks;

@@ -7,6 +7,7 @@ mod relays;
 mod sandbox;
 mod sends;
 mod spenders;
+mod vouching;
 
 use std::sync::Arc;
 use std::time::Duration;

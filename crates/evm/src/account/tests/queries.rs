@@ -14,7 +14,7 @@ async fn each_query_shows_its_own_fact_in_few_calls() {
     let account = &bench.account;
 
     let SlotStates::Sequence(sequence) = state(account).await.unwrap().slots else { panic!("no nonces") };
-    assert_eq!(sequence, Sequence { next: 1, pending: 2, highest: 2, queued_to: None });
+    assert_eq!(sequence, Sequence { next: 1, pending: 2, highest: 2, highest_next: 1, queued_to: None });
     assert_eq!(balance(account, NATIVE).await, Some(bench.node.balance(bench.wallet.address).await));
     assert_eq!(balance(account, &format!("{:#x}", token.address)).await, Some(U256::from(77)));
     assert_eq!(balance(account, &format!("{:#x}", recipient(5))).await, None);
@@ -93,22 +93,15 @@ async fn remembered_hashes_do_not_survive_a_reorg() {
 }
 
 #[tokio::test]
-async fn the_sequence_comes_from_the_provider_with_the_highest_head() {
+async fn the_sequence_is_what_a_majority_has_reached_beside_the_highest_claim() {
     let bench = Bench::start().await;
-    bench.node.mine(2).await;
-    let stuck = Anvil::start().await;
-    stuck.rpc("anvil_setNonce", json!([bench.wallet.address, "0x9"])).await;
-    let account = account(&bench.wallet, &[stuck.url(), bench.node.url()], &[]);
-    eventually("an answer from both providers", || async {
-        let AccountState { height, slots: SlotStates::Sequence(sequence), .. } = state(&account).await.unwrap() else {
-            panic!("no nonces")
-        };
-        // The highest pending nonce is the stuck provider's.
-        let has_both = sequence.pending == 9 && height > 0;
-        assert!(!has_both || (height, sequence.next) == (2, 0), "{height}: {sequence:?}");
-        has_both
-    })
-    .await;
+    bench.proxy.on_method("eth_getTransactionCount", |_| answer(json!("0x9")));
+    let (wrong, honest) = (bench.proxy.url(), bench.node.url());
+    for urls in [&[wrong, honest][..], &[wrong, honest, honest]] {
+        let account = account(&bench.wallet, urls, &[]);
+        let SlotStates::Sequence(sequence) = state(&account).await.unwrap().slots else { panic!("no nonces") };
+        assert_eq!(sequence, Sequence { next: 0, pending: 0, highest: 9, highest_next: 9, queued_to: None });
+    }
 }
 
 #[tokio::test]

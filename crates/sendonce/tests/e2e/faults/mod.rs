@@ -14,6 +14,6 @@ mod providers;
 mod receipts;
 mod reorgs;
 mod sends;
-mod stage;
+pub mod stage;
 mod storms;
 mod uncertain;

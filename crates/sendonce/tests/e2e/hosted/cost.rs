@@ -7,7 +7,8 @@ async fn assert_a_lone_payment_is_cheap(known: KnownChain) {
     let finality = (known.block_time * known.confirmations.try_into().unwrap()).max(Duration::from_secs(10));
     let chain = KnownChain { finality, ..known }.start();
     let second = chain.add_endpoint().unwrap();
-    let both = format!("chains.local.rpc = ['{}', '{}']", chain.url(), second.url());
+    let both =
+        format!("chains.local.rpc = ['{}', '{}']\nchains.local.min_finality_depth = 1", chain.url(), second.url());
     let rig = Rig::on(chain, Policy::default(), &both).await.settled().await;
     let gateways = [rig.chain.gateway(), second.gateway()];
     second.gateway().take_usage();
