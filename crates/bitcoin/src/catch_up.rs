@@ -1,37 +1,13 @@
 //! Brings the wallet's state up to a node's head, one block at a time.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use bdk_wallet::bitcoin::BlockHash;
 use sendonce_core::port::Watched;
 use tokio::time::Instant;
 
-use crate::chain::BitcoinChain;
-use crate::keys::Keys;
+use crate::block_reader::{BlockReader, MAX_BLOCKS_BEHIND, ROUND_TIME};
 use crate::node::{Halt, Head, Node};
-use crate::resync::Resync;
-use crate::state::State;
 
-/// Further behind than this, a scan of the UTXO set is quicker than reading every block.
-pub const MAX_BLOCKS_BEHIND: u64 = 1_008;
 const MAX_BLOCKS_A_ROUND: usize = 500;
-/// A round of catching up starts no further step after this long.
-pub const ROUND_TIME: Duration = Duration::from_secs(10);
-
-pub struct BlockReader {
-    pub chain: Arc<BitcoinChain>,
-    pub keys: Arc<Keys>,
-    pub state: State,
-    /// Set while blocks alone cannot give the whole state.
-    pub resync: Option<Resync>,
-    /// The block that the lane was last shown the coins of.
-    pub shown_height: u64,
-    /// The highest block that a node has taken back in this run.
-    pub highest_undone: u64,
-    /// The lowest block that was taken back since the lane was last answered.
-    pub lowest_undone: Option<u64>,
-}
 
 impl BlockReader {
     /// A round that runs out of time fails, and the next goes on from where it stopped.

@@ -8,10 +8,12 @@
 
 mod audit_reader;
 mod authorship;
+mod block_reader;
 mod blocks;
 mod broadcast;
 mod catch_up;
 mod chain;
+mod chain_port;
 mod headers;
 mod history;
 mod history_scan;

@@ -12,7 +12,7 @@ use sendonce_core::port::{
 };
 use sendonce_core::{NATIVE, U256};
 
-use crate::catch_up::BlockReader;
+use crate::block_reader::BlockReader;
 use crate::node::{Halt, Node, Unspent};
 use crate::pool::Pool;
 use crate::saved_state::SavedState;

@@ -1,36 +1,18 @@
 //! Takes the wallet's coins from the UTXO set: on a first run, after a long stop, and across pruned blocks.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bdk_wallet::bitcoin::{OutPoint, TxOut, Txid};
+use bdk_wallet::bitcoin::TxOut;
 use sendonce_core::port::Watched;
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::authorship::{Author, author};
-use crate::catch_up::{BlockReader, MAX_BLOCKS_BEHIND, ROUND_TIME};
+use crate::block_reader::{BlockReader, MAX_BLOCKS_BEHIND, ROUND_TIME, Resync, Snapshot};
 use crate::chain::BitcoinChain;
 use crate::keys::Keys;
 use crate::node::{Halt, Head, Node, Scan};
 use crate::state::{Origin, Spender};
 use crate::transaction::{Payments, is_child, native_outpoint};
-
-#[derive(Default)]
-pub enum Resync {
-    #[default]
-    Due,
-    /// The scan outlives a round.
-    Scanning(JoinHandle<Result<Scan, Halt>>),
-    Scanned(Snapshot),
-}
-
-pub struct Snapshot {
-    scan: Scan,
-    unspent: BTreeSet<OutPoint>,
-    /// The transactions that made its coins, with their heights, but for those that have been examined.
-    unexamined: BTreeMap<Txid, u64>,
-}
 
 /// Scans again for as long as coins turn up near the end of the addresses asked for.
 async fn scan(chain: Arc<BitcoinChain>, keys: Arc<Keys>, node: Node) -> Result<Scan, Halt> {

@@ -14,14 +14,13 @@ use sendonce_core::port::{
 };
 use sendonce_core::rules::{CoinSizes, SlotKind};
 
+use crate::block_reader::{BlockReader, Resync};
 use crate::broadcast::broadcast;
-use crate::catch_up::BlockReader;
 use crate::chain::BitcoinChain;
 use crate::history_scan::{self, States};
 use crate::keys::{DescriptorError, Keys, Place};
 use crate::node::{Halt, Node};
 use crate::reader::{AccountReader, Answer, Shared};
-use crate::resync::Resync;
 use crate::saved_state::SavedState;
 use crate::sign::{ChangeRing, sign};
 use crate::state::{Cost, Known};
