@@ -116,7 +116,7 @@ impl BitcoinAuditReader {
     /// One round. It fails only if it came nowhere.
     async fn spenders_since_the_last_checkpoint(&self, history_scan: &HistoryScan) -> Result<HistoryScanRound, Halt> {
         let (state, started) = (&self.saved_state.state, Instant::now());
-        let (node, head) = history_node(&self.chain).await?;
+        let (node, head) = history_node(&self.chain, state).await?;
         let mut transactions = Vec::new();
         let earlier = cursor_of::<Cursor>(history_scan);
         let began = earlier.as_ref().map(|cursor| cursor.walk);

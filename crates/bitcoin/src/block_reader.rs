@@ -1,6 +1,7 @@
 //! How far one wallet has read the chain. `catch_up` and `resync` move it on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,10 +26,10 @@ pub struct BlockReader {
     pub resync: Option<Resync>,
     /// The block that the lane was last shown the coins of.
     pub shown_height: u64,
-    /// The highest block that a node has taken back in this run.
-    pub highest_undone: u64,
-    /// The lowest block that was taken back since the lane was last answered.
-    pub lowest_undone: Option<u64>,
+    /// The heights at which blocks were undone since the lane was last answered.
+    pub undone: Option<RangeInclusive<u64>>,
+    /// The node that last took back a block that it had held, and the highest such block.
+    pub dropped: Option<(String, u64)>,
 }
 
 #[derive(Default)]

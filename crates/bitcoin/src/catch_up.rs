@@ -53,8 +53,10 @@ impl BlockReader {
 
     async fn undo(&mut self, node: &Node, head: &Head, height: u64, hash: BlockHash) -> Result<(), Halt> {
         let header = node.header(hash).await?;
-        // A head under ours is a reorg only at a node that has had our block. Any other has yet to get it.
-        if head.height < height && header.as_ref().is_none_or(|header| header.transactions == 0) {
+        let has_had_block = header.as_ref().is_some_and(|header| header.transactions > 0);
+        let is_on_another_chain = self.state.blocks.get(&head.height).is_some_and(|read| *read != head.hash);
+        // Any other node with a head under ours has yet to get the block.
+        if head.height < height && !has_had_block && !is_on_another_chain {
             return Err(Halt::Waiting("the node is behind blocks that the wallet has already read"));
         }
         let block = self.chain.blocks.get(node, hash).await?;
@@ -65,8 +67,14 @@ impl BlockReader {
             self.state.blocks.extend(height.checked_sub(1).zip(header.and_then(|header| header.parent)));
         }
         self.shown_height = self.shown_height.min(height.saturating_sub(1));
-        self.highest_undone = self.highest_undone.max(height);
-        self.lowest_undone = Some(self.lowest_undone.map_or(height, |lowest| lowest.min(height)));
+        self.undone = Some(match &self.undone {
+            Some(undone) => height.min(*undone.start())..=height.max(*undone.end()),
+            None => height..=height,
+        });
+        if has_had_block {
+            let earlier = self.dropped.take().filter(|(name, _)| name == node.0.name());
+            self.dropped = Some((node.0.name().into(), earlier.map_or(height, |(_, highest)| highest.max(height))));
+        }
         Ok(())
     }
 }

@@ -26,7 +26,7 @@ pub struct BitcoinChain {
 
 impl BitcoinChain {
     pub(crate) async fn quote(&self) -> Result<Quote, RpcError> {
-        self.quotes.current(&self.providers, &self.config, self.headers.follower.shelf_life()).await
+        self.quotes.current(&self.headers.follower, &self.config).await
     }
 
     /// Does no I/O.

@@ -12,6 +12,7 @@ use sendonce_chain::rpc::{Call, Provider, Providers, RpcError};
 use sendonce_core::port::{BlocksQuery, ProviderTip};
 use serde::Deserialize;
 
+use crate::agreement::Agreement;
 use crate::node::{Halt, Head, Node};
 use crate::settings::Config;
 use crate::transaction::{native_hash, shown};
@@ -31,8 +32,8 @@ pub struct Headers {
 
 struct Source {
     is_regtest: bool,
-    /// The lowest block that each node held when its head was last read.
-    oldest: Mutex<BTreeMap<String, u64>>,
+    /// What each node said of itself when its head was last read.
+    infos: Mutex<BTreeMap<String, BlockchainInfo>>,
     /// For each node. The lock is held while hashes are read, so that wallets that want the same ones ask once.
     ancestors: BTreeMap<String, tokio::sync::Mutex<Ancestors>>,
 }
@@ -44,10 +45,13 @@ struct Ancestors {
     hashes: BTreeMap<u64, BlockHash>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Deserialize)]
 struct BlockchainInfo {
     blocks: u64,
+    #[serde(default)]
+    headers: u64,
     bestblockhash: BlockHash,
+    time: Option<u64>,
     #[serde(default)]
     pruneheight: u64,
     initialblockdownload: bool,
@@ -63,7 +67,7 @@ impl HeaderSource for SharedSource {
         if info.initialblockdownload && !self.0.is_regtest {
             return Err(RpcError::Unavailable("the node is still downloading the chain".into()));
         }
-        self.0.oldest.lock().insert(provider.name().into(), info.pruneheight);
+        self.0.infos.lock().insert(provider.name().into(), info);
         Ok(header(info.blocks, info.bestblockhash))
     }
 
@@ -81,7 +85,7 @@ impl Headers {
     pub fn new(providers: &Providers, config: &Config) -> Self {
         let source = Arc::new(Source {
             is_regtest: config.network == Network::Regtest,
-            oldest: Mutex::default(),
+            infos: Mutex::default(),
             ancestors: providers.list().iter().map(|one| (one.name().into(), Default::default())).collect(),
         });
         // The head is a block's first confirmation.
@@ -95,36 +99,53 @@ impl Headers {
         Self { follower, providers: providers.clone(), source, final_depth }
     }
 
+    fn head(&self, provider: &Provider, Header { height, hash, .. }: Header) -> Head {
+        let info = self.source.infos.lock().get(provider.name()).copied();
+        // The node may have got further since this head was read, which does not make it a node that is catching up.
+        let missing = info.map_or(0, |info| info.headers.saturating_sub(info.blocks));
+        let oldest = info.map_or(0, |info| info.pruneheight);
+        let mined_at = info.and_then(|info| info.time).filter(|_| !self.source.is_regtest);
+        Head { height, hash: native_hash(hash), oldest, newest_header: height.saturating_add(missing), mined_at }
+    }
+
     /// The follower may have read it a moment ago.
     async fn head_of(&self, provider: &Provider) -> Result<Head, RpcError> {
-        let Header { height, hash, .. } = self.follower.head_of(provider).await?;
-        let oldest = self.source.oldest.lock().get(provider.name()).copied().unwrap_or(0);
-        Ok(Head { height, hash: native_hash(hash), oldest })
+        Ok(self.head(provider, self.follower.head_of(provider).await?))
     }
 
-    /// Every node that answers and has caught up with its network, the highest first.
+    /// Every node that answers, has caught up with its network and can show the height that it states.
     pub async fn heads(&self) -> Result<Vec<(Node, Head)>, Halt> {
-        let ask = |provider: Provider| {
-            let headers = self.clone();
-            async move { headers.head_of(&provider).await }
-        };
-        let (mut heads, mut trouble) = (Vec::new(), Halt::Waiting("no node is configured"));
-        for (provider, head) in self.providers.all_with(ask).await {
-            match head {
-                Ok(head) => heads.push((Node(provider), head)),
-                Err(error) => trouble = error.into(),
-            }
+        if let [only] = self.providers.list() {
+            return Ok(vec![(Node(only.clone()), self.head_of(only).await?)]);
         }
-        heads.sort_by_key(|(_, head)| std::cmp::Reverse(head.height));
-        if heads.is_empty() { Err(trouble) } else { Ok(heads) }
+        let heads = self.follower.heads().await;
+        if heads.is_empty() {
+            return Err(Halt::Waiting("no node has shown its newest block"));
+        }
+        Ok(heads.iter().map(|(provider, head)| (Node(provider.clone()), self.head(provider, *head))).collect())
     }
 
-    pub async fn highest(&self) -> Result<(Node, Head), Halt> {
-        self.heads().await?.into_iter().next().ok_or(Halt::Moved)
+    /// The node whose chain to read, for a wallet that has come as far as this block.
+    pub async fn choose(
+        &self,
+        agreement: &mut Agreement,
+        read: Option<(u64, BlockHash)>,
+    ) -> Result<(Node, Head), Halt> {
+        let heads = self.heads().await?;
+        let mut tips = Vec::new();
+        if heads.len() > 1 {
+            tips = agreement.weigh(self.tips_at(read.map(|(height, _)| height)).await);
+        }
+        agreement.choose(heads, &tips, read).ok_or(Halt::Moved)
     }
 
     /// The hashes on the branch of `head`, at those of these heights that are not above it.
-    async fn under(&self, node: &Node, head: &Head, heights: &BTreeSet<u64>) -> Result<BTreeMap<u64, BlockHash>, Halt> {
+    pub async fn under(
+        &self,
+        node: &Node,
+        head: &Head,
+        heights: &BTreeSet<u64>,
+    ) -> Result<BTreeMap<u64, BlockHash>, Halt> {
         let mut known = self.source.ancestors.get(node.0.name()).ok_or(Halt::Moved)?.lock().await;
         if known.of != Some(head.hash) || known.hashes.len() > MAX_ANCESTORS {
             *known = Ancestors { of: Some(head.hash), hashes: [(head.height, head.hash)].into() };
@@ -150,11 +171,10 @@ impl Headers {
         Ok(self.under(node, head, &[height].into()).await?.remove(&height))
     }
 
-    /// What each node that answers shows, with every hash from the branch of its head.
+    /// A tip for every configured node, or none if none answered. Each hash is from the branch of its node's head.
     pub async fn tips(&self, query: &BlocksQuery) -> Vec<ProviderTip> {
-        let query = Arc::new(query.clone());
-        let ask = |provider: Provider| {
-            let (headers, query) = (self.clone(), query.clone());
+        let read = |provider: Provider, heights: Vec<u64>| {
+            let (headers, query) = (self.clone(), BlocksQuery { heights, ..query.clone() });
             async move {
                 headers.read_tip(Node(provider), &query).await.map_err(|halt| match halt {
                     Halt::Rpc(error) => error,
@@ -162,7 +182,11 @@ impl Headers {
                 })
             }
         };
-        self.providers.all_with(ask).await.into_iter().filter_map(|(_, tip)| tip.ok()).collect()
+        self.follower.weigh_tips(&query.heights, read).await
+    }
+
+    pub async fn tips_at(&self, heights: impl IntoIterator<Item = u64>) -> Vec<ProviderTip> {
+        self.tips(&BlocksQuery { heights: heights.into_iter().collect(), ..BlocksQuery::default() }).await
     }
 
     async fn read_tip(&self, node: Node, query: &BlocksQuery) -> Result<ProviderTip, Halt> {

@@ -9,8 +9,10 @@ use sendonce_core::port::{HistoryScan, HistoryScanEnd, HistoryScanProgress};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::agreement::Agreement;
 use crate::chain::BitcoinChain;
 use crate::node::{Halt, Head, Node};
+use crate::state::State;
 
 /// Two weeks.
 pub const MAX_HISTORY_BLOCKS: u64 = 2_016;
@@ -26,9 +28,9 @@ pub struct BlockWalk {
     last: Option<BlockHash>,
 }
 
-/// The highest node, for calls that give way to payments.
-pub async fn history_node(chain: &BitcoinChain) -> Result<(Node, Head), Halt> {
-    let (node, head) = chain.headers.highest().await?;
+/// The node to read from, for calls that give way to payments.
+pub async fn history_node(chain: &BitcoinChain, state: &State) -> Result<(Node, Head), Halt> {
+    let (node, head) = chain.headers.choose(&mut Agreement::default(), state.tip()).await?;
     Ok((node.for_history(), head))
 }
 

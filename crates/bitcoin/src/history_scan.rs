@@ -57,7 +57,7 @@ pub async fn history_scan(
     states: States<'_>,
     history_scan: &HistoryScan,
 ) -> Result<HistoryScanRound, Halt> {
-    let (node, head) = history_node(chain).await?;
+    let (node, head) = history_node(chain, states.now).await?;
     let cursor = cursor_of(history_scan).unwrap_or_else(|| Cursor::new(keys, states, &head, history_scan.since_height));
     let began = cursor.walk;
     let mut round = Round { chain, keys, states, node, head, cursor, transactions: Vec::new() };
@@ -139,6 +139,9 @@ impl Round<'_> {
             let Some(block) = self.cursor.walk.peek(self.chain, &self.node).await? else { break };
             self.read_block(&block).await?;
         }
+        let is_listed = |reported: &OutsideTx| self.transactions.iter().any(|listed| listed.tx == reported.tx);
+        let missed = self.states.now.reported_outside_of(self.cursor.walk.first).filter(|one| !is_listed(one));
+        self.transactions.extend(missed.collect::<Vec<_>>());
         let gaps: Vec<_> = self.cursor.gaps.iter().cloned().chain(mempool_gap).collect();
         Ok(Some(HistoryScanEnd::Finished { gap: (!gaps.is_empty()).then(|| gaps.join(" ")) }))
     }

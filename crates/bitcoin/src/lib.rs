@@ -6,6 +6,7 @@
 //! goes into the lane's journal as checkpoints. Which coins to spend, at what fee, and what a spend means for a payment
 //! are decided by the core.
 
+mod agreement;
 mod audit_reader;
 mod authorship;
 mod block_reader;
@@ -20,6 +21,7 @@ mod history_scan;
 mod keys;
 mod market;
 mod node;
+mod outside;
 mod pool;
 mod reader;
 mod report;

@@ -1,12 +1,13 @@
-//! The going fee rate.
+//! The going fee rate: the median of what the nodes say, and of two the lower.
 
 use std::time::Duration;
 
 use bdk_wallet::bitcoin::Amount;
 use bdk_wallet::bitcoin::amount::serde::as_btc;
-use sendonce_chain::Cached;
-use sendonce_chain::rpc::{Call, Providers, RpcError, decode};
+use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
+use sendonce_chain::{Cached, Follower};
 use sendonce_core::port::Market;
+use sendonce_core::quorum::median;
 use serde::Deserialize;
 
 use crate::settings::Config;
@@ -40,19 +41,31 @@ struct Relay {
 
 impl Quotes {
     /// Lanes wait for the same answer as requests do, so it has the priority of accepted work.
-    pub async fn current(&self, providers: &Providers, config: &Config, life: Duration) -> Result<Quote, RpcError> {
-        self.0.get(life.max(QUOTE_LIFE), || ask(providers, config)).await
+    pub async fn current(&self, follower: &Follower, config: &Config) -> Result<Quote, RpcError> {
+        self.0.get(follower.shelf_life().max(QUOTE_LIFE), || ask_all(follower, config)).await
     }
 }
 
-async fn ask(providers: &Providers, config: &Config) -> Result<Quote, RpcError> {
+async fn ask_all(follower: &Follower, config: &Config) -> Result<Quote, RpcError> {
+    let (target, floor) = (config.confirmation_target, config.fee_floor);
+    // An error is passed on as an answer, so that the caller can be told why there is no rate.
+    let votes = follower.poll_account(|provider| async move { Ok(ask(&provider, target, floor).await) }).await;
+    let quotes: Vec<&Quote> = votes.answers().filter_map(|(_, quote)| quote.as_ref().ok()).collect();
+    let of = |part: fn(&Quote) -> u64| median(quotes.iter().copied().map(part));
+    match (of(|(height, _)| *height), of(|(_, market)| market.base), of(|(_, market)| market.tip)) {
+        (Some(height), Some(base), Some(tip)) => Ok((follower.believed(height), Market { base, tip, one_price: true })),
+        _ => Err(votes.answers().find_map(|(_, quote)| quote.clone().err()).unwrap_or(RpcError::Timeout)),
+    }
+}
+
+async fn ask(provider: &Provider, target: u64, floor: u64) -> Result<Quote, RpcError> {
     let calls = [
         Call::new("getblockcount", ()).expecting::<u64>(),
-        Call::new("estimatesmartfee", [config.confirmation_target]).expecting::<Estimate>(),
+        Call::new("estimatesmartfee", [target]).expecting::<Estimate>(),
         Call::new("getmempoolinfo", ()).expecting::<Mempool>(),
         Call::new("getnetworkinfo", ()).expecting::<Relay>(),
     ];
-    let [height, estimate, mempool, relay] = &providers.first_answer(&calls).await[..] else {
+    let [height, estimate, mempool, relay] = &provider.batch(&calls).await[..] else {
         return Err(RpcError::Garbage("a call got no reply".into()));
     };
     let estimate = match decode::<Estimate>(estimate) {
@@ -61,7 +74,7 @@ async fn ask(providers: &Providers, config: &Config) -> Result<Quote, RpcError> 
         Err(RpcError::Node(_)) => None,
         Err(error) => return Err(error),
     };
-    let least = decode::<Mempool>(mempool)?.mempoolminfee.to_sat().max(config.fee_floor);
+    let least = decode::<Mempool>(mempool)?.mempoolminfee.to_sat().max(floor);
     let market = Market {
         base: estimate.map_or(0, Amount::to_sat).max(least),
         tip: decode::<Relay>(relay)?.incrementalfee.to_sat(),

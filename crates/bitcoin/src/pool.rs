@@ -8,7 +8,7 @@ use sendonce_chain::rpc::RpcError;
 use crate::keys::Keys;
 use crate::node::{Halt, Node, Unspent};
 use crate::state::State;
-use crate::transaction::{inputs, is_child};
+use crate::transaction::{Payments, inputs, is_child};
 
 /// How much of its mempool is read from a node that cannot say what spends an output.
 pub const MAX_MEMPOOL_READ: usize = 20_000;
@@ -29,6 +29,7 @@ pub struct Pool {
 pub struct Pooled {
     pub inputs: Vec<OutPoint>,
     pub is_child: bool,
+    pub payments: Payments,
 }
 
 pub struct Search {
@@ -59,6 +60,13 @@ pub async fn find_spenders(node: &Node, coins: &BTreeSet<OutPoint>) -> Result<Se
         }
     }
     Ok(Search { found, complete: all_read || open.is_empty() })
+}
+
+impl Pooled {
+    pub fn of(tx: &Transaction, keys: &Keys) -> (Txid, Self) {
+        let payments = Payments::of(tx, keys);
+        (tx.compute_txid(), Self { inputs: inputs(tx).collect(), is_child: is_child(tx, keys), payments })
+    }
 }
 
 impl Pool {
@@ -118,10 +126,7 @@ impl Pool {
     }
 
     fn add(&mut self, transactions: Vec<Transaction>, keys: &Keys) {
-        for tx in transactions {
-            let pooled = Pooled { inputs: inputs(&tx).collect(), is_child: is_child(&tx, keys) };
-            self.transactions.insert(tx.compute_txid(), pooled);
-        }
+        self.transactions.extend(transactions.iter().map(|tx| Pooled::of(tx, keys)));
     }
 
     fn drop_traced(&self, coins: &mut BTreeSet<OutPoint>) {

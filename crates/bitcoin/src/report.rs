@@ -16,10 +16,15 @@ impl State {
         self.height().saturating_add(1).saturating_sub(height)
     }
 
-    /// `free` holds the coins that nothing in the mempool spends.
-    pub fn wallet_coins(&self, free: &BTreeMap<OutPoint, Unspent>, confirmations: u64) -> Vec<WalletCoin> {
+    /// The coins as they were at this height. `free` holds those that neither a later block nor the mempool spends.
+    pub fn wallet_coins(&self, height: u64, free: &BTreeMap<OutPoint, Unspent>, confirmations: u64) -> Vec<WalletCoin> {
         let coins = self.coins.iter().filter_map(|(outpoint, held)| {
-            let depth = self.depth(held.unspent_since()?);
+            let Origin::Block(made_in) = held.origin else { return None };
+            if held.ended_by.is_some_and(|txid| self.spenders.get(&txid).is_none_or(|spender| spender.height <= height))
+            {
+                return None;
+            }
+            let depth = height.checked_sub(made_in)?.saturating_add(1);
             let is_mature = |coin: &Unspent| !coin.coinbase || depth > COINBASE_MATURITY.into();
             Some(WalletCoin {
                 coin: Coin { outpoint: shown_outpoint(*outpoint), value: held.output.value.to_sat() },
@@ -45,16 +50,11 @@ impl State {
                     result: None,
                 })
             })
+        } else if self.slot_of(&txid).is_some() {
+            Finding::Displaced
         } else if matches!(pinned.origin, Origin::Orphaned { .. }) {
             let summary = "took the place of the transaction that made the pinned coin".into();
             Finding::Foreign { actions: Vec::new(), to_self: false, summary, envelope: None }
-        } else if self.slot_of(&txid).is_some() {
-            Finding::Foreign {
-                actions: Vec::new(),
-                to_self: false,
-                summary: "is another batch of this wallet".into(),
-                envelope: None,
-            }
         } else {
             let Payments { actions, summary } = spender.payments.clone();
             Finding::Foreign { to_self: actions.is_empty(), actions, summary, envelope: None }
@@ -79,7 +79,8 @@ impl State {
                 (Origin::Orphaned { since, .. }, _) => (self.depth(*since) > confirmations).then(|| loss(None)),
                 (Origin::Block(_), spent_by) => {
                     let spender = self.spenders.get(&spent_by?)?;
-                    (self.depth(spender.height) >= confirmations).then(|| loss(spent_by.map(shown_txid)))
+                    let stranger = spent_by.filter(|txid| self.slot_of(txid).is_none());
+                    (self.depth(spender.height) >= confirmations).then(|| loss(stranger.map(shown_txid)))
                 }
             }
         })

@@ -7,7 +7,7 @@ use sendonce_core::intent::Digest;
 use sendonce_core::port::Checkpoint;
 use serde::{Deserialize, Serialize};
 
-use crate::state::{Addresses, Held, Known, Spender, State};
+use crate::state::{Addresses, Held, Known, Reported, Spender, State};
 
 const VERSION: u64 = 1;
 /// With nothing else to record, a checkpoint is still made this often, so that a restart has little to read again.
@@ -27,6 +27,8 @@ struct Body {
     coins: Changes<OutPoint, Held>,
     spenders: Changes<Txid, Spender>,
     known: Changes<Txid, Known>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    reported: Changes<Txid, Reported>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_unreported_use: bool,
 }
@@ -65,6 +67,7 @@ impl SavedState {
         patch(&mut state.coins, body.coins);
         patch(&mut state.spenders, body.spenders);
         patch(&mut state.known, body.known);
+        patch(&mut state.reported, body.reported);
         state.addresses = body.addresses;
         state.has_unreported_use = body.has_unreported_use;
         self.descriptor = Some(body.descriptor);
@@ -77,6 +80,7 @@ impl SavedState {
         let old = &self.state;
         let unchanged = self.descriptor == Some(descriptor)
             && old.has_unreported_use == state.has_unreported_use
+            && old.reported == state.reported
             && (&old.coins, &old.spenders, &old.known) == (&state.coins, &state.spenders, &state.known);
         let close_behind = old.tip().is_some_and(|(height, hash)| {
             state.blocks.get(&height) == Some(&hash) && state.height().saturating_sub(height) < MAX_QUIET_BLOCKS
@@ -94,6 +98,7 @@ impl SavedState {
             coins: changes(&old.coins, &state.coins),
             spenders: changes(&old.spenders, &state.spenders),
             known: changes(&old.known, &state.known),
+            reported: changes(&old.reported, &state.reported),
             has_unreported_use: state.has_unreported_use,
         };
         let run = if whole { 1 } else { self.run + 1 };

@@ -1,10 +1,11 @@
 //! Builds and signs exactly what a draft says.
 
-use bdk_wallet::bitcoin::absolute::LockTime;
+use bdk_wallet::bitcoin::absolute::{LOCK_TIME_THRESHOLD, LockTime};
 use bdk_wallet::bitcoin::transaction::Version;
 use bdk_wallet::bitcoin::{Amount, Psbt, ScriptBuf, Sequence, Transaction, TxIn, TxOut};
 use bdk_wallet::miniscript::psbt::{PsbtExt, PsbtInputExt};
 use bdk_wallet::signer::{InputSigner, SignOptions, SignerContext, SignerWrapper};
+use sendonce_core::intent::hash_parts;
 use sendonce_core::port::{Draft, Purpose};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,8 @@ use crate::transaction::{CHILD_SEQUENCE, native_outpoint, total};
 
 /// Most wallets stop searching after this many unused addresses.
 const CHANGE_GAP: u32 = 20;
+/// Lock times count seconds from a day in 1985 on. This many more end in 2008, before any network's first block.
+const LOCK_TIME_SPAN: u32 = 720_000_000;
 
 /// A place among the addresses that change goes to in turn.
 ///
@@ -89,7 +92,15 @@ fn build(draft: &Draft, change: Vec<ScriptBuf>) -> Result<Transaction, String> {
     if input.is_empty() || output.is_empty() {
         return Err("a transaction needs an input and an output".into());
     }
-    Ok(Transaction { version: Version::TWO, lock_time: LockTime::ZERO, input, output })
+    Ok(Transaction { version: Version::TWO, lock_time: lock_time(draft), input, output })
+}
+
+/// A time long past, which holds nothing up. It is drawn from the executions' ids, so that two journals which pay the
+/// same outputs from the same coins make two transactions, and cannot both take one for their own.
+fn lock_time(draft: &Draft) -> LockTime {
+    let ids: Vec<&[u8]> = draft.intents.iter().map(|intent| &intent.id.as_bytes()[..]).collect();
+    let drawn = u32::from_be_bytes(*hash_parts(&ids).first_chunk().unwrap_or(&[0; 4]));
+    LockTime::from_consensus(LOCK_TIME_THRESHOLD + drawn % LOCK_TIME_SPAN)
 }
 
 #[cfg(test)]

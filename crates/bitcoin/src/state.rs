@@ -21,6 +21,8 @@ pub struct State {
     pub coins: BTreeMap<OutPoint, Held>,
     pub spenders: BTreeMap<Txid, Spender>,
     pub known: BTreeMap<Txid, Known>,
+    /// The outside transactions that the lane was lately told of.
+    pub reported: BTreeMap<Txid, Reported>,
     pub addresses: Addresses,
     /// A resync has found a sign of an outside transaction, and the lane has not been told yet.
     pub has_unreported_use: bool,
@@ -90,6 +92,16 @@ pub struct Known {
     pub cost: Option<Cost>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reported {
+    /// The first coin of the wallet that it spends.
+    pub anchor: OutPoint,
+    pub payments: Payments,
+    /// The head when it was first seen.
+    pub seen_at: u64,
+    pub mined_in: Option<u64>,
+}
+
 impl Held {
     /// The height of its block, if it is in one and no block has spent it.
     pub fn unspent_since(&self) -> Option<u64> {
@@ -139,8 +151,7 @@ impl State {
             let spent: Vec<_> = inputs(tx).filter(|input| self.coins.contains_key(input)).collect();
             let mut ended = spent.clone();
             if !contested.is_empty() {
-                let rivals = claims(tx, height).into_iter().filter_map(|claim| contested.get(&claim)).flatten();
-                ended.extend(rivals.filter(|coin| coin.txid != tx.compute_txid()));
+                ended.extend(ruled_out(tx, height, &contested));
             }
             if !ended.is_empty() {
                 let txid = tx.compute_txid();
@@ -195,10 +206,6 @@ impl State {
         }
     }
 
-    pub fn keep_newest_blocks(&mut self, count: u64) {
-        self.blocks = self.blocks.split_off(&self.height().saturating_sub(count));
-    }
-
     /// Drops all that ended below `height`, but for the coins in `kept`.
     pub fn forget_below(&mut self, height: u64, kept: &BTreeSet<OutPoint>) {
         self.coins.retain(|outpoint, held| {
@@ -213,4 +220,14 @@ impl State {
         self.spenders.retain(|txid, _| needed.contains(txid));
         self.known.retain(|txid, known| self.coins.contains_key(&known.anchor) || needed.contains(txid));
     }
+}
+
+/// The orphaned coins that can never return while this transaction stands: those of its rivals, and of their children.
+fn ruled_out(tx: &Transaction, height: u64, contested: &HashMap<OutPoint, Vec<OutPoint>>) -> BTreeSet<OutPoint> {
+    let (mut taken, mut coins) = (claims(tx, height), BTreeSet::new());
+    while let Some(claim) = taken.pop() {
+        let rivals = contested.get(&claim).into_iter().flatten().filter(|coin| coin.txid != tx.compute_txid());
+        taken.extend(rivals.filter(|coin| coins.insert(**coin)));
+    }
+    coins
 }

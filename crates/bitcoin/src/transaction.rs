@@ -15,6 +15,9 @@ use crate::settings::DECIMALS;
 /// a cancel that the journal has lost: both only pay the wallet back.
 pub const CHILD_SEQUENCE: Sequence = Sequence(0xffff_fffc);
 
+/// A summary names this many of a transaction's payments.
+const PAYMENTS_NAMED: usize = 3;
+
 /// In the byte order that explorers show, which is the reverse of Bitcoin's own.
 pub fn shown(hash: impl Hash<Bytes = [u8; 32]>) -> B256 {
     let mut bytes = hash.to_byte_array();
@@ -86,16 +89,20 @@ impl Payments {
         let addressed =
             |output: &TxOut| Some((Address::from_script(&output.script_pubkey, keys.network).ok()?, output.value));
         let paid: Vec<_> = others.filter_map(addressed).collect();
-        let sum = total(paid.iter().map(|(_, value)| *value)).unwrap_or(u64::MAX);
-        let sum = Decimal::from_units(U256::from(sum), DECIMALS);
-        let summary = match &paid[..] {
-            [] => "pays no address outside the wallet".into(),
-            [(to, _)] => format!("pays {sum} BTC to {to}"),
-            [(to, _), ..] => format!("pays {sum} BTC in {} outputs, the first to {to}", paid.len()),
-        };
         let action = |(to, value): &(Address, Amount)| {
             action_digest(&to.to_string(), U256::from(value.to_sat()), to.script_pubkey().as_bytes())
         };
-        Self { actions: paid.iter().map(action).collect(), summary }
+        Self { actions: paid.iter().map(action).collect(), summary: summary(&paid) }
     }
+}
+
+fn summary(paid: &[(Address, Amount)]) -> String {
+    let in_btc = |sats: u64| Decimal::from_units(U256::from(sats), DECIMALS);
+    let (named, rest) = paid.split_at(paid.len().min(PAYMENTS_NAMED));
+    let mut parts: Vec<_> = named.iter().map(|(to, value)| format!("{} BTC to {to}", in_btc(value.to_sat()))).collect();
+    if !rest.is_empty() {
+        let sum = total(rest.iter().map(|(_, value)| *value)).unwrap_or(u64::MAX);
+        parts.push(format!("and {} BTC in {} more output(s)", in_btc(sum), rest.len()));
+    }
+    if parts.is_empty() { "pays no address outside the wallet".into() } else { format!("pays {}", parts.join(", ")) }
 }

@@ -81,12 +81,12 @@ impl Wallet for BitcoinWallet {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
             state: opened.state.clone(),
-            highest_undone: 0,
-            lowest_undone: None,
+            undone: None,
+            dropped: None,
             resync: (opened.descriptor != Some(descriptor)).then_some(Resync::Due),
             shown_height: opened.state.height(),
         };
-        let reader = AccountReader { blocks, pool: Default::default(), untraced: Default::default(), descriptor };
+        let reader = AccountReader::new(blocks, descriptor);
         Ok(Arc::new(BitcoinAccount {
             chain: self.chain.clone(),
             keys: self.keys.clone(),
@@ -154,8 +154,8 @@ impl BitcoinAccount {
         let mut reader = self.reader.lock().await;
         for tries_left in (0..TRIES).rev() {
             match reader.read(query, &self.shared, tries_left == 0).await {
-                Ok(Answer { observations, mempool_trouble }) => {
-                    match mempool_trouble {
+                Ok(Answer { observations, trouble }) => {
+                    match trouble {
                         Some(halt) => self.complain(&halt),
                         None => self.last_complaint.lock().clear(),
                     }

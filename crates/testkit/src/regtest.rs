@@ -122,6 +122,30 @@ impl Regtest {
         self.rpc("invalidateblock", json!([hash.to_string()])).await;
     }
 
+    /// Hands this node the blocks of another's chain that it lacks. It switches to that chain if it is the longer.
+    pub async fn copy_blocks(&self, from: &Self) {
+        self.copy(from, "getblock", "submitblock").await;
+    }
+
+    /// The same for their headers alone, as when a node has heard of blocks and has yet to fetch them.
+    pub async fn copy_headers(&self, from: &Self) {
+        self.copy(from, "getblockheader", "submitheader").await;
+    }
+
+    async fn copy(&self, from: &Self, read: &str, submit: &str) {
+        let (theirs, ours) = (from.block_hashes().await, self.block_hashes().await);
+        let lacking: Vec<_> =
+            theirs.iter().filter(|hash| !ours.contains(hash)).map(|hash| json!([hash, false])).collect();
+        for hex in from.batch(read, &lacking).await {
+            self.rpc(submit, json!([hex])).await;
+        }
+    }
+
+    async fn block_hashes(&self) -> Vec<Value> {
+        let heights: Vec<_> = (0..=self.height().await).map(|height| json!([height])).collect();
+        self.batch("getblockhash", &heights).await
+    }
+
     /// Pays `sats` to `script`, and mines one block. There are 50 coins to give out.
     pub async fn fund(&self, script: &Script, sats: u64) -> OutPoint {
         let mut faucet = self.faucet.lock().await;

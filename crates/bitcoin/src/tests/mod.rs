@@ -2,6 +2,7 @@
 //!
 //! These are inside the crate because only a journal's commit can make what `Account::broadcast` takes.
 
+mod agreement;
 mod history_scans;
 mod input;
 mod outside;
@@ -22,7 +23,7 @@ use sendonce_chain::{Account, Chain, Problem, Request, Wallet, Work};
 use sendonce_client::wire::TransferRequest;
 use sendonce_core::port::{
     AccountQuery, Answer, BlocksQuery, Checkpoint, Coin, Draft, Finding, HistoryScan, HistoryScanEnd, HistoryScanRound,
-    Loss, Observation, OutsideTx, Price, ProviderTip, Purpose, Query, Signed, SlotStates, Spend, Terms, TxId,
+    Loss, Observation, OutsideTx, Price, ProviderTip, Purpose, Query, Signed, SlotStates, Spend, Terms, TxId, Vouch,
     WalletCoin, Watched,
 };
 use sendonce_core::{Action, Intent, LaneId, NATIVE, Position};
@@ -47,6 +48,13 @@ fn settings(network: &str, urls: &[&str]) -> BitcoinSettings {
 /// Litecoin's node has other limits for dust unless it is told Bitcoin's.
 async fn node() -> Arc<Regtest> {
     Arc::new(Regtest::with_args(&["-dustrelayfee=0.00003", "-minrelaytxfee=0.00001"]).await)
+}
+
+/// Another node with the same chain, which has to be longer than a new node's.
+async fn copy_of(original: &Regtest) -> Arc<Regtest> {
+    let copy = node().await;
+    copy.copy_blocks(original).await;
+    copy
 }
 
 fn one_key(kind: &str) -> String {
@@ -80,6 +88,7 @@ fn decoded(signed: &Signed) -> Transaction {
 struct Shown {
     checkpoint: Option<Checkpoint>,
     height: u64,
+    vouch: Vouch,
     coins: Vec<WalletCoin>,
     pooled: BTreeMap<Position, TxId>,
     spent_unread: BTreeSet<Position>,
@@ -106,6 +115,7 @@ impl Shown {
         Some(Self {
             checkpoint,
             height: account.height,
+            vouch: account.vouch,
             coins: set.coins,
             pooled: set.pooled,
             spent_unread: set.spent_unread,

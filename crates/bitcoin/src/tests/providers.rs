@@ -53,25 +53,6 @@ async fn a_burst_of_requests_shares_its_quotes() {
 }
 
 #[tokio::test]
-async fn a_node_that_lags_is_not_taken_for_a_reorg() {
-    let (ahead, behind) = (node().await, node().await);
-    let mut rig = Rig::through(&ahead, &[behind.url(), ahead.url()], &one_key("wpkh"));
-    let coin = rig.deposit(0).await;
-    while rig.tips(&[]).await.len() < 2 {}
-    assert_eq!(coins(&rig.read().await), [coin]);
-    let signed = rig.sign(rig.draft(Purpose::Cancel, &[coin], &[], FEE).await).await;
-    ahead.rpc("generateblock", json!(["raw(51)", [alloy_primitives::hex::encode(&signed.bytes)]])).await;
-    let seen = rig.read().await;
-    assert_receipt(&seen, &signed, FEE);
-    assert!(seen.tips[0].provider.starts_with("2:") && seen.tips[1].hashes.is_empty());
-
-    let mut alone = Rig::new(&behind, &rig.descriptor);
-    alone.checkpoints = rig.checkpoints;
-    alone.restart();
-    assert!(alone.try_read().await.is_none());
-}
-
-#[tokio::test]
 async fn a_lost_reply_is_no_refusal_and_the_payment_is_still_found() {
     let node = node().await;
     let proxy = Proxy::start(node.url()).await;

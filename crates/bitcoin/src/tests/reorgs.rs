@@ -140,3 +140,23 @@ async fn a_reorg_under_the_first_scan_brings_back_a_coin_that_was_never_seen() {
     rig.node.invalidate_block(block).await;
     assert_eq!(coins(&rig.read().await), [coin]);
 }
+
+#[tokio::test]
+async fn an_earlier_attempt_that_replaces_its_bump_rules_out_every_batch_that_descends_from_the_bump() {
+    let (mut rig, [coin]) = Rig::funded().await;
+    let original = rig.pay(&[coin], 0, FEE).await;
+    let mut parent = rig.pay(&[coin], 0, 2 * FEE).await;
+    let block = rig.node.mine(1).await[0];
+    for recipient in [1, 2] {
+        rig.read().await;
+        parent = rig.pay(&[change_of(&parent)], recipient, FEE).await;
+        rig.node.mine(1).await;
+    }
+    rig.read().await;
+    rig.node.invalidate_block(block).await;
+    rig.node.rpc("generateblock", json!(["raw(51)", [alloy_primitives::hex::encode(&original.bytes)]])).await;
+    let seen = rig.read().await;
+    let is_displaced = |(_, spend): &(Position, Spend)| (spend.tx, spend.finding == Finding::Displaced);
+    let expected = [false, true, true].map(|is_displaced| (original.hash, is_displaced));
+    assert_eq!((seen.spends.iter().map(is_displaced).collect::<Vec<_>>(), seen.sent_outside), (expected.into(), false));
+}

@@ -3,7 +3,7 @@
 use sendonce_testkit::{Action as Rule, Answer as Reply};
 
 use super::*;
-use crate::catch_up::MAX_BLOCKS_BEHIND;
+use crate::block_reader::MAX_BLOCKS_BEHIND;
 
 /// Makes the node look pruned up to its present head. Really pruning takes more than a hundred megabytes of blocks.
 async fn prune(node: &Regtest, proxy: &Proxy) {

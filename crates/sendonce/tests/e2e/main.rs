@@ -15,6 +15,7 @@ mod console;
 mod contracts;
 mod crashes;
 mod faults;
+mod finality;
 mod fixtures;
 mod formats;
 mod hosted;

@@ -137,3 +137,25 @@ async fn a_batch_with_no_change_that_was_mined_in_a_pruned_block_can_be_resolved
     assert_eq!(rig.server.status(&id).await["status"], "completed");
     rig.assert_paid_once(0..1).await;
 }
+
+#[tokio::test]
+async fn two_journals_that_pay_the_same_action_at_once_never_both_complete_on_one_transaction() {
+    let rig = Rig::with(&[COIN], NO_BUMPS).await;
+    let other = server().bitcoin(rig.proxy.url(), &rig.wallet.descriptor).config(NO_BUMPS).start().await;
+    // Neither sees the other's transaction before it has signed its own.
+    rig.refuse_sends();
+    let mut payments = Vec::new();
+    for (server, invoice) in [(&rig.server, "January"), (&other, "February")] {
+        let id = server.pay_until_accepted(invoice, bitcoin_recipient(0), AMOUNT).await;
+        server.wait_for(&id, |status| waits_for(status, "the node is busy")).await;
+        payments.push((server, id));
+    }
+    rig.proxy.heal();
+    let mut states = BTreeSet::new();
+    for (server, id) in payments {
+        let has_ended = |status: &Value| status["state"] == "uncertain" || status["state"] == "confirmed";
+        states.insert(mine_until(&rig.node, server, &id, has_ended).await["state"].as_str().unwrap().to_owned());
+    }
+    assert_outputs(&rig.node, 0..1, &[SATS]).await;
+    assert_eq!(Vec::from_iter(states), ["confirmed", "uncertain"]);
+}

@@ -4,6 +4,8 @@ mod batches;
 mod input;
 mod journals;
 mod mempool;
+mod nodes;
+mod reorgs;
 mod retries;
 mod wallets;
 
@@ -81,6 +83,17 @@ impl Rig {
     async fn restart_with(&self, config: &str) {
         self.server.reconfigure(config);
         self.server.restart().await;
+    }
+
+    /// Another node with the same chain, which gets no further block by itself.
+    async fn second_node(&self) -> Regtest {
+        let copy = node().await;
+        copy.copy_blocks(&self.node).await;
+        copy
+    }
+
+    fn use_nodes(&self, urls: &[&str]) {
+        self.server.reconfigure(&format!("chains.btc.rpc = {urls:?}"));
     }
 
     fn refuse_sends(&self) {
