@@ -75,6 +75,13 @@ impl HeaderSource for SharedSource {
         let hashes = Node(provider.clone()).hashes(heights).await?;
         Ok(heights.iter().zip(hashes).filter_map(|(height, hash)| Some(header(*height, hash?))).collect())
     }
+
+    /// Every regtest chain has the same block 0.
+    async fn began_at(&self, provider: &Provider) -> Result<Option<u64>, RpcError> {
+        let node = Node(provider.clone());
+        let Some(hash) = node.hash(1).await? else { return Ok(None) };
+        Ok(node.header(hash).await?.map(|header| header.time))
+    }
 }
 
 fn header(height: u64, hash: BlockHash) -> Header {

@@ -49,6 +49,7 @@ pub struct Header {
     /// Zero if the node has never had more than the header.
     #[serde(rename = "nTx")]
     pub transactions: u64,
+    pub time: u64,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::Position;
 use crate::decision::Command;
 use crate::entry::Entry;
 use crate::impossible::Impossible;
@@ -15,6 +14,7 @@ use crate::states::{State, Wait, fixed_words};
 use crate::status::Status;
 use crate::summary::Summary;
 use crate::tally::Tallies;
+use crate::{Millis, Position};
 
 /// Each effect must be answered by its one input, also when it fails.
 #[derive(Clone, Debug)]
@@ -75,6 +75,8 @@ pub enum Input {
 pub struct ClosedSlots {
     pub intents: Vec<Arc<Intent>>,
     pub entries: Vec<Entry>,
+    /// When the chain's first block was made, if a provider says. No slot that was bound earlier was on this chain.
+    pub chain_began_at: Option<Millis>,
 }
 
 /// A commit, and the effects that may follow it.

@@ -91,7 +91,7 @@ impl Journal {
         let own = format!("SELECT {ENTRY} FROM ({{rows}}) AS r CROSS JOIN entries AS e WHERE e.execution = column1");
         stored.extend(connection.each(&own, ids).await?.all::<StoredEntry>()?);
         connection.commit().await?;
-        Ok(ClosedSlots { intents, entries: rows::in_order(stored) })
+        Ok(ClosedSlots { intents, entries: rows::in_order(stored), chain_began_at: None })
     }
 
     /// For an instance that is back in touch with the database, whoever holds the lane now. If the commits up to its

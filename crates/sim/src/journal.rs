@@ -127,7 +127,8 @@ impl Journal {
             Fact::Lane(_) => false,
         };
         let members = self.rows.iter().filter(|row| is_member(row.intent.id)).map(|row| row.intent.clone());
-        ClosedSlots { intents: members.collect(), entries: self.entries.iter().filter(is_loaded).cloned().collect() }
+        let entries = self.entries.iter().filter(is_loaded).cloned().collect();
+        ClosedSlots { intents: members.collect(), entries, chain_began_at: None }
     }
 
     /// What a starting lane is given: the open intents, and the entries of those, of the lane, of the open slots and

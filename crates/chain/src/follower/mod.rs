@@ -148,6 +148,16 @@ impl Follower {
         self.0.news.lock().head
     }
 
+    /// When the chain's first block was made: the earliest time that any provider gives.
+    pub async fn began_at(&self) -> Option<Millis> {
+        let ask = |provider: Provider| {
+            let follower = self.clone();
+            async move { follower.0.source.began_at(&provider).await }
+        };
+        let answers = self.0.providers.all_with(ask).await;
+        answers.into_iter().filter_map(|(_, seconds)| seconds.ok()?).min().map(|seconds| seconds.saturating_mul(SECOND))
+    }
+
     /// Something has been sent, and a chain that mines on demand has a block for it at once.
     pub fn note_sent(&self) {
         let mut pacer = self.0.pacer.lock();

@@ -35,6 +35,11 @@ pub trait HeaderSource: Send + Sync {
     /// The headers at those of these heights that the provider has. An error if it did not answer for any.
     async fn at(&self, provider: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError>;
 
+    /// When the chain's first block was made, in seconds.
+    async fn began_at(&self, provider: &Provider) -> Result<Option<u64>, RpcError> {
+        Ok(self.at(provider, &[0]).await?.first().and_then(|header| header.timestamp))
+    }
+
     /// None if the provider knows no such tag.
     async fn finalized(&self, _provider: &Provider) -> Result<Option<Header>, RpcError> {
         Ok(None)

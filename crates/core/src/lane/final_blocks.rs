@@ -23,8 +23,6 @@ use crate::step::{ClosedSlots, Effect};
 
 /// A provider may never serve an old block, and that must not hold the lane up.
 const MAX_FAILURES: u8 = 3;
-/// A chain that was seen further than this under the final block, and then grew past it, was started anew.
-const RESET_DEPTH: u64 = 64;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct FinalBlocks {
@@ -34,7 +32,6 @@ pub(super) struct FinalBlocks {
     is_asked: bool,
     failures: u8,
     has_read_account: bool,
-    was_far_behind: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +42,7 @@ enum Check {
     ReadingJournal,
     /// The blocks of these closed slots, and of the final ones that the lane still holds.
     Slots(Box<Ledger>),
-    /// This is another chain than the journal's, such as a development chain that was reset.
+    /// The chain is younger than the journal's slots: it is a development chain that was reset.
     Abandoned,
 }
 
@@ -98,7 +95,6 @@ impl FinalBlocks {
     pub fn on_account(&mut self, cx: &Context, height: u64, out: &mut Output) {
         let is_first = !std::mem::replace(&mut self.has_read_account, true);
         let Some(newest) = self.newest else { return };
-        self.was_far_behind |= newest.height.saturating_sub(height) > RESET_DEPTH;
         // A provider that has not reached the block can only show that it lags.
         if height >= newest.height && (is_first || cx.model.lacks_final_slots(&cx.ledger.lane, height)) {
             self.suspect(out);
@@ -107,7 +103,7 @@ impl FinalBlocks {
 
     /// Looks at hashes that were read for another purpose.
     pub fn on_tips(&mut self, tips: &[ProviderTip], out: &mut Output) {
-        if self.newest.is_some_and(|newest| canon(tips, newest) == Canon::Orphaned) {
+        if self.is_newest_gone(tips) {
             self.suspect(out);
         }
     }
@@ -130,16 +126,17 @@ impl FinalBlocks {
         if tips.is_empty() || !std::mem::take(&mut self.is_asked) {
             return None;
         }
-        match std::mem::take(&mut self.check) {
-            Check::Slots(closed) => return self.on_slots_checked(cx, closed, tips, out),
-            _ => match self.newest.map(|newest| canon(tips, newest)) {
-                Some(Canon::Orphaned) if self.was_far_behind => self.check = Check::Abandoned,
-                Some(Canon::Orphaned) => self.begin(Check::ReadingJournal, out),
-                Some(Canon::Canonical { .. }) => self.was_far_behind = false,
-                _ => {}
-            },
+        if let Check::Slots(closed) = std::mem::take(&mut self.check) {
+            return self.on_slots_checked(cx, closed, tips, out);
+        }
+        if self.is_newest_gone(tips) {
+            self.begin(Check::ReadingJournal, out);
         }
         None
+    }
+
+    fn is_newest_gone(&self, tips: &[ProviderTip]) -> bool {
+        self.newest.is_some_and(|newest| canon(tips, newest) == Canon::Orphaned)
     }
 
     fn on_slots_checked(
@@ -183,12 +180,14 @@ impl FinalBlocks {
         if !matches!(self.check, Check::ReadingJournal) {
             return Err(Impossible::UnaskedReply("closed slots"));
         }
-        let Some(ClosedSlots { intents, entries }) = read else {
+        let Some(ClosedSlots { intents, entries, chain_began_at }) = read else {
             self.try_again(out);
             return Ok(());
         };
         let closed = Ledger::replay(intents, &entries)?;
-        if final_slots(cx, &closed).any(|slot| slot.spend.is_some()) {
+        if final_slots(cx, &closed).any(|slot| Some(slot.bound.at) < chain_began_at) {
+            self.check = Check::Abandoned;
+        } else if final_slots(cx, &closed).any(|slot| slot.spend.is_some()) {
             self.begin(Check::Slots(Box::new(closed)), out);
         } else {
             self.check = Check::None;

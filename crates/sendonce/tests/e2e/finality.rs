@@ -1,7 +1,7 @@
 //! The only provider calls its newest block final, and a reorg replaces that block all the same.
 
 use sendonce_sandbox::{Mining, Orphans, Sandbox};
-use sendonce_testkit::{ether, recipient};
+use sendonce_testkit::{Anvil, Proxy, ether, eventually, recipient};
 use serde_json::json;
 
 use crate::faults::stage::{BLOCKS, Stage, assert_says, sandbox};
@@ -106,4 +106,26 @@ async fn a_retry_is_not_sent_again_while_the_failure_that_it_followed_is_in_doub
     assert_eq!(stage.wait_for_state(&retry, "cancelled").await["receipts"], json!([]));
     stage.unpause().await;
     stage.finish([0]).await;
+}
+
+#[tokio::test]
+async fn a_development_chain_that_was_reset_is_sent_nothing() {
+    let stage = Stage::anvil(&["--slots-in-an-epoch", "0"], "").await;
+    let id = stage.pay(0).await;
+    stage.wait_for(&id, |status| status["final"] == true).await;
+    // A block's time is in whole seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let reset = Anvil::start().await;
+    reset.set_balance(stage.wallet.address, ether("1")).await;
+    reset.mine(stage.chain.node.block_number().await + 1).await;
+    let proxy = Proxy::start(reset.url()).await;
+    stage.reconfigure(&format!("chains.local.rpc = ['{}']", proxy.url()));
+    stage.restart().await;
+
+    let is_paused = async || stage.get("/api/wallets").await.json["wallets"][0]["paused"] == true;
+    let readings = proxy.count("eth_getTransactionCount");
+    eventually("more readings", async || proxy.count("eth_getTransactionCount") > readings + 10 || is_paused().await)
+        .await;
+    assert!(!is_paused().await && proxy.raw_transactions().is_empty());
+    assert_eq!(stage.status(&id).await["final"], true);
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use sendonce_chain::{Account, Depth, Problem};
 use sendonce_core::port::{Check, Checked, Dependency, HistoryScanRound};
+use sendonce_core::step::ClosedSlots;
 use sendonce_core::{Effect, Input, Intent};
 
 use crate::catalog::LaneSetup;
@@ -26,7 +27,7 @@ pub(super) async fn perform(
             }
             Input::Dependencies(dependencies)
         }
-        Effect::ReadClosedSlots => Input::ClosedSlots(service.journal.closed_slots(&setup.id).await.ok()),
+        Effect::ReadClosedSlots => Input::ClosedSlots(closed_slots(&service, &setup).await),
         Effect::Check(checks) => Input::Checked(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),
@@ -50,6 +51,11 @@ async fn strangers(
         }
     }
     Some(HistoryScanRound { transactions, end })
+}
+
+async fn closed_slots(service: &Service, setup: &LaneSetup) -> Option<ClosedSlots> {
+    let closed = service.journal.closed_slots(&setup.id).await.ok()?;
+    Some(ClosedSlots { chain_began_at: setup.chain.follower().began_at().await, ..closed })
 }
 
 async fn check(Check { intent, requires_only, not_before }: Check, setup: &LaneSetup) -> Checked {

@@ -19,10 +19,14 @@ fn started_after_reorg(head: u64, open: Vec<Intent>, facts: Vec<Fact>) -> Driver
     driver
 }
 
+fn closed_slot(facts: Vec<Fact>, chain_began_at: Millis) -> ClosedSlots {
+    let entries = facts.into_iter().map(|fact| Entry { at: START.wall, fact }).collect();
+    ClosedSlots { intents: vec![Arc::new(intent(1))], entries, chain_began_at: Some(chain_began_at) }
+}
+
 /// Answers the readings of the journal: first with slot 0, which is then open, and so with nothing.
 fn read_journal(driver: &mut Driver, facts: Vec<Fact>) {
-    let entries = facts.into_iter().map(|fact| Entry { at: START.wall, fact }).collect();
-    for closed in [ClosedSlots { intents: vec![Arc::new(intent(1))], entries }, ClosedSlots::default()] {
+    for closed in [closed_slot(facts, START.wall - HOUR), ClosedSlots::default()] {
         let asked = driver.unanswered.extract_if(.., |effect| matches!(effect, Effect::ReadClosedSlots));
         assert_eq!(asked.count(), 1);
         driver.tell(Input::ClosedSlots(Some(closed)));
@@ -105,9 +109,10 @@ fn a_provider_that_lags_is_not_even_asked_about_the_block() {
 
 #[test]
 fn a_chain_that_was_reset_takes_nothing_back_when_it_outgrows_the_journal() {
-    let mut driver = started_after_reorg(0, Vec::new(), final_slot(Purpose::Pay, Outcome::Confirmed));
-    driver.head = HEAD + 3;
+    let facts = final_slot(Purpose::Pay, Outcome::Confirmed);
+    let mut driver = started_after_reorg(HEAD + 3, Vec::new(), facts.clone());
+    assert!(matches!(driver.unanswered.pop(), Some(Effect::ReadClosedSlots)));
+    driver.tell(Input::ClosedSlots(Some(closed_slot(facts, START.wall + SECOND))));
     driver.wait(MINUTE);
-    assert!(driver.take_asked().contains(&Topic::Blocks));
     assert!(driver.unanswered.is_empty() && pause(&driver).is_none());
 }

@@ -50,9 +50,13 @@ async fn a_node_that_overstates_the_fee_rate_costs_nothing() {
 async fn a_node_that_overstates_its_height_leaves_nothing_wrong_in_the_journal() {
     let rig = Rig::with(&[COIN, COIN], NO_BUMPS).await;
     let liar = Proxy::start(rig.node.url()).await;
+    liar.set_rule(|call| match call.method.as_str() {
+        "getblockcount" => Action::Answer(Answer::Result(json!(1_000_000))),
+        "getblockchaininfo" => Action::rewrite(|info| with(&info, json!({ "blocks": 1_000_000 }))),
+        _ => Action::Forward,
+    });
     rig.use_nodes(&[liar.url(), rig.proxy.url()]);
     rig.server.restart().await;
-    liar.on_method("getblockcount", |_| Action::Answer(Answer::Result(json!(1_000_000))));
     let id = rig.pay(0).await;
     rig.pooled(|_| true).await;
     let history = rig.server.get(&format!("/api/execute/{id}/history")).await.expect_status(200);
