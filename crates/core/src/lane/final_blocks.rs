@@ -10,6 +10,7 @@
 use std::collections::BTreeSet;
 
 use super::context::{Context, Output};
+use super::timers::Timer;
 use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
@@ -103,27 +104,34 @@ impl FinalBlocks {
 
     /// Looks at hashes that were read for another purpose.
     pub fn on_tips(&mut self, tips: &[ProviderTip], out: &mut Output) {
-        if self.is_newest_gone(tips) {
+        if self.is_newest_gone(tips) || self.newest.is_some_and(|newest| is_contested(tips, newest)) {
             self.suspect(out);
         }
     }
 
     pub fn extend_query(&mut self, cx: &Context, query: Option<BlocksQuery>) -> Option<BlocksQuery> {
-        let mut heights: BTreeSet<u64> = match &self.check {
-            Check::Newest => self.newest.iter().map(|block| block.height).collect(),
-            Check::Slots(closed) => {
-                final_slots(cx, closed).filter_map(|slot| Some(slot.spender()?.block.height)).collect()
-            }
-            Check::None | Check::ReadingJournal | Check::Abandoned => return query,
-        };
+        if !matches!(self.check, Check::Newest | Check::Slots(_)) {
+            return query;
+        }
         self.is_asked = true;
+        let mut heights: BTreeSet<u64> = self.checked_blocks(cx).map(|block| block.height).collect();
         let query = query.unwrap_or_default();
         heights.extend(&query.heights);
         Some(BlocksQuery { heights: heights.into_iter().collect(), ..query })
     }
 
+    fn checked_blocks<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = BlockRef> {
+        let closed = if let Check::Slots(closed) = &self.check { Some(closed) } else { None };
+        let spends = closed.into_iter().flat_map(|closed| final_slots(cx, closed)).filter_map(Slot::spender);
+        spends.map(|spend| spend.block).chain(self.newest)
+    }
+
     pub fn on_blocks(&mut self, cx: &Context, tips: &[ProviderTip], out: &mut Output) -> Option<Replaced> {
         if tips.is_empty() || !std::mem::take(&mut self.is_asked) {
+            return None;
+        }
+        if self.checked_blocks(cx).any(|block| is_contested(tips, block)) {
+            out.wake_by(Timer::FinalBlocks, cx.after(cx.pace().recheck));
             return None;
         }
         if let Check::Slots(closed) = std::mem::take(&mut self.check) {
@@ -285,6 +293,11 @@ fn may_pay(slot: &Slot) -> bool {
         None => slot.cancel.is_some(),
     };
     slot.doubt.is_none() && !is_cancelling
+}
+
+/// Whether some provider shows another block, and the others have yet to bear that out or outvote it.
+fn is_contested(tips: &[ProviderTip], block: BlockRef) -> bool {
+    matches!(canon(tips, block), Canon::Disputed | Canon::Unknown) && tips.iter().any(|tip| tip.shows_another(block))
 }
 
 /// The lane's own copy of a slot is the newer one.

@@ -242,6 +242,7 @@ impl Lane {
                     Timer::Deliver => lane.strategy.on_timer(cx, out),
                     Timer::Confirm => lane.confirmer.on_timer(cx, out),
                     Timer::Finality => lane.confirmer.on_finality_timer(cx, out),
+                    Timer::FinalBlocks => out.need(Topic::Blocks),
                     Timer::Refresh => refresh::now(cx, out),
                     Timer::Idle => refresh::idle_wallet(cx, out),
                     Timer::Balance => refresh::balance(cx, out),

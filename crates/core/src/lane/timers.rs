@@ -23,6 +23,8 @@ pub(super) enum Timer {
     /// Evidence that was missing or disputed may be there now.
     Confirm,
     Finality,
+    /// The providers may by now agree on whether a final block was replaced.
+    FinalBlocks,
     /// Someone wants the wallet's state to be fresh.
     Refresh,
     Idle,

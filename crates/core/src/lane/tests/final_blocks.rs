@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::fixture::*;
 use crate::Intent;
+use crate::lane::final_blocks::FinalBlocks;
 use crate::states::PauseCause;
 use crate::step::ClosedSlots;
 
@@ -115,4 +116,21 @@ fn a_chain_that_was_reset_takes_nothing_back_when_it_outgrows_the_journal() {
     driver.tell(Input::ClosedSlots(Some(closed_slot(facts, START.wall + SECOND))));
     driver.wait(MINUTE);
     assert!(driver.unanswered.is_empty() && pause(&driver).is_none());
+}
+
+#[test]
+fn one_providers_word_takes_nothing_back_and_the_block_is_checked_again_once_the_other_is_left_out() {
+    let mut cx = Context::with([intent(1)]);
+    for fact in final_slot(Purpose::Pay, Outcome::Confirmed) {
+        cx.record_fact(fact);
+    }
+    let mut part = FinalBlocks::new(&cx.ledger);
+    part.suspect(&mut Output::default());
+    for (absent_for, is_decided) in [(0, false), (crate::quorum::WAIT, true)] {
+        assert_eq!(part.extend_query(&cx, None).unwrap().heights, [MINED_IN.height]);
+        let tips = [forked_tip(), ProviderTip { absent_for, ..ProviderTip::default() }];
+        let out = cx.call(|cx, out| assert!(part.on_blocks(cx, &tips, out).is_none()));
+        assert_eq!(matches!(out.effects[..], [Effect::ReadClosedSlots]), is_decided);
+        assert_eq!(out.timer(Timer::FinalBlocks).is_none(), is_decided);
+    }
 }
