@@ -131,6 +131,8 @@ async fn fill(server: &Server, from: usize, to: usize) {
         overdue_after: None,
         evidence_deadline: None,
         low_balance: None,
+        tagging: None,
+        pause_on_outside_transaction: false,
     };
     let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
     let clock = |instant: Instant| Now { wall: started + instant.0, instant };
@@ -181,6 +183,7 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     }
 }
 

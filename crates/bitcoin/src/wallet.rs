@@ -205,6 +205,7 @@ impl Account for BitcoinAccount {
             | Query::CancelUnits
             | Query::Balance { .. }
             | Query::Spenders(_)
+            | Query::Matches(_)
             | Query::Guards(_) => Vec::new(),
         }
     }

@@ -1,5 +1,6 @@
 //! Decides whether new work is accepted. The service reads the chain and the journal, and asks here in this order:
 //!
+//! 0. [`OutsideTxs::precedent`](crate::outside::OutsideTxs::precedent): does a transaction on the chain answer for it?
 //! 1. [`Credential::admit`](crate::policy::Credential::admit): does the key's policy allow it, and under which caps?
 //! 2. [`check_requirements`]: does the wallet hold the on-chain permissions that the request names?
 //! 3. [`BalanceSource::of`]: who knows the wallet's balance?
@@ -153,6 +154,12 @@ impl Candidate {
         limits.extend(Limit::queue_bytes(&intent.lane, max_queued, &intent.action));
         let freshness = balance.freshness(intent.observed.block);
         Self { intent: Arc::new(intent), limits, funds, freshness }
+    }
+
+    /// Work that an outside transaction answers for. It is never sent, so no limit applies to it.
+    pub fn unchecked(mut intent: Intent) -> Self {
+        intent.observed.unchecked = true;
+        Self { intent: Arc::new(intent), limits: Vec::new(), funds: Funds::default(), freshness: Freshness::JustRead }
     }
 
     /// With one, nothing is sent and no limit applies. That is an answer and not a refusal.

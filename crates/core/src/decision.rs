@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
-use crate::port::TxId;
+use crate::port::{Purpose, TxId};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Decider, Decision, State};
 
@@ -26,17 +26,24 @@ pub enum Order {
     Bump(ExecutionId, Option<u64>),
     Resume(ExecutionId),
     Resolve(ExecutionId, bool),
+    /// The same, whatever the evidence says.
+    ResolveAnyway(ExecutionId, bool),
     Pause,
     /// Read the wallet's unexplained transactions back to this block.
     #[serde(rename = "survey")]
     HistoryScan(u64),
     /// Go on without reading the rest of them.
     WaiveHistoryScan,
+    /// Replace the outside transactions that wait in a pool with no-ops.
+    ReplacePending,
     /// Look at the chain soon, for a reader on another instance.
     Refresh,
     Unpause {
         dismiss: Vec<TxId>,
         dismiss_all: bool,
+        /// `dismiss_all` leaves the transactions that have our mark.
+        #[serde(default)]
+        keep_marked: bool,
     },
 }
 
@@ -55,6 +62,9 @@ fn unless(done: bool) -> Ruling {
 }
 
 pub(crate) const MAY_HAVE_BEEN_PAID: &str = "it may have been paid before, and has no slot to cancel; resolve it";
+/// A lane's refusal of a `resolve` begins with this if confirming it would get it through.
+pub const CONTRADICTED: &str = "the evidence says otherwise: ";
+const MATCHED: &str = "a transaction on the chain has its tag, and is being verified";
 const RELAYED: &str = "it has been handed to a relay, which alone controls it";
 const SETTLED: &str = "it has already settled";
 
@@ -63,6 +73,7 @@ impl Ledger {
         match (self.state(execution), self.slot_of(execution)) {
             (State::Abandoned | State::Cancelled, _) => Ok(Needed::AlreadyDone),
             (State::Confirmed | State::Reverted | State::Resolved, _) => Err(SETTLED),
+            _ if execution.matched.is_some() => Err(MATCHED),
             (State::Uncertain, None) => Err(MAY_HAVE_BEEN_PAID),
             (_, None) => Ok(Needed::Yes),
             (_, Some(slot)) if slot.handoff.is_some() => Err(RELAYED),
@@ -90,6 +101,7 @@ impl Ledger {
     fn unspent_slot(&self, execution: &Execution) -> Result<&Slot, &'static str> {
         match self.slot_of(execution) {
             _ if self.executed(execution).is_some() => Err(SETTLED),
+            _ if execution.matched.is_some() => Err(MATCHED),
             None => Err("it has no slot"),
             Some(slot) if slot.handoff.is_some() => Err(RELAYED),
             Some(slot) if slot.is_spent() => Err("its slot is already spent"),
@@ -106,9 +118,34 @@ impl Ledger {
             (State::Uncertain, Some(slot)) if !slot.is_spent() => {
                 Err("its slot is unspent, so it can still be mined; cancel or resume it")
             }
-            (State::Uncertain, Some(_)) if executed => Ok(Needed::Yes),
-            (State::Uncertain, Some(slot)) => proves_not_executed(execution, slot),
+            (State::Uncertain, Some(slot)) => {
+                if !executed {
+                    allows_not_executed(execution, slot)?;
+                }
+                match slot.is_final || slot.seen_final {
+                    true => Ok(Needed::Yes),
+                    false => Err("the block that spent its slot is not final yet"),
+                }
+            }
             _ => Err("it is not uncertain"),
+        }
+    }
+
+    /// How the evidence speaks against resolving it this way. It needs the lane's own entries in the ledger.
+    pub(crate) fn contradiction(&self, execution: &Execution, executed: bool) -> Option<&'static str> {
+        let (lane, outside) = (&self.lane, &self.lane.unexplained);
+        let has_read_all = lane.history_scan.is_none() && lane.survey_gap.is_none();
+        let has_payment = outside.was_given_to(execution.intent.id)
+            || outside.unmarked(execution.intent.action.digest()).next().is_some();
+        match (executed, execution.open_match(), self.slot_of(execution)) {
+            (false, Some(with), _) if with.purpose == Purpose::Pay => {
+                Some("a transaction has this work's tag and action, and may have succeeded")
+            }
+            (false, ..) | (true, Some(_), _) => None,
+            (true, None, Some(slot)) => (execution.work_done(slot) == Some(WorkDone::No) && !has_payment)
+                .then_some("the transaction that spent its slot did not do this work"),
+            (true, None, None) => (has_read_all && !has_payment)
+                .then_some("none of the wallet's transactions that are still unexplained did this action"),
         }
     }
 
@@ -119,6 +156,7 @@ impl Ledger {
         match () {
             () if execution.retried_as.is_some() => Ok(Needed::AlreadyDone),
             () if execution.closed => Err("it has been closed"),
+            () if execution.open_match().is_some() => Err(MATCHED),
             () if guarded && ran => Err("a transaction was mined for it, and its guard may not work; resolve it first"),
             () if guarded => Ok(Needed::Yes),
             () => self.failed_for_good(execution),
@@ -160,11 +198,10 @@ impl Ledger {
     }
 }
 
-fn proves_not_executed(execution: &Execution, slot: &Slot) -> Ruling {
+fn allows_not_executed(execution: &Execution, slot: &Slot) -> Result<(), &'static str> {
     match execution.work_done(slot) {
         None => Err("the transaction that spent its slot has not been read, and may be its own"),
         Some(WorkDone::Yes | WorkDone::Unread) => Err("the transaction that spent its slot did this very action"),
-        Some(WorkDone::No | WorkDone::NotObserved) if slot.is_final => Ok(Needed::Yes),
-        Some(_) => Err("the block that spent its slot is not final yet"),
+        Some(WorkDone::No | WorkDone::NotObserved) => Ok(()),
     }
 }

@@ -6,10 +6,10 @@ use alloy_primitives::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::intent::{ExecutionId, Observed};
+use crate::intent::{Digest, ExecutionId, Observed};
 use crate::port::{
-    BlockRef, Checkpoint, Coin, Dispute, HistoryScan, HistoryScanProgress, Outpoint, OutsideTx, Rejection, Spend,
-    Terms, TxId,
+    BlockRef, Checkpoint, Coin, Dispute, HistoryScan, HistoryScanProgress, Outpoint, OutsideTx, Purpose, Rejection,
+    Spend, Terms, TxId,
 };
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position, is_default};
@@ -58,6 +58,17 @@ pub enum ExecutionFact {
     },
     GuardOrphaned,
     GuardFinal,
+    /// An outside transaction has its tag. Nothing is sent for it, and it ends as that transaction did.
+    Matched {
+        with: Match,
+    },
+    /// That transaction's receipt has been verified, at confirmed depth.
+    Recovered {
+        spend: Box<Spend>,
+        outcome: Outcome,
+    },
+    RecoveryOrphaned,
+    RecoveryFinal,
     Retried {
         retried_as: ExecutionId,
         by: Decider,
@@ -65,6 +76,16 @@ pub enum ExecutionFact {
     Closed {
         by: Decider,
     },
+}
+
+/// The outside transaction that an execution has been given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    pub tx: TxId,
+    pub position: Position,
+    pub purpose: Purpose,
+    /// Where it was read.
+    pub height: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,6 +128,13 @@ pub enum SlotFact {
     Mined {
         spend: Spend,
     },
+    /// The spender has the tag of the slot's own intent, so it is an attempt that the journal has lost.
+    Recognised {
+        hash: TxId,
+        purpose: Purpose,
+    },
+    /// A final block had the slot spent, though no provider shows by what.
+    SeenFinal,
     /// That block is no longer canonical.
     Orphaned {
         block: BlockRef,
@@ -165,6 +193,18 @@ pub enum LaneFact {
         to: Position,
         height: u64,
     },
+    /// No transaction stands behind the outside positions from `from` on, so they are the lane's again.
+    OutsideWithdrawn {
+        from: Position,
+    },
+    /// An operator has no-ops replace the outside transactions that wait in a pool.
+    PendingReplaced {
+        by: Decider,
+    },
+    /// Transactions are marked with this secret from now on.
+    TagSecret {
+        fingerprint: Option<Digest>,
+    },
     #[serde(rename = "survey_wanted")]
     HistoryScanWanted {
         #[serde(rename = "survey")]
@@ -190,11 +230,26 @@ pub enum LaneFact {
     Unexplained {
         transaction: OutsideTx,
     },
-    /// One payment of that transaction has made this execution uncertain, and will make no other.
+    /// Everything unexplained so far has been told of. These were named, lowest nonce first.
+    Announced {
+        txs: Vec<TxId>,
+        unnamed: usize,
+    },
+    /// One payment of that transaction is this execution's, and no other's.
     Matched {
         tx: TxId,
         execution: ExecutionId,
-        action: crate::intent::Digest,
+        action: Digest,
+    },
+    /// An operator has said that none of these was for this execution.
+    RuledOut {
+        execution: ExecutionId,
+        txs: Vec<TxId>,
+    },
+    /// Both transactions did this execution's work.
+    Duplicate {
+        execution: ExecutionId,
+        txs: [TxId; 2],
     },
     Dismissed {
         txs: Vec<TxId>,

@@ -21,12 +21,17 @@ pub fn opening(market: &Market, tip: Option<u64>, cap: u64) -> Price {
     Price { max, tip: Some(tip.min(max)) }
 }
 
+/// The least that a fee field must be for pools to replace a transaction that has `old` there.
+pub fn least_replacement(old: u64) -> u64 {
+    raised(old, POOL_DIVISOR)
+}
+
 /// A price that pools will take in place of `old`, and no less than `wanted`. None if the cap does not allow one.
 pub fn replacement(old: Price, wanted: Price, cap: u64) -> Option<Price> {
     let max = raised(old.max, BUMP_DIVISOR).max(wanted.max).min(cap);
     let old_tip = old.tip.unwrap_or(old.max);
     let tip = wanted.tip.map(|tip| raised(old_tip, BUMP_DIVISOR).max(tip).min(max));
-    let outbids = max >= raised(old.max, POOL_DIVISOR) && tip.unwrap_or(max) >= raised(old_tip, POOL_DIVISOR);
+    let outbids = max >= least_replacement(old.max) && tip.unwrap_or(max) >= least_replacement(old_tip);
     outbids.then_some(Price { max, tip })
 }
 

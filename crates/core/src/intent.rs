@@ -87,6 +87,16 @@ pub struct Intent {
     pub after: Option<ExecutionId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<ExecutionId>,
+    /// For a retry, the idempotency key of the work that it repeats.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_key: Option<String>,
+}
+
+impl Intent {
+    /// The key that names the work, through all of its retries.
+    pub fn work_key(&self) -> Option<&str> {
+        self.key.as_deref().or(self.original_key.as_deref())
+    }
 }
 
 /// Exactly what is sent.
@@ -195,6 +205,9 @@ pub struct Observed {
     /// The step waits for another, so `units` is an allowance and not a simulation's result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: bool,
+    /// An outside transaction answered for the work, so no policy or simulation was applied. It never gets a slot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unchecked: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<Box<Reading>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
+use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, Match, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::{Digest, ExecutionId, Intent, Observed};
-use crate::port::{BlockRef, Dispute, HistoryScan, OutsideTx, TxId};
+use crate::outside::OutsideTxs;
+use crate::port::{BlockRef, Dispute, Finding, HistoryScan, Spend, TxId};
 use crate::slot::{Doubt, Slot, WorkDone};
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
 use crate::{Millis, Position};
@@ -28,7 +29,9 @@ pub struct Execution {
     pub index: usize,
     pub checked: Option<Box<(Millis, Observed)>>,
     pub waiting: Option<Box<Wait>>,
-    /// Only for one with no slot. Otherwise the doubt is the slot's.
+    /// The outside transaction that has its tag, and when it was given it. That decides its outcome, and no slot does.
+    pub matched: Option<Box<(Millis, Match)>>,
+    /// Only for one that has no slot, or is matched. Otherwise the doubt is the slot's.
     pub doubt: Option<Box<Doubt>>,
     pub end: Option<Box<(Millis, End)>>,
     pub retried_as: Option<ExecutionId>,
@@ -38,9 +41,25 @@ pub struct Execution {
 /// An ending that does not come from the execution's own slot.
 #[derive(Clone, Debug, PartialEq)]
 pub enum End {
-    Abandoned { reason: Reason, detail: String },
-    Resolved { executed: bool, by: Decider },
-    Guarded { tx: TxId, block: BlockRef, is_final: bool },
+    Abandoned {
+        reason: Reason,
+        detail: String,
+    },
+    Resolved {
+        executed: bool,
+        by: Decider,
+    },
+    Guarded {
+        tx: TxId,
+        block: BlockRef,
+        is_final: bool,
+    },
+    /// The transaction that it was matched with has been verified.
+    Recovered {
+        spend: Box<Spend>,
+        outcome: Outcome,
+        is_final: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,22 +68,31 @@ pub struct LaneState {
     pub next_position: Position,
     /// Where slots are spent in order, all below this are spent for good.
     pub final_below: Position,
-    /// The highest block that the journal mentions.
+    /// The highest block that the journal mentions. One provider's word may have put it there.
     pub height: Option<u64>,
+    /// The highest of them that was checked to hold a slot's spender.
+    pub mined_height: Option<u64>,
     /// The highest of them that it knows to be final.
     pub final_height: Option<u64>,
     pub pause: Option<(PauseCause, String)>,
     pub dispute: Option<Dispute>,
     pub outside: Vec<Range<Position>>,
+    /// The head when the last of those was seen.
+    pub outside_height: Option<u64>,
     /// Unexplained transactions that are yet to be read. No slot is bound before they are.
     pub history_scan: Option<HistoryScan>,
     /// What is to be read after that.
     pub later_history_scans: VecDeque<HistoryScan>,
     pub survey_gap: Option<String>,
-    /// With the actions that no request has matched yet. One that is used up or dismissed stays, with none.
-    pub unexplained: BTreeMap<TxId, OutsideTx>,
-    /// The same actions, for look-up.
-    pub unmatched: BTreeMap<Digest, Vec<TxId>>,
+    pub unexplained: OutsideTxs,
+    /// The fingerprint of the secret that its transactions are marked with.
+    pub tag_secret: Option<Digest>,
+    /// Each of these is one past the highest position that the lane has bound, that one of its own transactions has
+    /// been mined at, that an outside transaction has been read at, and that a marked one has.
+    pub bound_below: Position,
+    pub mined_below: Position,
+    pub read_below: Position,
+    pub lost_below: Position,
 }
 
 impl Ledger {
@@ -91,6 +119,7 @@ impl Ledger {
                 index: 0,
                 checked: None,
                 waiting: None,
+                matched: None,
                 doubt: None,
                 end: None,
                 retried_as: None,
@@ -127,7 +156,13 @@ impl Ledger {
         }
         slot.apply(at, fact)?;
         match fact {
-            SlotFact::Mined { spend } => self.lane.height = self.lane.height.max(Some(spend.block.height)),
+            SlotFact::Mined { spend } => {
+                self.lane.mined_height = self.lane.mined_height.max(Some(spend.block.height));
+                self.lane.height = self.lane.height.max(self.lane.mined_height);
+                if !matches!(spend.finding, Finding::Foreign { .. }) {
+                    self.lane.mined_below = self.lane.mined_below.max(position.saturating_add(1));
+                }
+            }
             SlotFact::Final => {
                 self.lane.final_height = self.lane.final_height.max(slot.spender().map(|spend| spend.block.height));
                 self.lane.final_below = self.lane.final_below.max(position.saturating_add(1));
@@ -151,6 +186,7 @@ impl Ledger {
         }
         self.slots.insert(position, Box::new(Slot { position, ..Slot::default() }));
         self.lane.next_position = self.lane.next_position.max(position.saturating_add(1));
+        self.lane.bound_below = self.lane.bound_below.max(position.saturating_add(1));
         self.lane.height = self.lane.height.max(Some(height));
         Ok(())
     }
@@ -219,7 +255,7 @@ impl Ledger {
 
     /// Whether any of the slot's intents still depends on what happens to it.
     pub fn is_wanted(&self, slot: &Slot) -> bool {
-        self.members(slot).any(|execution| execution.end.is_none())
+        self.members(slot).any(|execution| execution.end.is_none() && execution.matched.is_none())
     }
 
     /// Whether any of them does, or would again after a reorg.
@@ -252,9 +288,25 @@ impl Execution {
             }
             ExecutionFact::Resolved { executed, by } => end(End::Resolved { executed: *executed, by: by.clone() }),
             ExecutionFact::GuardSeen { tx, block } => end(End::Guarded { tx: *tx, block: *block, is_final: false }),
+            ExecutionFact::Matched { with } => {
+                self.matched = Some(Box::new((at, *with)));
+                self.doubt = None;
+            }
+            ExecutionFact::Recovered { spend, outcome } => {
+                end(End::Recovered { spend: spend.clone(), outcome: *outcome, is_final: false });
+                self.doubt = None;
+            }
             ExecutionFact::GuardOrphaned => self.end = None,
-            ExecutionFact::GuardFinal => {
-                if let Some((_, End::Guarded { is_final, .. })) = self.end.as_deref_mut() {
+            ExecutionFact::RecoveryOrphaned => {
+                self.end = None;
+                if let Some((matched_at, _)) = self.matched.as_deref_mut() {
+                    *matched_at = at;
+                }
+            }
+            ExecutionFact::GuardFinal | ExecutionFact::RecoveryFinal => {
+                if let Some((_, End::Guarded { is_final, .. } | End::Recovered { is_final, .. })) =
+                    self.end.as_deref_mut()
+                {
                     *is_final = true;
                 }
             }
@@ -265,6 +317,11 @@ impl Execution {
 
     pub fn ending(&self) -> Option<&End> {
         self.end.as_deref().map(|(_, end)| end)
+    }
+
+    /// The transaction that it was matched with, until that or an operator has ended it.
+    pub fn open_match(&self) -> Option<&Match> {
+        self.matched.as_deref().filter(|_| self.end.is_none()).map(|(_, with)| with)
     }
 
     /// The latest simulation, and when it was made.
@@ -278,7 +335,7 @@ impl Execution {
     }
 
     pub fn is_unsent(&self) -> bool {
-        self.position.is_none() && self.end.is_none() && self.doubt.is_none()
+        self.position.is_none() && self.end.is_none() && self.doubt.is_none() && self.matched.is_none()
     }
 }
 
@@ -294,11 +351,38 @@ impl LaneState {
         self.final_height = None;
     }
 
-    fn apply(&mut self, fact: &LaneFact) {
+    fn withdraw_outside(&mut self, from: Position) {
+        self.next_position = from;
+        self.outside.retain_mut(|run| {
+            run.end = run.end.min(from);
+            !run.is_empty()
+        });
+        let mut wanted: VecDeque<_> =
+            self.history_scan.take().into_iter().chain(self.later_history_scans.drain(..)).collect();
+        wanted.retain_mut(|history_scan| match &mut history_scan.positions {
+            Some((first, end)) if *end > from => {
+                *end = from;
+                history_scan.progress = None;
+                *first < from
+            }
+            _ => true,
+        });
+        self.history_scan = wanted.pop_front();
+        self.later_history_scans = wanted;
+    }
+
+    pub fn apply(&mut self, fact: &LaneFact) {
         match fact {
             LaneFact::Paused { cause, detail, .. } => self.pause = Some((*cause, detail.clone())),
-            LaneFact::Unpaused { .. } => self.pause = None,
-            LaneFact::Outside { from, to, .. } => {
+            LaneFact::Unpaused { .. } => {
+                let was_behind_chain = self.is_paused_behind_chain();
+                for history_scan in self.history_scan.iter_mut().chain(&mut self.later_history_scans) {
+                    history_scan.is_news &= !was_behind_chain;
+                }
+                self.pause = None;
+            }
+            LaneFact::Outside { from, to, height } => {
+                self.outside_height = Some(*height);
                 match self.outside.last_mut() {
                     Some(last) if last.end == *from => last.end = *to,
                     _ => self.outside.push(*from..*to),
@@ -325,37 +409,29 @@ impl LaneState {
                 self.survey_gap = Some(format!("{}.", by.did("waived the rest of the reading").trim_end_matches('.')));
             }
             LaneFact::Unexplained { transaction } => {
-                for action in &transaction.actions {
-                    self.unmatched.entry(*action).or_default().push(transaction.tx);
+                let end = transaction.position().map_or(0, |position| position.saturating_add(1));
+                self.read_below = self.read_below.max(end);
+                if transaction.tag().is_some() {
+                    self.lost_below = self.lost_below.max(end);
                 }
-                self.unexplained.insert(transaction.tx, transaction.clone());
+                self.unexplained.add(transaction);
             }
-            LaneFact::Matched { tx, action, .. } => self.explain(*tx, *action),
+            LaneFact::Announced { .. } => self.unexplained.note_announced(),
+            LaneFact::Matched { tx, execution, action } => self.unexplained.give(*tx, *execution, *action),
+            LaneFact::RuledOut { execution, txs } => self.unexplained.rule_out(*execution, txs),
             LaneFact::Dismissed { txs, .. } => {
                 for tx in txs {
-                    let actions = self.unexplained.get(tx).map(|outside| outside.actions.clone()).unwrap_or_default();
-                    for action in actions {
-                        self.explain(*tx, action);
-                    }
+                    self.unexplained.dismiss(*tx);
                 }
             }
             LaneFact::Disputed { dispute } => self.dispute = Some(dispute.clone()),
             LaneFact::DisputeEnded => self.dispute = None,
-            LaneFact::Checkpoint { .. } => {}
-        }
-    }
-
-    fn explain(&mut self, tx: TxId, action: Digest) {
-        fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
-            if let Some(index) = list.iter().position(|other| other == item) {
-                list.remove(index);
+            LaneFact::OutsideWithdrawn { from } => self.withdraw_outside(*from),
+            LaneFact::TagSecret { fingerprint } => {
+                self.tag_secret = *fingerprint;
+                self.unexplained.forget_tags();
             }
-        }
-        if let Some(outside) = self.unexplained.get_mut(&tx) {
-            remove_one(&mut outside.actions, &action);
-        }
-        if let Some(txs) = self.unmatched.get_mut(&action) {
-            remove_one(txs, &tx);
+            LaneFact::PendingReplaced { .. } | LaneFact::Duplicate { .. } | LaneFact::Checkpoint { .. } => {}
         }
     }
 }

@@ -13,8 +13,8 @@
 //!
 //! # What is assumed
 //!
-//! - A commit that the journal acknowledged is durable. If one is lost all the same, a starting lane notices that the
-//!   chain is ahead of it, and pauses.
+//! - A commit that the journal acknowledged is durable. If one is lost all the same, the lane finds transactions on
+//!   the chain that the journal lacks. It reads them, and their [`tags`] say which work they did.
 //! - Providers may be silent, slow, behind, on a fork or wrong in their errors. They do not forge blocks or receipts.
 //! - A final block stays.
 //! - The clock may be anything. It decides when the lane acts, never whether that is safe.
@@ -30,6 +30,7 @@ pub mod intent;
 mod lane;
 pub mod ledger;
 mod model;
+pub mod outside;
 pub mod policy;
 pub mod port;
 pub mod quorum;

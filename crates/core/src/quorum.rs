@@ -52,6 +52,12 @@ pub fn canon(tips: &[ProviderTip], block: BlockRef) -> Canon {
     }
 }
 
+/// Whether the chain is final up to this height, whichever block is there.
+pub fn is_final(tips: &[ProviderTip], height: u64) -> bool {
+    let voters = tips.iter().filter(|tip| tip.absent_for < WAIT_FOR_FINALITY).count();
+    conflict(tips).is_none() && is_majority(tips.iter().filter(|tip| tip.finalized >= Some(height)).count(), voters)
+}
+
 pub fn is_majority(votes: usize, voters: usize) -> bool {
     votes > voters / 2
 }

@@ -3,6 +3,7 @@
 use crate::Millis;
 use crate::amount::U256;
 use crate::port::Conditions;
+use crate::tags::Tagging;
 
 pub const SECOND: Millis = 1_000;
 pub const MINUTE: Millis = 60 * SECOND;
@@ -28,6 +29,10 @@ pub struct Rules {
     /// Replaces the time, derived from the chain's pace, after which missing evidence makes an intent uncertain.
     pub evidence_deadline: Option<Millis>,
     pub low_balance: Option<U256>,
+    /// None where transactions cannot be marked.
+    pub tagging: Option<Tagging>,
+    /// Any outside transaction pauses the wallet, since it may mean a stolen key.
+    pub pause_on_outside_transaction: bool,
 }
 
 /// What makes two attempts of one intent exclude each other.

@@ -7,6 +7,8 @@ use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, 
 use crate::states::{Outcome, Reason};
 use crate::{Millis, Position};
 
+pub(crate) const LOST_CANCEL: &str = "it was cancelled, and the journal has lost the record of why";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Slot {
     pub position: Position,
@@ -16,8 +18,12 @@ pub struct Slot {
     pub lost_inputs: Vec<Outpoint>,
     pub bound: Moment,
     pub attempts: Vec<Attempt>,
+    /// Attempts that the journal lost, and that the chain has shown.
+    pub recognised: Vec<(TxId, Purpose)>,
     /// Since when a provider has shown the slot as spent by something unknown.
     pub seen_spent: Option<Moment>,
+    /// That was so in a final block.
+    pub seen_final: bool,
     pub spend: Option<(Millis, Spend)>,
     pub outcome: Option<(Millis, Outcome)>,
     /// The last outcome that callers were told, which stays when a reorg takes `outcome` away.
@@ -125,11 +131,17 @@ impl Slot {
                 self.attempt_mut(*attempt)?.refusals.push((provider.clone(), *rejection, message.clone()));
             }
             SlotFact::SeenSpent { height, .. } => self.seen_spent = Some(Moment { at, height: *height }),
-            SlotFact::SeenFree { .. } => self.seen_spent = None,
+            SlotFact::SeenFinal => self.seen_final = true,
+            SlotFact::SeenFree { .. } => {
+                self.seen_spent = None;
+                self.seen_final = false;
+            }
             SlotFact::Mined { spend } => {
                 self.spend = Some((at, spend.clone()));
                 self.seen_spent = None;
+                self.seen_final = false;
             }
+            SlotFact::Recognised { hash, purpose } => self.recognise(*hash, *purpose),
             SlotFact::Orphaned { .. } => self.orphan(),
             SlotFact::Settled { outcome } => {
                 self.outcome = Some((at, *outcome));
@@ -170,6 +182,19 @@ impl Slot {
         self.attempts.get_mut(attempt).ok_or(Impossible::UnknownAttempt { position: self.position, attempt })
     }
 
+    /// Its receipt has yet to be read, so whatever was concluded of a stranger's transaction is void.
+    fn recognise(&mut self, hash: TxId, purpose: Purpose) {
+        self.recognised.push((hash, purpose));
+        if let Some((_, spend)) = self.spend.as_mut().filter(|(_, spend)| spend.tx == hash) {
+            spend.finding = Finding::Unreadable;
+            self.doubt = None;
+            self.is_final = false;
+        }
+        if purpose == Purpose::Cancel && self.cancel.is_none() {
+            self.cancel = Some(Box::new((Reason::Requested, LOST_CANCEL.into())));
+        }
+    }
+
     /// Callers act on what they were told. After a success the same bytes must land again; after a failure nothing
     /// but a cancel may, since they may have paid another way.
     fn orphan(&mut self) {
@@ -198,10 +223,7 @@ impl Slot {
     }
 
     pub fn receipt(&self) -> Option<&Receipt> {
-        match &self.spender()?.finding {
-            Finding::Receipt(receipt) => Some(receipt),
-            _ => None,
-        }
+        self.spender()?.receipt()
     }
 
     /// What the receipt says of the intent at this place.
@@ -220,6 +242,8 @@ impl Slot {
     /// Whether this spender did the action of the intent at this place.
     pub fn work_done_by(&self, spend: &Spend, index: usize, action: &Action) -> WorkDone {
         match &spend.finding {
+            // An equal payment that names other work is that work's.
+            Finding::Foreign { envelope: Some(envelope), .. } if envelope.tag.is_some() => WorkDone::No,
             Finding::Foreign { actions, .. } if actions.contains(&action.digest()) => WorkDone::Yes,
             Finding::Foreign { .. } | Finding::Displaced => WorkDone::No,
             _ if self.purpose_of(spend.tx) == Some(Purpose::Cancel) => WorkDone::No,
@@ -254,7 +278,10 @@ impl Slot {
     /// Every transaction of ours that could spend the slot.
     pub fn candidates(&self) -> impl Iterator<Item = (TxId, Purpose)> {
         let relayed = self.handoff.as_ref().and_then(|handoff| handoff.hash).map(|hash| (hash, Purpose::Pay));
-        self.rivals().map(|attempt| (attempt.signed.hash, attempt.terms.purpose)).chain(relayed)
+        self.rivals()
+            .map(|attempt| (attempt.signed.hash, attempt.terms.purpose))
+            .chain(relayed)
+            .chain(self.recognised.iter().copied())
     }
 
     /// The attempts that spend the slot, which leaves out children.

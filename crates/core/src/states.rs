@@ -83,6 +83,8 @@ fixed_words!(PauseCause {
     Operator = "operator",
     JournalBehindChain = "journal_behind_chain",
     FinalBlockReplaced = "final_block_replaced",
+    OutsideTransaction = "outside_transaction",
+    TagSecretChanged = "tag_secret_changed",
 });
 
 fixed_words!(
@@ -116,12 +118,12 @@ impl Reason {
     pub fn next_step(self) -> Option<&'static str> {
         Some(match self {
             Self::ForeignTransaction => {
-                "Look at the other transaction. If it did this work, resolve as executed. If not, resolve as \
-                 not_executed once its block is final, then retry. If the slot is unspent, resume or cancel."
+                "Look at the other transaction, and wait until its block is final. If it did this work, resolve as \
+                 executed. If not, resolve as not_executed, then retry. If the slot is unspent, resume or cancel."
             }
             Self::SlotSpentByUnknown => {
                 "Add a provider that keeps history, and this settles by itself. If you find that the work was done, \
-                 resolve as executed. Do not pay again."
+                 resolve as executed once that is final. Do not pay again."
             }
             Self::InputLost => "A reorg removed a coin that this spends. Resume or cancel once you know why.",
             Self::Reorged => {
@@ -136,13 +138,13 @@ impl Reason {
                 "Ask the relay, or look on the chain, whether it was sent. Then resolve as executed or not_executed."
             }
             Self::EffectNotObserved => {
-                "The transaction was mined without the expected effect. Check the balances, then resolve as executed, \
-                 or as not_executed once its block is final."
+                "The transaction was mined without the expected effect. Check the balances. Once its block is final, \
+                 resolve as executed or not_executed."
             }
             Self::JournalBehindChain | Self::PossiblyPaidBefore => {
-                "Compare this with the wallet's unexplained transactions. If one of them paid it, resolve as executed. \
-                 If none did, resolve as not_executed and retry. Where several keys ask for the same action, go by \
-                 how many payments are owed and made: another key may have been paid in this one's place."
+                "If a transaction in the evidence was for this work, resolve as executed, which gives it to this \
+                 execution alone. If none was, resolve as not_executed and retry. Where several keys ask for the same \
+                 action, each transaction paid only one of them."
             }
             _ => return None,
         })
@@ -203,6 +205,14 @@ pub enum Wait {
     Gap {
         position: u64,
     },
+    OutsidePending {
+        position: u64,
+    },
+    Nonce,
+    FirstSlot,
+    Stranded {
+        position: u64,
+    },
     ChainBehindJournal,
     Repair {
         error: String,
@@ -233,6 +243,14 @@ impl fmt::Display for Wait {
             Self::Signer { error } => write!(out, "the signer: {error}"),
             Self::Node { message } => write!(out, "a node to accept it: {message}"),
             Self::Gap { position } => write!(out, "nonce {position}, which an outside transaction took, to be mined"),
+            Self::OutsidePending { position } => {
+                write!(out, "the outside transaction with nonce {position} to be mined and read, or to leave the pool")
+            }
+            Self::Nonce => write!(out, "the providers to agree on the wallet's nonce"),
+            Self::FirstSlot => write!(out, "one transaction to be mined, which shows that the wallet's nonce is right"),
+            Self::Stranded { position } => {
+                write!(out, "nonce {position} and thousands after it to be used, which is too many to fill with no-ops")
+            }
             Self::ChainBehindJournal => write!(out, "the node to catch up: it lacks blocks that the journal knows"),
             Self::Repair { error } => {
                 write!(out, "a repair, since the wallet has stopped on an internal error: {error}")

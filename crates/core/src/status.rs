@@ -7,7 +7,7 @@ use crate::amount::U256;
 use crate::intent::{ExecutionId, Intent};
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict};
-use crate::slot::{Doubt, Slot};
+use crate::slot::{Doubt, LOST_CANCEL, Slot};
 use crate::states::{Decision, Outcome, Reason, State, Wait, WireStatus};
 use crate::summary::Summary;
 use crate::tally::Share;
@@ -44,13 +44,14 @@ impl Ledger {
             (Some(End::Abandoned { .. }), _) => State::Abandoned,
             (Some(End::Resolved { .. }), _) => State::Resolved,
             (Some(End::Guarded { .. }), _) => State::Confirmed,
+            (Some(End::Recovered { outcome, .. }), _) => State::from(*outcome),
+            (None, _) if execution.matched.is_some() && execution.doubt.is_some() => State::Uncertain,
+            (None, _) if execution.matched.is_some() => State::SentUnmined,
             (None, None) if execution.doubt.is_some() => State::Uncertain,
             (None, None) => State::DecidedUnsent,
             (None, Some(slot)) if slot.doubt.is_some() => State::Uncertain,
             (None, Some(slot)) => match slot.outcome_of(execution.index) {
-                Some(Outcome::Confirmed) => State::Confirmed,
-                Some(Outcome::Reverted) => State::Reverted,
-                Some(Outcome::Cancelled) => State::Cancelled,
+                Some(outcome) => State::from(outcome),
                 None if slot.outcome.is_some() => State::Uncertain,
                 None if has_left(slot) => State::SentUnmined,
                 None => State::SubmissionPrepared,
@@ -70,8 +71,9 @@ impl Ledger {
 
     pub fn is_final(&self, execution: &Execution) -> bool {
         match execution.ending() {
-            Some(End::Guarded { is_final, .. }) => *is_final,
+            Some(End::Guarded { is_final, .. } | End::Recovered { is_final, .. }) => *is_final,
             Some(_) => true,
+            None if execution.matched.is_some() => false,
             None => {
                 self.slot_of(execution).is_some_and(|slot| slot.is_final) && self.state(execution) != State::Uncertain
             }
@@ -86,19 +88,24 @@ impl Ledger {
         // Such a transaction succeeded and took its coin along, and any contract can pose as a Safe.
         let only_inside =
             matches!(slot.and_then(|slot| slot.verdict_of(execution.index)), Some(Verdict::SafeInnerFailure(_)));
+        let opening = Share::opening(&execution.intent);
         Share {
-            holding: execution.end.is_none()
+            holding: opening.holding
+                && execution.end.is_none()
+                && execution.matched.is_none()
                 && execution.doubt.is_none()
                 && slot.is_none_or(|slot| slot.spend.is_none()),
-            spending: !failed_for_good || only_inside,
+            spending: opening.spending && (!failed_for_good || only_inside),
             fee: paid.unwrap_or(if nothing_sent { U256::ZERO } else { execution.intent.observed.fee }),
         }
     }
 
     pub fn status(&self, execution: &Execution, lane: &Summary, now: Millis) -> Status {
         let (state, executed) = (self.state(execution), self.executed(execution));
-        let slot = self.slot_of(execution);
-        let overdue = slot.is_some_and(|slot| now.saturating_sub(waiting_since(slot, lane)) >= lane.overdue_after);
+        // The slot of a matched execution only has to be got rid of, and says nothing of its outcome.
+        let slot = self.slot_of(execution).filter(|_| execution.matched.is_none());
+        let since = execution.matched.as_deref().map(|(at, _)| *at).or(slot.map(|slot| waiting_since(slot, lane)));
+        let overdue = since.is_some_and(|since| now.saturating_sub(since) >= lane.overdue_after);
         let wire = match (executed, state) {
             (Some(true), _) => WireStatus::Completed,
             (Some(false), _) => WireStatus::Failed,
@@ -111,6 +118,12 @@ impl Ledger {
             doubt.as_ref().map_or_else(|| explanation(execution, slot), |doubt| (Some(doubt.reason), None));
         let (hash, proof) = match (execution.ending(), slot) {
             (Some(End::Guarded { tx, block, .. }), _) => (Some(*tx), Some((*block, None))),
+            (Some(End::Recovered { spend, .. }), _) if state != State::Cancelled => {
+                (Some(spend.tx), Some((spend.block, spend.receipt().cloned())))
+            }
+            (None, _) if let Some(with) = execution.open_match() => {
+                (Some(with.tx).filter(|_| with.purpose == Purpose::Pay), None)
+            }
             (None, Some(slot)) if state != State::Cancelled => {
                 let decided = slot.spender().zip(slot.receipt()).filter(|_| executed.is_some());
                 let proof = decided.map(|(spend, receipt)| (spend.block, Some(receipt.of_intent(execution.index))));
@@ -138,6 +151,16 @@ impl Ledger {
             retried_as: execution.retried_as,
             closed: execution.closed,
             allowed: self.allowed(execution),
+        }
+    }
+}
+
+impl From<Outcome> for State {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Confirmed => Self::Confirmed,
+            Outcome::Reverted => Self::Reverted,
+            Outcome::Cancelled => Self::Cancelled,
         }
     }
 }
@@ -197,6 +220,12 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
             let word = if *executed { "executed" } else { "not executed" };
             (None, Some(by.did(&format!("resolved it as {word}"))))
         }
+        (Some(End::Recovered { outcome: Outcome::Cancelled, .. }), _) => because(Reason::Requested, LOST_CANCEL),
+        (Some(End::Recovered { spend, .. }), _) => match spend.receipt().map(|receipt| &receipt.verdict) {
+            Some(Verdict::Reverted(why)) => because(Reason::Reverted, why),
+            Some(Verdict::SafeInnerFailure(why)) => because(Reason::SafeInnerFailure, why),
+            _ => (None, None),
+        },
         (None, Some(slot)) => {
             match (slot.outcome_of(execution.index), slot.verdict_of(execution.index), &slot.cancel) {
                 (Some(Outcome::Confirmed), ..) => (None, None),
@@ -220,6 +249,9 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
 fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &Summary) -> Wait {
     if state == State::Uncertain {
         return Wait::Operator { execution: execution.intent.id };
+    }
+    if execution.matched.is_some() {
+        return Wait::Confirmations;
     }
     let Some(slot) = slot else {
         let limited = lane.stall.clone().filter(|stall| *stall == Wait::RateLimit);

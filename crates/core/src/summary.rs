@@ -33,7 +33,9 @@ pub struct Summary {
     pub survey_progress: Option<String>,
     pub survey_gap: Option<String>,
     pub unexplained_count: usize,
-    /// The newest few of them.
+    /// How many of them have our mark, and so are work that the journal has lost.
+    pub marked_count: usize,
+    /// The newest few of them, lowest nonce first.
     pub unexplained: Vec<OutsideTx>,
 }
 
@@ -56,6 +58,7 @@ impl Default for Summary {
             survey_progress: None,
             survey_gap: None,
             unexplained_count: 0,
+            marked_count: 0,
             unexplained: Vec::new(),
         }
     }

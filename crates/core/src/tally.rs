@@ -88,7 +88,8 @@ pub struct Share {
 impl Share {
     /// The share that an intent is admitted with.
     pub fn opening(intent: &Intent) -> Self {
-        Self { holding: true, spending: true, fee: intent.observed.fee }
+        let may_be_sent = !intent.observed.unchecked;
+        Self { holding: may_be_sent, spending: may_be_sent, fee: intent.observed.fee }
     }
 
     pub fn add_to(self, intent: &Intent, tallies: &mut Tallies) {

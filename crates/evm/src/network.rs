@@ -17,6 +17,7 @@ use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
 
 use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, TRANSFER_GAS, Traffic};
+use crate::request::Contracts;
 use crate::settings::{Defaults, EvmSettings};
 
 /// The OP stack's `GasPriceOracle`.
@@ -35,6 +36,7 @@ pub struct Network {
     pub coalescer: Coalescer,
     /// For the same calls about work that has been accepted, which go first.
     pub(crate) work_coalescer: Coalescer,
+    pub(crate) contracts: Contracts,
     pub(crate) methods: Arc<Methods>,
     pub(crate) fees: Fees,
     pub(crate) balances: Balances,
@@ -105,6 +107,7 @@ impl Network {
             default_fee_budget: U256::from(defaults.fee_budget),
             hash_prefix: "0x",
         };
+        let coalescer = Coalescer::new(providers.with_priority(Priority::Request));
         let methods = Arc::<Methods>::default();
         let follower =
             Follower::new(providers.clone(), Box::new(Headers(methods.clone())), finality, defaults.block_time);
@@ -113,7 +116,8 @@ impl Network {
             chain_id,
             max_gas: at_least("max_gas", settings.max_gas.unwrap_or(defaults.max_gas), TRANSFER_GAS)?,
             abis: settings.abis.into_iter().map(abi_entry).collect::<Result<_, _>>()?,
-            coalescer: Coalescer::new(providers.with_priority(Priority::Request)),
+            contracts: Contracts::new(coalescer.clone()),
+            coalescer,
             work_coalescer: Coalescer::new(providers.clone()),
             fees: Fees::new(providers.clone(), follower.clone(), min_tip, settings.legacy_fees),
             balances: Balances::new(providers.clone()),

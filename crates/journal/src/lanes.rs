@@ -23,10 +23,18 @@ impl Journal {
 
     /// The entries about the lane itself, without checkpoints.
     pub async fn lane_entries(&self, lane: &LaneId) -> Result<Vec<Entry>> {
+        Ok(self.lane_entries_from(lane, 0).await?.into_iter().map(|(_, entry)| entry).collect())
+    }
+
+    /// The same entries with their numbers, from this number on.
+    pub async fn lane_entries_from(&self, lane: &LaneId, number: u64) -> Result<Vec<(u64, Entry)>> {
         let of_lane = EntryKind::of_lane(&[EntryKind::Lane]);
-        let sql = format!("SELECT {ENTRY} FROM entries AS e WHERE e.lane = {LANE} AND {of_lane}");
-        let found = self.store.read(&sql, &rows::lane_values(lane)).await?;
-        Ok(rows::in_order(found.all()?))
+        let sql = format!(
+            "SELECT {ENTRY} FROM entries AS e WHERE e.lane = {LANE} AND {of_lane} AND e.number >= ? ORDER BY e.number"
+        );
+        let found: Vec<StoredEntry> =
+            self.store.read(&sql, &values![&lane.chain, &lane.address, number]).await?.all()?;
+        Ok(found.into_iter().map(|stored| (stored.number, stored.entry)).collect())
     }
 
     /// Up to `limit` of the lane's checkpoints with their numbers, oldest first, from the number after `after`.

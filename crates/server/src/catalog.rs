@@ -8,6 +8,7 @@ use sendonce_chain::{Chain, Wallet};
 use sendonce_core::{LaneId, Rules};
 
 use crate::bells::Bells;
+use crate::lane_mirror::LaneMirror;
 use crate::refusal::Refusal;
 
 pub const DEFAULT_ORG: &str = "default";
@@ -23,6 +24,7 @@ pub(crate) struct LaneSetup {
     /// The most unmined executions that it holds.
     pub max_queued: u64,
     pub bells: Bells,
+    pub mirror: LaneMirror,
 }
 
 impl LaneSetup {
@@ -35,7 +37,17 @@ impl LaneSetup {
         rules: Rules,
         max_queued: u64,
     ) -> Self {
-        Self { id, wallet, org, chain, signer, rules, max_queued, bells: Bells::default() }
+        Self {
+            id,
+            wallet,
+            org,
+            chain,
+            signer,
+            rules,
+            max_queued,
+            bells: Bells::default(),
+            mirror: LaneMirror::default(),
+        }
     }
 
     pub fn chain_name(&self) -> &str {

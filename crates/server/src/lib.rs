@@ -7,6 +7,7 @@ pub mod clock;
 pub mod config;
 mod console;
 mod http;
+mod lane_mirror;
 mod lanes;
 mod mcp;
 mod metrics;

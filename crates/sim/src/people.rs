@@ -86,6 +86,7 @@ impl World {
             reference: None,
             after,
             retry_of,
+            original_key: None,
         })
     }
 
@@ -137,12 +138,12 @@ impl World {
     /// Unpauses, and decides on what is uncertain as the chain's truth allows.
     pub fn attend(&mut self) {
         if self.journal.summary.pause.is_some() {
-            let unexplained = self.journal.ledger.lane.unexplained.values();
+            let unexplained = self.journal.ledger.lane.unexplained.all();
             let dismiss = unexplained.filter(|outside| outside.actions.is_empty()).map(|outside| outside.tx).collect();
             if self.dice.one_in(4) {
                 self.order(Order::HistoryScan(0));
             }
-            self.order(Order::Unpause { dismiss, dismiss_all: false });
+            self.order(Order::Unpause { dismiss, dismiss_all: false, keep_marked: false });
         }
         let ledger = &self.journal.ledger;
         let uncertain = ledger.executions().filter(|execution| ledger.state(execution) == State::Uncertain);

@@ -67,15 +67,19 @@ impl World {
             Query::Balance { asset, .. } => {
                 Observation::Balance { asset: asset.clone(), amount: U256::from(self.chain.balance(&self.dice)) }
             }
-            Query::Spenders(query) => {
-                let mut spends = self.search(&query.watched, &tips);
+            Query::Spenders(asked) | Query::Matches(asked) => {
+                let mut spends = self.search(&asked.watched, &tips);
                 if !spends.found.is_empty() {
                     let heights = spends.found.iter().map(|(_, spend)| spend.block.height);
-                    let heights = heights.chain(query.heights.iter().copied()).collect();
+                    let heights = heights.chain(asked.heights.iter().copied()).collect();
                     let tips = self.answering();
                     spends.tips = self.show(&BlocksQuery { heights, ..BlocksQuery::default() }, &tips);
                 }
-                Observation::Spends(spends)
+                if matches!(query, Query::Matches(_)) {
+                    Observation::Matches(spends)
+                } else {
+                    Observation::Spends(spends)
+                }
             }
             Query::Blocks(query) => Observation::Blocks(self.show(query, &tips)),
             Query::Guards(intents) => {
@@ -242,7 +246,7 @@ impl World {
         mined.chain(chain.pool.iter().map(|id| (*id, None))).filter(|(id, _)| {
             chain.txs[*id].sender != Sender::Depositor
                 && !self.journal.holds(id_of(*id))
-                && !self.journal.ledger.lane.unexplained.contains_key(&id_of(*id))
+                && self.journal.ledger.lane.unexplained.get(id_of(*id)).is_none()
         })
     }
 
@@ -261,7 +265,7 @@ impl World {
         let in_range = |tx: &Tx| history_scan.positions.is_none_or(|(from, to)| (from..to).contains(&tx.nonce));
         let shown: Vec<_> = self.unexplained(tip).filter(|(id, _)| in_range(&self.chain.txs[*id])).collect();
         if stop.is_none() {
-            let known = |id: &TxNumber| self.journal.ledger.lane.unexplained.contains_key(&id_of(*id));
+            let known = |id: &TxNumber| self.journal.ledger.lane.unexplained.get(id_of(*id)).is_some();
             let seen = shown.iter().map(|(id, _)| *id).chain((0..self.chain.txs.len()).filter(known));
             let seen: Vec<_> = seen.flat_map(|id| self.chain.txs[id].works.clone()).collect();
             self.note_hidden(tip, |_, tx| in_range(tx) && !tx.works.iter().all(|work| seen.contains(work)));

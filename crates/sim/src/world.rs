@@ -97,6 +97,8 @@ impl World {
             overdue_after: Some(4 * BLOCK_TIME),
             evidence_deadline: Some(3 * BLOCK_TIME),
             low_balance: None,
+            tagging: None,
+            pause_on_outside_transaction: false,
         };
         let mut chain = Chain::new(kind);
         for _ in (0..=dice.below(3)).filter(|_| kind == Kind::Coins) {

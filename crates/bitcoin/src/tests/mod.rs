@@ -260,6 +260,7 @@ impl Rig {
             reference: None,
             after: None,
             retry_of: None,
+            original_key: None,
         })
     }
 

@@ -65,6 +65,13 @@ pub struct Simulation {
     /// Whether the transaction would fail. Absent when no call was tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_revert: Option<bool>,
+    /// With an idempotency key: the transactions that the journal lacks, and that made this payment already. Nothing
+    /// would be sent, so nothing was simulated.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paid_before: Vec<String>,
+    /// With an idempotency key: a payment that the journal lacks, and that was made under that key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_paid_by: Option<String>,
     /// `revert`, `validation` or `unavailable`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_kind: Option<String>,

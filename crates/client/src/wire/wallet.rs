@@ -92,10 +92,12 @@ pub struct Wallet {
     /// How far that reading has come, and how long the rest may take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survey_progress: Option<String>,
-    /// Transactions from this wallet that the journal does not explain. A long list is cut short.
+    /// Transactions from this wallet that the journal does not explain, lowest nonce first. A long list keeps its end.
     pub unexplained: Vec<UnexplainedTransaction>,
     /// How many there are in all.
     pub unexplained_count: u64,
+    /// How many of them have this wallet's mark.
+    pub marked_count: u64,
     /// What could not be read while looking for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survey_gap: Option<String>,
@@ -106,8 +108,8 @@ pub struct Wallet {
     pub private_providers: Vec<ProviderHealth>,
 }
 
-/// A transaction from the wallet that the journal does not explain. Until it is dismissed, the first new request for
-/// the same action is held as `possibly_paid_before`.
+/// A transaction from the wallet that the journal does not explain. One with no mark holds every request for the
+/// same action as `possibly_paid_before`, until an operator gives it to one execution or dismisses it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct UnexplainedTransaction {
@@ -116,6 +118,11 @@ pub struct UnexplainedTransaction {
     /// The block that holds it. Absent while it is not mined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_number: Option<u64>,
+    /// Its nonce, on an EVM chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<u64>,
+    /// Whether it has this wallet's mark. It is then work that the journal has lost, and its key gets it back.
+    pub marked: bool,
     /// What it did, in words.
     pub summary: String,
 }
@@ -166,7 +173,13 @@ pub struct WalletDecision {
     /// Dismiss every unexplained transaction.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dismiss_all: bool,
+    /// With `dismissAll`: leave those that have this wallet's mark.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_marked: bool,
     /// Go on without reading the rest of the wallet's past. A payment that was not read can then be made again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub waive_reading: bool,
+    /// Replace the outside transactions that wait in a pool with no-ops. The chain decides which wins.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace_pending: bool,
 }

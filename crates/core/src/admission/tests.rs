@@ -27,6 +27,7 @@ fn intent() -> Intent {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     }
 }
 
@@ -84,6 +85,8 @@ fn the_kind_of_slot_says_who_knows_the_balance() {
             overdue_after: None,
             evidence_deadline: None,
             low_balance: None,
+            tagging: None,
+            pause_on_outside_transaction: false,
         };
         BalanceSource::of(&rules, deferred)
     };

@@ -165,7 +165,10 @@ impl ChainView {
                 }
             }
             Observation::Blocks(tips) => self.head = self.head.max(quorum::head(tips).unwrap_or(0)),
-            Observation::NoOutsideUse | Observation::Guards(_) | Observation::Checkpoint(_) => {}
+            Observation::NoOutsideUse
+            | Observation::Guards(_)
+            | Observation::Matches(_)
+            | Observation::Checkpoint(_) => {}
         }
     }
 
@@ -245,6 +248,7 @@ fn answers(observation: &Observation, topic: &Topic) -> bool {
         | (Observation::Fees { .. }, Topic::Fees)
         | (Observation::CancelUnits(_), Topic::CancelUnits)
         | (Observation::Spends(_), Topic::Spenders)
+        | (Observation::Matches(_), Topic::Matches)
         | (Observation::Guards(_), Topic::Guards) => true,
         _ => false,
     }

@@ -5,23 +5,28 @@
 use super::context::{Context, GiveUp, Output};
 use super::reconciler::{self, GivenUp, Reconciler};
 use super::refresh;
-use crate::decision::{Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling};
+use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling};
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
-use crate::port::TxId;
+use crate::port::{OutsideTx, TxId};
 use crate::slot::Slot;
 use crate::states::{Decider, PauseCause, Reason};
 
-pub(super) type Answer = Result<(), &'static str>;
+pub(super) type Answer = Result<(), String>;
 
-pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }: Command, out: &mut Output) -> Answer {
+pub(super) fn apply(
+    cx: &Context,
+    reconciler: &mut Reconciler,
+    Command { order, by }: Command,
+    out: &mut Output,
+) -> Answer {
     match order {
         Order::Cancel(id) => cancel(cx, reconciler, id, by, out)?,
         Order::Withdraw(id) => {
             let has_slot = ruled(cx, id, Ledger::may_cancel)?.is_some_and(|execution| execution.position.is_some());
             if has_slot && !cx.model.cancels_on_expiry() {
-                return Err("it is part of a batch, which only an operator can cancel");
+                return Err("it is part of a batch, which only an operator can cancel".into());
             }
             cancel(cx, reconciler, id, by, out)?;
         }
@@ -31,9 +36,18 @@ pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }
                 out.record_slot(position, SlotFact::Resumed { by });
             }
         }
-        Order::Resolve(id, executed) => {
-            if ruled(cx, id, |ledger, execution| ledger.may_resolve(execution, executed))?.is_some() {
+        Order::Resolve(id, executed) | Order::ResolveAnyway(id, executed) => {
+            if let Some(execution) = ruled(cx, id, |ledger, execution| ledger.may_resolve(execution, executed))? {
+                if let (Order::Resolve(..), Some(why)) = (order, cx.ledger.contradiction(execution, executed)) {
+                    return Err(format!("{CONTRADICTED}{why}"));
+                }
+                reconciler::attribute(cx, execution, executed, out);
                 out.record_execution(id, ExecutionFact::Resolved { executed, by });
+            }
+        }
+        Order::ReplacePending => {
+            if reconciler.replace_pending(cx, out) {
+                out.record_lane(LaneFact::PendingReplaced { by });
             }
         }
         Order::Pause if cx.ledger.lane.pause.is_some() => {}
@@ -41,12 +55,19 @@ pub(super) fn apply(cx: &Context, reconciler: &Reconciler, Command { order, by }
             let detail = by.did("paused it");
             out.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });
         }
-        Order::HistoryScan(_) if cx.chain.account.is_none() => return Err("no provider has answered yet; try again"),
+        Order::HistoryScan(_) if cx.chain.account.is_none() => {
+            return Err("no provider has answered yet; try again".into());
+        }
         Order::HistoryScan(since_height) => reconciler::scan_history_back_to(cx, since_height, out),
         Order::WaiveHistoryScan if cx.ledger.lane.history_scan.is_none() => {}
         Order::WaiveHistoryScan => out.record_lane(LaneFact::HistoryScanWaived { by }),
         Order::Refresh => refresh::soon(cx, out),
-        Order::Unpause { dismiss, dismiss_all } => unpause(cx, reconciler, &dismiss, dismiss_all, by, out)?,
+        Order::Unpause { dismiss, dismiss_all, keep_marked } => {
+            let is_dismissed = |outside: &OutsideTx| {
+                dismiss.contains(&outside.tx) || (dismiss_all && !(keep_marked && outside.tag().is_some()))
+            };
+            unpause(cx, reconciler, is_dismissed, by, out)?;
+        }
     }
     Ok(())
 }
@@ -68,9 +89,9 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
     let give_up = GiveUp { id, reason: Reason::Requested, detail: by.did("cancelled it"), by: Some(by) };
     match reconciler.give_up(cx, give_up, out) {
         GivenUp::Yes => Ok(()),
-        GivenUp::MayHaveBeenPaid => Err(MAY_HAVE_BEEN_PAID),
+        GivenUp::MayHaveBeenPaid => Err(MAY_HAVE_BEEN_PAID.into()),
         GivenUp::NotYet => {
-            Err("the wallet is still comparing its journal with the chain, so it may have been paid; try again")
+            Err("the wallet is still comparing its journal with the chain, so it may have been paid; try again".into())
         }
     }
 }
@@ -78,7 +99,7 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
 fn raise_cap(cx: &Context, id: ExecutionId, cap: Option<u64>, by: &Decider, out: &mut Output) -> Answer {
     let Some(last) = ruled(cx, id, Ledger::may_bump)?.and_then(|execution| execution.position) else { return Ok(()) };
     if cap.is_some_and(|cap| cap <= cx.rules.fee_cap) {
-        return Err("maxFee must be above the chain's configured fee cap");
+        return Err("maxFee must be above the chain's configured fee cap".into());
     }
     let cap = cap.unwrap_or(cx.rules.fee_cap.saturating_mul(2));
     let is_raised = |slot: &&Slot| !slot.is_spent() && slot.doubt.is_none() && slot.raised_cap < Some(cap);
@@ -91,23 +112,25 @@ fn raise_cap(cx: &Context, id: ExecutionId, cap: Option<u64>, by: &Decider, out:
 fn unpause(
     cx: &Context,
     reconciler: &Reconciler,
-    dismiss: &[TxId],
-    dismiss_all: bool,
+    is_dismissed: impl Fn(&OutsideTx) -> bool,
     by: Decider,
     out: &mut Output,
 ) -> Answer {
     if cx.ledger.lane.is_paused_behind_chain() && !reconciler.has_compared() {
-        return Err("the wallet has not yet compared its journal with the chain; try again once a provider answers");
+        return Err(
+            "the wallet has not yet compared its journal with the chain; try again once a provider answers".into()
+        );
     }
-    // Work that was admitted just before the pause must not slip through it.
-    reconciler::doubt_unsent_work(cx, out);
     let lane = &cx.ledger.lane;
-    let open = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).map(|outside| outside.tx);
-    let txs: Vec<TxId> = open.filter(|tx| dismiss_all || dismiss.contains(tx)).collect();
+    let txs: Vec<TxId> =
+        lane.unexplained.open().filter(|outside| is_dismissed(outside)).map(|outside| outside.tx).collect();
     if !txs.is_empty() {
         out.record_lane(LaneFact::Dismissed { txs, by: by.clone() });
     }
     if lane.pause.is_some() {
+        if matches!(lane.pause, Some((PauseCause::TagSecretChanged, _))) {
+            reconciler::accept_tag_secret(cx, out);
+        }
         out.record_lane(LaneFact::Unpaused { by });
     }
     Ok(())

@@ -1,7 +1,10 @@
 //! What every part of a lane may read, and what each returns.
 
+use std::collections::BTreeSet;
+
 use super::chain_view::{ChainView, Readiness};
 use super::timers::Timer;
+use crate::amount::U256;
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, NATIVE};
@@ -22,6 +25,10 @@ pub(super) struct Context {
     pub ledger: Ledger,
     pub chain: ChainView,
     pub now: Now,
+    /// The coin that no unmined slot needs, as the queue last counted it.
+    pub spare: U256,
+    /// Only these can have been paid or cancelled in commits that the journal has lost.
+    pub unsent_at_start: BTreeSet<ExecutionId>,
 }
 
 #[derive(Debug, Default)]
@@ -80,7 +87,17 @@ impl Output {
 
 impl Context {
     pub fn new(rules: Rules, ledger: Ledger, now: Now) -> Self {
-        Self { model: rules.model(), chain: ChainView::new(&rules), rules, ledger, now }
+        let unsent = ledger.executions().filter(|execution| execution.is_unsent());
+        let unsent_at_start = unsent.map(|execution| execution.intent.id).collect();
+        Self {
+            unsent_at_start,
+            model: rules.model(),
+            chain: ChainView::new(&rules),
+            rules,
+            ledger,
+            now,
+            spare: U256::ZERO,
+        }
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
@@ -138,6 +155,7 @@ impl Context {
             market: self.chain.market?,
             balances: &self.chain.balances,
             cancel_units: self.chain.cancel_units,
+            spare: self.spare,
             signing,
             now: self.now.wall,
         })

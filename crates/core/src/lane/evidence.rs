@@ -4,9 +4,9 @@
 
 use super::context::{Context, Output};
 use crate::Position;
-use crate::entry::{LaneFact, SlotFact};
+use crate::entry::SlotFact;
 use crate::ledger::Ledger;
-use crate::port::{Finding, Loss, OutsideTx, ProviderTip, Purpose, Spend, Verdict};
+use crate::port::{Finding, Loss, ProviderTip, Purpose, Spend, Verdict};
 use crate::quorum::{Canon, canon};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Outcome, Reason};
@@ -39,7 +39,6 @@ pub(super) fn conclude(cx: &Context, position: Position, tips: &[ProviderTip], o
             },
             Finding::Foreign { .. } => {
                 doubt(cx, slot, Reason::ForeignTransaction, read_foreign(cx, slot, spend, is_final), out);
-                note_other_payments(cx, slot, spend, out);
             }
         }
     }
@@ -58,10 +57,12 @@ fn missing_effect(cx: &Context, spend: &Spend, verdict: &Verdict) -> Vec<String>
 }
 
 fn read_foreign(cx: &Context, slot: &Slot, spend: &Spend, is_final: bool) -> Vec<String> {
-    let Finding::Foreign { to_self, summary, .. } = &spend.finding else { return Vec::new() };
+    let Finding::Foreign { to_self, summary, envelope, .. } = &spend.finding else { return Vec::new() };
+    let is_marked = envelope.as_ref().is_some_and(|envelope| envelope.tag.is_some());
     let repeats = cx.ledger.members(slot).filter(|member| member.work_done(slot) == Some(WorkDone::Yes)).count();
     let payments = slot.intents.len();
     let reading = match repeats {
+        0 if is_marked => "It has our mark and names other work, which the journal does not hold.".into(),
         0 if *to_self => "It goes back to the wallet: likely an outside cancel.".into(),
         0 => "It did not do this work: likely unrelated.".into(),
         _ if repeats == payments => "It does the same action: likely an outside speed-up.".into(),
@@ -71,27 +72,6 @@ fn read_foreign(cx: &Context, slot: &Slot, spend: &Spend, is_final: bool) -> Vec
     let spent = format!("Transaction {tx}, which is not ours, spent the slot in block {height}: {summary}");
     let sealed = is_final.then(|| "That block is final, so our transaction can no longer land.".to_owned());
     [spent, reading].into_iter().chain(sealed).collect()
-}
-
-/// A foreign transaction in one of our slots may be a lost journal's payment that no pool showed at the start.
-fn note_other_payments(cx: &Context, slot: &Slot, spend: &Spend, out: &mut Output) {
-    let Finding::Foreign { actions, to_self: false, summary, envelope } = &spend.finding else { return };
-    let mut actions = actions.clone();
-    for own in cx.ledger.members(slot).map(|member| member.intent.action.digest()) {
-        if let Some(index) = actions.iter().position(|action| *action == own) {
-            actions.swap_remove(index);
-        }
-    }
-    if !actions.is_empty() && !cx.ledger.lane.unexplained.contains_key(&spend.tx) {
-        let transaction = OutsideTx {
-            tx: spend.tx,
-            height: Some(spend.block.height),
-            actions,
-            summary: summary.clone(),
-            envelope: envelope.clone(),
-        };
-        out.record_lane(LaneFact::Unexplained { transaction });
-    }
 }
 
 /// What each provider shows in place of a disputed block.

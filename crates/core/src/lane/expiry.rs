@@ -92,6 +92,7 @@ pub(super) fn can_be_stopped(cx: &Context, execution: &Execution) -> bool {
     };
     execution.is_unsent()
         || (execution.end.is_none()
+            && execution.matched.is_none()
             && cx.model.cancels_on_expiry()
             && cx.ledger.slot_of(execution).is_some_and(can_cancel))
 }

@@ -8,6 +8,7 @@
 //! | [`sender`], [`relayer`] | For each bound slot: sign, offer again, bump or cancel? Or: call the relay? |
 //! | [`confirmer`] | What has to be read next to settle a slot? It weighs the answers with [`evidence`]. |
 //! | [`final_blocks`] | Has a final block been replaced all the same? |
+//! | [`proofs`] | Does a guard's event, or an outside transaction with its tag, settle this work? |
 //! | [`commands`] | What follows from an operator's decision? |
 //! | [`refresh`] | When is the wallet read only for show, or because it is idle? |
 //! | [`projection`] | Which rows, alerts and webhooks follow from the facts just recorded? |
@@ -116,9 +117,10 @@ impl Lane {
                 lane.final_blocks.on_admitted(&lane.context, intent.id, out);
             }
             if let Some(why) = suspect {
-                Reconciler::pause(&lane.context, why, out);
+                reconciler::pause_behind_chain(&lane.context, why, out);
             }
             out.need(Topic::Account);
+            out.need(Topic::Matches);
             out.wake_by(Timer::Idle, now.instant.plus(Pace::IDLE));
             for timer in [Timer::Suspects, Timer::Expiry, Timer::Deliver] {
                 out.wake_by(timer, now.instant);
@@ -173,6 +175,7 @@ impl Lane {
         self.apply_commands()?;
         self.fire_timers()?;
         self.bind()?;
+        self.context.spare = self.queue.spare_coin();
         self.run(|lane, out| {
             if !lane.final_blocks.holds_sending(&lane.context.ledger) {
                 lane.strategy.flush(&lane.context, out);
@@ -221,7 +224,7 @@ impl Lane {
             lane.queue.push(&lane.context, id, out);
             lane.expiry.on_admitted(&lane.context, id, out);
             lane.final_blocks.on_admitted(&lane.context, id, out);
-            Reconciler::on_admitted(&lane.context, out);
+            reconciler::check_if_paid_before(&lane.context, id, out);
         })
     }
 
@@ -231,11 +234,18 @@ impl Lane {
 
     fn fire_timers(&mut self) -> Result<(), Impossible> {
         for timer in self.timers.take_due(self.context.now.instant) {
+            if timer == Timer::Suspects {
+                self.check_suspects()?;
+            }
             self.run(|lane, out| {
                 let cx = &lane.context;
                 match timer {
-                    Timer::Suspects => reconciler::doubt_unsent_work(cx, out),
-                    Timer::Reconcile => lane.reconciler.on_timer(cx, out),
+                    Timer::Suspects => reconciler::announce(cx, out),
+                    Timer::Matches => out.need(Topic::Matches),
+                    Timer::Reconcile => {
+                        lane.reconciler.on_timer(cx, out);
+                        lane.queue.reconsider();
+                    }
                     Timer::Expiry => lane.expiry.sweep(cx, out),
                     Timer::Queue => lane.queue.on_timer(out),
                     Timer::Dependencies => lane.queue.read_all_dependencies(),
@@ -255,13 +265,21 @@ impl Lane {
         Ok(())
     }
 
+    /// Each is checked against a ledger that holds what the ones before it were given.
+    fn check_suspects(&mut self) -> Result<(), Impossible> {
+        for id in reconciler::suspects(&self.context) {
+            self.run(|lane, out| reconciler::check_if_paid_before(&lane.context, id, out))?;
+        }
+        Ok(())
+    }
+
     fn apply_commands(&mut self) -> Result<(), Impossible> {
         // A decision on a lane that has just started waits for its first reading, which may change what is allowed.
         if self.commands.is_empty() || self.reconciler.awaits_first_reading(&self.context) {
             return Ok(());
         }
         for (number, command) in std::mem::take(&mut self.commands) {
-            let answer = self.run(|lane, out| commands::apply(&lane.context, &lane.reconciler, command, out))?;
+            let answer = self.run(|lane, out| commands::apply(&lane.context, &mut lane.reconciler, command, out))?;
             self.projection.on_answer(number, answer);
             self.queue.reconsider();
         }
@@ -278,15 +296,10 @@ impl Lane {
             let gate = lane.reconciler.gate(cx, room.as_ref().err().cloned(), lane.queue.waiting_since(), out);
             lane.queue.on_gate(cx, &gate);
             let (Gate::Open(permit), Ok(room)) = (gate, room) else { return None };
+            let room = permit.limit(room);
             Some((permit, lane.queue.select(cx, &lane.expiry, room, out)))
         })?;
-        let Some((permit, selected)) = selected else { return Ok(()) };
-        let mut ready = Vec::with_capacity(selected.len());
-        for id in selected {
-            if !self.run(|lane, out| reconciler::doubt_if_paid_before(&lane.context, id, out))? {
-                ready.push(id);
-            }
-        }
+        let Some((permit, ready)) = selected else { return Ok(()) };
         self.run(|lane, out| lane.queue.bind(&lane.context, permit, &ready, lane.strategy.signing(), out))
     }
 
@@ -334,6 +347,7 @@ impl Lane {
             let cx = &lane.context;
             lane.reconciler.on_fact(cx, &fact, out);
             Expiry::on_fact(cx, &fact, out);
+            proofs::on_fact(&fact, out);
             lane.queue.on_fact(&fact);
             lane.confirmer.on_fact(cx, &fact, out);
             lane.final_blocks.on_fact(cx, &fact, out);

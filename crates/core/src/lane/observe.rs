@@ -8,7 +8,7 @@ use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::port::{AccountQuery, AccountState, Observation, ProviderTip, Query, Spend, Spends, Topic};
+use crate::port::{AccountQuery, AccountState, Finding, Observation, ProviderTip, Query, Spend, Spends, Topic};
 use crate::rules::MINUTE;
 use crate::step::Effect;
 
@@ -58,6 +58,7 @@ impl Lane {
             Topic::Balance(asset) => Query::Balance { asset: asset.clone(), afresh: cx.chain.is_needed_afresh(topic) },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
             Topic::Blocks => Query::Blocks(self.final_blocks.extend_query(cx, self.confirmer.blocks_query(cx))?),
+            Topic::Matches => Query::Matches(proofs::matches_query(cx)?),
             Topic::Guards => Query::Guards(Some(proofs::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
         })
     }
@@ -90,6 +91,9 @@ impl Lane {
             lane.reconciler.after_answer(&lane.context, &topic, is_complete, out);
             lane.confirmer.after_answer(&lane.context, &topic, out);
             lane.final_blocks.after_answer(&topic, out);
+            if topic == Topic::Matches {
+                proofs::ask_again(&lane.context, out);
+            }
         })
     }
 
@@ -109,6 +113,11 @@ impl Lane {
             Observation::Guards(events) => {
                 self.run(|lane, out| proofs::weigh_guard_events(&lane.context, &events, out))
             }
+            Observation::Matches(spends) => {
+                let spends = self.read_marks(spends);
+                self.run(|lane, out| proofs::weigh_matches(&lane.context, &spends, out))
+            }
+            Observation::NoOutsideUse => self.run(|lane, _| lane.reconciler.on_no_outside_use(&lane.context)),
             Observation::Balance { asset, .. } => {
                 self.queue.on_balance(&self.context, &asset);
                 Ok(())
@@ -116,14 +125,14 @@ impl Lane {
             Observation::Checkpoint(checkpoint) => {
                 self.run(|_, out| out.record_lane(LaneFact::Checkpoint { checkpoint }))
             }
-            Observation::NoOutsideUse | Observation::Fees { .. } | Observation::CancelUnits(_) => Ok(()),
+            Observation::Fees { .. } | Observation::CancelUnits(_) => Ok(()),
         }
     }
 
-    fn on_account(&mut self, AccountState { slots, height, .. }: AccountState) -> Result<(), Impossible> {
+    fn on_account(&mut self, AccountState { slots, height, vouch, .. }: AccountState) -> Result<(), Impossible> {
         let outside = self.context.model.observe(slots, &self.context.ledger.lane)?;
         let balance_may_differ = outside.is_some() || self.context.chain.balances.get(NATIVE).is_none();
-        self.run(|lane, out| lane.reconciler.on_account(&lane.context, outside, height, out))?;
+        self.run(|lane, out| lane.reconciler.on_account(&lane.context, outside, height, vouch, out))?;
         self.run(|lane, out| lane.final_blocks.on_account(&lane.context, height, out))?;
         self.run(|lane, out| lane.confirmer.on_account(&lane.context, out))?;
         self.run(|lane, out| {
@@ -134,7 +143,17 @@ impl Lane {
         })
     }
 
+    fn read_marks(&self, mut spends: Spends) -> Spends {
+        for (_, spend) in &mut spends.found {
+            if let Finding::Foreign { envelope: Some(envelope), .. } = &mut spend.finding {
+                envelope.tag = self.context.rules.tagging.as_ref().and_then(|tagging| tagging.read(envelope));
+            }
+        }
+        spends
+    }
+
     fn on_spends(&mut self, spends: Spends) -> Result<(), Impossible> {
+        let spends = self.read_marks(spends);
         self.weigh(&spends.tips, spends.found)?;
         for loss in spends.losses {
             self.run(|lane, out| evidence::weigh_loss(&lane.context, loss, out))?;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::commands::Answer;
 use super::context::Context;
 use super::timers::{Timer, Timers};
-use crate::entry::{Entry, Fact, SlotFact};
+use crate::entry::{Entry, Fact, LaneFact, SlotFact};
 use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, LaneState, Ledger};
-use crate::port::OutsideTx;
+use crate::port::{OutsideTx, TxId};
 use crate::states::{State, Wait};
 use crate::step::{Commit, Event, ExecutionRow, Notice};
 use crate::summary::Summary;
@@ -30,8 +30,8 @@ pub(super) struct Projection {
     before: BTreeMap<ExecutionId, Snapshot>,
     slots: BTreeSet<Position>,
     counts: Counts,
-    /// How many transactions are unexplained and the newest few, while no entry has changed them.
-    unexplained: Option<(usize, Vec<OutsideTx>)>,
+    /// Kept while no entry has changed it.
+    unexplained: Option<Unexplained>,
     committed: Option<Summary>,
     counts_are_due: bool,
 }
@@ -44,6 +44,13 @@ pub(super) struct LaneCondition {
     pub progress_at: Millis,
     pub surveying: bool,
     pub survey_progress: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+struct Unexplained {
+    count: usize,
+    marked: usize,
+    newest: Vec<OutsideTx>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +124,7 @@ impl Projection {
     }
 
     pub fn on_answer(&mut self, number: u64, answer: Answer) {
-        self.commit.answers.push((number, answer.map_err(String::from)));
+        self.commit.answers.push((number, answer));
     }
 
     pub fn on_timer(&mut self) {
@@ -162,6 +169,11 @@ impl Projection {
 
         let mut rows = BTreeMap::new();
         let mut notices = Vec::new();
+        for entry in &commit.entries {
+            if let Fact::Lane(fact) = &entry.fact {
+                notices.append(&mut notices_of(cx, fact));
+            }
+        }
         for (execution, before, now) in changes {
             let id = execution.intent.id;
             // A slot's executions close with it, below.
@@ -220,7 +232,9 @@ impl Projection {
         if let Some((_, detail)) = summary.pause.as_ref().filter(|_| summary.pause != before.pause) {
             notify(Event::Paused, detail.clone());
         }
-        if let Some(wait @ Wait::Operator { .. }) = summary.stall.as_ref().filter(|_| summary.stall != before.stall) {
+        if let Some(wait @ (Wait::Operator { .. } | Wait::OutsidePending { .. } | Wait::Stranded { .. })) =
+            summary.stall.as_ref().filter(|_| summary.stall != before.stall)
+        {
             notify(Event::Blocked, format!("the wallet waits for {wait}"));
         }
         if summary.low_balance && !before.low_balance {
@@ -231,7 +245,7 @@ impl Projection {
 
     fn summary(&mut self, cx: &Context, condition: LaneCondition) -> Summary {
         let (lane, Counts { unsent, lacking_funds, in_flight, uncertain }) = (&cx.ledger.lane, self.counts);
-        let (unexplained_count, unexplained) = self.unexplained.get_or_insert_with(|| newest_unexplained(lane)).clone();
+        let unexplained = self.unexplained.get_or_insert_with(|| newest_unexplained(lane)).clone();
         let is_throttled = cx.chain.conditions.backlogged && unsent + in_flight > 0;
         let stall = condition.stall.or(is_throttled.then_some(Wait::RateLimit));
         Summary {
@@ -250,8 +264,9 @@ impl Projection {
             surveying: condition.surveying,
             survey_progress: condition.survey_progress,
             survey_gap: lane.survey_gap.clone(),
-            unexplained_count,
-            unexplained,
+            unexplained_count: unexplained.count,
+            marked_count: unexplained.marked,
+            unexplained: unexplained.newest,
         }
     }
 }
@@ -260,14 +275,35 @@ fn differs_only_in_counts(last: &Summary, new: &Summary) -> bool {
     *last == Summary { unsent: last.unsent, in_flight: last.in_flight, ..new.clone() }
 }
 
-fn newest_unexplained(lane: &LaneState) -> (usize, Vec<OutsideTx>) {
-    let mut open: Vec<_> = lane.unexplained.values().filter(|outside| !outside.actions.is_empty()).collect();
-    open.sort_by_key(|outside| std::cmp::Reverse(outside.height.unwrap_or(u64::MAX)));
-    let brief = |outside: &&OutsideTx| OutsideTx {
-        actions: Vec::new(),
-        summary: outside.summary.clone(),
-        envelope: None,
-        ..**outside
-    };
-    (open.len(), open.iter().take(UNEXPLAINED_SHOWN).map(brief).collect())
+fn newest_unexplained(lane: &LaneState) -> Unexplained {
+    let mut open: Vec<_> = lane.unexplained.open().collect();
+    open.sort_by_key(|outside| outside.order());
+    let brief = |outside: &&OutsideTx| OutsideTx { actions: Vec::new(), ..(*outside).clone() };
+    Unexplained {
+        count: open.len(),
+        marked: open.iter().filter(|outside| outside.tag().is_some()).count(),
+        newest: open.iter().skip(open.len().saturating_sub(UNEXPLAINED_SHOWN)).map(brief).collect(),
+    }
+}
+
+/// What people are told of a fact about the lane.
+fn notices_of(cx: &Context, fact: &LaneFact) -> Vec<Notice> {
+    let hash = |tx: &TxId| cx.model.format_hash(tx.as_slice());
+    let tell = |text| Notice::Wallet(Event::OutsideTransaction, text);
+    match fact {
+        LaneFact::Announced { txs, unnamed } => {
+            let describe = |outside: &OutsideTx| {
+                let origin = if outside.tag().is_some() { "has our mark" } else { "has no mark of ours" };
+                format!("transaction {} is not in the journal, and {origin}: {}", hash(&outside.tx), outside.summary)
+            };
+            let named = txs.iter().filter_map(|tx| cx.ledger.lane.unexplained.get(*tx)).map(describe);
+            let rest = (*unnamed > 0).then(|| format!("{unnamed} earlier transaction(s) are not in the journal"));
+            rest.into_iter().chain(named).map(tell).collect()
+        }
+        LaneFact::Duplicate { execution, txs: [first, second] } => {
+            let text = format!("execution {execution} was paid twice, by {} and by {}", hash(first), hash(second));
+            vec![Notice::Wallet(Event::Duplicate, text)]
+        }
+        _ => Vec::new(),
+    }
 }

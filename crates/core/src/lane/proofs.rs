@@ -1,17 +1,25 @@
 //! Settles work by a transaction that is not in its own slot, and watches that transaction's block until it is final.
 //!
-//! These are pure functions of the ledger and one answer.
+//! That is a guard's event, or an outside transaction that has the work's tag. These functions own nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::{Context, Output};
-use crate::entry::ExecutionFact;
+use super::reconciler;
+use super::timers::Timer;
+use crate::entry::{ExecutionFact, Fact, Match};
 use crate::intent::Intent;
 use crate::ledger::{End, Execution, Ledger};
-use crate::port::{BlockRef, GuardEvents, ProviderTip};
+use crate::port::{
+    BlockRef, Finding, GuardEvents, ProviderTip, Purpose, Spend, SpendersQuery, Spends, Topic, Verdict, Watched,
+};
 use crate::quorum::{Canon, canon};
 use crate::slot::{Slot, WorkDone};
-use crate::states::State;
+use crate::states::{Outcome, Reason, State};
+
+/// The rest wait for the next query.
+const MAX_MATCHES_A_QUERY: usize = 4_096;
 
 /// The intents that a guard's event could settle.
 pub(super) fn uncertain_guarded(ledger: &Ledger) -> Vec<Arc<Intent>> {
@@ -37,10 +45,102 @@ pub(super) fn weigh_guard_events(cx: &Context, events: &GuardEvents, out: &mut O
     }
 }
 
-/// The executions that rest on a guard's event whose block is not final yet.
+pub(super) fn on_fact(fact: &Fact, out: &mut Output) {
+    if matches!(fact, Fact::Execution(_, ExecutionFact::Matched { .. } | ExecutionFact::RecoveryOrphaned)) {
+        out.need(Topic::Matches);
+    }
+}
+
+fn open_matches(ledger: &Ledger) -> impl Iterator<Item = (&Execution, &Match)> {
+    ledger.executions().filter_map(|execution| Some((execution, execution.open_match()?)))
+}
+
+/// Each matched transaction is looked for as the only attempt of a slot would be.
+pub(super) fn matches_query(cx: &Context) -> Option<SpendersQuery> {
+    let watch = |(execution, with): (&Execution, &Match)| Watched {
+        position: with.position,
+        intents: vec![execution.intent.clone()],
+        attempts: vec![(with.tx, with.purpose)],
+        inputs: Vec::new(),
+        bound_at: with.height,
+        free_at: with.height.saturating_sub(1),
+        looks_spent: true,
+    };
+    let mut watched: Vec<Watched> = open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY).map(watch).collect();
+    watched.sort_by_key(|watched| watched.position);
+    (!watched.is_empty()).then(|| SpendersQuery { watched, ..SpendersQuery::default() })
+}
+
+pub(super) fn ask_again(cx: &Context, out: &mut Output) {
+    let waits = cx.ledger.executions().filter(|execution| execution.end.is_none()).filter_map(|one| waited(cx, one));
+    if let Some(shortest) = waits.min() {
+        out.wake_by(Timer::Matches, cx.after(cx.pace().back_off(shortest)));
+    }
+}
+
+/// For how long it has been matched.
+fn waited(cx: &Context, execution: &Execution) -> Option<crate::Millis> {
+    execution.matched.as_deref().map(|(at, _)| cx.now.wall.saturating_sub(*at))
+}
+
+pub(super) fn weigh_matches(cx: &Context, spends: &Spends, out: &mut Output) {
+    let found: BTreeMap<_, _> = spends.found.iter().map(|(position, spend)| (*position, spend)).collect();
+    for (execution, with) in open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY) {
+        let tx = cx.model.format_hash(with.tx.as_slice());
+        let spend = found
+            .get(&with.position)
+            .filter(|one| one.finding != Finding::Unreadable || with.purpose == Purpose::Cancel);
+        match spend.map(|spend| (spend, canon(&spends.tips, spend.block))) {
+            Some((spend, Canon::Canonical { depth, .. })) if depth >= cx.rules.confirmations => {
+                weigh_match(cx, execution, with, spend, out);
+            }
+            Some((_, Canon::Canonical { .. })) => {}
+            _ if spends.cut_short || waited(cx, execution) < Some(cx.pace().evidence) => {}
+            _ => {
+                let evidence = format!("Transaction {tx} has its tag, but no agreed block shows its receipt now.");
+                doubt(execution, Reason::PossiblyPaidBefore, evidence, out);
+            }
+        }
+    }
+}
+
+fn weigh_match(cx: &Context, execution: &Execution, with: &Match, spend: &Spend, out: &mut Output) {
+    let tx = cx.model.format_hash(with.tx.as_slice());
+    if spend.tx != with.tx {
+        // A reorg can put a bump in its place. That has the same tag, and is matched once it has been noted.
+        reconciler::note_spender(cx, spend, &[], out);
+        let other = cx.model.format_hash(spend.tx.as_slice());
+        let evidence = format!("Transaction {tx} had its tag, and a reorg has put {other} in its place.");
+        return doubt(execution, Reason::PossiblyPaidBefore, evidence, out);
+    }
+    let outcome = match spend.receipt().map(|receipt| &receipt.verdict) {
+        _ if with.purpose == Purpose::Cancel => Outcome::Cancelled,
+        Some(Verdict::Success) => Outcome::Confirmed,
+        Some(Verdict::EffectNotObserved(what)) => {
+            return doubt(execution, Reason::EffectNotObserved, format!("Transaction {tx} has its tag: {what}"), out);
+        }
+        // Its own slot may have done the work, so this failure is not the last word.
+        Some(_) if execution.position.is_some() => {
+            let evidence = format!("Transaction {tx} has its tag, and failed. Check what spent its own slot.");
+            return doubt(execution, Reason::PossiblyPaidBefore, evidence, out);
+        }
+        Some(_) => Outcome::Reverted,
+        None => return,
+    };
+    out.record_execution(execution.intent.id, ExecutionFact::Recovered { spend: Box::new(spend.clone()), outcome });
+}
+
+fn doubt(execution: &Execution, reason: Reason, evidence: String, out: &mut Output) {
+    if execution.doubt.as_ref().is_none_or(|doubt| !doubt.evidence.contains(&evidence)) {
+        out.record_execution(execution.intent.id, ExecutionFact::Uncertain { reason, evidence: vec![evidence] });
+    }
+}
+
+/// The executions that rest on such a transaction, whose block is not final yet.
 pub(super) fn unfinal_blocks(ledger: &Ledger) -> impl Iterator<Item = (&Execution, BlockRef)> {
     ledger.executions().filter_map(|execution| match execution.ending()? {
         End::Guarded { block, is_final: false, .. } => Some((execution, *block)),
+        End::Recovered { spend, is_final: false, .. } => Some((execution, spend.block)),
         _ => None,
     })
 }
@@ -48,9 +148,13 @@ pub(super) fn unfinal_blocks(ledger: &Ledger) -> impl Iterator<Item = (&Executio
 pub(super) fn recheck(cx: &Context, tips: &[ProviderTip], out: &mut Output) {
     for (execution, block) in unfinal_blocks(&cx.ledger) {
         let id = execution.intent.id;
+        let (made_final, orphaned) = match execution.ending() {
+            Some(End::Guarded { .. }) => (ExecutionFact::GuardFinal, ExecutionFact::GuardOrphaned),
+            _ => (ExecutionFact::RecoveryFinal, ExecutionFact::RecoveryOrphaned),
+        };
         match canon(tips, block) {
-            Canon::Canonical { is_final: true, .. } => out.record_execution(id, ExecutionFact::GuardFinal),
-            Canon::Orphaned => out.record_execution(id, ExecutionFact::GuardOrphaned),
+            Canon::Canonical { is_final: true, .. } => out.record_execution(id, made_final),
+            Canon::Orphaned => out.record_execution(id, orphaned),
             _ => {}
         }
     }

@@ -8,8 +8,10 @@ use crate::time::Instant;
 /// Timers that are due together fire in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
-    /// Unsent work may have been paid by a journal that was lost.
+    /// Work may have been paid by a journal that was lost.
     Suspects,
+    /// A transaction that has an execution's tag has yet to be verified.
+    Matches,
     /// The chain has yet to catch up with the journal, or to mine an outside transaction.
     Reconcile,
     /// A round of a history scan that failed may be tried again.

@@ -1,6 +1,6 @@
 //! The one trait that a kind of slot implements. Its defaults are those of slots that are independent of each other.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use dyn_clone::DynClone;
 
@@ -73,6 +73,11 @@ pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
     /// An unspent position that holds up the lane's, and that an outside transaction took.
     fn outside_gap(&self, _ledger: &Ledger) -> Option<Gap> {
         None
+    }
+
+    /// Whether a pool has shown transactions of the wallet that wait behind a gap.
+    fn has_queued_transactions(&self) -> bool {
+        false
     }
 
     // The wallet's past.
@@ -149,12 +154,18 @@ pub(crate) enum Standing {
 /// A sign that the wallet's key has signed something that the journal does not hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum OutsideUse {
-    Positions {
-        taken: Range<Position>,
-        all_mined: bool,
-    },
+    Positions(Claimed),
     /// Transactions that take no position from the lane.
     Transactions,
+}
+
+/// Where the wallet's used positions end. At least one of these is past the lane's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claimed {
+    /// In blocks, as the providers agree.
+    pub mined: Position,
+    /// In blocks and pools, as they agree.
+    pub pooled: Position,
 }
 
 /// How far the wallet's unbroken run of transactions reaches, in blocks and pools.
@@ -185,6 +196,8 @@ pub(crate) struct PricingContext<'a> {
     pub market: Market,
     pub balances: &'a Funds,
     pub cancel_units: u64,
+    /// The coin that is left once every unmined slot has what it needs.
+    pub spare: U256,
     /// Attempts that are with the signer, and so not yet in the ledger.
     pub signing: &'a [(Position, Terms)],
     /// By the wall clock.

@@ -2,21 +2,29 @@
 
 use std::ops::RangeInclusive;
 
-use super::interface::{Gap, OutsideUse, PoolEdge, PricingContext, SlotModel, Standing, WRONG_STATES};
+use super::interface::{Claimed, Gap, OutsideUse, PoolEdge, PricingContext, SlotModel, Standing, WRONG_STATES};
 use crate::amount::U256;
 use crate::impossible::Impossible;
 use crate::intent::{Action, NATIVE};
 use crate::ledger::{LaneState, Ledger};
-use crate::port::{HistoryScan, Price, Purpose, Sequence, SlotStates, Terms};
+use crate::outside::Work;
+use crate::port::{Envelope, HistoryScan, Price, Purpose, Sequence, SlotStates, Terms};
 use crate::slot::Slot;
 use crate::states::Wait;
+use crate::tags::Room;
 use crate::{Position, fees};
+
+/// An unmarked transaction's price varies with its intent, by up to this part of it.
+const SALT_PARTS: u64 = 256;
+const LATER_SLOTS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nonces {
     /// None until a provider has answered.
     seen: Option<Sequence>,
     pool_is_shown: bool,
+    /// Only the readings at the start look for these.
+    queued_to: Position,
 }
 
 impl SlotModel for Nonces {
@@ -24,9 +32,10 @@ impl SlotModel for Nonces {
         let SlotStates::Sequence(sequence) = states else { return Err(WRONG_STATES) };
         self.seen = Some(sequence);
         self.pool_is_shown |= sequence.pending > sequence.next;
-        let end = sequence.next.max(sequence.pending).max(sequence.queued_to.unwrap_or(0));
-        let taken = lane.next_position..end;
-        Ok((!taken.is_empty()).then_some(OutsideUse::Positions { taken, all_mined: sequence.next >= end }))
+        self.queued_to = self.queued_to.max(sequence.queued_to.unwrap_or(0));
+        let pooled = sequence.next.max(sequence.pending).max(sequence.queued_to.unwrap_or(0));
+        let is_beyond = pooled.max(sequence.highest) > lane.next_position;
+        Ok(is_beyond.then_some(OutsideUse::Positions(Claimed { mined: sequence.next, pooled })))
     }
 
     fn note_mined(&mut self, position: Position) {
@@ -68,6 +77,10 @@ impl SlotModel for Nonces {
         let Sequence { next, pending, .. } = self.seen?;
         let is_outside = next >= ledger.lane.final_below && ledger.lane.outside.iter().any(|run| run.contains(&next));
         (is_outside && ledger.slot(next).is_none()).then_some(Gap { position: next, pooled: pending > next })
+    }
+
+    fn has_queued_transactions(&self) -> bool {
+        self.seen.is_some_and(|seen| seen.next < self.queued_to)
     }
 
     /// One for each run of outside positions, since our own lie between them.
@@ -115,6 +128,41 @@ impl SlotModel for Nonces {
         let affordable = pricing.balances.left_for_fee(&whole).map(|left| left / U256::from(units.max(1)));
         let price = affordable.and_then(|most| price_under(cap.min(most.saturating_to())));
         let price = price.ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?;
+        let room = Room {
+            base_fee: pricing.market.base,
+            lowest_cap: highest.map_or(0, |highest| fees::least_replacement(highest.max)),
+            highest_cap: cap,
+            affordable: (U256::from(units) * U256::from(price.max)).saturating_add(pricing.spare),
+        };
+        let (price, units) = named(pricing, slot, purpose, (price, units), room);
         Ok(Terms { purpose, price, units, inputs: Vec::new(), change: Vec::new(), fee: 0 })
     }
+}
+
+/// Has the price and the gas limit name the slot's work, where there is room for that.
+fn named(pricing: &PricingContext, slot: &Slot, purpose: Purpose, plain: (Price, u64), room: Room) -> (Price, u64) {
+    let (price, units) = plain;
+    let Some(intent) = pricing.ledger.members(slot).next().map(|member| &member.intent) else { return plain };
+    let marked = pricing.rules.tagging.as_ref().zip(intent.work_key()).and_then(|(tagging, key)| {
+        let action = Work::of(intent).digest(purpose);
+        let envelope = Envelope { position: slot.position, price, units, action, reverted: None, tag: None };
+        let mark = |room| tagging.mark(tagging.tag(key), &envelope, room);
+        // What later slots are to pay out is still in the wallet when this one is mined.
+        mark(room).or_else(|| {
+            mark(Room { affordable: room.affordable.saturating_add(held_for_later(pricing, slot)), ..room })
+        })
+    });
+    marked.unwrap_or_else(|| {
+        // Two journals that share a wallet must not sign the same bytes for different work, and both call it theirs.
+        let max = price.max.saturating_add(intent.id.as_u64_pair().1 % (price.max / SALT_PARTS + 1));
+        let fits = max <= room.highest_cap && U256::from(units) * U256::from(max) <= room.affordable;
+        if fits { (Price { max, ..price }, units) } else { plain }
+    })
+}
+
+/// The coin that the next few slots will send, as far as the wallet is known to hold it.
+fn held_for_later(pricing: &PricingContext, slot: &Slot) -> U256 {
+    let later = pricing.ledger.slots_in(slot.position.saturating_add(1)..).take(LATER_SLOTS);
+    let values = later.flat_map(|slot| pricing.ledger.members(slot)).map(|member| member.intent.action.value);
+    values.fold(U256::ZERO, U256::saturating_add)
 }

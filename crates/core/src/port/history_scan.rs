@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::transaction::Price;
-use crate::Position;
 use crate::intent::Digest;
 use crate::tags::Tag;
 use crate::tx_id::TxId;
+use crate::{Position, is_default};
 
 /// Which of the wallet's past transactions to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,12 @@ pub struct HistoryScan {
     pub positions: Option<(Position, Position)>,
     /// No further back than this block.
     pub since_height: u64,
+    /// Only under this block, since an earlier history scan has read the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub below_height: Option<u64>,
+    /// No operator has been told of these transactions yet, so what they turn out to be may pause the wallet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_news: bool,
     /// How far earlier rounds have come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Box<HistoryScanProgress>>,
@@ -25,7 +31,7 @@ pub struct HistoryScan {
 
 impl HistoryScan {
     pub fn new(positions: Option<(Position, Position)>, since_height: u64) -> Self {
-        Self { positions, since_height, progress: None }
+        Self { positions, since_height, below_height: None, is_news: false, progress: None }
     }
 }
 

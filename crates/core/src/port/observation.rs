@@ -33,6 +33,7 @@ pub enum Observation {
     /// One for each configured provider, or none if none answered. So are the `tips` of the other answers.
     Blocks(Vec<ProviderTip>),
     Guards(GuardEvents),
+    Matches(Spends),
     /// The adapter's own state has changed. It is journaled with what the lane concludes from the same answer.
     Checkpoint(Checkpoint),
 }

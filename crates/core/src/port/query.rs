@@ -19,6 +19,7 @@ pub enum Topic {
     Spenders,
     Blocks,
     Guards,
+    Matches,
 }
 
 /// Each names the [`Observation`](super::Observation) that answers it. An adapter may add others that it learnt.
@@ -41,6 +42,8 @@ pub enum Query {
     Blocks(BlocksQuery),
     /// Have the guards of these uncertain intents logged their events? Answered by `Guards`.
     Guards(Vec<Arc<Intent>>),
+    /// As `Spenders`, for outside transactions that have the tags of these intents. Answered by `Matches`.
+    Matches(SpendersQuery),
 }
 
 impl Query {
@@ -54,6 +57,7 @@ impl Query {
             Self::Spenders(_) => Topic::Spenders,
             Self::Blocks(_) => Topic::Blocks,
             Self::Guards(_) => Topic::Guards,
+            Self::Matches(_) => Topic::Matches,
         }
     }
 }

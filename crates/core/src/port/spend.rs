@@ -65,6 +65,12 @@ pub struct Receipt {
     pub result: Option<Box<Value>>,
 }
 
+impl Spend {
+    pub fn receipt(&self) -> Option<&Receipt> {
+        if let Finding::Receipt(receipt) = &self.finding { Some(receipt) } else { None }
+    }
+}
+
 impl Receipt {
     pub fn verdict_of(&self, index: usize) -> &Verdict {
         self.exceptions.iter().find(|(place, _)| *place == index).map_or(&self.verdict, |(_, verdict)| verdict)

@@ -102,7 +102,11 @@ impl<'a> Archive<'a> {
 
     pub async fn block(&self, height: u64) -> Read<(Block, &'a Provider)> {
         let block = self.first::<Block>(Call::new("eth_getBlockByNumber", (U64::from(height), true))).await?;
-        Ok(block.filter(|(block, _)| block.number == height))
+        let block = block.filter(|(block, _)| block.number == height);
+        if let Some((block, _)) = &block {
+            self.observer.learn_tokens(block).await;
+        }
+        Ok(block)
     }
 
     /// Each in a request of its own, as a few together may be more than a reply may hold.

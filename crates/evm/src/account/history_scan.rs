@@ -24,6 +24,9 @@ const MISSES_TO_BE_PRUNED: usize = 8;
 /// With a transaction for every few blocks, reading them all is cheaper than finding each.
 const BLOCKS_WORTH_A_SEARCH: u64 = 3;
 
+/// Between two of the wallet's transactions in one block, no more are looked for.
+const MAX_AUTHORISATIONS: usize = 64;
+
 /// How far a history scan has come. It is stored in the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -84,7 +87,7 @@ impl Cursor {
         }
         // The head is read after the nonce, so that no wanted transaction is above it.
         let head = observer.network.follower.newest_height().await?;
-        let heights = history_scan.since_height..head.saturating_add(1);
+        let heights = history_scan.since_height..history_scan.below_height.unwrap_or(head.saturating_add(1));
         Some(Self {
             positions: wanted.clone(),
             wanted,
@@ -130,7 +133,7 @@ impl Round<'_> {
             let some: Vec<_> = self.cursor.heights.clone().rev().take(at_once).collect();
             for (&height, read) in some.iter().zip(self.archive.blocks(&some).await) {
                 match read? {
-                    Some((block, _)) => self.take_block(&block, spent_here),
+                    Some((block, provider)) => self.take_block(&block, provider, spent_here).await,
                     // Nodes prune from the bottom, so a block is missing from the top only while one lags.
                     None if height >= self.head.saturating_sub(MAX_LAG_BLOCKS) => return Err(Halt::Silence),
                     None if self.is_pruned(height).await => return Ok("no provider has all the blocks".into()),
@@ -162,23 +165,32 @@ impl Round<'_> {
         }
     }
 
-    fn take_block(&mut self, block: &Block, spent_here: Option<Position>) {
+    async fn take_block(&mut self, block: &Block, provider: &Provider, spent_here: Option<Position>) {
         let (observer, cursor) = (self.archive.observer, &mut self.cursor);
         let left = cursor.positions.clone();
+        let mut wanted = BTreeMap::new();
         for transaction in &block.transactions {
             let Some(position) = transaction.nonce_of(observer.address) else { continue };
             cursor.positions.end = cursor.positions.end.min(position);
-            if left.contains(&position)
-                && self.found.insert(position, observer.outside(transaction, block.number)).is_none()
-            {
-                cursor.accounted_for += 1;
-            }
+            wanted.extend(left.contains(&position).then_some((position, transaction)));
         }
-        if let Some(position) = spent_here.filter(|position| !self.found.contains_key(position)) {
-            let authorised =
-                block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, position));
-            cursor.accounted_for += u64::from(authorised);
-            cursor.positions.end = cursor.positions.end.min(position);
+        let hashes: Vec<_> = wanted.values().map(|transaction| transaction.hash).collect();
+        let reverts = observer.reverts_in(provider, block, &hashes).await;
+        for (position, transaction) in &wanted {
+            let reverted = reverts.get(&transaction.hash).copied();
+            self.found.insert(*position, observer.outside(transaction, block.number, reverted));
+            cursor.accounted_for += 1;
         }
+        // An authorisation spends a nonce and pays nobody. Only the key's holder can have signed it.
+        let authorised = |position: &Position| {
+            block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, *position))
+        };
+        let between = (cursor.positions.end..left.end).filter(|position| !wanted.contains_key(position));
+        cursor.accounted_for += between.take(MAX_AUTHORISATIONS).filter(authorised).count() as u64;
+        while let Some(position) = cursor.positions.clone().next_back().filter(authorised) {
+            cursor.accounted_for += 1;
+            cursor.positions.end = position;
+        }
+        cursor.positions.end = cursor.positions.end.min(spent_here.unwrap_or(Position::MAX));
     }
 }

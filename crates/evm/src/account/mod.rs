@@ -44,6 +44,9 @@ use crate::network::providers_of;
 use crate::node::send_answer;
 use crate::signer::Signer;
 
+/// How long a starting wallet goes on asking for its pool while that gets no answer.
+const WAIT_FOR_POOL: Duration = Duration::from_secs(15);
+
 #[derive(Clone)]
 pub struct EvmWallet {
     network: Arc<Network>,
@@ -81,6 +84,8 @@ impl EvmWallet {
             observer: Observer::new(self.network.clone(), self.address),
             sender: self.sender.clone(),
             spenders: Spenders::default(),
+            matches: Spenders::default(),
+            opened_at: tokio::time::Instant::now(),
             guards: GuardSearch::default(),
         }
     }
@@ -115,6 +120,9 @@ struct EvmAccount {
     observer: Observer,
     sender: Sender,
     spenders: Spenders,
+    /// Searches for the transactions that executions have been matched with.
+    matches: Spenders,
+    opened_at: tokio::time::Instant,
     guards: GuardSearch,
 }
 
@@ -185,6 +193,7 @@ impl EvmAccount {
                 Observation::Spends(Spenders::find_relayed(observer, &query).await?)
             }
             Query::Spenders(query) => Observation::Spends(self.spenders.find(observer, &query).await?),
+            Query::Matches(query) => Observation::Matches(self.matches.find(observer, &query).await?),
             Query::Blocks(query) => Observation::Blocks(network.follower.tips(&query).await),
             Query::Guards(intents) => Observation::Guards(self.guards.find(observer, &intents).await?),
         })
@@ -197,10 +206,19 @@ impl EvmAccount {
             // Asked now, it does not add to the first payment's wait.
             let network = self.observer.network.clone();
             tokio::spawn(async move { network.charges_l1_fee().await });
-            sequence.queued_to = self.observer.queued_to(sequence.pending).await;
             vouch = vouch::vouch(&self.observer.network, query.now).await;
+            match self.observer.queued_to(sequence.pending).await {
+                Ok(queued_to) => sequence.queued_to = queued_to,
+                Err(_) if self.is_waiting_for_pool() => return None,
+                Err(_) => vouch = vouch.min(Vouch::Unsure),
+            }
         }
         Some(AccountState { provider: provider.name().into(), height, slots: SlotStates::Sequence(sequence), vouch })
+    }
+
+    /// A method that never answers must not keep the wallet from starting.
+    fn is_waiting_for_pool(&self) -> bool {
+        self.opened_at.elapsed() < WAIT_FOR_POOL
     }
 
     fn build(&self, Draft { position, intents, terms }: &Draft) -> Result<TypedTransaction, String> {

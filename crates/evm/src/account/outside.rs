@@ -1,24 +1,32 @@
 //! Describes what spent a nonce when it was none of our transactions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_consensus::crypto::secp256k1::recover_signer;
 use alloy_eips::eip7702;
-use alloy_primitives::{Address, Signature, U256, hex};
+use alloy_primitives::{Address, B256, Signature, U256, hex};
 use sendonce_chain::rpc::{Call, Provider, decode};
 use sendonce_core::intent::Digest;
-use sendonce_core::port::{Finding, OutsideTx, Spend};
+use sendonce_core::port::{Envelope, Finding, OutsideTx, Price, Spend};
 use sendonce_core::{Decimal, Position, action_digest};
 
 use super::observer::Observer;
-use crate::node::{Authorization, Receipt, Transaction};
+use crate::node::{Authorization, Block, Receipt, Transaction};
+use crate::request::{TokenCall, TokenFacts, Verb};
 
 const SELECTOR_BYTES: usize = 4;
+/// From this many transactions on, the receipts of their whole block are asked for.
+const WORTH_A_BLOCK: usize = 3;
 
 impl Observer {
     pub fn foreign(&self, transaction: &Transaction) -> Finding {
         let to_self = transaction.to == Some(self.address);
-        Finding::Foreign { actions: actions(transaction), to_self, summary: self.summary(transaction), envelope: None }
+        Finding::Foreign {
+            actions: actions(transaction),
+            to_self,
+            summary: self.summary(transaction),
+            envelope: self.envelope(transaction),
+        }
     }
 
     /// A foreign transaction that reverted did nothing, however like ours it looks.
@@ -31,23 +39,65 @@ impl Observer {
             let is_its = |receipt: &Receipt| {
                 (receipt.transaction_hash, receipt.block()) == (spend.tx.to_hash(), Some(spend.block))
             };
-            if decode::<Receipt>(&reply).is_ok_and(|receipt| is_its(&receipt) && !receipt.succeeded())
-                && let Finding::Foreign { actions, summary, .. } = &mut spend.finding
-            {
-                actions.clear();
-                summary.push_str(" It reverted.");
+            let Some(receipt) = decode::<Receipt>(&reply).ok().filter(is_its) else { continue };
+            if let Finding::Foreign { actions, summary, envelope, .. } = &mut spend.finding {
+                if let Some(envelope) = envelope {
+                    envelope.reverted = Some(!receipt.succeeded());
+                }
+                if !receipt.succeeded() {
+                    discount(actions, summary);
+                }
             }
         }
     }
 
-    pub fn outside(&self, transaction: &Transaction, height: u64) -> OutsideTx {
-        OutsideTx {
-            tx: transaction.hash.into(),
-            height: Some(height),
-            actions: actions(transaction),
-            summary: self.summary(transaction),
-            envelope: None,
+    /// `reverted` is None if its receipt has not been read.
+    pub fn outside(&self, transaction: &Transaction, height: u64, reverted: Option<bool>) -> OutsideTx {
+        let (mut actions, mut summary) = (actions(transaction), self.summary(transaction));
+        if reverted == Some(true) {
+            discount(&mut actions, &mut summary);
         }
+        let envelope = self.envelope(transaction).map(|envelope| Box::new(Envelope { reverted, ..*envelope }));
+        OutsideTx { tx: transaction.hash.into(), height: Some(height), actions, summary, envelope }
+    }
+
+    /// Whether each of the wallet's transactions in the block reverted, as far as the provider has their receipts.
+    pub async fn reverts_in(&self, provider: &Provider, block: &Block, hashes: &[B256]) -> BTreeMap<B256, bool> {
+        let mut receipts = None;
+        if hashes.len() >= WORTH_A_BLOCK {
+            receipts = self.network.block_receipts.read(provider, block.hash).await;
+        }
+        let receipts = match receipts {
+            Some(receipts) => receipts,
+            None => {
+                let calls: Vec<_> = hashes.iter().map(|hash| Call::new("eth_getTransactionReceipt", [hash])).collect();
+                provider.batch(&calls).await.iter().filter_map(|reply| decode(reply).ok()).collect()
+            }
+        };
+        let in_block = receipts.into_iter().filter(|receipt: &Receipt| receipt.block_hash == Some(block.hash));
+        in_block.map(|receipt| (receipt.transaction_hash, !receipt.succeeded())).collect()
+    }
+
+    /// Reads the names of the tokens that the wallet moves in this block, so that a summary can use them.
+    pub async fn learn_tokens(&self, block: &Block) {
+        let own = block.transactions.iter().filter(|transaction| transaction.from == self.address);
+        let tokens: BTreeSet<Address> = own.filter_map(token_call).map(|(token, _)| token).collect();
+        for token in tokens {
+            // Without them, the summary gives the token's address and its smallest units.
+            drop(self.network.contracts.token("to", token).await);
+        }
+    }
+
+    fn envelope(&self, transaction: &Transaction) -> Option<Box<Envelope>> {
+        let max = transaction.max_fee_per_gas.unwrap_or_default().saturating_to();
+        Some(Box::new(Envelope {
+            position: transaction.nonce_of(self.address)?,
+            price: Price { max, tip: transaction.max_priority_fee_per_gas.map(|tip| tip.saturating_to()) },
+            units: transaction.gas.saturating_to(),
+            action: actions(transaction).pop().unwrap_or_default(),
+            reverted: None,
+            tag: None,
+        }))
     }
 
     fn summary(&self, transaction: &Transaction) -> String {
@@ -55,11 +105,29 @@ impl Observer {
         let amount = format!("{} {}", Decimal::from_units(transaction.value, info.decimals), info.listing.symbol);
         let nonce = transaction.nonce.unwrap_or_default();
         match (transaction.to, transaction.input.get(..SELECTOR_BYTES)) {
+            _ if let Some((token, call)) = token_call(transaction) => {
+                format!("nonce {nonce} {}.", self.token_movement(token, call))
+            }
             (None, _) => format!("nonce {nonce} creates a contract with {amount}."),
             (Some(to), None) => format!("nonce {nonce} sends {amount} to {to}."),
             (Some(to), Some(selector)) => {
                 format!("nonce {nonce} calls 0x{} on {to} with {amount}.", hex::encode(selector))
             }
+        }
+    }
+
+    /// A token chooses its own symbol, so its address is given too.
+    fn token_movement(&self, token: Address, TokenCall { verb, recipient, amount }: TokenCall) -> String {
+        let amount = match self.network.contracts.known_token(token) {
+            Some(TokenFacts { decimals: Some(decimals), symbol, .. }) => {
+                format!("{} {}", Decimal::from_units(amount, decimals), symbol.as_deref().unwrap_or("tokens"))
+            }
+            _ => format!("{amount} units"),
+        };
+        match verb {
+            Verb::Transfer => format!("sends {amount} to {recipient} (token {token})"),
+            Verb::TransferFrom(from) => format!("sends {amount} to {recipient} from {from} (token {token})"),
+            Verb::Approve | Verb::IncreaseAllowance => format!("lets {recipient} spend {amount} (token {token})"),
         }
     }
 
@@ -73,6 +141,15 @@ impl Observer {
         };
         transaction.authorization_list.iter().flatten().any(is_ours)
     }
+}
+
+fn discount(actions: &mut Vec<Digest>, summary: &mut String) {
+    actions.clear();
+    summary.push_str(" It reverted.");
+}
+
+fn token_call(transaction: &Transaction) -> Option<(Address, TokenCall)> {
+    transaction.to.filter(|_| transaction.value.is_zero()).zip(TokenCall::decode(&transaction.input).ok()?)
 }
 
 fn actions(transaction: &Transaction) -> Vec<Digest> {

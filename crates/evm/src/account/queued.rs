@@ -7,7 +7,7 @@ use alloy_primitives::Address;
 use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
 use sendonce_core::Position;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::observer::Observer;
 use crate::node::Methods;
@@ -24,26 +24,45 @@ type ByNonce = BTreeMap<Position, IgnoredAny>;
 
 impl Observer {
     /// The position after the last such transaction. Many providers do not show their pool.
-    pub async fn queued_to(&self, pending: Position) -> Option<Position> {
-        let pools = self
-            .network
-            .providers
-            .all_with(|provider| queued(self.network.methods.clone(), provider, self.address))
-            .await;
-        end_of(pending, pools.into_iter().filter_map(|(_, queued)| queued.ok()).flat_map(ByNonce::into_keys).collect())
+    ///
+    /// An error if no provider answered, since its pool may hold lost payments.
+    pub async fn queued_to(&self, pending: Position) -> Result<Option<Position>, RpcError> {
+        let ask = |provider| queued(self.network.methods.clone(), provider, self.address);
+        let (mut nonces, mut silence) = (None::<BTreeSet<Position>>, None);
+        for (_, pool) in self.network.providers.all_with(ask).await {
+            match pool {
+                Ok(queued) => nonces.get_or_insert_default().extend(queued.into_keys()),
+                Err(error) => silence = Some(error),
+            }
+        }
+        match (nonces, silence) {
+            (None, Some(error)) => Err(error),
+            (nonces, _) => Ok(end_of(pending, nonces.unwrap_or_default())),
+        }
     }
 }
 
 async fn queued(methods: Arc<Methods>, provider: Provider, wallet: Address) -> Result<ByNonce, RpcError> {
-    let own = methods.ask(&provider, Call::new("txpool_contentFrom", [wallet])).await;
-    match own.as_ref().map(decode::<Pool<ByNonce>>) {
-        None | Some(Err(RpcError::Node(_))) => {}
-        Some(pool) => return pool.map(|pool| pool.queued),
+    if let Some(Pool { queued }) = read(&methods, &provider, Call::new("txpool_contentFrom", [wallet])).await? {
+        return Ok(queued);
     }
-    let all = methods.ask(&provider, Call::new("txpool_inspect", ())).await;
-    match all.as_ref().map(decode::<Pool<BTreeMap<Address, ByNonce>>>) {
-        None | Some(Err(RpcError::Node(_))) => Ok(ByNonce::new()),
-        Some(pool) => pool.map(|mut pool| pool.queued.remove(&wallet).unwrap_or_default()),
+    let all = read::<BTreeMap<Address, ByNonce>>(&methods, &provider, Call::new("txpool_inspect", ())).await?;
+    Ok(all.and_then(|mut pool| pool.queued.remove(&wallet)).unwrap_or_default())
+}
+
+/// None if the provider does not show its pool this way.
+async fn read<Queued: DeserializeOwned>(
+    methods: &Methods,
+    provider: &Provider,
+    call: Call,
+) -> Result<Option<Pool<Queued>>, RpcError> {
+    let method = call.method();
+    match methods.ask(provider, call).await.as_ref().map(decode) {
+        Some(Ok(pool)) => Ok(Some(pool)),
+        Some(Err(RpcError::Node(_) | RpcError::Garbage(_))) => Ok(None),
+        Some(Err(error)) => Err(error),
+        None if methods.was_silent(provider, method) => Err(RpcError::Timeout),
+        None => Ok(None),
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Methods {
 struct Method {
     has_answered: bool,
     avoided_until: Option<Instant>,
+    /// The last call got no answer, which says nothing of whether the method is served.
+    was_silent: bool,
     /// Held by the first caller, so that a hundred wallets do not each find out that it is refused.
     trial: Arc<tokio::sync::Mutex<()>>,
 }
@@ -45,6 +47,8 @@ impl Methods {
             return None;
         }
         let reply = provider.batch(&[call.optional()]).await.pop()?;
+        let was_silent = matches!(reply, Err(RpcError::Timeout | RpcError::RateLimited { .. }));
+        self.update(provider, method, |known| known.was_silent = was_silent);
         match &reply {
             Err(RpcError::Node(error)) if lacks_method(error) => self.avoid(provider, method, LACKING_FOR),
             Ok(_) | Err(RpcError::Node(_)) => self.update(provider, method, |known| known.has_answered = true),
@@ -57,6 +61,10 @@ impl Methods {
 
     pub fn avoids(&self, provider: &Provider, method: &'static str) -> bool {
         self.update(provider, method, |known| known.avoided_until.is_some_and(|until| Instant::now() < until))
+    }
+
+    pub fn was_silent(&self, provider: &Provider, method: &'static str) -> bool {
+        self.update(provider, method, |known| known.was_silent)
     }
 
     pub fn avoid(&self, provider: &Provider, method: &'static str, time: Duration) {

@@ -122,6 +122,12 @@ pub struct Transaction {
     #[serde(default)]
     pub input: Bytes,
     #[serde(default)]
+    pub gas: U256,
+    #[serde(default)]
+    pub max_fee_per_gas: Option<U256>,
+    #[serde(default)]
+    pub max_priority_fee_per_gas: Option<U256>,
+    #[serde(default)]
     pub authorization_list: Option<Vec<Authorization>>,
 }
 

@@ -59,6 +59,10 @@ impl Contracts {
             .try_for_each(|(index, (field, address))| self.read_code(field, *address, &replies, index))
     }
 
+    pub fn known_token(&self, token: Address) -> Option<TokenFacts> {
+        self.tokens.get(token)
+    }
+
     pub async fn token(&self, field: &str, token: Address) -> Result<TokenFacts, Problem> {
         if let Some(facts) = self.tokens.get(token) {
             return Ok(facts);

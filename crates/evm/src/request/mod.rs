@@ -31,12 +31,12 @@ use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
 pub use verify::verify;
 pub(crate) use {
+    contracts::{Contracts, TokenFacts},
     detail::Detail,
-    token::{Logged, TokenCall},
+    token::{Logged, TokenCall, Verb},
     verify::WorkDone,
 };
 
-use self::contracts::Contracts;
 use self::l1_fee::L1Fees;
 use crate::Network;
 use crate::abi::{self, Abi};
@@ -45,7 +45,6 @@ use crate::abi::{self, Abi};
 pub struct EvmChain {
     network: Arc<Network>,
     registered: BTreeMap<Address, Arc<Abi>>,
-    contracts: Contracts,
     l1_fees: L1Fees,
 }
 
@@ -57,12 +56,7 @@ impl EvmChain {
             Err(why) => Err(SettingsError::new("abis", format!("the ABI of {address}: {why}"))),
         };
         let registered = network.abis.iter().map(parse).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self {
-            contracts: Contracts::new(network.coalescer.clone()),
-            l1_fees: L1Fees::default(),
-            registered,
-            network,
-        }))
+        Ok(Arc::new(Self { l1_fees: L1Fees::default(), registered, network }))
     }
 }
 
@@ -95,7 +89,10 @@ impl Chain for EvmChain {
         }
         let token =
             abi::address(text).map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
-        Ok(Asset { id: canonical(token), decimals: self.contracts.token("asset", token).await?.decimals.unwrap_or(0) })
+        Ok(Asset {
+            id: canonical(token),
+            decimals: self.network.contracts.token("asset", token).await?.decimals.unwrap_or(0),
+        })
     }
 
     fn canonical_address(&self, text: &str) -> Option<String> {

@@ -50,15 +50,19 @@ impl Parsed for Plan {
     async fn resolve(self: Box<Self>, from: &str) -> Result<Work, Problem> {
         let from = address("wallet", from)?;
         self.check_tip()?;
-        self.chain.contracts.require_code(&self.contracts()).await?;
+        self.chain.network.contracts.require_code(&self.contracts()).await?;
         if let Some((call, function)) = self.view() {
             return self.read(from, call, function).await;
         }
         let action = match &self.effect {
             Effect::Coin { to, value } => Action { to: canonical(*to), value: *value, ..Action::default() },
-            Effect::Token { token, to, amount, config } => {
-                token_payment(*token, self.chain.contracts.token("tokenAddress", *token).await?, *to, amount, config)?
-            }
+            Effect::Token { token, to, amount, config } => token_payment(
+                *token,
+                self.chain.network.contracts.token("tokenAddress", *token).await?,
+                *to,
+                amount,
+                config,
+            )?,
             Effect::Call { call, value } => Action {
                 to: canonical(call.to),
                 value: *value,
@@ -130,7 +134,7 @@ impl Plan {
         let Some(moved) = TokenCall::decode(&call.data).map_err(|why| Problem::invalid(field, why))? else {
             return Ok(None);
         };
-        let TokenFacts { decimals, symbol, is_nft } = self.chain.contracts.token(field, call.to).await?;
+        let TokenFacts { decimals, symbol, is_nft } = self.chain.network.contracts.token(field, call.to).await?;
         // An NFT's id is no amount. It counts as one, as it does in `balanceOf`.
         let (amount, decimals) =
             if is_nft && moved.is_shared_with_erc721() { (U256::ONE, Some(0)) } else { (moved.amount, decimals) };

@@ -7,6 +7,7 @@ use alloy_primitives::{Address, Signature, hex};
 use secp256k1::{Message, PublicKey, SECP256K1, SecretKey, ecdsa::RecoveryId};
 use secrecy::SecretString;
 use sendonce_chain::keystore;
+use sendonce_core::intent::hash_parts;
 use zeroize::Zeroizing;
 
 use super::{SetupError, SignError, SignedTx, check_supported, encode};
@@ -44,6 +45,11 @@ impl LocalKey {
 
     pub fn address(&self) -> Address {
         self.address
+    }
+
+    /// A secret for work tags. It follows from the key, and the key does not follow from it.
+    pub fn tag_secret(&self) -> Zeroizing<[u8; 32]> {
+        Zeroizing::new(hash_parts(&[b"sendonce tag secret of a key", &*Zeroizing::new(self.secret.secret_bytes())]).0)
     }
 
     /// Signs on this thread. The same transaction always gives the same bytes.

@@ -106,6 +106,11 @@ impl Signer {
         self.address
     }
 
+    /// None for a remote signer, whose key is not here.
+    pub fn tag_secret(&self) -> Option<zeroize::Zeroizing<[u8; 32]>> {
+        if let Backend::Local(key) = &self.backend { Some(key.tag_secret()) } else { None }
+    }
+
     /// `local`, `aws_kms` or `web3signer`.
     pub fn kind(&self) -> &'static str {
         match &self.backend {

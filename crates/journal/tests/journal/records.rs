@@ -52,6 +52,7 @@ pub fn intent(key: &str) -> Intent {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     }
 }
 

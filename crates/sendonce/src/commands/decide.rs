@@ -105,6 +105,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Close(selection) => (Decision::Close, selection, None, None),
     };
     let body = DecisionRequest {
+        confirm: false,
         note: selection.note.clone().unwrap_or_default(),
         outcome: outcome.map(|finding| match finding {
             Finding::Executed => Resolution::Executed,

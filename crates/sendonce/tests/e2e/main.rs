@@ -30,6 +30,7 @@ mod payouts;
 mod permissions;
 mod reconfiguring;
 mod rig;
+mod rollbacks;
 mod waiting;
 mod webhooks;
 mod weighing;

@@ -251,9 +251,7 @@ async fn after_a_restored_or_lost_journal_a_paid_sheet_pays_nobody_twice() {
     pay(&rig, "march", up_to(6)).await.success();
 
     // Each time the sheet has also gained a recipient, who is paid.
-    for (snapshot, end, counts) in
-        [(Some(&snapshot), 7, json!({ "paid": 8, "uncertain": 6 })), (None, 8, json!({ "paid": 2, "uncertain": 14 }))]
-    {
+    for (snapshot, end) in [(Some(&snapshot), 7), (None, 8)] {
         match snapshot {
             Some(snapshot) => rig.server.restore_journal(snapshot).await,
             None => rig.server.delete_journal().await,
@@ -263,12 +261,7 @@ async fn after_a_restored_or_lost_journal_a_paid_sheet_pays_nobody_twice() {
         rig.server.restart().await;
         rig.server.cli(&["wallet", "unpause", "main", "--yes"]).await.success();
         rig.proxy.heal();
-        let again = pay(&rig, "march", up_to(end)).await;
-        assert_eq!((again.code, &again.json()["counts"]), (Some(3), &counts), "{again:?}");
-
-        let resolve = ["resolve", "--state", "uncertain", "--outcome", "executed", "--note", "on the chain", "--yes"];
-        rig.server.cli(&resolve).await.success();
-        pay(&rig, "march", up_to(end)).await.success();
+        assert_eq!(pay(&rig, "march", up_to(end)).await.success().json()["counts"], json!({ "paid": 2 * end }));
         rig.assert_paid_once(0..end).await;
         assert_token_balances(&rig, &token, 0..end, 2_000_000).await;
     }

@@ -57,7 +57,7 @@ impl Receiver {
         tries.iter().filter(|(.., taken)| *taken).map(|(id, body, _)| (id.clone(), body.clone())).collect()
     }
 
-    fn of_type(&self, event: &str) -> Vec<Value> {
+    pub fn of_type(&self, event: &str) -> Vec<Value> {
         self.taken().into_values().filter(|body| body["type"] == event).map(|body| body["data"].clone()).collect()
     }
 

@@ -28,11 +28,11 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
     let (lane, remarks) = (Ledger::replay([], &entries)?.lane, remarks(&entries));
     let mut listed: Vec<(OutsideTx, bool)> = Vec::new();
     for (tx, stranger) in std::mem::take(&mut subject.strangers) {
-        if !lane.unexplained.contains_key(&tx) && !journal.knows_hash(&subject.id, tx).await? {
+        if lane.unexplained.get(tx).is_none() && !journal.knows_hash(&subject.id, tx).await? {
             listed.push((stranger, false));
         }
     }
-    listed.extend(lane.unexplained.into_values().map(|outside| (outside, true)));
+    listed.extend(lane.unexplained.all().map(|outside| (outside.clone(), true)));
     listed.sort_by_key(|(outside, _)| outside.height.unwrap_or(u64::MAX));
     for (OutsideTx { tx, height, actions, summary, .. }, journaled) in listed {
         let place = height.map_or("not mined".into(), |height| format!("block {height}"));

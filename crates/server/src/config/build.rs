@@ -9,6 +9,7 @@ use sendonce_bitcoin::{BitcoinChain, BitcoinSettings, BitcoinWallet};
 use sendonce_chain::{Chain, Wallet, keystore};
 use sendonce_client::Client;
 use sendonce_core::rules::SlotKind;
+use sendonce_core::tags::Tagging;
 use sendonce_core::{LaneId, Rules};
 use sendonce_evm::signer::{AwsCredentials, KmsKey, LocalKey, Signer};
 use sendonce_evm::{EvmChain, EvmSettings, EvmWallet, Network, Relay};
@@ -19,6 +20,7 @@ use crate::catalog::{Catalog, DEFAULT_ORG, LaneSetup};
 
 const DEFAULT_MAX_IN_FLIGHT: usize = 10_000;
 const DEFAULT_MAX_QUEUED: u64 = 100_000;
+const MIN_TAG_SECRET_BYTES: usize = 24;
 
 enum ChainKind {
     Evm(Arc<Network>),
@@ -209,6 +211,8 @@ impl Config {
                 overdue_after: built.table.overdue_after.map(TextDuration::millis),
                 evidence_deadline: built.table.evidence_deadline.map(TextDuration::millis),
                 low_balance: low_balance.map_err(|error| at("low_balance", &error))?,
+                tagging: self.tagging(name, table, secret.as_ref(), built)?,
+                pause_on_outside_transaction: table.pause_on_outside_transaction,
             };
             let id = LaneId { chain: info.identity.clone(), address };
             let org = table.org.as_deref().unwrap_or(DEFAULT_ORG);
@@ -216,6 +220,39 @@ impl Config {
             Ok(LaneSetup::new(id, name.into(), org.into(), built.chain.clone(), signer, rules, max_queued))
         };
         served.into_iter().map(lane).collect()
+    }
+
+    fn tagging(
+        &self,
+        name: &str,
+        table: &WalletTable,
+        secret: Option<&Secret>,
+        built: &BuiltChain,
+    ) -> Result<Option<Tagging>, ConfigError> {
+        let keys = ["wallets", name, "tag_secret_env"];
+        let max_gas = match &built.kind {
+            ChainKind::Evm(network) if table.relay.is_none() => network.max_gas,
+            _ if table.tag_secret_env.is_none() => return Ok(None),
+            _ => return Err(self.error(&keys, "is only for EVM wallets that sign for themselves")),
+        };
+        match (&table.tag_secret_env, secret) {
+            (Some(variable), None) if self.variable(variable).is_none() => Ok(None),
+            (Some(variable), _) => {
+                let secret = self.required_variable(&keys, variable)?;
+                let secret = secret.expose_secret().trim();
+                if secret.len() < MIN_TAG_SECRET_BYTES {
+                    let message = format!(
+                        "{variable} needs {MIN_TAG_SECRET_BYTES} characters or more, as from `openssl rand -hex 32`"
+                    );
+                    return Err(self.error(&keys, message));
+                }
+                Ok(Some(Tagging::new(secret.as_bytes(), max_gas)))
+            }
+            (None, Some(Secret::Signer(signer))) => {
+                Ok(signer.tag_secret().map(|secret| Tagging::new(&*secret, max_gas)))
+            }
+            (None, _) => Ok(None),
+        }
     }
 
     /// The key that says how the wallet signs, and its secret. That is None only on an instance that shares its

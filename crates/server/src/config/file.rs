@@ -89,6 +89,11 @@ pub struct WalletTable {
     #[serde(default)]
     pub private_rpc: BTreeMap<String, Vec<SecretString>>,
 
+    /// Holds the secret for work tags, in place of the one that follows from a local key.
+    pub tag_secret_env: Option<String>,
+    #[serde(default)]
+    pub pause_on_outside_transaction: bool,
+
     pub private_key_env: Option<String>,
     pub keystore: Option<PathBuf>,
     pub aws_kms: Option<KmsTable>,

@@ -32,6 +32,7 @@ pub async fn decide(
             note: form.required("note")?,
             outcome: OUTCOMES.iter().find(|(_, word)| given.as_deref() == Some(word)).map(|(outcome, _)| *outcome),
             max_fee: form.optional("maxFee").map(Into::into),
+            confirm: form.optional("confirm").is_some(),
         };
         let no_wait = Arrival::now(Some(Duration::ZERO));
         // For a retry this is the new execution, whose page then follows it.

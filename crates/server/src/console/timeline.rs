@@ -119,6 +119,16 @@ impl TimelineWriter<'_> {
             }
             ExecutionFact::GuardOrphaned => event(Tone::Warn, "A reorg took back the guard's event", html! {}),
             ExecutionFact::GuardFinal => event(Tone::Plain, "The guard's event is final", html! {}),
+            ExecutionFact::Matched { with } => {
+                let detail = html! { (self.chain.brief_transaction(with.tx)) ", which the journal had lost." };
+                event(Tone::Busy, "A transaction on the chain has its tag", detail)
+            }
+            ExecutionFact::Recovered { spend, outcome } => {
+                let tone = if *outcome == Outcome::Confirmed { Tone::Good } else { Tone::Bad };
+                event(tone, format!("Verified as {outcome}"), html! { "In block " (spend.block.height) "." })
+            }
+            ExecutionFact::RecoveryOrphaned => event(Tone::Warn, "A reorg took back that transaction", html! {}),
+            ExecutionFact::RecoveryFinal => event(Tone::Plain, "That block is final", html! {}),
             ExecutionFact::Retried { retried_as, by } => {
                 event(Tone::Busy, "Retried", html! { "As " (show::execution_link(retried_as)) ". " (decided(by)) })
             }
@@ -163,6 +173,11 @@ impl TimelineWriter<'_> {
                 event(Tone::Plain, "Its slot shows as unspent again", detail)
             }
             SlotFact::Mined { spend } => self.mined(spend),
+            SlotFact::Recognised { hash, .. } => {
+                let detail = html! { (self.chain.brief_transaction(*hash)) " has its tag." };
+                event(Tone::Plain, "That is an attempt that the journal had lost", detail)
+            }
+            SlotFact::SeenFinal => event(Tone::Plain, "Its slot was spent in a final block", html! {}),
             SlotFact::Orphaned { block } => {
                 event(Tone::Warn, format!("A reorg took back block {}", block.height), html! {})
             }

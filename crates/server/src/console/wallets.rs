@@ -99,6 +99,8 @@ pub async fn decide(viewer: Viewer, request: Request) -> Response {
             dismiss: form.all("dismiss").collect(),
             dismiss_all: false,
             waive_reading: form.optional("waiveReading").is_some(),
+            replace_pending: form.optional("replacePending").is_some(),
+            keep_marked: false,
         };
         let list = viewer.service.set_paused(&viewer.caller, &form.required("wallet")?, paused, &decision).await?;
         Ok(format!("{PATH}#{}", list.wallets.first().map(anchor).unwrap_or_default()))

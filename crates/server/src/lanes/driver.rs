@@ -66,6 +66,7 @@ impl Run<'_> {
     /// After an error nothing in memory can be trusted, and the next run starts from the journal.
     pub async fn drive(mut self, signer: &dyn Wallet, stop: &CancellationToken) -> Result<(), Stopped> {
         self.setup.bells.awaits_first_reading.store(true, Relaxed);
+        self.setup.mirror.outdate();
         let result = self.run(signer, stop).await;
         if let Err(Stopped::Impossible(error)) = &result {
             let last = self.service.journal.summary(&self.setup.id).await?.unwrap_or_default();
@@ -161,6 +162,9 @@ impl Run<'_> {
         let deliveries = self.service.deliveries(self.setup, &commit.notices);
         self.service.journal.commit(self.lease, &commit, &deliveries).await?;
         *self.mark.lock() = Some(self.lease.mark());
+        if commit.entries.iter().any(|entry| matches!(entry.fact, sendonce_core::Fact::Lane(_))) {
+            self.setup.mirror.outdate();
+        }
         if commit.summary.is_some() {
             self.setup.bells.awaits_first_reading.store(false, Relaxed);
         }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use sendonce_chain::{Depth, Problem, Simulated};
 use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Retries, TryAgain};
 use sendonce_core::intent::{Digest, Observed, Reading};
+use sendonce_core::ledger::LaneState;
+use sendonce_core::outside::Work;
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, Status, Summary, Wait};
 use sendonce_journal::{Admitted, JournalError, Retry};
@@ -25,6 +27,8 @@ pub(super) struct Proposal<'a> {
     /// Whose policy it falls under.
     pub credential: Caller,
     pub key: Option<String>,
+    /// For a retry, the key of the work that it repeats.
+    pub original_key: Option<String>,
     pub fingerprint: Digest,
     pub action: Action,
     pub expires_at: Option<Millis>,
@@ -38,7 +42,13 @@ pub(super) struct Proposal<'a> {
 }
 
 impl Proposal<'_> {
-    fn intent(&self, simulated: &Simulated) -> Intent {
+    pub fn work(&self) -> Work<'_> {
+        let original = self.retry.as_ref().map(|(original, _)| original.intent.as_ref());
+        let key = self.key.as_deref().or(self.original_key.as_deref());
+        Work { lane: &self.lane.id, key, action: &self.action, retry_of: original.map(|intent| intent.id) }
+    }
+
+    fn intent(&self, observed: Observed) -> Intent {
         Intent {
             id: ExecutionId::now_v7(),
             org: self.lane.org.clone(),
@@ -48,12 +58,13 @@ impl Proposal<'_> {
             lane: self.lane.id.clone(),
             action: self.action.clone(),
             permission: self.credential.permission(),
-            observed: observed(&self.lane.rules, &self.action, simulated, self.deferred),
+            observed,
             created_at: now(),
             expires_at: self.expires_at,
             reference: self.reference.clone(),
             after: self.after,
             retry_of: self.retry.as_ref().map(|(original, _)| original.intent.id),
+            original_key: self.original_key.clone(),
         }
     }
 }
@@ -72,6 +83,7 @@ pub(crate) fn observed(rules: &Rules, action: &Action, simulated: &Simulated, de
         surcharge: simulated.surcharge,
         fee: rules.reserve(&simulated.market, action, simulated.units, simulated.surcharge),
         deferred,
+        unchecked: false,
         condition: simulated.condition.clone().map(Box::new),
         requires: simulated.requires.clone(),
     }
@@ -79,13 +91,21 @@ pub(crate) fn observed(rules: &Rules, action: &Action, simulated: &Simulated, de
 
 impl Service {
     pub(super) async fn admit(&self, proposal: Proposal<'_>) -> Result<Admission<'_>, Refusal> {
-        let mut refused = match self.with_retries(proposal.lane, || self.try_to_admit(&proposal)).await {
+        let refused = match self.with_retries(proposal.lane, || self.try_to_admit(&proposal)).await {
             Ok(admission) => return Ok(admission),
             Err(refused) => refused,
         };
-        if refused.yields_to_pause() && self.is_paused(proposal.lane).await? {
-            refused = Refused::Paused;
+        if !refused.yields_to_pause() {
+            return Err(explain(refused, proposal.lane, &proposal.action));
         }
+        // The chain may refuse the work only because it has been done, in a transaction that is still being read.
+        let look = |state: &LaneState| (state.pause.is_some(), state.history_scan.is_some());
+        let refused = match self.lane_state(proposal.lane, look).await? {
+            (true, _) => Refused::Paused,
+            (_, true) => Refused::Starting,
+            _ if self.has_precedent(proposal.lane, proposal.work()).await? => Refused::Starting,
+            _ => refused,
+        };
         Err(explain(refused, proposal.lane, &proposal.action))
     }
 
@@ -156,11 +176,15 @@ impl Service {
                 Balance::FromLane(balance.ok_or(Refused::Starting)?)
             }
         };
-        Ok((Candidate::new(proposal.intent(&simulated), key_limits, &balance, lane.max_queued), simulated))
+        let intent = proposal.intent(observed(&lane.rules, action, &simulated, *deferred));
+        Ok((Candidate::new(intent, key_limits, &balance, lane.max_queued), simulated))
     }
 
     async fn try_to_admit(&self, proposal: &Proposal<'_>) -> Result<Admission<'_>, Refused> {
-        let (candidate, _) = self.assess(proposal, Depth::Decide).await?;
+        let candidate = match self.has_precedent(proposal.lane, proposal.work()).await.map_err(journal_failed)? {
+            true => Candidate::unchecked(proposal.intent(Observed::default())),
+            false => self.assess(proposal, Depth::Decide).await?.0,
+        };
         if let Some(reading) = candidate.unmet_condition() {
             return Ok(Admission::ConditionNotMet(reading.clone()));
         }
@@ -173,7 +197,12 @@ impl Service {
         });
         let admission = sendonce_journal::Admission { intent: intent.clone(), limits: candidate.limits.clone(), retry };
         match self.journal.admit(admission).await.map_err(journal_failed)? {
-            Admitted::New => Ok(Admission::New(Box::new(opening_status(intent).map_err(journal_failed)?), waiter)),
+            Admitted::New => {
+                if intent.observed.unchecked {
+                    self.await_match_of_row(proposal.lane, &intent).await;
+                }
+                Ok(Admission::New(Box::new(opening_status(intent).map_err(journal_failed)?), waiter))
+            }
             Admitted::KeyTaken(id) | Admitted::AlreadyRetried(id) => Ok(Admission::Taken(id)),
             Admitted::Closed => Err(Refused::Closed),
             Admitted::Paused => Err(Refused::Paused),
@@ -202,10 +231,6 @@ impl Service {
             return Err(Refused::Unavailable(stopped(lane)));
         }
         Ok(!summary.compared && summary.pause.is_none())
-    }
-
-    async fn is_paused(&self, lane: &LaneSetup) -> Result<bool, JournalError> {
-        Ok(self.journal.summary(&lane.id).await?.is_some_and(|summary| summary.pause.is_some()))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Operators' decisions on executions.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sendonce_client::wire::{DecisionRequest, Execution, Resolution};
-use sendonce_core::decision::{Command, Needed, Order};
+use sendonce_core::decision::{CONTRADICTED, Command, Needed, Order};
 use sendonce_core::policy::Scope;
-use sendonce_core::{Decider, Decimal, Decision, ExecutionId, LaneId, Status, WireStatus};
+use sendonce_core::{Decider, Decimal, Decision, ExecutionId, Intent, LaneId, Status, WireStatus};
 use sendonce_journal::Record;
 use tokio::time::{Instant, sleep};
 
@@ -16,7 +17,7 @@ use super::look_up::execution_id;
 use super::{Caller, STRANDED_NEXT_STEP, Service};
 use crate::catalog::LaneSetup;
 use crate::clock::now;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, RefusalKind};
 
 /// Longer than a lane takes to move to another instance.
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
@@ -25,6 +26,16 @@ fn ruling(record: &Record, decision: Decision, executed: bool) -> Result<Needed,
     let ledger = record.ledger();
     let execution = ledger.execution(record.intent.id).ok_or_else(|| Refusal::not_found("Execution"))?;
     ledger.ruling(execution, decision, executed).map_err(|why| Refusal::not_allowed(decision, why))
+}
+
+fn refused_by_lane(decision: Decision, why: &str) -> Refusal {
+    match why.strip_prefix(CONTRADICTED) {
+        Some(evidence) => {
+            let error = format!("The evidence says otherwise: {evidence}. If you are sure, confirm the decision");
+            Refusal::new(RefusalKind::Conflict, "evidence_contradicts", error).at("confirm")
+        }
+        None => Refusal::not_allowed(decision, why),
+    }
 }
 
 impl Service {
@@ -58,6 +69,10 @@ impl Service {
             Decision::Retry => {
                 return self.retry(caller, record.status(now()), by, arrival.deadlines(&caller.policy)).await;
             }
+            Decision::Close if needed && self.has_tagged_payment(&record.intent).await? => {
+                let why = "a transaction that the journal lacks did this work; `retry` finds it, and pays nothing";
+                return Err(Refusal::not_allowed(decision, why));
+            }
             Decision::Close if needed => {
                 self.journal
                     .close_execution(id, by, now())
@@ -70,6 +85,7 @@ impl Service {
             Decision::Cancel => Some(Order::Withdraw(id)),
             Decision::Bump => Some(Order::Bump(id, cap)),
             Decision::Resume => Some(Order::Resume(id)),
+            Decision::Resolve if request.confirm => Some(Order::ResolveAnyway(id, executed)),
             Decision::Resolve => Some(Order::Resolve(id, executed)),
         };
         if let Some(order) = order.filter(|_| needed)
@@ -77,7 +93,7 @@ impl Service {
             // The same decision by someone else may have got there first.
             && ruling(&self.record(caller, id).await?, decision, executed)? == Needed::Yes
         {
-            return Err(Refusal::not_allowed(decision, &why));
+            return Err(refused_by_lane(decision, &why));
         }
         self.current(caller, id).await
     }
@@ -168,6 +184,7 @@ impl Service {
             lane,
             credential,
             key: None,
+            original_key: self.work_key(caller, &intent).await?,
             fingerprint: intent.fingerprint,
             action: intent.action.clone(),
             expires_at: None,
@@ -177,6 +194,15 @@ impl Service {
             retry: Some((original, by)),
             deadlines,
         })
+    }
+
+    /// A retry from format 1 does not name its work, so its originals are read.
+    async fn work_key(&self, caller: &Caller, intent: &Arc<Intent>) -> Result<Option<String>, Refusal> {
+        let mut intent = intent.clone();
+        while let (None, Some(original)) = (intent.work_key(), intent.retry_of) {
+            intent = self.record(caller, original).await?.intent;
+        }
+        Ok(intent.work_key().map(Into::into))
     }
 
     /// Hands a command to the lane, on whichever instance it runs, and waits for its answer.

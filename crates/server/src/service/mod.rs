@@ -9,6 +9,7 @@ mod keyring;
 mod keys;
 mod look_up;
 mod overview;
+mod precedents;
 mod present;
 mod send;
 mod sessions;

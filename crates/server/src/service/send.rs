@@ -181,6 +181,7 @@ impl Service {
             lane,
             credential: caller.clone(),
             key: keyed.key.clone(),
+            original_key: None,
             fingerprint: keyed.fingerprint,
             action: *action,
             expires_at,
@@ -197,12 +198,20 @@ impl Service {
         let action = &proposal.action;
         let chain = &lane.chain;
         let info = lane.chain.info();
+        let precedents = match proposal.key {
+            Some(_) => self.describe_precedents(lane, proposal.work()).await?,
+            None => Simulation::default(),
+        };
         let known = Simulation {
             from: Some(chain.display_address(&lane.id.address)),
             to: Some(chain.display_address(&action.to)),
             value: Some(action.value.to_string()),
-            ..Default::default()
+            status: "simulated".into(),
+            ..precedents
         };
+        if known.success {
+            return Ok(Sent::Simulated(Box::new(known)));
+        }
         if proposal.deferred {
             return Err(Refusal::invalid("after", "has not been confirmed yet, so this step cannot be simulated"));
         }
@@ -226,7 +235,6 @@ impl Service {
         let fee: U256 = lane.rules.expected_fee(&simulated.market, action, simulated.estimate, simulated.surcharge);
         Ok(Sent::Simulated(Box::new(Simulation {
             success: true,
-            status: "simulated".into(),
             gas_estimate: Some(simulated.estimate.to_string()),
             simulated_return_value: simulated.returned,
             would_revert: Some(false),

@@ -17,7 +17,15 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
             "Run `sendonce wallet unpause {wallet}`. It shows what the journal does not explain before it asks."
         ),
         Event::Stopped => "Run `sendonce audit`, and report the error. The wallet is tried again every 30 s.".into(),
-        Event::Blocked => "Resume or cancel the uncertain execution that holds the wallet up.".into(),
+        Event::Blocked => format!(
+            "Resume or cancel the uncertain execution that holds the wallet up. If an outside transaction does, wait \
+             for it or run `sendonce wallet unpause {wallet} --replace-pending`."
+        ),
+        Event::OutsideTransaction => format!(
+            "If nobody of yours sent it, the key is stolen: move the funds. Otherwise `sendonce wallet unpause \
+             {wallet}` shows what it holds back."
+        ),
+        Event::Duplicate => "Ask the recipient to send one of the payments back. sendonce never does so itself.".into(),
         _ => "Fund the wallet. Work that waits for funds then goes on by itself.".into(),
     }
 }
@@ -58,14 +66,24 @@ impl Service {
         if paused && request.waive_reading {
             return Err(Refusal::invalid("waiveReading", "is only for unpause"));
         }
+        if paused && request.replace_pending {
+            return Err(Refusal::invalid("replacePending", "is only for unpause"));
+        }
         let hash = |(index, text): (usize, &String)| {
             text.parse().map_err(|_| Refusal::invalid(&format!("dismiss[{index}]"), "is not a transaction hash"))
         };
         let dismiss = request.dismiss.iter().enumerate().map(hash).collect::<Result<_, _>>()?;
-        let order = if paused { Order::Pause } else { Order::Unpause { dismiss, dismiss_all: request.dismiss_all } };
+        let order = if paused {
+            Order::Pause
+        } else {
+            Order::Unpause { dismiss, dismiss_all: request.dismiss_all, keep_marked: request.keep_marked }
+        };
         let send_orders = async |lane: &LaneSetup| {
-            let first =
-                [request.since_block.map(Order::HistoryScan), request.waive_reading.then_some(Order::WaiveHistoryScan)];
+            let first = [
+                request.since_block.map(Order::HistoryScan),
+                request.waive_reading.then_some(Order::WaiveHistoryScan),
+                request.replace_pending.then_some(Order::ReplacePending),
+            ];
             for order in first.into_iter().flatten().chain([order.clone()]) {
                 let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
                 answer
@@ -106,13 +124,15 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
     let trouble = [
         (stopped_by.is_some(), Event::Stopped),
         (summary.pause.is_some(), Event::Paused),
-        (blocked_by.is_some(), Event::Blocked),
+        (blocked_by.is_some() || matches!(summary.stall, Some(Wait::OutsidePending { .. })), Event::Blocked),
         (summary.low_balance, Event::LowBalance),
     ];
     let next_step = trouble.into_iter().find(|(has, _)| *has).map(|(_, event)| wallet_next_step(event, &lane.wallet));
     let unexplained = summary.unexplained.into_iter().map(|outside| UnexplainedTransaction {
         transaction_hash: chain.display_hash(outside.tx),
         block_number: outside.height,
+        nonce: outside.position(),
+        marked: outside.tag().is_some(),
         summary: outside.summary,
     });
     let address = chain.display_address(&lane.id.address);
@@ -139,6 +159,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         surveying: summary.surveying,
         unexplained: unexplained.collect(),
         unexplained_count: summary.unexplained_count as u64,
+        marked_count: summary.marked_count as u64,
         survey_progress: summary.survey_progress,
         survey_gap: summary.survey_gap,
         providers: chain.providers().health().into_iter().map(describe_provider).collect(),

@@ -5,14 +5,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::finality::FinalityWatch;
+use super::finality::{FinalityWatch, spent_unread_by};
 use crate::Position;
 use crate::entry::SlotFact;
 use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
 use crate::lane::{evidence, proofs};
+use crate::model::Standing;
 use crate::port::{BlocksQuery, Finding, ProviderTip, Spend, Topic};
-use crate::quorum::{Canon, canon};
+use crate::quorum::{self, Canon, canon};
 use crate::slot::{Phase, Slot};
 use crate::states::Reason;
 use crate::time::Instant;
@@ -102,6 +103,7 @@ impl BlockChecks {
             heights.extend(is_checked.then_some(height));
             awaiting_finality.extend(wants_finality.then_some(height));
         }
+        awaiting_finality.extend(cx.ledger.slots().filter_map(spent_unread_by).filter(|_| wants_finality));
         for (_, block) in proofs::unfinal_blocks(&cx.ledger) {
             heights.extend((scope != Scope::None).then_some(block.height));
             awaiting_finality.extend(wants_finality.then_some(block.height));
@@ -195,6 +197,13 @@ impl BlockChecks {
             out.need(Topic::Account);
         }
         if !asked.awaiting_finality.is_empty() {
+            let is_final = |slot: &&Slot| {
+                cx.model.standing(slot) == Standing::Spent
+                    && spent_unread_by(slot).is_some_and(|height| quorum::is_final(tips, height))
+            };
+            for slot in cx.ledger.slots().filter(is_final) {
+                out.record_slot(slot.position, SlotFact::SeenFinal);
+            }
             let has_moved = self.finality.on_answer(cx, tips, out);
             if !has_moved && asked.heights.is_empty() {
                 self.check(Scope::Newest, out);

@@ -9,6 +9,7 @@ use crate::lane::proofs;
 use crate::lane::timers::Timer;
 use crate::port::ProviderTip;
 use crate::rules::{MINUTE, Pace, SECOND};
+use crate::slot::Slot;
 use crate::time::Instant;
 use crate::{Millis, quorum};
 
@@ -86,7 +87,16 @@ fn first_wait(cx: &Context) -> u64 {
     if cx.chain.conditions.steady { cx.pace().block.saturating_mul(5).clamp(SECOND, MINUTE) } else { SECOND / 4 }
 }
 
+/// The block by which an uncertain slot was spent by something unknown. `resolve` waits for it to be final.
+pub(super) fn spent_unread_by(slot: &Slot) -> Option<u64> {
+    // The nonce was read after the head, so it may be from the next block.
+    slot.seen_spent.filter(|_| slot.doubt.is_some() && !slot.seen_final).map(|seen| seen.height.saturating_add(1))
+}
+
 fn oldest_awaited(cx: &Context) -> Option<u64> {
     let spent = cx.ledger.slots().filter(|slot| !slot.is_final).filter_map(|slot| Some(slot.spender()?.block.height));
-    spent.chain(proofs::unfinal_blocks(&cx.ledger).map(|(_, block)| block.height)).min()
+    spent
+        .chain(cx.ledger.slots().filter_map(spent_unread_by))
+        .chain(proofs::unfinal_blocks(&cx.ledger).map(|(_, block)| block.height))
+        .min()
 }

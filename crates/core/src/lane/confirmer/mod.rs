@@ -67,7 +67,7 @@ impl Confirmer {
                 out.need(Topic::Spenders);
             }
             Fact::Slot(_, SlotFact::Mined { .. } | SlotFact::Resumed { .. } | SlotFact::Final) => {}
-            Fact::Slot(_, SlotFact::Orphaned { .. }) => out.need(Topic::Spenders),
+            Fact::Slot(_, SlotFact::Orphaned { .. } | SlotFact::Recognised { .. }) => out.need(Topic::Spenders),
             Fact::Slot(_, SlotFact::Settled { .. }) => {
                 self.blocks.finality.on_outcome(cx, out);
                 // The report goes first. The new balance is only for show.
@@ -81,6 +81,7 @@ impl Confirmer {
                 ExecutionFact::Uncertain { .. }
                 | ExecutionFact::Resolved { .. }
                 | ExecutionFact::GuardSeen { .. }
+                | ExecutionFact::Recovered { .. }
                 | ExecutionFact::GuardOrphaned,
             ) => {
                 self.blocks.finality.on_outcome(cx, out);
@@ -220,7 +221,7 @@ impl Confirmer {
             _ => None,
         });
         self.wanted_height = heights.min();
-        if cx.ledger.slots().any(|slot| awaits_only_finality(cx, slot)) {
+        if cx.ledger.slots().any(|slot| awaits_only_finality(cx, slot) || finality::spent_unread_by(slot).is_some()) {
             self.blocks.finality.schedule(cx, out);
         }
         let has_guards = || !proofs::uncertain_guarded(&cx.ledger).is_empty();

@@ -76,6 +76,11 @@ impl Queue {
         self.hold.as_ref()
     }
 
+    /// The coin that no unmined slot needs.
+    pub fn spare_coin(&self) -> crate::U256 {
+        self.purse.coin_left()
+    }
+
     pub fn on_gate(&mut self, cx: &Context, gate: &Gate) {
         self.hold = gate.wait();
         match gate {

@@ -61,6 +61,10 @@ impl Purse {
         self.left.set(asset, left.get(asset).unwrap_or_default());
     }
 
+    pub fn coin_left(&self) -> U256 {
+        self.left.get(NATIVE).unwrap_or_default()
+    }
+
     pub fn spend(&mut self, cx: &Context, execution: &Execution) {
         self.left.take(&execution.intent.action, reserve(cx, execution));
     }

@@ -4,11 +4,12 @@
 
 use std::collections::BTreeSet;
 
+use super::outside_txs::{pause_behind_chain, with_tag};
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
 use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
-use crate::port::{HistoryScan, HistoryScanEnd, HistoryScanRound, Topic};
+use crate::port::{HistoryScan, HistoryScanEnd, HistoryScanRound, OutsideTx, Topic};
 use crate::rules::{MINUTE, SECOND};
 use crate::step::Effect;
 use crate::time::Instant;
@@ -19,6 +20,7 @@ pub(super) struct HistoryScanRun {
     /// When the first round of this run ended, and how many steps were left then.
     first_round: Option<(Instant, u64)>,
     minutes_left: Option<u64>,
+    began_at: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,11 +42,12 @@ pub(in crate::lane) fn runnable_history_scan(cx: &Context) -> Option<&HistorySca
 /// it.
 pub(super) fn want(cx: &Context, mut history_scan: HistoryScan, out: &mut Output) {
     match &cx.ledger.lane.history_scan {
-        Some(HistoryScan { progress: Some(_), .. }) => {
+        Some(earlier) if earlier.progress.is_some() || earlier.below_height.is_some() => {
             return out.record_lane(LaneFact::HistoryScanQueued { history_scan });
         }
         Some(earlier) => {
             history_scan.since_height = history_scan.since_height.min(earlier.since_height);
+            history_scan.is_news |= earlier.is_news;
             history_scan.positions =
                 history_scan.positions.zip(earlier.positions).map(|(new, old)| (new.0.min(old.0), new.1.max(old.1)));
         }
@@ -72,11 +75,29 @@ pub(in crate::lane) fn scan_history_back_to(cx: &Context, since_height: u64, out
     }
 }
 
+/// A new journal reads only the last few days. It goes on to the start while what lies there may be marked.
+fn further_back(cx: &Context, asked: &HistoryScan, found: &[OutsideTx]) -> Option<HistoryScan> {
+    let (from, to) = asked.positions.filter(|_| asked.since_height > 0 && cx.rules.tagging.is_some())?;
+    let read = cx.ledger.lane.unexplained.all().chain(found);
+    let oldest = read.filter(|outside| outside.position().is_some_and(|at| (from..to).contains(&at)));
+    let end = match oldest.min_by_key(|outside| outside.position()) {
+        Some(oldest) => oldest.tag().and(oldest.position())?,
+        None => to,
+    };
+    let history_scan = HistoryScan::new(Some((from, end)), 0);
+    (from < end).then_some(HistoryScan {
+        below_height: Some(asked.since_height),
+        is_news: asked.is_news,
+        ..history_scan
+    })
+}
+
 impl HistoryScanRun {
     pub fn start_round(&mut self, cx: &Context, out: &mut Output) {
         if matches!(self.round, Round::None)
             && let Some(history_scan) = runnable_history_scan(cx)
         {
+            self.began_at.get_or_insert(cx.now.instant);
             self.round = Round::Out(history_scan.clone());
             out.effects.push(Effect::HistoryScan(history_scan.clone()));
         }
@@ -97,6 +118,10 @@ impl HistoryScanRun {
         let Round::Out(asked) = std::mem::take(&mut self.round) else {
             return Err(Impossible::UnaskedReply("a history scan"));
         };
+        let is_current = cx.ledger.lane.history_scan.as_ref() == Some(&asked);
+        if is_current && asked.is_news && self.began_at.is_some_and(|at| cx.since(at) >= cx.pace().evidence) {
+            pause_behind_chain(cx, "the wallet has sent transactions that take long to read".into(), out);
+        }
         let Some(HistoryScanRound { transactions, end }) = round else {
             self.round = Round::Resting;
             out.wake_by(Timer::HistoryScan, cx.after(cx.pace().retry.max(SECOND / 2)));
@@ -106,16 +131,29 @@ impl HistoryScanRun {
         };
         let ours = cx.ledger.slots().flat_map(|slot| &slot.attempts).map(|attempt| attempt.signed.hash);
         let mut known: BTreeSet<_> = ours.collect();
+        let mut found = Vec::new();
         for transaction in transactions {
-            if !cx.ledger.lane.unexplained.contains_key(&transaction.tx) && known.insert(transaction.tx) {
-                out.record_lane(LaneFact::Unexplained { transaction });
+            if cx.ledger.lane.unexplained.get(transaction.tx).is_none() && known.insert(transaction.tx) {
+                found.push(with_tag(cx, transaction));
             }
+        }
+        let has_gap = matches!(end, HistoryScanEnd::Finished { gap: Some(_) });
+        let further = has_gap.then(|| further_back(cx, &asked, &found)).flatten();
+        for transaction in found {
+            out.record_lane(LaneFact::Unexplained { transaction });
         }
         match end {
             // It has been widened or waived since the round began.
-            _ if cx.ledger.lane.history_scan.as_ref() != Some(&asked) => *self = Self::default(),
+            _ if !is_current => *self = Self::default(),
+            _ if let Some(history_scan) = further => {
+                *self = Self::default();
+                out.record_lane(LaneFact::HistoryScanWanted { history_scan });
+            }
             HistoryScanEnd::Finished { gap } => {
                 *self = Self::default();
+                if let Some(gap) = gap.as_ref().filter(|_| asked.positions.is_some() || asked.is_news) {
+                    pause_behind_chain(cx, gap.trim_end_matches('.').into(), out);
+                }
                 out.record_lane(LaneFact::HistoryScanned { gap });
             }
             HistoryScanEnd::Unfinished(progress) => {

@@ -1,16 +1,26 @@
 //! Does the journal explain the chain? Only this part issues the [`Permit`] that binding a slot requires.
 //!
-//! It owns how far the comparison at the start has come, and the history scan that is under way. The lane calls
+//! It owns how far the comparison at the start has come. [`claims`] weighs nonces that no transaction backs yet,
+//! [`history_scan`] reads the transactions, [`outside_txs`] journals and announces them, [`paid_before`] matches them
+//! with work, and [`gaps`] deals with those that vanish.
+//!
+//! The lane calls
 //! `on_account` with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate`
 //! before it binds, and `flush` at the end of a step. Work that another part gives up goes through `give_up`, since
 //! only this part knows whether "unsent" means "not paid".
 
+mod claims;
+mod gaps;
 mod history_scan;
+mod outside_txs;
 mod paid_before;
 
+use self::claims::Claims;
+use self::gaps::Gaps;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
-pub(super) use self::paid_before::{doubt_if_paid_before, doubt_unsent_work};
+pub(super) use self::outside_txs::{accept_tag_secret, announce, note_spender, pause_behind_chain};
+pub(super) use self::paid_before::{attribute, check_if_paid_before, suspects};
 use super::chain_view::Readiness;
 use super::context::{Context, GiveUp, Output};
 use super::timers::Timer;
@@ -18,17 +28,19 @@ use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::model::{Binding, OutsideUse, Standing};
-use crate::port::{Finding, HistoryScan, HistoryScanRound, Topic};
+use crate::model::{Binding, Claimed, OutsideUse, Standing};
+use crate::port::{Finding, HistoryScan, HistoryScanRound, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
-use crate::states::{PauseCause, Wait};
+use crate::states::Wait;
 use crate::time::Instant;
 
 /// How far back a new journal reads the wallet's transactions, unless the operator asks for more.
 const LOOK_BACK: u64 = 7 * DAY;
 /// A reorg can put a transaction this far under the last block that the journal mentions.
 const REORG_MARGIN: u64 = 128;
+/// One order replaces this many pooled transactions.
+const MAX_REPLACED: u64 = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Reconciler {
@@ -36,8 +48,9 @@ pub(super) struct Reconciler {
     history_scan: HistoryScanRun,
     /// Since when the chain has kept the lane waiting.
     held_since: Option<Instant>,
-    /// Since when no pool has held the outside transaction that our slots wait behind.
-    gap_since: Option<Instant>,
+    claims: Claims,
+    gaps: Gaps,
+    has_probe_out: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +62,6 @@ enum Comparison {
     /// It has asked, and the search was cut short. One of those spenders may be a payment that the journal has lost.
     SearchingAgain,
     Done {
-        at: Instant,
         height: u64,
     },
 }
@@ -59,6 +71,7 @@ enum Comparison {
 pub(super) struct Permit {
     next: Position,
     height: u64,
+    is_probe: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +92,11 @@ pub(super) enum GivenUp {
 }
 
 impl Permit {
+    /// How many of this many intents it is for.
+    pub fn limit(&self, room: usize) -> usize {
+        if self.is_probe { room.min(1) } else { room }
+    }
+
     pub fn bind(&mut self, Binding { intents, inputs }: Binding, out: &mut Output) {
         out.record_slot(self.next, SlotFact::Bound { intents, inputs, height: self.height });
         self.next = self.next.saturating_add(1);
@@ -97,7 +115,9 @@ impl Reconciler {
             comparison: Comparison::Due,
             history_scan: HistoryScanRun::default(),
             held_since: Some(now),
-            gap_since: None,
+            claims: Claims::default(),
+            gaps: Gaps::default(),
+            has_probe_out: false,
         }
     }
 
@@ -106,8 +126,8 @@ impl Reconciler {
     }
 
     pub fn awaits_first_reading(&self, cx: &Context) -> bool {
-        let is_unread = cx.chain.account.is_none() && !cx.chain.is_failing(&Topic::Account);
-        is_unread || self.comparison == Comparison::AwaitingSpenders
+        let is_unread = cx.chain.account.is_none() || (!self.has_compared() && self.claims.awaits_second_reading());
+        (is_unread && !cx.chain.is_failing(&Topic::Account)) || self.comparison == Comparison::AwaitingSpenders
     }
 
     /// `other` is a reason of the lane's own not to bind, which saves reading anything.
@@ -124,22 +144,32 @@ impl Reconciler {
             () if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
             () if self.comparison == Comparison::SearchingAgain => Some(Wait::Provider),
             () if lane.history_scan.is_some() => Some(Wait::HistoryScan),
-            () => other,
+            () => other.or_else(|| gaps::wait(cx)).or_else(|| self.claims.wait(cx)),
         };
         if let Some(wait) = closed {
+            if matches!(wait, Wait::Gap { .. }) && self.held_since.is_none() {
+                out.wake_by(Timer::Reconcile, cx.after(cx.pace().retry));
+            }
             return Gate::Closed(wait);
         }
+        let is_probe = self.claims.is_probing(cx);
         match cx.require(&[Topic::OutsideUse, Topic::Fees, Topic::Balance(NATIVE.into())], waiting_since, out) {
-            Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: cx.chain.head }),
+            Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: cx.chain.head, is_probe }),
             Readiness::Reading => Gate::Reading,
             Readiness::Failing => Gate::Closed(Wait::Provider),
         }
     }
 
     pub fn stall(&self, cx: &Context) -> Option<Wait> {
-        match cx.model.outside_gap(&cx.ledger) {
+        let is_long = |since: Instant| cx.since(since) >= cx.pace().overdue;
+        match (cx.model.outside_gap(&cx.ledger), self.claims.pooled()) {
+            _ if self.awaits_first_reading(cx) => None,
             _ if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
-            gap => gap.map(|gap| Wait::Gap { position: gap.position }),
+            (Some(gap), _) if gap.pooled && self.held_since.is_some_and(is_long) => {
+                Some(Wait::OutsidePending { position: gap.position })
+            }
+            (_, Some((_, since))) if is_long(since) => self.claims.wait(cx),
+            _ => gaps::wait(cx),
         }
     }
 
@@ -150,68 +180,86 @@ impl Reconciler {
     }
 
     /// Journals what the chain shows beyond the journal. At the start, that may be our own lost work.
-    pub fn on_account(&mut self, cx: &Context, outside: Option<OutsideUse>, height: u64, out: &mut Output) {
-        match outside {
-            Some(outside) => self.on_outside_use(cx, outside, height, out),
-            None => self.fill_gap(cx, out),
+    pub fn on_account(
+        &mut self,
+        cx: &Context,
+        outside: Option<OutsideUse>,
+        height: u64,
+        vouch: Vouch,
+        out: &mut Output,
+    ) {
+        let lane = &cx.ledger.lane;
+        if !self.has_compared() {
+            outside_txs::check_tag_secret(cx, out);
+        }
+        let claimed = if let Some(OutsideUse::Positions(claimed)) = outside { Some(claimed) } else { None };
+        match self.claims.on_reading(cx, claimed) {
+            Some(claimed) => self.on_outside_positions(cx, claimed, height, out),
+            None if self.claims.awaits_second_reading() => return out.need(Topic::Account),
+            None if outside == Some(OutsideUse::Transactions) => Self::on_outside_transactions(cx, height, out),
+            None => {
+                if let Some(next) = self.gaps.on_account(cx, out) {
+                    self.claims = Claims::default();
+                    self.claims.probe(next);
+                }
+            }
         }
         // A provider that has not reached the journal's own blocks cannot show what came after them.
-        if !self.has_compared() && Some(height) >= cx.ledger.lane.height {
-            if !cx.ledger.slots().any(|slot| is_spent_by_unknown(cx, slot)) {
-                self.comparison = Comparison::Done { at: cx.now.instant, height };
-            } else if self.comparison == Comparison::Due {
-                self.comparison = Comparison::AwaitingSpenders;
-            }
-        }
-    }
-
-    fn on_outside_use(&self, cx: &Context, outside: OutsideUse, height: u64, out: &mut Output) {
-        let lane = &cx.ledger.lane;
-        let is_suspect = !self.has_compared() || cx.ledger.lane.is_paused_behind_chain();
-        // No transaction that was made after the journal's last entry can be in a lower block.
-        let far_back = height.saturating_sub(LOOK_BACK / cx.pace().block);
-        let since_height = lane.height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN));
-        match outside {
-            OutsideUse::Positions { taken, all_mined } => {
-                let (from, to) = (taken.start, taken.end);
-                out.record_lane(LaneFact::Outside { from, to, height });
-                // Soon after the start, the first provider to answer may have been behind.
-                let is_early =
-                    matches!(self.comparison, Comparison::Done { at, .. } if cx.since(at) < cx.pace().evidence);
-                if is_suspect || (is_early && all_mined) {
-                    history_scan::want(cx, HistoryScan::new(Some((from, to)), since_height), out);
-                }
-                if is_suspect {
-                    let count = to - from;
-                    Self::pause(
-                        cx,
-                        format!("the wallet has sent {count} transaction(s) that the journal does not hold"),
-                        out,
-                    );
-                }
-            }
-            OutsideUse::Transactions if is_suspect => {
-                // With no positions to go by, our own closed slots would be taken for someone else's.
-                let above_final = lane.final_height.map_or(0, |height| height.saturating_add(1));
-                history_scan::want(cx, HistoryScan::new(None, since_height.max(above_final)), out);
-                Self::pause(cx, "the wallet has sent transactions that the journal does not hold".into(), out);
-            }
-            OutsideUse::Transactions => {}
-        }
-    }
-
-    /// Binds a no-op where an outside transaction has vanished and something of ours waits behind it.
-    fn fill_gap(&mut self, cx: &Context, out: &mut Output) {
-        let Some(gap) = cx.model.outside_gap(&cx.ledger).filter(|gap| !gap.pooled) else {
-            self.gap_since = None;
+        if self.has_compared() || vouch == Vouch::No || Some(height) < lane.mined_height {
             return;
-        };
-        let since = *self.gap_since.get_or_insert(cx.now.instant);
-        if gap_holds_up_work(cx, gap.position) && cx.since(since) >= cx.pace().stuck {
-            self.gap_since = None;
-            let no_op = SlotFact::Bound { intents: Vec::new(), inputs: Vec::new(), height: cx.chain.head };
-            out.record_slot(gap.position, no_op);
         }
+        if vouch == Vouch::Unsure || Some(height) < lane.height {
+            self.claims.probe(lane.next_position);
+        }
+        if !cx.ledger.slots().any(|slot| is_spent_by_unknown(cx, slot)) {
+            self.comparison = Comparison::Done { height };
+        } else if self.comparison == Comparison::Due {
+            self.comparison = Comparison::AwaitingSpenders;
+        }
+    }
+
+    pub fn on_no_outside_use(&mut self, cx: &Context) {
+        self.claims.on_reading(cx, None);
+    }
+
+    /// What was sent while the lane was not running pauses it unread. Anything else is read first, once it is mined.
+    fn on_outside_positions(&mut self, cx: &Context, claimed: Claimed, height: u64, out: &mut Output) {
+        let is_suspect = !self.has_compared() || cx.ledger.lane.is_paused_behind_chain();
+        let (from, to) = (cx.ledger.lane.next_position, if is_suspect { claimed.pooled } else { claimed.mined });
+        if to <= from {
+            return;
+        }
+        self.claims.settle_below(to);
+        out.record_lane(LaneFact::Outside { from, to, height });
+        let history_scan = HistoryScan::new(Some((from, to)), oldest_to_read(cx, height));
+        history_scan::want(cx, HistoryScan { is_news: !is_suspect, ..history_scan }, out);
+        if is_suspect {
+            let detail = format!("the wallet has sent {} transaction(s) that the journal does not hold", to - from);
+            pause_behind_chain(cx, detail, out);
+        }
+    }
+
+    /// They can carry no mark, so any of them may be our own lost work.
+    fn on_outside_transactions(cx: &Context, height: u64, out: &mut Output) {
+        // With no positions to go by, our own closed slots would be taken for someone else's.
+        let above_final = cx.ledger.lane.final_height.map_or(0, |height| height.saturating_add(1));
+        history_scan::want(cx, HistoryScan::new(None, oldest_to_read(cx, height).max(above_final)), out);
+        pause_behind_chain(cx, "the wallet has sent transactions that the journal does not hold".into(), out);
+    }
+
+    /// Binds no-ops over the outside transactions that wait in a pool. Says whether there are any.
+    pub fn replace_pending(&mut self, cx: &Context, out: &mut Output) -> bool {
+        let next = cx.ledger.lane.next_position;
+        let positions = match (cx.model.outside_gap(&cx.ledger), self.claims.pooled()) {
+            (Some(gap), _) if gap.pooled => gap.position..gap.position.saturating_add(1),
+            (_, Some((to, _))) => next..to.min(next.saturating_add(MAX_REPLACED)),
+            _ => return false,
+        };
+        // Until the no-ops are mined, the transactions that nobody has read may still win.
+        self.claims.probe(positions.end.saturating_sub(1));
+        self.claims.settle_below(positions.end);
+        gaps::bind_no_ops(cx, positions, out);
+        true
     }
 
     pub fn after_answer(&mut self, cx: &Context, topic: &Topic, is_complete: bool, out: &mut Output) {
@@ -219,7 +267,7 @@ impl Reconciler {
         if is_searching && *topic == cx.model.source(Topic::Spenders) {
             let is_open = |slot: &Slot| is_spent_by_unknown(cx, slot) && cx.ledger.is_wanted(slot);
             self.comparison = match is_complete || !cx.ledger.slots().any(is_open) {
-                true => Comparison::Done { at: cx.now.instant, height: cx.chain.head },
+                true => Comparison::Done { height: cx.chain.head },
                 false => Comparison::SearchingAgain,
             };
         }
@@ -246,35 +294,74 @@ impl Reconciler {
         self.is_chain_behind(cx)
             || self.comparison == Comparison::SearchingAgain
             || (cx.ledger.lane.history_scan.is_some() && runnable_history_scan(cx).is_none())
-            || cx.model.outside_gap(&cx.ledger).is_some_and(|gap| gap_holds_up_work(cx, gap.position))
+            || self.claims.is_open(cx)
+            || gaps::is_open(cx)
     }
 
     pub fn on_fact(&mut self, cx: &Context, fact: &Fact, out: &mut Output) {
         match fact {
-            Fact::Slot(position, SlotFact::Mined { spend }) if matches!(spend.finding, Finding::Foreign { .. }) => {
-                let while_down = match self.comparison {
-                    Comparison::Done { height, .. } => spend.block.height <= height,
-                    Comparison::Due | Comparison::AwaitingSpenders | Comparison::SearchingAgain => true,
-                };
-                if while_down && cx.ledger.slot(*position).is_some_and(|slot| cx.ledger.is_wanted(slot)) {
-                    let tx = cx.model.format_hash(spend.tx.as_slice());
-                    Self::pause(cx, format!("slot {position} was spent by {tx}, which the journal does not hold"), out);
-                }
+            Fact::Slot(_, SlotFact::Bound { .. }) => self.has_probe_out |= self.claims.is_probing(cx),
+            Fact::Slot(position, SlotFact::Mined { spend }) => self.on_mined(cx, *position, spend, out),
+            Fact::Slot(position, SlotFact::Settled { .. }) if let Some(slot) = cx.ledger.slot(*position) => {
+                paid_before::note_duplicates(cx, slot, out);
             }
-            Fact::Lane(LaneFact::Paused { .. }) => out.wake_by(Timer::Suspects, cx.now.instant),
-            Fact::Lane(LaneFact::HistoryScanned { .. }) => {
-                paid_before::point_at_likely_payments(cx, out);
+            Fact::Lane(LaneFact::Unexplained { transaction }) => {
+                let lane = &cx.ledger.lane;
+                // A history scan that began with a pause, or by an operator's order, brings no news.
+                let is_expected = |history_scan: &HistoryScan| {
+                    let covers = |(from, to)| transaction.position().is_none_or(|at| (from..to).contains(&at));
+                    !history_scan.is_news && history_scan.positions.is_none_or(covers)
+                };
+                if !lane.history_scan.iter().chain(&lane.later_history_scans).any(is_expected) {
+                    outside_txs::pause_if_called_for(cx, transaction, out);
+                }
+                out.wake_by(Timer::Suspects, cx.now.instant);
+            }
+            Fact::Lane(
+                LaneFact::Paused { .. }
+                | LaneFact::Dismissed { .. }
+                | LaneFact::TagSecret { .. }
+                | LaneFact::HistoryScanned { .. }
+                | LaneFact::HistoryScanWaived { .. }
+                | LaneFact::OutsideWithdrawn { .. },
+            ) => {
+                out.wake_by(Timer::Suspects, cx.now.instant);
                 self.follow_chain(cx, out);
             }
-            Fact::Lane(LaneFact::HistoryScanWanted { .. } | LaneFact::Unpaused { .. }) => self.follow_chain(cx, out),
+            Fact::Lane(LaneFact::HistoryScanWanted { .. }) => self.follow_chain(cx, out),
+            // The pause may have had another cause, and have hidden this one.
+            Fact::Lane(LaneFact::Unpaused { .. }) => {
+                outside_txs::check_tag_secret(cx, out);
+                self.follow_chain(cx, out);
+            }
             _ => {}
         }
     }
 
-    pub fn on_admitted(cx: &Context, out: &mut Output) {
-        if cx.ledger.lane.is_paused_behind_chain() {
-            out.wake_by(Timer::Suspects, cx.now.instant);
+    fn on_mined(&mut self, cx: &Context, position: Position, spend: &Spend, out: &mut Output) {
+        let Some(slot) = cx.ledger.slot(position) else { return };
+        let is_foreign = matches!(spend.finding, Finding::Foreign { .. });
+        // Whatever waited behind this position may have been mined with it.
+        if is_foreign || std::mem::take(&mut self.has_probe_out) {
+            out.needs_afresh.push(Topic::OutsideUse);
         }
+        if !is_foreign {
+            // A receipt that was being read has kept its execution from being matched.
+            if !slot.recognised.is_empty() {
+                out.wake_by(Timer::Suspects, cx.now.instant);
+            }
+            return;
+        }
+        let while_down = match self.comparison {
+            Comparison::Done { height } => spend.block.height <= height,
+            Comparison::Due | Comparison::AwaitingSpenders | Comparison::SearchingAgain => true,
+        };
+        if while_down && cx.ledger.is_wanted(slot) {
+            let tx = cx.model.format_hash(spend.tx.as_slice());
+            pause_behind_chain(cx, format!("slot {position} was spent by {tx}, which the journal does not hold"), out);
+        }
+        let own: Vec<_> = cx.ledger.members(slot).map(|member| member.intent.action.digest()).collect();
+        note_spender(cx, spend, &own, out);
     }
 
     pub fn on_history_scanned(
@@ -298,19 +385,13 @@ impl Reconciler {
         self.history_scan.progress(cx)
     }
 
-    /// Pauses the wallet because its journal may be behind the chain.
-    pub fn pause(cx: &Context, detail: String, out: &mut Output) {
-        if !cx.ledger.lane.is_paused_behind_chain() {
-            out.record_lane(LaneFact::Paused { cause: PauseCause::JournalBehindChain, detail, by: None });
-        }
-    }
-
     /// Abandons work that has no slot, and races a cancel against work that has one.
     pub fn give_up(&self, cx: &Context, GiveUp { id, reason, detail, by }: GiveUp, out: &mut Output) -> GivenUp {
         match cx.ledger.execution(id).and_then(|execution| execution.position) {
             Some(position) => out.record_slot(position, SlotFact::CancelWanted { reason, detail, by }),
             None if !self.has_compared() || cx.ledger.lane.history_scan.is_some() => return GivenUp::NotYet,
-            None if doubt_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
+            None if self.claims.awaits_second_reading() || self.claims.pooled().is_some() => return GivenUp::NotYet,
+            None if check_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
             None => out.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
         }
         GivenUp::Yes
@@ -321,7 +402,8 @@ fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {
     !slot.is_final && slot.spend.is_none() && cx.model.standing(slot) == Standing::Spent
 }
 
-fn gap_holds_up_work(cx: &Context, position: Position) -> bool {
-    let lane = &cx.ledger.lane;
-    cx.ledger.slots_in(position..).next().is_some() || (lane.history_scan.is_some() && lane.pause.is_none())
+/// No transaction that was made after the journal's last entry can be in a lower block.
+fn oldest_to_read(cx: &Context, head: u64) -> u64 {
+    let far_back = head.saturating_sub(LOOK_BACK / cx.pace().block);
+    cx.ledger.lane.mined_height.map_or(far_back, |height| height.saturating_sub(REORG_MARGIN))
 }

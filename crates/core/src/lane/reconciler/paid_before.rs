@@ -1,60 +1,170 @@
-//! Holds back unsent work that a lost journal may have paid.
+//! Gives work the outside transaction that has its tag, and holds back work that one may have paid.
 
-use crate::entry::{ExecutionFact, LaneFact};
+use crate::entry::{ExecutionFact, LaneFact, Match, SlotFact};
 use crate::intent::ExecutionId;
 use crate::lane::context::{Context, Output};
+use crate::lane::timers::Timer;
 use crate::ledger::Execution;
-use crate::port::TxId;
+use crate::outside::{Precedent, Work};
+use crate::port::{OutsideTx, Purpose, TxId};
+use crate::slot::{Slot, WorkDone};
 use crate::states::{PauseCause, Reason};
 
-/// Makes an unsent intent uncertain if a lost journal may have paid it, and says whether it did.
-pub(in crate::lane) fn doubt_if_paid_before(cx: &Context, id: ExecutionId, out: &mut Output) -> bool {
-    let Some(execution) = cx.ledger.execution(id) else { return false };
-    let (reason, evidence) = match (&cx.ledger.lane.pause, likely_payment(cx, execution)) {
-        (Some((PauseCause::JournalBehindChain, detail)), _) => {
-            (Reason::JournalBehindChain, format!("It looks unsent, but may have been paid: {detail}."))
-        }
-        (_, Some((tx, sentence))) => {
-            out.record_lane(LaneFact::Matched { tx, execution: id, action: execution.intent.action.digest() });
-            (Reason::PossiblyPaidBefore, sentence)
-        }
-        _ => return false,
+/// The evidence names no more transactions than this.
+const NAMED: usize = 5;
+
+/// The executions to check, oldest first.
+pub(in crate::lane) fn suspects(cx: &Context) -> Vec<ExecutionId> {
+    let lane = &cx.ledger.lane;
+    let is_suspect = |execution: &&Execution| {
+        lane.is_paused_behind_chain() || !lane.unexplained.is_empty() || execution.intent.observed.unchecked
     };
-    out.record_execution(id, ExecutionFact::Uncertain { reason, evidence: vec![evidence] });
+    cx.ledger.executions().filter(is_suspect).map(|execution| execution.intent.id).collect()
+}
+
+/// Says whether an outside transaction has paid the work, or may have.
+pub(in crate::lane) fn check_if_paid_before(cx: &Context, id: ExecutionId, out: &mut Output) -> bool {
+    let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.end.is_none()) else { return false };
+    // The newest transactions are read first, so until all are, a failure may hide a success.
+    let precedent = precedent(cx, execution).filter(|_| cx.ledger.lane.history_scan.is_none());
+    match (precedent, cx.ledger.slot_of(execution)) {
+        (Some(Precedent::Payment(payment, others)), _) if is_in_place_of_match(execution, payment) => {
+            give(execution, payment, &others, out);
+        }
+        _ if execution.matched.is_some() => {}
+        (precedent, Some(slot)) => return check_bound(cx, execution, slot, precedent, out),
+        (Some(Precedent::Payment(latest, others) | Precedent::Failure(latest, others)), None) => {
+            give(execution, latest, &others, out);
+        }
+        (precedent, None) => return hold(cx, execution, precedent, out),
+    }
     true
 }
 
-/// While the wallet is paused behind the chain, any unsent intent may have been paid.
-pub(in crate::lane) fn doubt_unsent_work(cx: &Context, out: &mut Output) {
-    if cx.ledger.lane.is_paused_behind_chain() {
-        for execution in cx.ledger.executions().filter(|execution| execution.is_unsent()) {
-            doubt_if_paid_before(cx, execution.intent.id, out);
+fn precedent<'a>(cx: &'a Context, execution: &Execution) -> Option<Precedent<'a>> {
+    cx.ledger.lane.unexplained.precedent(cx.rules.tagging.as_ref(), Work::of(&execution.intent))
+}
+
+fn is_in_place_of_match(execution: &Execution, payment: &OutsideTx) -> bool {
+    execution.open_match().is_some_and(|with| Some(with.position) == payment.position())
+}
+
+fn check_bound(cx: &Context, execution: &Execution, slot: &Slot, found: Option<Precedent>, out: &mut Output) -> bool {
+    let tagged = cx.ledger.lane.unexplained.tagged(cx.rules.tagging.as_ref(), Work::of(&execution.intent));
+    let is_spender = |outside: &&OutsideTx| slot.spender().is_some_and(|spend| spend.tx == outside.tx);
+    let payment = if let Some(Precedent::Payment(payment, _)) = found { Some(payment) } else { None };
+    let is_own = |outside: &&OutsideTx| purpose_of(execution, outside).is_some();
+    if let Some(own) = tagged.iter().copied().chain(payment).filter(is_own).find(is_spender) {
+        let purpose = purpose_of(execution, own).unwrap_or(Purpose::Pay);
+        mark_as_given(execution, &[own], out);
+        out.record_slot(slot.position, SlotFact::Recognised { hash: own.tx, purpose });
+        // It may have failed there, and have been paid by a retry.
+        out.wake_by(Timer::Suspects, cx.now.instant);
+        return true;
+    }
+    let Some(payment) = payment else { return false };
+    match (execution.work_done(slot), slot.spender()) {
+        (Some(WorkDone::Yes), Some(spend)) if tagged.contains(&payment) => {
+            mark_as_given(execution, &[payment], out);
+            out.record_lane(LaneFact::Duplicate { execution: execution.intent.id, txs: [payment.tx, spend.tx] });
+        }
+        // The payment is then another row's, or the receipt has yet to say.
+        (Some(WorkDone::Yes | WorkDone::Unread), _) => return false,
+        _ => give(execution, payment, &[], out),
+    }
+    true
+}
+
+/// Whether the transaction is the execution's payment or its cancel.
+fn purpose_of(execution: &Execution, outside: &OutsideTx) -> Option<Purpose> {
+    let work = Work::of(&execution.intent);
+    [Purpose::Pay, Purpose::Cancel].into_iter().find(|purpose| outside.asked_for(work.digest(*purpose)))
+}
+
+fn give(execution: &Execution, deciding: &OutsideTx, others: &[&OutsideTx], out: &mut Output) {
+    let Some((position, purpose)) = deciding.position().zip(purpose_of(execution, deciding)) else { return };
+    mark_as_given(execution, &[others, &[deciding]].concat(), out);
+    let with = Match { tx: deciding.tx, position, purpose, height: deciding.height.unwrap_or(0) };
+    out.record_execution(execution.intent.id, ExecutionFact::Matched { with });
+}
+
+fn mark_as_given(execution: &Execution, transactions: &[&OutsideTx], out: &mut Output) {
+    for OutsideTx { tx, envelope, .. } in transactions {
+        if let Some(envelope) = envelope {
+            out.record_lane(LaneFact::Matched { tx: *tx, execution: execution.intent.id, action: envelope.action });
         }
     }
 }
 
-/// Adds what a history scan has found to the evidence of the work that was doubted before it.
-pub(super) fn point_at_likely_payments(cx: &Context, out: &mut Output) {
-    for execution in cx.ledger.executions().filter(|execution| execution.end.is_none()) {
-        if let Some(doubt) = execution.doubt.as_ref().filter(|doubt| doubt.reason == Reason::JournalBehindChain)
-            && let Some((_, sentence)) = likely_payment(cx, execution)
-            && !doubt.evidence.contains(&sentence)
-        {
-            let evidence = doubt.evidence.iter().cloned().chain([sentence]).collect();
-            out.record_execution(execution.intent.id, ExecutionFact::Uncertain { reason: doubt.reason, evidence });
-        }
-    }
-}
-
-/// An outside transaction that did the same action, and a sentence that says so.
-fn likely_payment(cx: &Context, execution: &Execution) -> Option<(TxId, String)> {
+/// Makes work with no slot uncertain if it may have been paid, and keeps the evidence of such work up to date.
+fn hold(cx: &Context, execution: &Execution, precedent: Option<Precedent>, out: &mut Output) -> bool {
     let lane = &cx.ledger.lane;
-    if lane.unmatched.is_empty() {
-        return None;
+    let mut evidence = Vec::new();
+    let reason = match (&execution.doubt, &lane.pause) {
+        (Some(doubt), _) if doubt.reason == Reason::Reorged && precedent.is_none() => return true,
+        (Some(doubt), _) => {
+            evidence.extend(doubt.evidence.first().filter(|_| doubt.reason == Reason::JournalBehindChain).cloned());
+            doubt.reason
+        }
+        (None, Some((PauseCause::JournalBehindChain, detail))) if cx.unsent_at_start.contains(&execution.intent.id) => {
+            evidence.push(format!("It looks unsent, but may have been paid: {detail}."));
+            Reason::JournalBehindChain
+        }
+        _ if precedent.is_some() => Reason::PossiblyPaidBefore,
+        _ if execution.intent.observed.unchecked && lane.history_scan.is_none() => Reason::PossiblyPaidBefore,
+        _ => return false,
+    };
+    let mut name = |transactions: &[&OutsideTx], relation: &str| {
+        for OutsideTx { tx, summary, .. } in transactions.iter().take(NAMED) {
+            let tx = cx.model.format_hash(tx.as_slice());
+            evidence.push(format!("Transaction {tx}, which the journal does not hold, {relation}: {summary}"));
+        }
+    };
+    match &precedent {
+        Some(Precedent::SameKey(transactions)) => name(transactions, "was sent under the same key"),
+        Some(Precedent::SameAction(transactions)) => {
+            name(transactions, "did the same action");
+            let count = transactions.len();
+            evidence.push(format!("That is {count} payment(s) in all, and each is proof for only one execution."));
+        }
+        _ if lane.history_scan.is_some() || lane.unexplained.was_given_to(execution.intent.id) => {
+            evidence = execution.doubt.as_ref().map_or(evidence, |doubt| doubt.evidence.clone());
+        }
+        _ if lane.survey_gap.is_some() => evidence.push("Some of the wallet's transactions have not been read.".into()),
+        _ => evidence.push("None of the wallet's transactions that are still unexplained did this action.".into()),
     }
-    let outside = lane.unexplained.get(lane.unmatched.get(&execution.intent.action.digest())?.first()?)?;
-    let tx = cx.model.format_hash(outside.tx.as_slice());
-    let sentence =
-        format!("Transaction {tx}, which the journal does not hold, did the same action: {}", outside.summary);
-    Some((outside.tx, sentence))
+    if execution.doubt.as_ref().is_none_or(|doubt| doubt.evidence != evidence) {
+        out.record_execution(execution.intent.id, ExecutionFact::Uncertain { reason, evidence });
+    }
+    true
+}
+
+/// An operator's word on held work is also a word on the transactions that held it.
+pub(in crate::lane) fn attribute(cx: &Context, execution: &Execution, executed: bool, out: &mut Output) {
+    let (id, action) = (execution.intent.id, execution.intent.action.digest());
+    let outside = &cx.ledger.lane.unexplained;
+    if executed {
+        let is_explained = outside.was_given_to(id)
+            || cx.ledger.slot_of(execution).is_some_and(|slot| execution.work_done(slot) != Some(WorkDone::No));
+        if let Some(payment) = outside.unmarked(action).next().filter(|_| !is_explained) {
+            out.record_lane(LaneFact::Matched { tx: payment.tx, execution: id, action });
+            out.wake_by(Timer::Suspects, cx.now.instant);
+        }
+    } else if execution.position.is_none()
+        && cx.ledger.lane.history_scan.is_none()
+        && let Some(Precedent::SameKey(held_by) | Precedent::SameAction(held_by)) = precedent(cx, execution)
+    {
+        let earlier = execution.intent.retry_of.map_or(&[][..], |original| outside.ruled_out_for(original));
+        let txs: Vec<TxId> = held_by.iter().map(|outside| outside.tx).chain(earlier.iter().copied()).collect();
+        out.record_lane(LaneFact::RuledOut { execution: id, txs });
+    }
+}
+
+/// Tells of a matched execution whose own slot has paid as well.
+pub(super) fn note_duplicates(cx: &Context, slot: &Slot, out: &mut Output) {
+    for execution in cx.ledger.members(slot).filter(|member| member.work_done(slot) == Some(WorkDone::Yes)) {
+        if let Some(((_, with), spend)) = execution.matched.as_deref().zip(slot.spender()) {
+            out.record_lane(LaneFact::Duplicate { execution: execution.intent.id, txs: [with.tx, spend.tx] });
+        }
+    }
 }

@@ -79,7 +79,10 @@ impl Strategy for Sender {
                 out.wake_by(Timer::Deliver, cx.now.instant)
             }
             // An unspent slot that nobody wants any more has to be cancelled, or it holds up those after it.
-            Fact::Execution(id, ExecutionFact::Resolved { .. } | ExecutionFact::GuardSeen { .. }) => {
+            Fact::Execution(
+                id,
+                ExecutionFact::Resolved { .. } | ExecutionFact::GuardSeen { .. } | ExecutionFact::Matched { .. },
+            ) => {
                 let slot = cx.ledger.execution(*id).and_then(|execution| cx.ledger.slot_of(execution));
                 if slot.is_some_and(|slot| slot.spend.is_none()) {
                     out.need(Topic::Account);

@@ -1,12 +1,11 @@
 use super::fixture::*;
-use crate::decision::{Command, MAY_HAVE_BEEN_PAID, Order};
-use crate::lane::commands;
-use crate::lane::reconciler::Reconciler;
+use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Order};
+use crate::lane::{commands, reconciler};
 
 /// Gives how many facts the order led to.
-fn order(cx: &mut Context, order: Order) -> Result<usize, &'static str> {
-    let (reconciler, command, mut answer) = (cx.reconciler(), Command { order, by: Decider::default() }, Ok(()));
-    let out = cx.call(|cx, out| answer = commands::apply(cx, &reconciler, command, out));
+fn order(cx: &mut Context, order: Order) -> Result<usize, String> {
+    let (mut reconciler, command, mut answer) = (cx.reconciler(), Command { order, by: Decider::default() }, Ok(()));
+    let out = cx.call(|cx, out| answer = commands::apply(cx, &mut reconciler, command, out));
     answer.map(|()| out.facts.len())
 }
 
@@ -23,7 +22,7 @@ fn a_cancel_abandons_unsent_work_races_sent_work_and_is_safe_to_repeat() {
 fn work_that_an_outside_transaction_may_have_paid_is_not_called_cancelled() {
     let mut cx = Context::with([intent(1)]);
     cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: outside_tx(1) }));
-    assert_eq!((order(&mut cx, Order::Cancel(id(1))), cx.state(1)), (Err(MAY_HAVE_BEEN_PAID), State::Uncertain));
+    assert_eq!((order(&mut cx, Order::Cancel(id(1))), cx.state(1)), (Err(MAY_HAVE_BEEN_PAID.into()), State::Uncertain));
 }
 
 #[test]
@@ -50,11 +49,36 @@ fn not_executed_needs_a_final_spender_that_did_other_work() {
 }
 
 #[test]
-fn unsent_work_does_not_slip_through_a_pause_behind_the_chain() {
-    let mut cx = Context::with([intent(1)]);
-    cx.call(|cx, out| Reconciler::pause(cx, String::new(), out));
-    order(&mut cx, Order::Unpause { dismiss: Vec::new(), dismiss_all: false }).unwrap();
-    assert_eq!((cx.ledger.lane.pause.is_none(), cx.state(1)), (true, State::Uncertain));
+fn executed_waits_for_finality_and_must_be_confirmed_against_the_evidence() {
+    for (payments, is_borne_out) in [([1], true), ([2], false)] {
+        let mut cx = Context::with_sent(&[1]);
+        let uncertain = SlotFact::Uncertain { reason: Reason::ForeignTransaction, evidence: Vec::new() };
+        cx.record([SlotFact::Mined { spend: spend(9, foreign(&payments)) }, uncertain]);
+        assert!(order(&mut cx, Order::ResolveAnyway(id(1), true)).unwrap_err().contains("not final"));
+        cx.record([SlotFact::Final]);
+        let answer = order(&mut cx, Order::Resolve(id(1), true));
+        assert_eq!(answer.is_err_and(|why| why.starts_with(CONTRADICTED)), !is_borne_out);
+        order(&mut cx, Order::ResolveAnyway(id(1), true)).unwrap();
+        assert_eq!(cx.state(1), State::Resolved);
+    }
+}
+
+#[test]
+fn an_unmarked_payment_holds_every_equal_request_and_is_the_proof_of_one() {
+    let equal = |number| crate::Intent { action: intent(1).action, ..intent(number) };
+    let retry = crate::Intent { retry_of: Some(id(1)), ..equal(4) };
+    let mut cx = Context::with([equal(1), equal(2), equal(3), retry]);
+    cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: outside_tx(1) }));
+    let check = |cx: &mut Context, number| {
+        cx.call(|cx, out| _ = reconciler::check_if_paid_before(cx, id(number), out));
+        cx.state(number)
+    };
+    assert_eq!([1, 2, 3].map(|number| check(&mut cx, number)), [State::Uncertain; 3]);
+
+    order(&mut cx, Order::Resolve(id(1), false)).unwrap();
+    assert_eq!(check(&mut cx, 4), State::DecidedUnsent, "the operator has said that it was not this work's");
+    order(&mut cx, Order::Resolve(id(2), true)).unwrap();
+    assert!(order(&mut cx, Order::Resolve(id(3), true)).unwrap_err().starts_with(CONTRADICTED));
 }
 
 #[test]

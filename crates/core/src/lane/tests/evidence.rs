@@ -30,11 +30,10 @@ fn a_receipt_that_cannot_be_read_settles_nothing_however_deep() {
 }
 
 #[test]
-fn a_foreign_spender_makes_the_slot_uncertain_once_and_its_other_payments_are_kept() {
+fn a_foreign_spender_makes_the_slot_uncertain_once() {
     let mut cx = mined(&[1], spend(9, foreign(&[1, 2])));
     conclude(&mut cx, &[tip(3)]);
     assert_eq!(cx.doubt(), Some(Reason::ForeignTransaction));
-    assert_eq!(cx.ledger.lane.unexplained[&tx(9)].actions, [intent(2).action.digest()]);
     assert_eq!(conclude(&mut cx, &[tip(4)]), []);
 }
 

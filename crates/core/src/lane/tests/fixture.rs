@@ -36,6 +36,8 @@ pub fn rules() -> Rules {
         overdue_after: None,
         evidence_deadline: None,
         low_balance: None,
+        tagging: None,
+        pause_on_outside_transaction: false,
     }
 }
 
@@ -64,6 +66,7 @@ pub fn intent(number: u64) -> Intent {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     }
 }
 
@@ -224,7 +227,7 @@ impl Context {
     /// One that has found the journal and the chain to agree.
     pub(super) fn reconciler(&self) -> Reconciler {
         let mut reconciler = Reconciler::new(self.now.instant);
-        reconciler.on_account(self, None, self.chain.head, &mut Output::default());
+        reconciler.on_account(self, None, self.chain.head, Vouch::Yes, &mut Output::default());
         reconciler
     }
 
@@ -335,6 +338,10 @@ impl Driver {
                 Observation::Spends(Spends { found, tips, ..Spends::default() })
             }
             Query::Blocks(_) => Observation::Blocks(tips),
+            Query::Matches(query) => {
+                let found = query.watched.iter().zip(&self.spender).map(|(slot, spend)| (slot.position, spend.clone()));
+                Observation::Matches(Spends { found: found.collect(), tips, ..Spends::default() })
+            }
             Query::Guards(_) => Observation::Guards(GuardEvents::default()),
         }
     }

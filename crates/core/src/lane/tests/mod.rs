@@ -9,6 +9,7 @@ mod expiry;
 mod final_blocks;
 mod fixture;
 mod impossible;
+mod paid_before;
 mod projection;
 mod queue;
 mod reconciler;

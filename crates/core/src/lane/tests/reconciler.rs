@@ -6,9 +6,29 @@ fn starting() -> (Reconciler, Context) {
     (Reconciler::new(START.instant), Context::unread(rules(), [intent(1), intent(2)]))
 }
 
+fn show(reconciler: &mut Reconciler, cx: &mut Context, height: u64, sequence: Sequence, vouch: Vouch) {
+    let state = AccountState { provider: "a".into(), height, slots: SlotStates::Sequence(sequence), vouch };
+    let outside = cx.read(Topic::Account, Observation::Account(state));
+    cx.call(|cx, out| reconciler.on_account(cx, outside, height, vouch, out));
+}
+
+fn agreed(next: Position, pending: Position) -> Sequence {
+    Sequence { next, pending, highest: pending, ..Sequence::default() }
+}
+
+/// Twice, since one reading is not believed.
 fn read_account(reconciler: &mut Reconciler, cx: &mut Context, height: u64, next: Position, pending: Position) {
-    let outside = cx.read(Topic::Account, account(height, next, pending));
-    cx.call(|cx, out| reconciler.on_account(cx, outside, height, out));
+    for _ in 0..2 {
+        show(reconciler, cx, height, agreed(next, pending), Vouch::Yes);
+    }
+}
+
+/// How many of ten intents could be bound now.
+fn room(reconciler: &Reconciler, cx: &mut Context) -> usize {
+    cx.read(Topic::OutsideUse, Observation::NoOutsideUse);
+    cx.read(Topic::Fees, Observation::Fees { height: HEAD, market: MARKET });
+    cx.read(native(), balance(PLENTY));
+    if let Gate::Open(permit) = gate(reconciler, cx) { permit.limit(10) } else { 0 }
 }
 
 fn gate(reconciler: &Reconciler, cx: &Context) -> Gate {
@@ -58,8 +78,8 @@ fn nothing_is_bound_or_abandoned_before_the_journal_is_compared_with_the_chain()
 #[test]
 fn a_provider_that_is_behind_the_journal_cannot_vouch_for_it() {
     let (mut reconciler, mut cx) = starting();
-    cx.record([bound(&[2])]);
-    read_account(&mut reconciler, &mut cx, HEAD - 1, 0, 0);
+    cx.record([bound(&[2]), SlotFact::Mined { spend: spend(1, success()) }]);
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
     assert_eq!((reconciler.has_compared(), gate(&reconciler, &cx).wait()), (false, Some(Wait::ChainBehindJournal)));
 }
 
@@ -68,7 +88,9 @@ fn outside_transactions_at_the_start_pause_the_wallet_and_put_unsent_work_in_dou
     let (mut reconciler, mut cx) = starting();
     read_account(&mut reconciler, &mut cx, HEAD, 1, 2);
     assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.next_position), (Some(Wait::Unpause), 2));
-    cx.call(reconciler::doubt_unsent_work);
+    for id in reconciler::suspects(&cx) {
+        cx.call(|cx, out| assert!(reconciler::check_if_paid_before(cx, id, out)));
+    }
     assert_eq!([cx.state(1), cx.state(2)], [State::Uncertain; 2]);
     assert_eq!(next_round(&mut reconciler, &mut cx), None, "one of them is not mined yet");
 }
@@ -90,7 +112,7 @@ fn a_history_scan_keeps_its_progress_across_a_failed_round_and_a_restart() {
     assert_eq!(next_round(&mut reconciler, &mut cx), resumed);
     assert_eq!((gate(&reconciler, &cx).wait(), give_up(&reconciler, &cx)), (Some(Wait::HistoryScan), GivenUp::NotYet));
     end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: None }));
-    assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.unexplained.len()), (None, 1));
+    assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.unexplained.all().count()), (None, 1));
 }
 
 #[test]
@@ -102,24 +124,122 @@ fn a_waived_history_scan_ends_but_what_its_last_round_found_still_holds_work_bac
     assert_eq!((next_round(&mut reconciler, &mut cx), gate(&reconciler, &cx).wait()), (None, None));
     assert!(cx.ledger.lane.survey_gap.is_some());
     for (number, expected) in [(1, true), (2, false)] {
-        cx.call(|cx, out| assert_eq!(reconciler::doubt_if_paid_before(cx, id(number), out), expected));
+        cx.call(|cx, out| assert_eq!(reconciler::check_if_paid_before(cx, id(number), out), expected));
     }
 }
 
-#[test]
-fn a_no_op_fills_the_gap_that_a_vanished_outside_transaction_leaves_under_our_slot() {
-    let mut cx = Context::with([intent(1)]);
-    let mut reconciler = cx.reconciler();
-    read_account(&mut reconciler, &mut cx, HEAD, 0, 1);
-    let out = cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Account, true, out));
-    assert_eq!(out.timer(Timer::Reconcile), None, "nothing waits behind it");
+/// As a journal of the first release has it, after one reply gave a nonce that was 1,000 too high.
+fn with_false_nonce() -> (Reconciler, Context) {
+    let mut cx = Context::with([intent(1), intent(2)]);
+    cx.record_fact(Fact::Lane(LaneFact::Outside { from: 0, to: 1_000, height: HEAD }));
+    (cx.reconciler(), cx)
+}
 
-    cx.record_fact(Fact::Slot(1, bound(&[1])));
+#[test]
+fn a_false_nonce_in_the_journal_is_taken_back() {
+    let (mut reconciler, mut cx) = with_false_nonce();
+    assert_eq!(room(&reconciler, &mut cx), 0);
+    cx.wait(cx.pace().stuck);
+    read_account(&mut reconciler, &mut cx, HEAD - 1, 0, 0);
+    assert_eq!(cx.ledger.lane.next_position, 1_000, "this provider may only be behind");
+    cx.wait(cx.pace().stuck);
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
+    assert_eq!((cx.ledger.lane.next_position, room(&reconciler, &mut cx)), (0, 1));
+}
+
+#[test]
+fn no_ops_fill_the_whole_gap_under_a_slot_that_was_bound_above_a_false_nonce() {
+    let (mut reconciler, mut cx) = with_false_nonce();
+    cx.record_fact(Fact::Slot(1_000, bound(&[1])));
     read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
     assert!(cx.ledger.slot(0).is_none());
     cx.wait(cx.pace().stuck);
     read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
-    assert!(cx.first_slot().intents.is_empty());
+    assert_eq!(cx.ledger.slots().filter(|slot| slot.intents.is_empty()).count(), 1_000);
+}
+
+#[test]
+fn a_false_height_in_the_journal_does_not_keep_the_wallet_from_starting() {
+    let (mut reconciler, mut cx) = starting();
+    cx.record([SlotFact::Bound { intents: vec![id(2)], inputs: Vec::new(), height: HEAD + 1_000_000 }]);
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
+    assert!(reconciler.has_compared());
+}
+
+#[test]
+fn one_reply_with_a_high_nonce_leaves_no_trace_but_one_slot_that_goes_alone() {
+    let (mut reconciler, mut cx) = starting();
+    show(&mut reconciler, &mut cx, HEAD, agreed(1_000, 1_000), Vouch::Yes);
+    assert_eq!(room(&reconciler, &mut cx), 0);
+    show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::Yes);
+    assert_eq!((room(&reconciler, &mut cx), &cx.ledger.lane), (1, &Default::default()));
+    cx.record([bound(&[1]), signed(1, Purpose::Pay)]);
+    assert_eq!(room(&reconciler, &mut cx), 0);
+    cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
+    assert_eq!(room(&reconciler, &mut cx), 10);
+}
+
+#[test]
+fn a_nonce_that_only_one_provider_claims_delays_new_slots_once() {
+    let mut cx = Context::with([intent(1), intent(2)]);
+    let mut reconciler = cx.reconciler();
+    let claim = |next| Sequence { highest: 1_000 + next, ..agreed(next, next) };
+    show(&mut reconciler, &mut cx, HEAD, claim(0), Vouch::Yes);
+    assert_eq!(gate(&reconciler, &cx).wait(), Some(Wait::Nonce));
+    cx.wait(15 * SECOND);
+    show(&mut reconciler, &mut cx, HEAD, claim(0), Vouch::Yes);
+    assert_eq!(room(&reconciler, &mut cx), 1);
+    cx.record([bound(&[1]), SlotFact::Mined { spend: spend(1, success()) }]);
+    for _ in 0..3 {
+        show(&mut reconciler, &mut cx, HEAD, claim(1), Vouch::Yes);
+        assert_eq!((room(&reconciler, &mut cx), &cx.ledger.lane.pause), (10, &None));
+    }
+}
+
+#[test]
+fn a_provider_that_cannot_vouch_starts_nothing_and_one_that_is_unsure_gets_one_slot() {
+    let (mut reconciler, mut cx) = starting();
+    show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::No);
+    assert_eq!((reconciler.has_compared(), room(&reconciler, &mut cx)), (false, 0));
+    show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::Unsure);
+    assert_eq!(room(&reconciler, &mut cx), 1);
+}
+
+#[test]
+fn no_slot_is_bound_above_a_later_outside_transaction_until_it_is_mined_and_read() {
+    let mut cx = Context::with([intent(2)]);
+    let mut reconciler = cx.reconciler();
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 1);
+    let pending = Some(Wait::OutsidePending { position: 0 });
+    assert_eq!((gate(&reconciler, &cx).wait(), reconciler.stall(&cx)), (pending.clone(), None));
+    cx.wait(cx.pace().overdue);
+    assert_eq!(reconciler.stall(&cx), pending);
+
+    read_account(&mut reconciler, &mut cx, HEAD, 1, 1);
+    assert_eq!(gate(&reconciler, &cx).wait(), Some(Wait::HistoryScan));
+    next_round(&mut reconciler, &mut cx).unwrap();
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: None }));
+    assert_eq!((room(&reconciler, &mut cx), cx.ledger.lane.next_position), (10, 1));
+}
+
+#[test]
+fn an_outside_transaction_that_cannot_be_read_pauses_the_wallet() {
+    let mut cx = Context::with([]);
+    let mut reconciler = cx.reconciler();
+    read_account(&mut reconciler, &mut cx, HEAD, 2, 2);
+    next_round(&mut reconciler, &mut cx).unwrap();
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: Some("1 was not read.".into()) }));
+    assert!(cx.ledger.lane.is_paused_behind_chain());
+}
+
+#[test]
+fn a_foreign_spender_holds_requests_for_its_other_payments() {
+    let mut cx = Context::with_sent(&[1]);
+    let mined = Fact::Slot(0, SlotFact::Mined { spend: spend(9, foreign(&[1, 2])) });
+    let mut reconciler = cx.reconciler();
+    cx.record_fact(mined.clone());
+    cx.call(|cx, out| reconciler.on_fact(cx, &mined, out));
+    assert_eq!(cx.ledger.lane.unexplained.get(tx(9)).unwrap().actions, [intent(2).action.digest()]);
 }
 
 #[test]

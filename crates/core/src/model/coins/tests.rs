@@ -40,6 +40,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     })
 }
 
@@ -59,6 +60,8 @@ impl Wallet {
             overdue_after: None,
             evidence_deadline: None,
             low_balance: None,
+            tagging: None,
+            pause_on_outside_transaction: false,
         };
         let ledger = Ledger::replay(payments.iter().enumerate().map(|(number, value)| intent(number, *value)), []);
         let model = Coins { seen: CoinSet { coins, ..CoinSet::default() }, ..Coins::new(SIZES) };
@@ -68,7 +71,7 @@ impl Wallet {
     fn pricing(&self) -> PricingContext<'_> {
         let market = Market { base: self.rate, tip: 100, one_price: true };
         let Self { rules, ledger, balances, .. } = self;
-        PricingContext { rules, ledger, market, balances, cancel_units: 0, signing: &[], now: 0 }
+        PricingContext { spare: U256::ZERO, rules, ledger, market, balances, cancel_units: 0, signing: &[], now: 0 }
     }
 
     fn record(&mut self, position: u64, fact: SlotFact) {

@@ -172,6 +172,7 @@ fn intent(action: Action) -> Arc<Intent> {
         reference: None,
         after: None,
         retry_of: None,
+        original_key: None,
     })
 }
 

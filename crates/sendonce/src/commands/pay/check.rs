@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use sendonce::payout::{Amount, Fault};
+use sendonce::payout::{Amount, Fault, Row};
 use sendonce_client::Error;
 use sendonce_client::wire::Simulation;
 
 use super::Run;
 use super::concurrency::{ConcurrencyLimiter, MOST_REQUESTS};
+use super::paid_before::LostPayments;
 use super::payment::{Payment, RowStatus};
 use crate::commands::report::why_it_would_fail;
 
 pub struct Checked {
     pub funds: WalletReadings,
     pub faults: Vec<Fault>,
+    /// How many of the new rows a lost journal has paid.
+    pub paid_before: usize,
 }
 
 /// What the dry runs showed of the wallet. Assets are named by token address, and the coin by `None`.
@@ -34,17 +37,21 @@ impl Run<'_> {
         let mut funds = WalletReadings::default();
         let mut faults = Vec::new();
         let mut fees = Vec::new();
+        let mut lost = LostPayments::default();
         funds.symbols.insert(None, self.chain.symbol.clone());
         let client = self.client.clone().retry_for(self.patience);
         let limiter = ConcurrencyLimiter::default();
         let mut dry_runs = stream::iter(&new)
-            .map(async |payment| (&payment.row, limiter.run(client.simulate(&self.request(payment))).await))
+            .map(async |payment| {
+                (&payment.row, limiter.run(client.simulate_under_key(&self.request(payment), &payment.key)).await)
+            })
             .buffer_unordered(MOST_REQUESTS)
             .enumerate();
         while let Some((index, (row, dry_run))) = dry_runs.next().await {
             self.terminal.progress.counting("checking", index + 1, new.len());
             match dry_run {
                 Ok(simulation) if simulation.success => {
+                    lost.learn(row, &simulation);
                     fees.extend(amount(&simulation.estimated_fee));
                     funds.learn(&row.token, simulation);
                 }
@@ -63,8 +70,17 @@ impl Run<'_> {
         // Bitcoin's payments share transactions, so the sum of their lone fees could refuse a sheet that is covered.
         let is_bitcoin = self.chain.bitcoin_network.is_some();
         let sure_fees = if is_bitcoin { fees.into_iter().max().unwrap_or_default() } else { funds.fees };
-        faults.extend(funds.shortfalls(&new, sure_fees));
-        Ok(Checked { funds, faults })
+        let mut to_pay = Vec::new();
+        for payee in payees {
+            let rows: Vec<&Row> =
+                payee.iter().filter(|each| each.status() == RowStatus::New).map(|each| &each.row).collect();
+            match lost.still_to_pay(&rows) {
+                Ok(rows) => to_pay.extend(rows),
+                Err(changed) => faults.extend(changed),
+            }
+        }
+        faults.extend(funds.shortfalls(&to_pay, sure_fees));
+        Ok(Checked { funds, faults, paid_before: new.len() - to_pay.len() })
     }
 
     /// A dry run of a token payment does not give the balance that pays its fee.
@@ -83,9 +99,9 @@ impl WalletReadings {
         self.from = simulation.from;
     }
 
-    fn shortfalls(&self, new: &[&Payment], fees: Amount) -> Vec<Fault> {
+    fn shortfalls(&self, new: &[&Row], fees: Amount) -> Vec<Fault> {
         let shortfall = |(token, balance): (&Option<String>, &Amount)| {
-            let amounts = new.iter().filter(|payment| payment.row.token == *token).map(|payment| payment.row.amount);
+            let amounts = new.iter().filter(|row| row.token == *token).map(|row| row.amount);
             let needed: Amount = amounts.chain(token.is_none().then_some(fees)).sum();
             let asset = token.as_ref().or(self.symbols.get(&None))?;
             let with_fees = if token.is_none() { " with fees" } else { "" };

@@ -3,6 +3,7 @@
 mod check;
 mod concurrency;
 mod follow;
+mod paid_before;
 mod payment;
 mod report;
 mod send;
@@ -93,6 +94,11 @@ pub async fn run(args: Args, Session { client, terminal }: &Session) -> Result<(
     let report = |payees: &[Vec<Payment>]| Report::new(&args, payees, &checked.funds, plan.not_in_sheet);
     let before = report(&payees);
     terminal.preview(&before.preview())?;
+    if checked.paid_before > 0 {
+        let rows = count(checked.paid_before, "row");
+        terminal
+            .note(&format!("The chain shows payments for {rows} that the journal lacks. Those are not sent again."));
+    }
     if !args.dry_run {
         let new_rows = before.count(RowStatus::New);
         if new_rows > 0 {

@@ -49,17 +49,7 @@ async fn nobody_is_paid_twice(loss: Loss, still_pending: bool) {
         stage.chain.hold(false);
     }
 
-    let mut held = 0;
-    for id in &ids {
-        let status =
-            stage.wait_for(id, |status| status["state"] == "confirmed" || status["state"] == "uncertain").await;
-        if status["state"] == "uncertain" {
-            stage.uncertain(id, "possibly_paid_before", "did the same action").await;
-            stage.allow(id, "resolve executed").await;
-            held += 1;
-        }
-    }
-    assert_eq!(held, if loss == Loss::Deleted { BEFORE_THE_LOSS } else { lost.len() });
+    stage.all_reach(&ids, "confirmed").await;
     assert_eq!(request(&stage, &REQUESTS).await, ids);
     stage.finish(REQUESTS.map(|(_, to)| to)).await;
 }
@@ -85,7 +75,7 @@ async fn a_deleted_journal_pays_nobody_twice_whose_payment_is_still_in_the_pool(
 }
 
 #[tokio::test]
-async fn work_that_looks_unsent_in_an_old_journal_is_uncertain() {
+async fn work_that_looks_unsent_in_an_old_journal_is_uncertain_unless_its_tag_settles_it() {
     let stage = Stage::sandbox("").await;
     let ids = stage.pay_unsent(0..2).await;
     let (paid, unpaid) = (&ids[0], &ids[1]);
@@ -96,10 +86,10 @@ async fn work_that_looks_unsent_in_an_old_journal_is_uncertain() {
     stage.restore_journal(&copy).await;
     stage.restart().await;
 
-    stage.uncertain(paid, "journal_behind_chain", status["transactionHash"].as_str().unwrap()).await;
+    assert_eq!(stage.wait_for_state(paid, "confirmed").await["transactionHash"], status["transactionHash"]);
     stage.uncertain(unpaid, "journal_behind_chain", "may have been paid").await;
-    stage.refuse(paid, "cancel", "resolve it").await;
-    stage.allow(paid, "resolve executed").await;
+    stage.refuse(unpaid, "cancel", "resolve it").await;
+    stage.refuse(unpaid, "resolve executed", "evidence says otherwise").await;
     stage.allow(unpaid, "resolve not_executed").await;
     stage.unpause().await;
     stage.allow(unpaid, "retry").await;
@@ -159,8 +149,6 @@ async fn a_lost_payment_that_waits_in_the_pool_behind_a_gap_is_not_made_again() 
 
     assert_eq!(stage.transfer(&key(1), recipient(1), AMOUNT).await.expect_status(503)["code"], "wallet_paused");
     stage.unpause().await;
-    let (queued, _dropped) = (stage.pay(1).await, stage.pay(0).await);
-    stage.uncertain(&queued, "possibly_paid_before", "did the same action").await;
-    stage.allow(&queued, "resolve executed").await;
+    stage.pay_each(0..2).await;
     stage.finish(0..2).await;
 }

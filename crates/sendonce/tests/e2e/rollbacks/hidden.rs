@@ -1,0 +1,112 @@
+//! The journal is rolled back, and at first no provider shows what it has lost.
+
+use sendonce_testkit::{Action, Answer};
+
+use super::*;
+
+const LOST: usize = 20;
+
+/// Has `LOST` payments made, and puts back the journal from before them. Gives the height from before them too.
+async fn lose_payments(stage: &Stage<Sandbox>) -> u64 {
+    stage.wait_for(&stage.pay(LOST + 1).await, |status| status["final"] == true).await;
+    let (copy, height) = (stage.snapshot_journal().await, stage.chain.block_number());
+    stage.all_reach(&stage.pay_at_once(0..LOST).await, "confirmed").await;
+    stage.restore_journal(&copy).await;
+    stage.chain.set_mining(Mining::Manual);
+    height
+}
+
+async fn assert_each_is_paid_once(stage: &Stage<Sandbox>, recipients: usize) {
+    let statuses = with_operator(stage, async { outcomes(stage, &stage.pay_at_once(0..recipients).await).await }).await;
+    assert_eq!(payments(&stage.chain, recipients), vec![1; recipients]);
+    assert!(statuses.iter().all(|status| status["state"] == "confirmed"), "{statuses:?}");
+}
+
+#[tokio::test]
+async fn a_provider_that_is_behind_while_the_other_is_down_hides_no_rollback() {
+    let chain = sandbox(|_| {});
+    let behind = chain.add_endpoint().unwrap();
+    let config = format!("chains.local.rpc = {:?}", [chain.url(), behind.url()]);
+    let stage = Stage::on(chain, &config).await;
+    stage.wait_for(&stage.pay(LOST + 1).await, |status| status["final"] == true).await;
+    let (copy, height) = (stage.snapshot_journal().await, stage.chain.block_number());
+    stage.all_reach(&stage.pay_at_once(1..LOST).await, "confirmed").await;
+    stage.pay_held(0).await;
+    stage.restore_journal(&copy).await;
+
+    stage.chain.set_mining(Mining::Manual);
+    stage.chain.faults(|faults| faults.down = true);
+    behind.faults(|faults| {
+        faults.lag_blocks = stage.chain.block_number() - height;
+        faults.hides_pool = true;
+    });
+    stage.restart().await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    stage.chain.heal();
+    behind.heal();
+    stage.chain.set_mining(BLOCKS);
+    let mine_later = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        stage.chain.hold(false);
+    };
+    tokio::join!(assert_each_is_paid_once(&stage, LOST), mine_later);
+}
+
+#[tokio::test]
+async fn a_node_that_stays_behind_past_every_deadline_hides_no_rollback() {
+    let stage = Stage::sandbox("chains.local.evidence_deadline = '1s'").await;
+    let height = lose_payments(&stage).await;
+    stage.chain.faults(|faults| {
+        faults.lag_blocks = stage.chain.block_number() - height;
+        faults.hides_pool = true;
+    });
+    stage.restart().await;
+    stage.wallet_where("the comparison", |wallet| wallet["comparing"] == false).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    stage.chain.heal();
+    stage.chain.set_mining(BLOCKS);
+    assert_each_is_paid_once(&stage, LOST).await;
+}
+
+#[tokio::test]
+async fn lost_payments_that_a_new_one_frees_from_a_hidden_pool_are_not_made_again() {
+    let stage = Stage::sandbox("chains.local.evidence_deadline = '1s'").await;
+    stage.chain.hold(true);
+    let dropped = stage.status(&stage.pay_sent(LOST + 1).await).await;
+    stage.all_reach(&stage.pay_at_once(0..LOST).await, "sent_unmined").await;
+    stage.delete_journal().await;
+    assert!(stage.chain.evict(stage.chain.pooled()[0]), "{dropped}");
+    stage.chain.faults(|faults| faults.hides_pool = true);
+    stage.chain.hold(false);
+    stage.restart().await;
+    stage.wallet_where("the comparison", |wallet| wallet["comparing"] == false).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    stage.wait_for_state(&stage.pay(LOST).await, "confirmed").await;
+    eventually("the lost payments", async || payments(&stage.chain, LOST) == [1; LOST]).await;
+    assert_each_is_paid_once(&stage, LOST + 1).await;
+}
+
+#[tokio::test]
+async fn a_pool_that_is_slow_to_show_itself_is_not_taken_for_empty() {
+    let stage = Stage::anvil(&["--block-time", "0.25"], "").await;
+    let proxy = &stage.chain.proxy;
+    let first_recipient = format!("{:x}", recipient(0));
+    proxy.on_send(move |call| match says(&call.params, &first_recipient) {
+        true => Action::Answer(Answer::error("already known")),
+        false => Action::Forward,
+    });
+    stage.all_reach(&stage.pay_each(0..2).await, "sent_unmined").await;
+    stage.delete_journal().await;
+    let mut drops = 0..2;
+    proxy.set_rule(move |call| match call.method.starts_with("txpool") && drops.next().is_some() {
+        true => Action::ForwardThenDrop,
+        false => Action::Forward,
+    });
+    stage.restart().await;
+    let wallet = stage.wallet_where("the comparison", |wallet| wallet["comparing"] == false).await;
+    assert_eq!(wallet["paused"], true);
+    stage.unpause().await;
+    stage.pay(1).await;
+    stage.finish([1]).await;
+}
