@@ -83,14 +83,13 @@ async fn it_raises_no_alarm_while_payments_are_being_made() {
 
 #[tokio::test]
 async fn it_finds_outside_transactions_and_goes_on_listing_them_once_dismissed() {
-    // Past this deadline the server no longer reads outside transactions by itself, so the audit has to.
-    let rig = Rig::with(&[], "chains.local.evidence_deadline = '1ms'").await;
+    let rig = Rig::start().await;
     let mut planted = Vec::new();
     for index in 0..2 {
         rig.server.wait_for_state(&rig.pay(index).await, "confirmed").await;
         planted.push(pay_from_outside(&rig, 100 + index).await);
     }
-    assert_eq!(rig.server.get("/api/wallets").await.json["wallets"][0]["unexplainedCount"], 0);
+    // The server has read the first, and the audit has to find the second by itself.
     let report = audit(&rig.server, 1).await;
     assert_eq!(report["differences"]["count"], 2, "{report:#}");
     planted.iter().for_each(|hash| assert_lists(&report["differences"], &[hash, "main on local"]));

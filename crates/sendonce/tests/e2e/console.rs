@@ -184,7 +184,8 @@ async fn a_payment_that_may_have_been_made_is_not_offered_as_not_executed() {
     rig.server.wait_for_state(&id, "submission_prepared").await;
     rig.node.impersonate(rig.wallet.address).await;
     rig.node.send_from(rig.wallet.address, &token, "transfer", &[&recipient(0), &5_000_000]).await;
-    rig.server.wait_for_state(&id, "uncertain").await;
+    rig.node.mine(70).await;
+    rig.server.wait_for(&id, |status| status["allowedDecisions"] == json!(["resolve"])).await;
 
     let page = Visitor::signed_in(&rig, ADMIN_KEY).await.get(&format!("/executions/{id}")).await.text;
     assert!(page.contains("Resolve as executed") && page.contains("did this very action"), "{page}");

@@ -46,7 +46,9 @@ async fn a_call_is_made_by_name_signature_or_calldata_and_shows_its_events() {
     let status = outcome(&rig, "value", &with(&call(&zoo, "deposit", json!([])), options)).await;
     assert_eq!(rig.node.balance(zoo.address).await, ether("0.25"));
     let sent = rig.node.rpc("eth_getTransactionByHash", json!([status["transactionHash"]])).await;
-    assert_eq!(sent["maxPriorityFeePerGas"], json!(U256::from(3_000_000_000u64)));
+    // The work tag adds under a hundredth.
+    let tip: u64 = serde_json::from_value::<U256>(sent["maxPriorityFeePerGas"].clone()).unwrap().to();
+    assert!((3_000_000_000..3_030_000_000).contains(&tip), "{tip}");
     assert!(serde_json::from_value::<U256>(sent["gas"].clone()).unwrap() > U256::from(210_000));
 }
 

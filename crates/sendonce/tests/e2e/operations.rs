@@ -192,7 +192,7 @@ async fn a_restored_backup_pauses_its_wallet_and_then_pays_nobody_twice() {
     let unpaused = server.cli(&["wallet", "unpause", "main", "--yes"]).await.success();
     assert!(unpaused.stdout.contains(text(&lost["transactionHash"])), "{unpaused:?}");
     let again = pay(1).await;
-    assert_eq!(server.wait_for_state(&again, "uncertain").await["reason"], "possibly_paid_before");
+    assert_eq!(server.wait_for_state(&again, "confirmed").await["transactionHash"], lost["transactionHash"]);
     server.wait_for_state(&pay(2).await, "confirmed").await;
     assert_balances(&node, 0..3, ether(AMOUNT)).await;
     let audit = server.cli(&["audit"]).await.success();

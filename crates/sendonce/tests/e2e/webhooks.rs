@@ -141,8 +141,8 @@ async fn every_kind_of_event_is_delivered_signed_and_only_to_those_who_may_and_w
     let kinds = |receiver: &Receiver| {
         receiver.taken().into_values().map(|body| body["type"].to_string()).collect::<BTreeSet<_>>()
     };
-    // `wallet.stopped` needs a damaged journal, and has a test of its own.
-    let expected = Event::ALL.iter().filter(|event| **event != Event::Stopped).count();
+    // These two need a journal that is damaged or lost, and have tests of their own.
+    let expected = Event::ALL.iter().filter(|event| ![Event::Stopped, Event::Duplicate].contains(event)).count();
     assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [expected, 1, 0]);
 }
 

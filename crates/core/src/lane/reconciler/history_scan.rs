@@ -14,6 +14,9 @@ use crate::rules::{MINUTE, SECOND};
 use crate::step::Effect;
 use crate::time::Instant;
 
+/// A reading that takes longer than this pauses the wallet, so that an operator can see it and waive it.
+const PAUSE_AFTER: crate::Millis = 2 * MINUTE;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct HistoryScanRun {
     round: Round,
@@ -119,7 +122,7 @@ impl HistoryScanRun {
             return Err(Impossible::UnaskedReply("a history scan"));
         };
         let is_current = cx.ledger.lane.history_scan.as_ref() == Some(&asked);
-        if is_current && asked.is_news && self.began_at.is_some_and(|at| cx.since(at) >= cx.pace().evidence) {
+        if is_current && asked.is_news && self.began_at.is_some_and(|at| cx.since(at) >= PAUSE_AFTER) {
             pause_behind_chain(cx, "the wallet has sent transactions that take long to read".into(), out);
         }
         let Some(HistoryScanRound { transactions, end }) = round else {

@@ -77,5 +77,6 @@ async fn many_transactions_in_few_blocks_take_few_calls() {
     let before = bench.calls();
     let round = bench.account.history_scan(HistoryScan::new(Some((0, 300)), 0)).await.unwrap();
     assert_eq!((round.transactions.len(), round.end), (300, HistoryScanEnd::Finished { gap: None }));
-    assert!(bench.calls() - before < 10, "{:?}", bench.proxy.counts());
+    // Each of the three blocks that hold them also has its receipts read.
+    assert!(bench.calls() - before < 10 + 3, "{:?}", bench.proxy.counts());
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sendonce_sandbox::{SenderLimit, When};
+use sendonce_sandbox::{Orphans, SenderLimit, When};
 use sendonce_testkit::eventually;
 
-use super::stage::{Stage, assert_says, sandbox, says, unrelated};
+use super::stage::{NEVER_FINAL, Stage, assert_says, sandbox, says, unrelated};
 
 #[tokio::test]
 async fn kills_during_a_burst_burn_no_nonce_on_a_node_that_refuses_gaps() {
@@ -85,14 +85,27 @@ async fn a_shared_wallet_pays_around_the_other_users_transactions() {
 }
 
 #[tokio::test]
-async fn a_no_op_fills_the_gap_that_a_vanished_outside_transaction_leaves() {
+async fn work_waits_for_a_pooled_outside_transaction_and_takes_its_nonce_if_it_vanishes() {
     let stage = Stage::sandbox("").await;
     stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
     stage.chain.hold(true);
     let outside = stage.chain.send(stage.private_key(), unrelated()).unwrap();
-    let id = stage.pay_sent(1).await;
-    stage.waits_for(&id, "nonce 1, which an outside transaction took").await;
+    let id = stage.pay(1).await;
+    assert_eq!(stage.waits_for(&id, "the outside transaction with nonce 1").await["state"], "decided_unsent");
     assert!(stage.chain.evict(outside));
+    stage.chain.hold(false);
+    stage.finish(0..2).await;
+    assert_eq!(stage.chain.nonce(stage.wallet.address), 3);
+}
+
+#[tokio::test]
+async fn a_no_op_fills_the_gap_that_a_reorg_of_an_outside_transaction_leaves() {
+    let stage = Stage::on(sandbox(|options| options.finality_depth = NEVER_FINAL), "").await;
+    stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
+    let before = stage.chain.block_number();
+    stage.spend_from_outside(unrelated());
+    stage.pay_held(1).await;
+    stage.chain.reorg(stage.chain.block_number() - before, Orphans::Forget).unwrap();
     stage.chain.hold(false);
     stage.finish(0..2).await;
     assert_eq!(stage.chain.nonce(stage.wallet.address), 4);

@@ -26,6 +26,12 @@ async fn assert_whole(server: &Server) {
     let wallets = admin.get("/api/wallets").await.expect_status(200);
     for recorded in list(&RECORDED["wallets"]) {
         let shown = list(&wallets["wallets"]).iter().find(|wallet| wallet["name"] == recorded["name"]).unwrap();
+        // The first release listed the newest first.
+        let [shown, recorded] = [shown, recorded].map(|wallet| {
+            let mut unexplained = list(&wallet["unexplained"]).to_vec();
+            unexplained.sort_by_key(|outside| outside["transactionHash"].to_string());
+            with(wallet, json!({ "unexplained": unexplained }))
+        });
         for field in ["address", "paused", "unexplained", "queued", "inFlight", "uncertain"] {
             assert_shows(&shown[field], &recorded[field], &format!("{field} of the wallet {}", recorded["name"]));
         }

@@ -73,7 +73,8 @@ async fn a_retry_of_uncertain_work_that_was_in_fact_done_does_nothing() {
 
 #[tokio::test]
 async fn the_same_key_sent_to_an_empty_journal_takes_effect_once() {
-    let rig = Rig::start().await;
+    // Such a transaction has no room for a work tag.
+    let rig = Rig::with(&[], "chains.local.legacy_fees = true").await;
     let (_, body) = payout(&rig).await;
     confirm(&rig.server, CALL, "invoice", &body).await;
     rig.server.delete_journal().await;

@@ -3,6 +3,8 @@
 use sendonce_testkit::{Action, Answer};
 
 use super::*;
+use crate::faults::stage::NEVER_FINAL;
+use crate::webhooks::{Receiver, SECRET};
 
 const LOST: usize = 20;
 
@@ -109,4 +111,26 @@ async fn a_pool_that_is_slow_to_show_itself_is_not_taken_for_empty() {
     stage.unpause().await;
     stage.pay(1).await;
     stage.finish([1]).await;
+}
+
+/// No design can see this one in time: its own key frees a lost payment that no provider showed.
+#[tokio::test]
+async fn a_payment_that_is_repeated_beside_an_unseen_one_is_announced() {
+    let receiver = Receiver::start().await;
+    let config = format!("webhooks.all = {{ url = '{}', secret_env = 'HOOK' }}", receiver.url);
+    let chain = sandbox(|options| options.finality_depth = NEVER_FINAL);
+    let stage = Stage::prepare(chain, server().env("HOOK", SECRET), &config).await;
+    stage.restart().await;
+    stage.pay_held(1).await;
+    stage.pay_sent(0).await;
+    stage.delete_journal().await;
+    assert!(stage.chain.evict(stage.chain.pooled()[0]));
+    stage.chain.faults(|faults| faults.hides_pool = true);
+    stage.chain.hold(false);
+    stage.restart().await;
+
+    let id = stage.pay(0).await;
+    eventually("both payments", async || payments(&stage.chain, 1) == [2]).await;
+    stage.wallet_where("the pause", |wallet| wallet["paused"] == true).await;
+    assert_says(&receiver.expect("wallet.duplicate", "main").await["detail"], &id);
 }

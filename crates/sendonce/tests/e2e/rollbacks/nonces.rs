@@ -1,7 +1,7 @@
 //! Nonces that a provider claims, and that no transaction backs.
 
 use sendonce_sandbox::Orphans;
-use sendonce_testkit::Action;
+use sendonce_testkit::{Action, Proxy};
 
 use super::*;
 
@@ -36,14 +36,14 @@ async fn an_operator_can_replace_an_outside_transaction_that_stays_in_the_pool()
     stage.finish(0..2).await;
 }
 
-#[tokio::test]
-async fn a_spender_that_was_not_read_cannot_be_resolved_before_it_is_final() {
+/// Has the first payment's nonce spent by something that no provider shows.
+async fn spent_by_unknown() -> (Stage<Sandbox>, Proxy, String, u64) {
     let stage =
         Stage::on(sandbox(|options| options.finality_depth = 1_000), "chains.local.evidence_deadline = '1s'").await;
     stage.chain.faults(|faults| faults.swallow_sends = When::Always);
     let id = stage.pay_sent(0).await;
     let (height, truth) = (stage.chain.block_number(), stage.chain.url());
-    let proxy = sendonce_testkit::Proxy::start(&truth).await;
+    let proxy = Proxy::start(&truth).await;
     proxy.set_rule(|call| match call.method.as_str() {
         "eth_getBlockByNumber" if call.params[1] == true => Action::rewrite(|_| Value::Null),
         method if method.contains("SenderAndNonce") => Action::rewrite(|_| Value::Null),
@@ -53,6 +53,21 @@ async fn a_spender_that_was_not_read_cannot_be_resolved_before_it_is_final() {
     stage.restart().await;
     stage.spend_from_outside(unrelated());
     stage.uncertain(&id, "slot_spent_by_unknown", "no provider shows by what").await;
+    (stage, proxy, id, height)
+}
+
+#[tokio::test]
+async fn a_spender_that_was_not_read_can_be_resolved_once_it_is_final() {
+    let (stage, _proxy, id, _) = spent_by_unknown().await;
+    stage.chain.configure(|options| options.finality_depth = 1);
+    stage.restart().await;
+    stage.wait_for(&id, |status| says(&status["allowedDecisions"], "resolve")).await;
+    assert_eq!(stage.allow(&id, "resolve executed").await["state"], "resolved");
+}
+
+#[tokio::test]
+async fn a_spender_that_was_not_read_cannot_be_resolved_before_it_is_final() {
+    let (stage, _proxy, id, height) = spent_by_unknown().await;
     let early = stage.decide(&id, "resolve executed").await;
 
     stage.chain.reorg(stage.chain.block_number() - height, Orphans::Forget).unwrap();
