@@ -7,14 +7,10 @@ use std::collections::BTreeMap;
 
 use bdk_wallet::bitcoin::BlockHash;
 use sendonce_core::port::{BlockRef, ProviderTip, Vouch};
-use sendonce_core::rules::{MINUTE, SECOND};
-use sendonce_core::{Canon, Millis, canon, quorum};
+use sendonce_core::{Canon, canon, quorum};
 
 use crate::node::{Head, Node};
 use crate::transaction::shown;
-
-/// One block in twenty takes this long, and a node that has lost its peers shows nothing else.
-const OLD: Millis = 30 * MINUTE;
 
 /// What a wallet remembers of the nodes from one reading to the next.
 #[derive(Default)]
@@ -64,12 +60,11 @@ impl Agreement {
     }
 
     /// Whether these nodes can vouch that the wallet has sent nothing beyond the blocks up to this height.
-    pub fn vouch(&self, heads: &[Head], all_answered: bool, height: u64, now: Millis) -> Vouch {
-        let lacks_blocks = |head: &Head| head.newest_header > height;
-        let is_old = |head: &Head| head.mined_at.is_some_and(|at| now.saturating_sub(at.saturating_mul(SECOND)) > OLD);
-        if heads.iter().all(lacks_blocks) {
+    pub fn vouch(&self, heads: &[Head], all_answered: bool, height: u64) -> Vouch {
+        let caught_up = heads.iter().filter(|head| head.newest_header <= height).count();
+        if !quorum::is_majority(caught_up, heads.len()) {
             Vouch::No
-        } else if heads.iter().any(lacks_blocks) || heads.iter().all(is_old) || !all_answered || self.is_disputed {
+        } else if caught_up < heads.len() || !all_answered || self.is_disputed {
             Vouch::Unsure
         } else {
             Vouch::Yes

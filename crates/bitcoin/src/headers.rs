@@ -51,7 +51,6 @@ struct BlockchainInfo {
     #[serde(default)]
     headers: u64,
     bestblockhash: BlockHash,
-    time: Option<u64>,
     #[serde(default)]
     pruneheight: u64,
     initialblockdownload: bool,
@@ -111,8 +110,7 @@ impl Headers {
         // The node may have got further since this head was read, which does not make it a node that is catching up.
         let missing = info.map_or(0, |info| info.headers.saturating_sub(info.blocks));
         let oldest = info.map_or(0, |info| info.pruneheight);
-        let mined_at = info.and_then(|info| info.time).filter(|_| !self.source.is_regtest);
-        Head { height, hash: native_hash(hash), oldest, newest_header: height.saturating_add(missing), mined_at }
+        Head { height, hash: native_hash(hash), oldest, newest_header: height.saturating_add(missing) }
     }
 
     /// The follower may have read it a moment ago.

@@ -38,8 +38,6 @@ pub struct Head {
     pub oldest: u64,
     /// The highest block that it has heard of.
     pub newest_header: u64,
-    /// When its newest block was mined, in seconds. None on regtest, and before Bitcoin Core 23.
-    pub mined_at: Option<u64>,
 }
 
 #[derive(Deserialize)]

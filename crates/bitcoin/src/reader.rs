@@ -10,7 +10,7 @@ use sendonce_core::intent::Digest;
 use sendonce_core::port::{
     AccountQuery, AccountState, Checkpoint, CoinSet, Observation, ProviderTip, SlotStates, Spends, Vouch, Watched,
 };
-use sendonce_core::{Millis, NATIVE, U256};
+use sendonce_core::{NATIVE, U256};
 
 use crate::agreement::{Agreement, agreed_height};
 use crate::block_reader::{BlockReader, MAX_BLOCKS_BEHIND};
@@ -161,7 +161,7 @@ impl AccountReader {
         let free = self.pool.refresh(node, &self.blocks.keys, state, likely.into_iter()).await?;
         let mut holdings = Holdings { height, free, pooled_elsewhere: BTreeMap::new(), vouch: Vouch::Yes };
         if query.comparing {
-            self.ask_other_nodes(node, head, query.now, &mut holdings).await?;
+            self.ask_other_nodes(node, head, &mut holdings).await?;
         }
         Ok(holdings)
     }
@@ -181,13 +181,7 @@ impl AccountReader {
     }
 
     /// A lost journal's transaction may have reached only one node, or be in a block that none has fetched yet.
-    async fn ask_other_nodes(
-        &self,
-        node: &Node,
-        head: &Head,
-        now: Millis,
-        holdings: &mut Holdings,
-    ) -> Result<(), Halt> {
+    async fn ask_other_nodes(&self, node: &Node, head: &Head, holdings: &mut Holdings) -> Result<(), Halt> {
         let chain = &self.blocks.chain;
         let mut heads = vec![*head];
         let others = if self.has_several_nodes() { chain.headers.heads().await? } else { Vec::new() };
@@ -199,7 +193,7 @@ impl AccountReader {
             }
         }
         let all_answered = heads.len() == chain.providers.list().len();
-        holdings.vouch = self.agreement.vouch(&heads, all_answered, self.blocks.state.height(), now);
+        holdings.vouch = self.agreement.vouch(&heads, all_answered, self.blocks.state.height());
         Ok(())
     }
 

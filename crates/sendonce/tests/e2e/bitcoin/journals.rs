@@ -1,8 +1,15 @@
 //! A journal that is behind the chain.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
 
 use super::*;
+
+/// For how long a node stays behind after the server has started.
+const LAG: Duration = Duration::from_secs(5);
 
 async fn assert_paused(rig: &Rig) {
     eventually("the wallet is paused", async || rig.wallet_info().await["paused"] == true).await;
@@ -133,9 +140,64 @@ async fn a_batch_with_no_change_that_was_mined_in_a_pruned_block_can_be_resolved
 
     assert_eq!(rig.server.wait_for_state(&id, "uncertain").await["reason"], "slot_spent_by_unknown");
     resolve(&rig.server, &id, "not_executed").await.expect_status(409);
-    resolve(&rig.server, &id, "executed").await.expect_status(200);
+    resolve(&rig.server, &id, "executed").await.expect_status(409);
+    rig.node.mine(6).await;
+    eventually("its spending is final", async || resolve(&rig.server, &id, "executed").await.status == 200).await;
     assert_eq!(rig.server.status(&id).await["status"], "completed");
     rig.assert_paid_once(0..1).await;
+}
+
+/// Makes ten payments in two blocks, and then starts on an older journal and a node that lacks both blocks.
+async fn roll_back_beside_a_lagging_node(has_headers: bool) -> (Rig, Regtest) {
+    let rig = Rig::with(&[COIN; 4], NO_BUMPS).await;
+    let (behind, snapshot) = (rig.second_node().await, rig.server.snapshot_journal().await);
+    rig.in_one_batch(join_all((0..10).map(|index| rig.pay(index)))).await;
+    rig.pooled(|tx| (0..10).all(|index| pays(tx, &script(index)))).await;
+    rig.node.mine(2).await;
+    if has_headers {
+        behind.copy_headers(&rig.node).await;
+    }
+    rig.server.restore_journal(&snapshot).await;
+    rig.use_nodes(&[behind.url()]);
+    rig.server.restart().await;
+    (rig, behind)
+}
+
+/// The clients repeat their keys until they are accepted, and an operator unpauses the wallet once it has paused.
+async fn assert_repeats_pay_nothing(rig: &Rig, node: &Regtest) {
+    let operator = async {
+        let has_reacted = async || rig.wallet_info().await["paused"] == true || !node.mempool().await.is_empty();
+        eventually("a pause or a payment", has_reacted).await;
+        unpause(rig, &[]).await
+    };
+    let (ids, _) = tokio::join!(join_all((0..10).map(|index| rig.pay(index))), operator);
+    let mut states = Vec::new();
+    for id in &ids {
+        let has_ended = |status: &Value| status["state"] == "uncertain" || status["state"] == "confirmed";
+        states.push(mine_until(node, &rig.server, id, has_ended).await["state"].take());
+    }
+    node.mine(1).await;
+    assert_outputs(node, 0..10, &[SATS]).await;
+    assert_eq!(states, ["uncertain"; 10]);
+}
+
+#[tokio::test]
+async fn a_rolled_back_journal_pays_nothing_again_when_its_node_catches_up_after_the_start() {
+    let (rig, behind) = roll_back_beside_a_lagging_node(false).await;
+    sleep(LAG).await;
+    behind.copy_blocks(&rig.node).await;
+    assert_repeats_pay_nothing(&rig, &behind).await;
+}
+
+#[tokio::test]
+async fn a_rolled_back_journal_sends_nothing_while_its_node_has_headers_beyond_its_blocks() {
+    let (rig, behind) = roll_back_beside_a_lagging_node(true).await;
+    let catch_up = async {
+        sleep(LAG).await;
+        assert_eq!(behind.mempool().await, []);
+        behind.copy_blocks(&rig.node).await;
+    };
+    tokio::join!(catch_up, assert_repeats_pay_nothing(&rig, &behind));
 }
 
 #[tokio::test]

@@ -77,6 +77,8 @@ async fn a_foreign_spend_of_the_pinned_coin_is_uncertain_until_an_operator_resol
     rig.node.mine(5).await;
     eventually("the block is final", async || resolve(&rig.server, &id, "not_executed").await.status == 200).await;
     assert_outputs(&rig.node, 0..1, &[]).await;
+    assert_eq!(rig.wallet_info().await["paused"], true);
+    rig.server.cli(&["wallet", "unpause", "btc", "--yes"]).await.success();
     rig.mine_until(&decide(&rig.server, &id, "retry").await.id(), "confirmed").await;
     assert_outputs(&rig.node, 0..1, &[SATS]).await;
 }
