@@ -1,9 +1,7 @@
 //! The defects that the server is known to have. Remove an entry once it is fixed: the test fails if it is not found.
 
-use crate::fault::Fault::{self, FalseFinality, FalseHead, FalseNonce, Fork, Reorg, Rollback};
-use crate::violation::Kind::{
-    self, CompletedUnpaid, FailedButPaid, NeedlesslyUncertain, PaidTwice, TooEarly, Unfinished,
-};
+use crate::fault::Fault::{self, FalseNonce, Rollback};
+use crate::violation::Kind::{self, FailedButPaid, NeedlesslyUncertain, PaidTwice, Unfinished};
 use crate::violation::Violation;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,13 +17,7 @@ pub struct KnownFailure {
 pub const KNOWN_FAILURES: &[KnownFailure] = &[
     // The journal is compared with the chain only when a lane starts, so a payment that is not shown then is missed.
     KnownFailure { kind: PaidTwice, after: &[Rollback], or: &[FailedButPaid] },
-    // The most hopeful provider is believed, on what is mined, how deep and whether it is final.
-    KnownFailure { kind: CompletedUnpaid, after: &[Fork], or: &[TooEarly, Unfinished, PaidTwice] },
-    KnownFailure { kind: TooEarly, after: &[FalseHead], or: &[CompletedUnpaid] },
-    KnownFailure { kind: TooEarly, after: &[FalseFinality], or: &[] },
-    KnownFailure { kind: Unfinished, after: &[FalseFinality, Reorg], or: &[CompletedUnpaid] },
-    // A height or a nonce that is too high outlasts the provider that gave it.
-    KnownFailure { kind: Unfinished, after: &[FalseHead], or: &[] },
+    // A nonce that is too high outlasts the provider that gave it.
     KnownFailure { kind: Unfinished, after: &[FalseNonce], or: &[NeedlesslyUncertain] },
 ];
 
