@@ -1,7 +1,7 @@
 //! The defects that the server is known to have. Remove an entry once it is fixed: the test fails if it is not found.
 
-use crate::fault::Fault::{self, FalseNonce, Rollback};
-use crate::violation::Kind::{self, FailedButPaid, NeedlesslyUncertain, PaidTwice, Unfinished};
+use crate::fault::Fault::{self, Rollback};
+use crate::violation::Kind::{self, FailedButPaid, PaidTwice};
 use crate::violation::Violation;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,8 +17,6 @@ pub struct KnownFailure {
 pub const KNOWN_FAILURES: &[KnownFailure] = &[
     // The journal is compared with the chain only when a lane starts, so a payment that is not shown then is missed.
     KnownFailure { kind: PaidTwice, after: &[Rollback], or: &[FailedButPaid] },
-    // A nonce that is too high outlasts the provider that gave it.
-    KnownFailure { kind: Unfinished, after: &[FalseNonce], or: &[NeedlesslyUncertain] },
 ];
 
 impl KnownFailure {

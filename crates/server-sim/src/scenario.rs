@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sendonce_client::wire::Execution;
+use sendonce_sandbox::Endpoint;
 use tokio::time::Instant;
 
 use crate::api::{self, Failure};
@@ -20,9 +21,18 @@ pub struct Scenario(World);
 impl Scenario {
     /// The script begins as the instances start.
     pub fn play(instances: usize, wallets: usize, script: impl AsyncFnOnce(&Self)) -> Result<()> {
+        Self::play_plan(Plan::calm(instances, wallets), script)
+    }
+
+    /// With one instance.
+    pub fn play_with_providers(providers: usize, wallets: usize, script: impl AsyncFnOnce(&Self)) -> Result<()> {
+        Self::play_plan(Plan { providers, ..Plan::calm(1, wallets) }, script)
+    }
+
+    fn play_plan(plan: Plan, script: impl AsyncFnOnce(&Self)) -> Result<()> {
         let empty_journal = Image::empty()?;
         paused_runtime()?.block_on(async {
-            let scenario = Self(World::from_plan(Plan::calm(instances, wallets), Dice::new(0), &empty_journal)?);
+            let scenario = Self(World::from_plan(plan, Dice::new(0), &empty_journal)?);
             tokio::select! {
                 biased;
                 ended = scenario.0.serve() => ended,
@@ -43,6 +53,10 @@ impl Scenario {
     /// By the payee's balance.
     pub fn times_paid(&self, wallet: usize) -> u64 {
         self.0.chain.times_paid(&self.0.plan.works[wallet])
+    }
+
+    pub fn provider(&self, index: usize) -> &Endpoint {
+        &self.0.network.providers[index]
     }
 
     pub fn disk(&self) -> &Disk {

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use sendonce_client::wire::Execution;
+use sendonce_sandbox::Faults;
 use sendonce_server_sim::{Failure, Scenario};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Long enough for a payment to become final, and too short for an idle lane to read its wallet.
@@ -73,4 +75,48 @@ fn work_in_a_restored_journal_is_finished_though_its_lease_has_the_same_epoch() 
         assert_eq!(scenario.times_paid(0), 1);
     })
     .unwrap();
+}
+
+/// How long a wallet's payment takes from its first request until its status is as wanted.
+async fn time_until(
+    scenario: &Scenario,
+    wallet: usize,
+    is_wanted: fn(&Execution) -> bool,
+) -> Result<Duration, Failure> {
+    let asked_at = Instant::now();
+    let id = scenario.pay(wallet).await?;
+    while !is_wanted(&scenario.status(&id).await?) {
+        assert!(asked_at.elapsed() < 1_200 * SECOND);
+        sleep((asked_at.elapsed() / 64).max(SECOND / 4)).await;
+    }
+    assert_eq!(scenario.times_paid(wallet), 1);
+    Ok(asked_at.elapsed())
+}
+
+#[test]
+fn one_dead_provider_of_two_delays_one_payment_and_its_finality_and_no_later_payment() {
+    let deaths: [fn(&mut Faults); 2] = [|faults| faults.down = true, |faults| faults.delay = 9_999 * SECOND];
+    for (dead, death) in deaths.into_iter().enumerate() {
+        Scenario::play_with_providers(2, 4, async |scenario| {
+            let is_completed = |execution: &Execution| execution.status == "completed";
+            sleep(A_WHILE).await;
+            let usual = time_until(scenario, 0, is_completed).await.unwrap();
+            sleep(A_WHILE).await;
+            scenario.provider(dead).faults(death);
+            let died_at = Instant::now();
+            let first = time_until(scenario, 1, is_completed).await.unwrap();
+            let second = time_until(scenario, 2, is_completed).await.unwrap();
+            sleep(A_WHILE).await;
+            let third = time_until(scenario, 3, is_completed).await.unwrap();
+            // A request can come at any moment between two blocks.
+            let block = 2 * SECOND;
+            assert!(
+                first <= usual + 20 * SECOND && second.max(third) <= usual + block,
+                "{first:?} {second:?} {third:?}"
+            );
+            time_until(scenario, 1, |execution| execution.is_final == Some(true)).await.unwrap();
+            assert!((600 * SECOND..750 * SECOND).contains(&died_at.elapsed()), "{:?}", died_at.elapsed());
+        })
+        .unwrap();
+    }
 }

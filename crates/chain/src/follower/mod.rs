@@ -49,6 +49,8 @@ struct Inner {
     /// The highest `finalized` block that any provider has ever shown.
     highest_tagged: Mutex<Option<u64>>,
     has_sampled: AtomicBool,
+    /// Whether the last roll call found providers on different chains.
+    is_split: AtomicBool,
     by_provider: BTreeMap<String, Followed>,
     /// The latest round of asking every provider for its head.
     round: Cached<()>,
@@ -103,6 +105,7 @@ impl Follower {
             finality,
             highest_tagged: Mutex::default(),
             has_sampled: AtomicBool::new(false),
+            is_split: AtomicBool::new(false),
             round: Cached::default(),
             pacer: Mutex::new(Pacer::new(usual_block_time)),
             started_at: Instant::now(),

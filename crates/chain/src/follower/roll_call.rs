@@ -4,6 +4,7 @@
 //! So neither an overstated height nor a longer fork can have an honest provider left out.
 
 use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sendonce_core::quorum;
 use tokio::time::Instant;
@@ -21,6 +22,7 @@ impl Follower {
         self.drop_overstated(&mut heads).await;
         let Some(leader) = heads.iter().max_by_key(|(_, head)| head.height).cloned() else { return heads };
         let mut top = leader.1.height;
+        let mut is_split = false;
         for provider in self.0.providers.list() {
             let Ok(followed) = self.followed(provider) else { continue };
             let Some(own) = heads.iter().find(|(one, _)| one.name() == provider.name()) else {
@@ -37,10 +39,12 @@ impl Follower {
             if lag > 0 && !is_on_a_fork {
                 attendance.missed(Question::Head, if keeps_up { Instant::now() } else { asked_at });
             }
+            is_split |= is_on_a_fork || (lag == 0 && own.1.hash != leader.1.hash);
             if is_on_a_fork {
                 top = top.min(own.1.height);
             }
         }
+        self.0.is_split.store(is_split, Relaxed);
         let counted = || heads.iter().filter(|(provider, _)| !self.is_left_out(provider));
         let agreed = quorum::median(counted().map(|(_, head)| head.height));
         for (provider, head) in &heads {
@@ -56,6 +60,11 @@ impl Follower {
             }
         }
         heads
+    }
+
+    /// Whether the providers' newest blocks were on different chains when they were last read.
+    pub fn is_split(&self) -> bool {
+        self.0.is_split.load(Relaxed)
     }
 
     /// The heads that were read since the last roll call. A provider that is slower than the others answers between

@@ -67,6 +67,10 @@ impl Spenders {
             *self.put_off_since.lock() = None;
         }
         observer.explain_reverts(&providers, &findings.open, &mut findings.spends).await;
+        // The lane should learn of a dispute before one side falls silent, and before either has mined anything of ours.
+        if findings.tips.is_empty() && observer.network.follower.is_split() {
+            findings.tips = observer.tips_at(Vec::new()).await;
+        }
         Some(findings.finish())
     }
 

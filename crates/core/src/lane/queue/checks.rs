@@ -62,7 +62,7 @@ impl Checks {
         // The work that was never asked about comes first, and then what was asked about longest ago.
         checks.sort_by_key(|check| self.put_off_until(check.intent.id));
         checks.truncate(if cx.chain.conditions.limited { MAX_LIMITED_CHECKS } else { MAX_CHECKS });
-        for check in &mut checks {
+        for check in checks.iter_mut().filter(|check| check.not_before == check.intent.observed.block) {
             check.not_before = cx.chain.credible(check.not_before).unwrap_or(cx.chain.head);
         }
         self.out.clone_from(&checks);

@@ -149,3 +149,24 @@ fn a_slot_with_no_outcome_to_report_is_still_watched_until_it_is_final() {
     cx.call(|cx, out| confirmer.on_finality_timer(cx, out));
     assert_eq!(confirmer.blocks_query(&cx).unwrap().awaiting_finality, [MINED_IN.height]);
 }
+
+#[test]
+fn a_search_does_not_begin_at_a_height_that_a_provider_overstated() {
+    let (mut confirmer, mut cx) = watching();
+    let bound = SlotFact::Bound { intents: Vec::new(), inputs: Vec::new(), height: HEAD + 1_000_000 };
+    for fact in [bound, signed(2, Purpose::Cancel)] {
+        cx.apply(&Entry { at: cx.now.wall - 3 * BLOCK, fact: Fact::Slot(1, fact) }).unwrap();
+    }
+    let watched = confirmer.spenders_query(&cx).unwrap().watched.remove(1);
+    assert_eq!((watched.bound_at, watched.free_at), (HEAD - 6, HEAD - 6));
+}
+
+#[test]
+fn a_slot_that_only_a_minority_shows_as_spent_is_searched_for_even_when_it_is_late() {
+    let (mut confirmer, mut cx) = watching();
+    find_nothing(&mut confirmer, &mut cx, false);
+    find_nothing(&mut confirmer, &mut cx, false);
+    cx.chain.claimed_below = 1;
+    assert_eq!(cx.call(|cx, out| confirmer.on_account(cx, out)).needs, [Topic::Spenders]);
+    assert!(confirmer.spenders_query(&cx).unwrap().watched[0].looks_spent);
+}

@@ -189,3 +189,14 @@ fn dependent_work_that_was_held_after_its_release_has_what_it_comes_after_read_a
         assert!(!queue.has_work(&cx.ledger));
     }
 }
+
+#[test]
+fn a_check_does_not_wait_for_a_block_that_a_provider_overstated() {
+    for (block, not_before) in [(HEAD + 5, HEAD + 5), (HEAD + 1_000_000, HEAD)] {
+        let mut intent = stale(1);
+        intent.observed.block = block;
+        let (mut queue, mut cx) = queued(vec![intent]);
+        let (_, out) = select(&mut queue, &mut cx, 9);
+        assert!(matches!(&out.effects[..], [Effect::Check(checks)] if checks[0].not_before == not_before));
+    }
+}

@@ -55,3 +55,15 @@ async fn receipts_are_found_through_chaos() {
         pay_through(Options::default(), Faults::chaos(seed)).await;
     }
 }
+
+#[tokio::test]
+async fn a_search_that_finds_nothing_still_shows_that_the_providers_are_on_different_chains() {
+    let chain = Sandbox::start(Options { mining: Mining::Manual, ..Options::default() }).unwrap();
+    let forked = chain.add_endpoint().unwrap();
+    forked.mine_fork(9);
+    chain.mine(2);
+    let account = account(&kit::Wallet::random(), &[&forked.url(), &chain.url()], &[]);
+    let unmined = Watched { looks_spent: false, ..slot(0, pay(1), 0) };
+    let tips = spends(&account, &[unmined]).await.unwrap().tips;
+    assert_eq!(sendonce_core::quorum::conflict(&tips).map(|(height, parties)| (height, parties.len())), Some((2, 2)));
+}

@@ -1,7 +1,7 @@
 //! A provider overstates its head by a million.
 
 use super::*;
-use crate::faults::stage::{assert_says, sandbox};
+use crate::faults::stage::sandbox;
 
 #[tokio::test]
 async fn an_overstated_head_stays_out_of_the_journal_and_the_next_start_is_normal() {
@@ -9,11 +9,11 @@ async fn an_overstated_head_stays_out_of_the_journal_and_the_next_start_is_norma
     wrong.faults(|faults| faults.head_ahead = 1_000_000);
     let id = stage.pay(0).await;
     stage.wait_for_state(&id, "confirmed").await;
+    let history = stage.history(&id).await;
+    assert!(history.iter().any(|entry| entry["kind"] == "bound" && entry["height"].is_u64()), "{history:?}");
+    assert!(history.iter().all(|entry| entry["height"].as_u64() < Some(1_000_000)), "{history:?}");
     let wallet = stage.wallet_where("it is noticed", |wallet| wallet["providers"][0]["healthy"] == false).await;
     assert_eq!(wallet["providers"][1]["healthy"], true);
-    let history = stage.history(&id).await;
-    assert_says(&history.clone().into(), "bound");
-    assert!(history.iter().all(|entry| entry["height"].as_u64() < Some(1_000_000)), "{history:?}");
 
     wrong.heal();
     stage.restart().await;
