@@ -30,6 +30,8 @@ pub enum Refused<E> {
     Policy(Denied),
     /// The action cannot work on the chain as it is now.
     FailsSimulation(E),
+    /// It names a time that has passed, or an execution that the journal does not hold.
+    Outdated(E),
     Requirement(UnmetRequirement),
     OverLimit(Box<OverLimit>),
     Paused,
@@ -47,7 +49,7 @@ impl<E> Refused<E> {
     /// lost work, and then the chain's state may refuse a payment only because that very payment has been made.
     pub fn yields_to_pause(&self) -> bool {
         match self {
-            Self::FailsSimulation(_) | Self::Requirement(_) => true,
+            Self::FailsSimulation(_) | Self::Outdated(_) | Self::Requirement(_) => true,
             Self::OverLimit(over) => over.is_shortage(),
             Self::Policy(_) | Self::Paused | Self::Starting | Self::Revoked | Self::Closed | Self::Unavailable(_) => {
                 false

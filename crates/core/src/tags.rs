@@ -19,7 +19,7 @@ const MARK_BITS: u32 = 27;
 ///
 /// Only the tip is paid, so it takes what the price allows. The other two multiply to the balance that a node asks to
 /// see, and are split to keep that small.
-const LAYOUTS: [(u32, u32); 6] = [(24, 5), (20, 10), (16, 14), (12, 16), (8, 17), (0, 20)];
+const LAYOUTS: [(u32, u32); 6] = [(24, 5), (20, 10), (15, 15), (12, 16), (8, 17), (0, 20)];
 /// The tip rises by less than this part of the price that is paid.
 const PAID_PARTS: u64 = 128;
 /// A sheet has fewer rows than this.

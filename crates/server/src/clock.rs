@@ -31,12 +31,14 @@ pub fn show(time: Millis) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(LAST_WRITABLE))).to_string()
 }
 
-/// Reads an RFC 3339 time that lies ahead.
-pub(crate) fn parse_future(field: &str, text: &str) -> Result<Millis, Refusal> {
+/// Reads an RFC 3339 time. One before 1970 counts as the start of that year.
+pub(crate) fn parse(field: &str, text: &str) -> Result<Millis, Refusal> {
     let time: jiff::Timestamp =
         text.parse().map_err(|_| Refusal::invalid(field, "must be an RFC 3339 time such as 2030-01-31T12:00:00Z"))?;
-    Millis::try_from(time.as_millisecond())
-        .ok()
-        .filter(|time| *time > now())
-        .ok_or_else(|| Refusal::invalid(field, "is in the past"))
+    Ok(time.as_millisecond().try_into().unwrap_or(0))
+}
+
+/// Reads an RFC 3339 time that lies ahead.
+pub(crate) fn parse_future(field: &str, text: &str) -> Result<Millis, Refusal> {
+    Some(parse(field, text)?).filter(|time| *time > now()).ok_or_else(|| Refusal::invalid(field, "is in the past"))
 }

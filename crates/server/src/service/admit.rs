@@ -38,6 +38,8 @@ pub(super) struct Proposal<'a> {
     pub deferred: bool,
     /// The original, and who retries it.
     pub retry: Option<(Status, Decider)>,
+    /// Its expiry has passed, or the execution that it comes after is unknown. Both are so when a lost key comes back.
+    pub outdated: Option<Refusal>,
     pub deadlines: Deadlines,
 }
 
@@ -91,22 +93,26 @@ pub(crate) fn observed(rules: &Rules, action: &Action, simulated: &Simulated, de
 
 impl Service {
     pub(super) async fn admit(&self, proposal: Proposal<'_>) -> Result<Admission<'_>, Refusal> {
-        let refused = match self.with_retries(proposal.lane, || self.try_to_admit(&proposal)).await {
-            Ok(admission) => return Ok(admission),
-            Err(refused) => refused,
+        let result = self.with_retries(proposal.lane, || self.try_to_admit(&proposal)).await;
+        let may_have_been_done = match &result {
+            Ok(admission) => matches!(admission, Admission::ConditionNotMet(_)),
+            Err(refused) => refused.yields_to_pause(),
         };
-        if !refused.yields_to_pause() {
-            return Err(explain(refused, proposal.lane, &proposal.action));
-        }
-        // The chain may refuse the work only because it has been done, in a transaction that is still being read.
+        let wait = if may_have_been_done { self.reason_to_ask_again(&proposal).await? } else { None };
+        wait.map_or(result, Err).map_err(|refused| explain(refused, proposal.lane, &proposal.action))
+    }
+
+    /// The chain may turn work away only because it has been done, in a transaction that has yet to be read.
+    async fn reason_to_ask_again(&self, proposal: &Proposal<'_>) -> Result<Option<Refused>, JournalError> {
+        let lane = proposal.lane;
+        let has_compared = self.journal.summary(&lane.id).await?.is_some_and(|summary| summary.compared);
         let look = |state: &LaneState| (state.pause.is_some(), state.history_scan.is_some());
-        let refused = match self.lane_state(proposal.lane, look).await? {
-            (true, _) => Refused::Paused,
-            (_, true) => Refused::Starting,
-            _ if self.has_precedent(proposal.lane, proposal.work()).await? => Refused::Starting,
-            _ => refused,
-        };
-        Err(explain(refused, proposal.lane, &proposal.action))
+        let (is_paused, is_reading) = self.lane_state(lane, look).await?;
+        if is_paused {
+            return Ok(Some(Refused::Paused));
+        }
+        Ok((!has_compared || is_reading || self.has_precedent(lane, proposal.work()).await?)
+            .then_some(Refused::Starting))
     }
 
     /// For a dry run: makes admission's checks, and takes nothing from any limit.
@@ -161,6 +167,9 @@ impl Service {
 
     async fn assess(&self, proposal: &Proposal<'_>, depth: Depth) -> Result<(Candidate, Simulated), Refused> {
         let Proposal { lane, credential, action, deferred, .. } = proposal;
+        if let Some(refusal) = &proposal.outdated {
+            return Err(Refused::Outdated(refusal.clone()));
+        }
         let default_fee_budget = lane.chain.info().default_fee_budget;
         let key_limits =
             credential.admit(&lane.id.chain, action, default_fee_budget, now()).map_err(Refused::Policy)?;

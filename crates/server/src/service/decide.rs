@@ -192,6 +192,7 @@ impl Service {
             after: dependency.as_ref().map(|status| status.intent.id),
             deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
             retry: Some((original, by)),
+            outdated: None,
             deadlines,
         })
     }

@@ -16,7 +16,7 @@ pub(super) fn explain(refused: Refused, lane: &LaneSetup, action: &Action) -> Re
     let wallet = &lane.wallet;
     let chain = lane.chain_name();
     match refused {
-        Refused::FailsSimulation(refusal) | Refused::Unavailable(refusal) => refusal,
+        Refused::FailsSimulation(refusal) | Refused::Outdated(refusal) | Refused::Unavailable(refusal) => refusal,
         Refused::Policy(denied) => denied.into(),
         Refused::Requirement(UnmetRequirement { index, reading }) => {
             let error = format!("A requirement does not hold: {reading}");

@@ -169,11 +169,13 @@ impl Service {
         let texts =
             [("reference", shared.reference), ("memo", shared.memo), ("note", shared.note), ("reason", shared.reason)];
         let reference = texts.into_iter().find_map(|(field, text)| Some(bounded_text(field, text?))).transpose()?;
-        let expires_at = shared.expires_at.map(|text| clock::parse_future("expiresAt", text)).transpose()?;
+        let expires_at = shared.expires_at.map(|text| clock::parse("expiresAt", text)).transpose()?;
         let dependency = match keyed.after {
-            Some(id) => Some(self.latest(caller, id).await?.ok_or_else(unknown_dependency)?),
+            Some(id) => self.latest(caller, id).await?,
             None => None,
         };
+        let expired = shared.expires_at.and_then(|text| clock::parse_future("expiresAt", text).err());
+        let outdated = expired.or_else(|| (keyed.after.is_some() && dependency.is_none()).then(unknown_dependency));
         let Work::Write(action) = deadlines.ask_chain(parsed.resolve(&lane.id.address)).await? else {
             return Err(Refusal::invalid("functionName", "is a view function"));
         };
@@ -189,6 +191,7 @@ impl Service {
             after: dependency.as_ref().map(|status| status.intent.id),
             deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
             retry: None,
+            outdated,
             deadlines,
         })
     }

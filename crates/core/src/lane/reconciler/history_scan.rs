@@ -78,15 +78,15 @@ pub(in crate::lane) fn scan_history_back_to(cx: &Context, since_height: u64, out
     }
 }
 
-/// A new journal reads only the last few days. It goes on to the start while what lies there may be marked.
+/// A new journal reads only the last few days. It goes on to the start unless they show a wallet that marks nothing.
 fn further_back(cx: &Context, asked: &HistoryScan, found: &[OutsideTx]) -> Option<HistoryScan> {
     let (from, to) = asked.positions.filter(|_| asked.since_height > 0 && cx.rules.tagging.is_some())?;
     let read = cx.ledger.lane.unexplained.all().chain(found);
-    let oldest = read.filter(|outside| outside.position().is_some_and(|at| (from..to).contains(&at)));
-    let end = match oldest.min_by_key(|outside| outside.position()) {
-        Some(oldest) => oldest.tag().and(oldest.position())?,
-        None => to,
-    };
+    let read: Vec<_> = read.filter(|outside| outside.position().is_some_and(|at| (from..to).contains(&at))).collect();
+    if !read.is_empty() && read.iter().all(|outside| outside.tag().is_none()) {
+        return None;
+    }
+    let end = read.iter().filter_map(|outside| outside.position()).min().unwrap_or(to);
     let history_scan = HistoryScan::new(Some((from, end)), 0);
     (from < end).then_some(HistoryScan {
         below_height: Some(asked.since_height),

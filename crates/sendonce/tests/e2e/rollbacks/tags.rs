@@ -1,13 +1,14 @@
 //! The journal is lost, and keys get their original payments back with nobody to resolve anything.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
 use sendonce_sandbox::{ETHER, Profile};
 use sendonce_testkit::{KnownChain, Server, Wallet};
 
 use super::*;
-use crate::rig::exported;
+use crate::rig::{TRANSFER, exported, with};
 
 /// Has each key pay its recipient, and gives the ids in the same order.
 async fn request(api: &Api, requests: &[(String, usize)]) -> Vec<String> {
@@ -181,4 +182,37 @@ async fn a_tag_secret_from_the_environment_marks_transactions_and_a_change_of_it
     assert_says(&wallet["pauseReason"], "tag_secret_changed");
     stage.unpause().await;
     stage.finish([0]).await;
+}
+
+#[tokio::test]
+async fn a_lost_key_comes_back_although_it_has_expired_and_what_it_came_after_is_gone() {
+    let stage = Stage::sandbox("").await;
+    let first = stage.pay(0).await;
+    stage.wait_for_state(&first, "confirmed").await;
+    let expires_at = SystemTime::now() + Duration::from_secs(5);
+    let fields = json!({ "after": first, "expiresAt": humantime::format_rfc3339(expires_at).to_string() });
+    let body = with(&stage.transfer_body(recipient(1), AMOUNT), fields);
+    let paid = stage.write(TRANSFER, "second", &body).await.expect_status(202);
+    lose_the_journal(&stage).await;
+    eventually("the expiry", async || SystemTime::now() > expires_at).await;
+
+    let again = stage.write(TRANSFER, "second", &body).await.expect_status(202);
+    assert_eq!((&again["status"], &again["transactionHash"]), (&json!("completed"), &paid["transactionHash"]));
+    assert_eq!(stage.write(TRANSFER, "new", &body).await.expect_status(400)["field"], "expiresAt");
+    assert_eq!(payments(&stage.chain, 2), [1, 1]);
+}
+
+#[tokio::test]
+async fn payments_from_more_than_a_week_ago_are_found_too() {
+    let chain = sandbox(|options| options.mining = Mining::Instant);
+    let stage = Stage::on(chain, "").await;
+    stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
+    // Blocks that are an hour apart make a week of 168.
+    for _ in 0..200 {
+        stage.chain.advance_time(Duration::from_hours(1));
+        stage.chain.mine(1);
+    }
+    lose_the_journal(&stage).await;
+    stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
+    assert_eq!(payments(&stage.chain, 1), [1]);
 }
