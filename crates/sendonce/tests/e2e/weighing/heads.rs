@@ -7,6 +7,7 @@ use crate::faults::stage::sandbox;
 async fn an_overstated_head_stays_out_of_the_journal_and_the_next_start_is_normal() {
     let (stage, [wrong, _]) = with_providers(sandbox(|_| {}), "").await;
     wrong.faults(|faults| faults.head_ahead = 1_000_000);
+    stage.restart().await;
     let id = stage.pay(0).await;
     stage.wait_for_state(&id, "confirmed").await;
     let history = stage.history(&id).await;
