@@ -21,6 +21,8 @@ pub struct Claim {
     pub index: usize,
     /// The signed bytes, if they are ours and are meant to carry out the intent.
     pub payment: Option<Bytes>,
+    /// It is meant to carry out the intent, but the journal lost its bytes, so it has to be read from the chain.
+    pub is_lost_payment: bool,
 }
 
 /// What an audit wants to see again. The slots may be of any age.

@@ -55,17 +55,23 @@ fn open_matches(ledger: &Ledger) -> impl Iterator<Item = (&Execution, &Match)> {
     ledger.executions().filter_map(|execution| Some((execution, execution.open_match()?)))
 }
 
-/// Each matched transaction is looked for as the only attempt of a slot would be.
+impl Match {
+    /// It is looked for as the only attempt of a slot would be.
+    pub fn watched(&self, intent: &Arc<Intent>) -> Watched {
+        Watched {
+            position: self.position,
+            intents: vec![intent.clone()],
+            attempts: vec![(self.tx, self.purpose)],
+            inputs: Vec::new(),
+            bound_at: self.height,
+            free_at: self.height.saturating_sub(1),
+            looks_spent: true,
+        }
+    }
+}
+
 pub(super) fn matches_query(cx: &Context) -> Option<SpendersQuery> {
-    let watch = |(execution, with): (&Execution, &Match)| Watched {
-        position: with.position,
-        intents: vec![execution.intent.clone()],
-        attempts: vec![(with.tx, with.purpose)],
-        inputs: Vec::new(),
-        bound_at: with.height,
-        free_at: with.height.saturating_sub(1),
-        looks_spent: true,
-    };
+    let watch = |(execution, with): (&Execution, &Match)| with.watched(&execution.intent);
     let mut watched: Vec<Watched> = open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY).map(watch).collect();
     watched.sort_by_key(|watched| watched.position);
     (!watched.is_empty()).then(|| SpendersQuery { watched, ..SpendersQuery::default() })

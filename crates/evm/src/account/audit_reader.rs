@@ -1,6 +1,6 @@
 //! Reads a wallet's past for an audit. It sends nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use alloy_consensus::{Transaction, TxEnvelope};
@@ -9,15 +9,16 @@ use alloy_primitives::Address;
 use async_trait::async_trait;
 use sendonce_chain::rpc::{Call, decode};
 use sendonce_chain::{AuditReader, Claim, Recheck, Rechecked};
-use sendonce_core::port::{Finding, HistoryScan, HistoryScanRound, Spend, SpendersQuery, Verdict, Watched};
+use sendonce_core::port::{Finding, HistoryScan, HistoryScanRound, Spend, SpendersQuery, TxId, Verdict, Watched};
 use sendonce_core::{Position, action_digest};
 
 use super::guard::GuardSearch;
 use super::observer::Observer;
+use super::outside::actions;
 use super::spenders::Spenders;
 use super::{history_scan, receipts};
 use crate::network::Network;
-use crate::node::Receipt;
+use crate::node::{self, Receipt};
 use crate::request::verify;
 
 struct EvmAuditReader {
@@ -37,12 +38,20 @@ impl AuditReader for EvmAuditReader {
     async fn recheck(&self, recheck: &Recheck) -> Option<Rechecked> {
         let mut spends = self.spends(&recheck.watched).await?;
         // A receipt does not say who was paid what. The bytes that hash to its transaction do.
-        let is_another_action = |claim: &&Claim| claim.payment.as_ref().is_some_and(|bytes| !carry_out(bytes, claim));
-        for claim in recheck.claims.iter().filter(is_another_action) {
-            if let Some((_, spend)) = spends.iter_mut().find(|(_, spend)| spend.tx == claim.tx)
-                && let Finding::Receipt(receipt) = &mut spend.finding
-            {
-                receipt.verdict = Verdict::EffectNotObserved("the transaction is not the recorded action".into());
+        let lost = self.lost_payments(&recheck.claims).await?;
+        for claim in &recheck.claims {
+            let is_its_action = match &claim.payment {
+                Some(bytes) => Some(carry_out(bytes, claim)),
+                None if claim.is_lost_payment => lost.get(&claim.tx).map(|read| self.carries_out(read, claim)),
+                None => continue,
+            };
+            let Some((_, spend)) = spends.iter_mut().find(|(_, spend)| spend.tx == claim.tx) else { continue };
+            match (is_its_action, &mut spend.finding) {
+                (Some(false), Finding::Receipt(receipt)) => {
+                    receipt.verdict = Verdict::EffectNotObserved("the transaction is not the recorded action".into());
+                }
+                (None, finding) => *finding = Finding::Unreadable,
+                _ => {}
             }
         }
         let guards = match recheck.guarded.is_empty() {
@@ -55,7 +64,8 @@ impl AuditReader for EvmAuditReader {
         let mut tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
         // An audit asks once, and does not wait for a provider that is silent.
         tips.retain(|tip| !tip.is_silent());
-        (!tips.is_empty()).then_some(Rechecked { tips, spends, superseded, guards })
+        // A chain that has only its first block looks silent too, but then no outcome names a height.
+        (!tips.is_empty() || recheck.heights.is_empty()).then_some(Rechecked { tips, spends, superseded, guards })
     }
 
     async fn first_unused_position(&self) -> Option<Option<Position>> {
@@ -68,6 +78,27 @@ impl AuditReader for EvmAuditReader {
 }
 
 impl EvmAuditReader {
+    /// Those that some provider still has.
+    async fn lost_payments(&self, claims: &[Claim]) -> Option<BTreeMap<TxId, node::Transaction>> {
+        let mut wanted: Vec<TxId> = claims.iter().filter(|claim| claim.is_lost_payment).map(|claim| claim.tx).collect();
+        let mut found = BTreeMap::new();
+        if wanted.is_empty() {
+            return Some(found);
+        }
+        for provider in self.observer.providers().await?.0 {
+            let calls: Vec<_> = wanted.iter().map(|tx| Call::new("eth_getTransactionByHash", [tx])).collect();
+            let replies = provider.batch(&calls).await;
+            let read = replies.iter().filter_map(|reply| decode::<node::Transaction>(reply).ok());
+            found.extend(read.map(|transaction| (transaction.hash.into(), transaction)));
+            wanted.retain(|tx| !found.contains_key(tx));
+        }
+        Some(found)
+    }
+
+    fn carries_out(&self, read: &node::Transaction, claim: &Claim) -> bool {
+        read.nonce_of(self.observer.address) == Some(claim.position) && actions(read) == [claim.intent.action.digest()]
+    }
+
     /// Asks every provider for the receipt of every attempt. None if some attempt got no answer from any.
     async fn every_receipt(&self, slots: &[Watched]) -> Option<Vec<(Position, Spend)>> {
         let attempts: Vec<_> =

@@ -152,7 +152,7 @@ fn token_call(transaction: &Transaction) -> Option<(Address, TokenCall)> {
     transaction.to.filter(|_| transaction.value.is_zero()).zip(TokenCall::decode(&transaction.input).ok()?)
 }
 
-fn actions(transaction: &Transaction) -> Vec<Digest> {
+pub(super) fn actions(transaction: &Transaction) -> Vec<Digest> {
     transaction.to.iter().map(|to| action_digest(&format!("{to:#x}"), transaction.value, &transaction.input)).collect()
 }
 

@@ -55,6 +55,10 @@ fn text(report: &Report) -> Text {
         ("  with no outcome yet", report.unsettled),
     ];
     let text = Text::default().fields(counts.map(|(name, number)| (name, Some(number.to_string()))));
+    let text = match report.recovered {
+        0 => text,
+        recovered => text.line(format!("{recovered} of them got a lost journal's transaction back by its tag.")),
+    };
     let sections = [("Notes", &report.notes), ("Not checked", &report.unchecked), ("Differences", &report.differences)];
     let text = sections.into_iter().filter(|(_, findings)| findings.count > 0).fold(text, section);
     match report.differences.count + report.unchecked.count {

@@ -84,17 +84,15 @@ async fn it_raises_no_alarm_while_payments_are_being_made() {
 #[tokio::test]
 async fn it_finds_outside_transactions_and_goes_on_listing_them_once_dismissed() {
     let rig = Rig::start().await;
-    let mut planted = Vec::new();
-    for index in 0..2 {
-        rig.server.wait_for_state(&rig.pay(index).await, "confirmed").await;
-        planted.push(pay_from_outside(&rig, 100 + index).await);
-    }
-    // The server has read the first, and the audit has to find the second by itself.
+    rig.server.wait_for_state(&rig.pay(0).await, "confirmed").await;
+    // A running server would read them itself.
+    rig.server.terminate().await;
+    let planted = [pay_from_outside(&rig, 100).await, pay_from_outside(&rig, 101).await];
     let report = audit(&rig.server, 1).await;
     assert_eq!(report["differences"]["count"], 2, "{report:#}");
     planted.iter().for_each(|hash| assert_lists(&report["differences"], &[hash, "main on local"]));
 
-    rig.server.wait_for_state(&rig.pay(2).await, "confirmed").await;
+    rig.server.restart().await;
     rig.server.cli(&["wallet", "unpause", "main", "--since-block", "0", "--dismiss-all", "--yes"]).await.success();
     let report = audit(&rig.server, 0).await;
     planted.iter().for_each(|hash| assert_lists(&report["notes"], &[hash, "dismissed"]));
@@ -170,11 +168,16 @@ async fn it_finds_the_bump_that_paid_after_a_first_attempt_with_a_failed_receipt
     let receipt = rig.node.receipt(paid.as_str().unwrap().parse().unwrap()).await;
     let failed = with(&receipt, json!({ "transactionHash": first, "status": "0x0" }));
     let show_receipts = |hides_the_bump: bool| {
-        let (first, failed) = (first.clone(), failed.clone());
+        let (first, paid, failed) = (first.clone(), paid.clone(), failed.clone());
         rig.proxy.set_rule(move |call| match call.method.as_str() {
             "eth_getTransactionReceipt" if call.params[0] == first => Action::Answer(Answer::Result(failed.clone())),
             "eth_getTransactionReceipt" if hides_the_bump => Action::Answer(Answer::Result(Value::Null)),
             "eth_getBlockReceipts" => Action::Answer(Answer::Error(-32_601, "no such method".into())),
+            // The server is misled only if the block, too, shows the first attempt in the bump's place.
+            _ if hides_the_bump => {
+                let (first, paid) = (first.to_string(), paid.to_string());
+                Action::rewrite(move |result| result.to_string().replace(&paid, &first).parse().unwrap())
+            }
             _ => Action::Forward,
         });
     };

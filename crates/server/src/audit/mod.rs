@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sendonce_chain::{AuditReader, Chain};
-use sendonce_core::LaneId;
 use sendonce_core::port::{OutsideTx, TxId};
+use sendonce_core::{ExecutionId, LaneId};
 use sendonce_journal::{Journal, JournalError, Record};
 
 pub use self::report::{Findings, Report};
@@ -41,6 +41,8 @@ struct Subject {
     unreachable: bool,
     /// Transactions of the wallet that the journal may not hold.
     strangers: BTreeMap<TxId, OutsideTx>,
+    /// The execution that each lost transaction was given to.
+    recovered: BTreeMap<TxId, ExecutionId>,
 }
 
 impl Subject {
@@ -55,6 +57,7 @@ impl Subject {
             relayed: relays.any(|relay| id.address.parse() == Ok(relay.address)),
             unreachable: false,
             strangers: BTreeMap::new(),
+            recovered: BTreeMap::new(),
             chain,
         })
     }

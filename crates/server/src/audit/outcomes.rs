@@ -5,10 +5,11 @@ use std::mem::discriminant;
 use std::time::Duration;
 
 use sendonce_chain::{Chain, Claim, Recheck, Rechecked};
+use sendonce_core::entry::Match;
 use sendonce_core::ledger::{End, Execution};
 use sendonce_core::port::{BlockRef, Finding, OutsideTx, Purpose, Spend, TxId, Verdict, Watched};
 use sendonce_core::slot::WorkDone;
-use sendonce_core::{Canon, Slot, State, canon};
+use sendonce_core::{Canon, Position, Slot, State, canon};
 use sendonce_journal::{Journal, JournalError, Record};
 
 use super::{Report, Subject};
@@ -57,8 +58,16 @@ pub(super) async fn check(
         judged.extend(judge(subject, afresh).await);
     }
 
+    let name = subject.to_string();
     for (case, judgement) in judged {
-        let about = || format!("execution {} of {subject} is {}", case.execution.intent.id, case.state);
+        let about = || format!("execution {} of {name} is {}", case.execution.intent.id, case.state);
+        if let Some((with, _)) = case.recovered() {
+            report.recovered += 1;
+            if let Some(other) = subject.recovered.insert(with.tx, case.execution.intent.id) {
+                let hash = subject.chain.display_hash(with.tx);
+                report.differences.add(format!("{}, but its transaction {hash} is also that of {other}", about()));
+            }
+        }
         match judgement {
             Judgement::Agrees => report.verified += 1,
             Judgement::Unsettled => report.unsettled += 1,
@@ -79,12 +88,15 @@ pub(super) async fn check(
 }
 
 async fn judge(subject: &mut Subject, cases: Vec<Case>) -> Vec<(Case, Judgement)> {
-    let (relayed, mut own): (Vec<_>, Vec<_>) =
+    let (relayed, own): (Vec<_>, Vec<_>) =
         cases.into_iter().partition(|case| case.slot.as_ref().is_some_and(|slot| slot.handoff.is_some()));
-    own.sort_by_key(|case| case.execution.position);
+    // A recovered transaction can have the position of another execution's slot, so those are read apart.
+    let (mut recovered, mut own): (Vec<_>, Vec<_>) = own.into_iter().partition(|case| case.recovered().is_some());
+    own.sort_by_key(Case::position);
+    recovered.sort_by_key(Case::position);
     subject.relayed |= !relayed.is_empty();
     let mut judged = Vec::new();
-    for (cases, relayed) in [(own, false), (relayed, true)] {
+    for (cases, relayed) in [(own, false), (recovered, false), (relayed, true)] {
         let shown = reread(subject, &cases, relayed).await;
         for (_, Spend { tx, block, finding, .. }) in shown.iter().flat_map(|shown| &shown.spends) {
             if let Finding::Foreign { actions, summary, .. } = finding {
@@ -138,11 +150,35 @@ impl Case {
     fn proof(&self) -> Option<(TxId, BlockRef)> {
         match self.execution.ending() {
             Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
-            _ => self.slot.as_ref()?.spender().map(|spend| (spend.tx, spend.block)),
+            _ => self.spender().map(|spend| (spend.tx, spend.block)),
         }
     }
 
+    /// The lost transaction that it was given by its tag, once that has ended it.
+    fn recovered(&self) -> Option<(&Match, &Spend)> {
+        match (self.execution.matched.as_deref(), self.execution.ending()) {
+            (Some((_, with)), Some(End::Recovered { spend, .. })) => Some((with, spend)),
+            _ => None,
+        }
+    }
+
+    /// Where the transaction that decides it is.
+    fn position(&self) -> Option<Position> {
+        self.recovered().map(|(with, _)| with.position).or(self.execution.position)
+    }
+
+    fn spender(&self) -> Option<&Spend> {
+        self.recovered().map(|(_, spend)| spend).or(self.slot.as_ref().and_then(Slot::spender))
+    }
+
     fn watched(&self) -> Option<Watched> {
+        match self.recovered() {
+            Some((with, _)) => Some(with.watched(&self.execution.intent)),
+            None => self.watched_slot(),
+        }
+    }
+
+    fn watched_slot(&self) -> Option<Watched> {
         let slot = self.slot.as_ref()?;
         Some(Watched {
             position: slot.position,
@@ -163,7 +199,7 @@ impl Case {
 
     /// Of failed work, the payments other than the one that the outcome rests on.
     fn superseded(&self) -> Option<Watched> {
-        let mut watched = self.watched().filter(|_| self.has_failed())?;
+        let mut watched = self.watched_slot().filter(|_| self.has_failed())?;
         let proof = self.proof().map(|(tx, _)| tx);
         watched.attempts.retain(|(tx, purpose)| *purpose == Purpose::Pay && Some(*tx) != proof);
         Some(watched)
@@ -182,17 +218,23 @@ impl Case {
     }
 
     fn claim(&self) -> Option<Claim> {
-        let slot = self.slot.as_ref()?;
-        let Spend { tx, block, .. } = *slot.spender()?;
-        let payment = slot.rivals().find(|attempt| attempt.signed.hash == tx && attempt.terms.purpose == Purpose::Pay);
+        let Spend { tx, block, .. } = *self.spender()?;
+        let slot = self.slot.as_ref().filter(|_| self.recovered().is_none());
+        let mut attempts = slot.into_iter().flat_map(Slot::rivals);
+        let payment = attempts.find(|attempt| attempt.signed.hash == tx && attempt.terms.purpose == Purpose::Pay);
+        let is_lost_payment = match self.recovered() {
+            Some((with, _)) => with.purpose == Purpose::Pay,
+            None => slot.is_some_and(|slot| slot.recognised.contains(&(tx, Purpose::Pay))),
+        };
         Some(Claim {
-            position: slot.position,
-            pinned: slot.inputs.first().map(|coin| coin.outpoint),
+            position: self.position()?,
+            pinned: slot.and_then(|slot| slot.inputs.first()).map(|coin| coin.outpoint),
             tx,
             block,
             intent: self.execution.intent.clone(),
             index: self.execution.index,
             payment: payment.map(|attempt| attempt.signed.bytes.clone()),
+            is_lost_payment,
         })
     }
 
@@ -201,7 +243,7 @@ impl Case {
             return Judgement::Differs(format!("its attempt {} did the work after all", chain.display_hash(tx)));
         }
         let spends = shown.iter().flat_map(|shown| &shown.spends);
-        let spend = spends.into_iter().find(|(position, _)| Some(*position) == self.execution.position);
+        let spend = spends.into_iter().find(|(position, _)| Some(*position) == self.position());
         let spend = spend.map(|(_, spend)| spend);
         match (self.state, self.proof(), shown) {
             (State::Abandoned, ..) => Judgement::Abandoned,
@@ -256,7 +298,7 @@ impl Case {
     }
 
     fn judge_receipt(&self, spend: Option<&Spend>, hash: &str) -> Judgement {
-        let recorded = self.slot.as_ref().and_then(Slot::receipt).map(|receipt| &receipt.verdict);
+        let recorded = self.spender().and_then(Spend::receipt).map(|receipt| &receipt.verdict);
         let shown = match spend.map(|spend| &spend.finding) {
             // A cancel has only to spend the slot, and a guard's event is the effect itself.
             _ if self.state == State::Cancelled || self.is_guarded() => return Judgement::Agrees,

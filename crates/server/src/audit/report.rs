@@ -12,6 +12,8 @@ pub struct Report {
     pub executions: u64,
     /// Outcomes that the chain shows as the journal has them.
     pub verified: u64,
+    /// Executions that got a lost journal's transaction back by its tag. They are verified like any other.
+    pub recovered: u64,
     /// Executions with no outcome yet.
     pub unsettled: u64,
     /// Executions that were given up before anything was signed.

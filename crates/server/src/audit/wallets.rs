@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use sendonce_chain::AuditReader;
 use sendonce_core::port::{HistoryScan, HistoryScanEnd, OutsideTx, TxId};
-use sendonce_core::{Entry, Fact, LaneFact, Ledger, Position};
+use sendonce_core::{Entry, ExecutionId, Fact, LaneFact, Ledger, Position, U256, action_digest};
 use sendonce_journal::{Journal, JournalError};
 
 use super::{Report, Subject, patiently};
@@ -33,16 +33,32 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
         }
     }
     listed.extend(lane.unexplained.all().map(|outside| (outside.clone(), true)));
-    listed.sort_by_key(|(outside, _)| outside.height.unwrap_or(u64::MAX));
-    for (OutsideTx { tx, height, actions, summary, .. }, journaled) in listed {
+    listed.sort_by_key(|(outside, _)| (outside.height.unwrap_or(u64::MAX), outside.position()));
+    let no_op = action_digest(&subject.id.address, U256::ZERO, &[]);
+    for (outside, journaled) in listed {
+        let OutsideTx { tx, height, actions, summary, .. } = &outside;
         let place = height.map_or("not mined".into(), |height| format!("block {height}"));
-        let hash = subject.chain.display_hash(tx);
+        let hash = subject.chain.display_hash(*tx);
         let summary = summary.trim_end_matches('.');
         let sentence = format!("{subject} sent {hash} ({place}), which the journal does not explain: {summary}");
-        match remarks.get(&tx) {
-            _ if !journaled || !actions.is_empty() => report.differences.add(sentence),
-            Some(remark) => report.notes.add(format!("{sentence}; {remark}")),
+        let is_marked = outside.tag().is_some();
+        let is_open = actions.iter().any(|action| !is_marked || *action != no_op);
+        match remarks.get(tx) {
+            _ if is_open && is_marked => {
+                report.differences.add(format!("{sentence}; it is lost work of ours, whose key has not come back"));
+            }
+            _ if is_open || !journaled => report.differences.add(sentence),
+            // It is an attempt of that execution again, and was checked with it.
+            Some(Remark::Matched(_)) if is_marked => {}
+            Some(Remark::Matched(id)) => report.notes.add(format!("{sentence}; it was matched with execution {id}")),
+            Some(Remark::Dismissed(name)) => report.notes.add(format!("{sentence}; {name} dismissed it")),
             None => report.notes.add(format!("{sentence}; it pays nobody")),
+        }
+    }
+    for entry in &entries {
+        if let Fact::Lane(LaneFact::Duplicate { execution, txs }) = &entry.fact {
+            let [first, second] = txs.map(|tx| subject.chain.display_hash(tx));
+            report.notes.add(format!("execution {execution} of {subject} was paid twice, by {first} and by {second}"));
         }
     }
     if let Some(gap) = lane.survey_gap {
@@ -51,16 +67,22 @@ pub(super) async fn check(journal: &Journal, subject: &mut Subject, report: &mut
     Ok(())
 }
 
-/// What has become of the unexplained transactions that the journal has taken note of.
-fn remarks(entries: &[Entry]) -> BTreeMap<TxId, String> {
+/// What has become of an unexplained transaction that the journal has taken note of.
+enum Remark<'a> {
+    Matched(ExecutionId),
+    /// By the key of this name.
+    Dismissed(&'a str),
+}
+
+fn remarks(entries: &[Entry]) -> BTreeMap<TxId, Remark<'_>> {
     let mut remarks = BTreeMap::new();
     for entry in entries {
         match &entry.fact {
             Fact::Lane(LaneFact::Matched { tx, execution, .. }) => {
-                remarks.insert(*tx, format!("it was matched with execution {execution}"));
+                remarks.insert(*tx, Remark::Matched(*execution));
             }
             Fact::Lane(LaneFact::Dismissed { txs, by }) => {
-                remarks.extend(txs.iter().map(|tx| (*tx, format!("{} dismissed it", by.name))));
+                remarks.extend(txs.iter().map(|tx| (*tx, Remark::Dismissed(&by.name))));
             }
             _ => {}
         }
@@ -184,7 +206,15 @@ fn scanned_positions(entries: &[Entry]) -> Result<Vec<Range<Position>>, JournalE
         scanned.extend(read.map(|(from, to)| from..to));
         ledger.apply(entry)?;
     }
+    scanned.extend(ledger.lane.unexplained.all().filter_map(OutsideTx::position).map(|at| at..at.saturating_add(1)));
     scanned.sort_by_key(|range| range.start);
+    scanned.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
     Ok(scanned)
 }
 
