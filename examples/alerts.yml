@@ -42,8 +42,29 @@ groups:
         expr: max by (wallet, chain) (sendonce_wallet_blocked) == 1
         labels: { severity: page }
         annotations:
-          summary: "An uncertain execution holds up {{ $labels.wallet }} on {{ $labels.chain }}"
-          description: "`sendonce wallet list` names it. Resume or cancel it."
+          summary: "An uncertain execution or an outside transaction holds up {{ $labels.wallet }} on {{ $labels.chain }}"
+          description: "`sendonce wallet list` names it, and says what to do."
+
+      - alert: SendonceOutsideTransaction
+        expr: max by (wallet, chain) (sendonce_wallet_unexplained - sendonce_wallet_unexplained_marked) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "The key of {{ $labels.wallet }} has signed on {{ $labels.chain }} outside sendonce"
+          description: "`sendonce wallet list` shows what. If it was none of yours, move the funds. Otherwise dismiss it."
+
+      - alert: SendonceLostWork
+        expr: max by (wallet, chain) (sendonce_wallet_unexplained_marked) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "The journal lacks {{ $value }} transactions that {{ $labels.wallet }} sent on {{ $labels.chain }}"
+          description: "Clients get them back by repeating their keys. Check that no second server has the wallet."
+
+      - alert: SendoncePaidTwice
+        expr: sum by (wallet, chain) (increase(sendonce_events_total{event="wallet.duplicate"}[1h])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.wallet }} on {{ $labels.chain }} has made a payment twice"
+          description: "`sendonce audit` names the execution and both transactions."
 
       - alert: SendonceWalletPaused
         expr: max by (wallet, chain) (sendonce_wallet_paused) == 1

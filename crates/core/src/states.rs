@@ -225,6 +225,13 @@ pub enum Wait {
     Confirmations,
 }
 
+impl Wait {
+    /// Whether a lane that stalls on this may need a person.
+    pub fn blocks_wallet(&self) -> bool {
+        matches!(self, Self::Operator { .. } | Self::OutsidePending { .. } | Self::Stranded { .. })
+    }
+}
+
 impl fmt::Display for Wait {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

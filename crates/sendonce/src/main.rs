@@ -48,11 +48,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// See payments survive lost replies and a killed server, on the built-in chain
+    /// See payments survive lost replies, a killed server and a deleted journal, on the built-in chain
     Demo,
     /// Run a server on the built-in chain, with a funded wallet and a test token
     Dev(dev::Args),
-    /// Write a configuration, an encrypted keystore and a first admin key
+    /// Write a configuration, a first admin key and a new keystore, or adopt a wallet that is in use
     Init(init::Args),
     /// Run the service
     Serve(serve::Args),

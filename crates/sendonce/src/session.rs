@@ -29,8 +29,12 @@ impl Session {
             Exit::Usage("no API key: set SENDONCE_API_KEY (`sendonce init` and `sendonce dev` print one)".into())
         })?;
         let host = options.host.as_deref().or(host.as_deref()).unwrap_or(DEFAULT_HOST);
+        Self::at(host, &api_key, terminal)
+    }
+
+    pub fn at(host: &str, api_key: &str, terminal: &Terminal) -> Result<Self> {
         let progress = terminal.progress.clone();
-        let client = Client::new(host, &api_key)?
+        let client = Client::new(host, api_key)?
             .retry_for(PATIENCE)
             .on_retry(move |fault| progress.trouble(&format!("{fault}; trying again")));
         Ok(Self { client, terminal: terminal.clone() })

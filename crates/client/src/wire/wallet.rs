@@ -79,6 +79,9 @@ pub struct Wallet {
     /// The uncertain execution that holds up the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked_by: Option<String>,
+    /// The nonce of an outside transaction that waits in a pool, and holds up the wallet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_outside_nonce: Option<u64>,
     /// Executions that are accepted but not signed.
     pub queued: u64,
     /// Executions that are signed but have no outcome.
@@ -106,6 +109,12 @@ pub struct Wallet {
     /// The wallet's `private_rpc` providers, which alone get its transactions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub private_providers: Vec<ProviderHealth>,
+}
+
+impl Wallet {
+    pub fn unmarked_count(&self) -> u64 {
+        self.unexplained_count.saturating_sub(self.marked_count)
+    }
 }
 
 /// A transaction from the wallet that the journal does not explain. One with no mark holds every request for the

@@ -232,8 +232,7 @@ impl Projection {
         if let Some((_, detail)) = summary.pause.as_ref().filter(|_| summary.pause != before.pause) {
             notify(Event::Paused, detail.clone());
         }
-        if let Some(wait @ (Wait::Operator { .. } | Wait::OutsidePending { .. } | Wait::Stranded { .. })) =
-            summary.stall.as_ref().filter(|_| summary.stall != before.stall)
+        if let Some(wait) = summary.stall.as_ref().filter(|wait| wait.blocks_wallet() && summary.stall != before.stall)
         {
             notify(Event::Blocked, format!("the wallet waits for {wait}"));
         }

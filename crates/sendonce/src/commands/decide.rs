@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sendonce_client::wire::{Decision, DecisionRequest, Execution, ListQuery, MAX_LIST_LIMIT, Resolution};
-use sendonce_client::{Client, Prefer};
+use sendonce_client::{Client, Error, Prefer};
 use serde::Serialize;
 
 use super::report;
@@ -39,6 +39,9 @@ pub enum Command {
         /// Whether the work was done
         #[arg(long)]
         outcome: Finding,
+        /// Record it even if the evidence says otherwise. --yes does not do this
+        #[arg(long)]
+        confirm: bool,
     },
     /// Do failed work again, as one new linked execution
     #[command(after_help = "Example:\n  sendonce retry --state abandoned --note 'the wallet is funded now'")]
@@ -96,31 +99,44 @@ struct Failure {
 }
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
+    let confirm = matches!(command, Command::Resolve { confirm: true, .. });
     let (decision, selection, outcome, max_fee) = match command {
         Command::Cancel(selection) => (Decision::Cancel, selection, None, None),
         Command::Bump { selection, max_fee } => (Decision::Bump, selection, None, max_fee),
         Command::Resume(selection) => (Decision::Resume, selection, None, None),
-        Command::Resolve { selection, outcome } => (Decision::Resolve, selection, Some(outcome), None),
+        Command::Resolve { selection, outcome, .. } => (Decision::Resolve, selection, Some(outcome), None),
         Command::Retry(selection) => (Decision::Retry, selection, None, None),
         Command::Close(selection) => (Decision::Close, selection, None, None),
     };
     let body = DecisionRequest {
-        confirm: false,
         note: selection.note.clone().unwrap_or_default(),
         outcome: outcome.map(|finding| match finding {
             Finding::Executed => Resolution::Executed,
             Finding::NotExecuted => Resolution::NotExecuted,
         }),
         max_fee: max_fee.map(Into::into),
+        confirm,
     };
     match selection.ids.as_slice() {
         // The server knows best why a decision is not allowed, so a single one goes straight to it.
         [id] if !selection.dry_run => {
-            let execution = session.client.decide(id, decision, &body).await?;
+            let execution = match session.client.decide(id, decision, &body).await {
+                Err(error) if is_contradicted(&error) => bail!(explain(&error)),
+                decided => decided?,
+            };
             session.terminal.show(&execution, || report::details(&execution))
         }
         _ => decide_many(decision, &body, &selection, session).await,
     }
+}
+
+fn is_contradicted(error: &Error) -> bool {
+    matches!(error, Error::Http { refusal: Some(refusal), .. } if refusal.code == "evidence_contradicts")
+}
+
+fn explain(error: &Error) -> String {
+    let hint = if is_contradicted(error) { ". To do so, run this again with --confirm" } else { "" };
+    format!("{error}{hint}")
 }
 
 async fn decide_many(
@@ -197,7 +213,7 @@ async fn apply(decision: Decision, body: &DecisionRequest, to: &[Execution], sum
             Err(error) => summary.errors.push(Failure {
                 execution_id: execution.execution_id.clone(),
                 refused: is_refusal(&error),
-                error: error.to_string(),
+                error: explain(&error),
             }),
         }
     }

@@ -14,6 +14,7 @@ use crate::secret::{random, random_hex};
 
 /// The chain's name in requests.
 pub const CHAIN: &str = "local";
+pub const WALLET: &str = "main";
 pub const COINS: u128 = 1_000;
 pub const TOKENS: u128 = 1_000_000;
 const WALLET_VARIABLE: &str = "WALLET_KEY";
@@ -48,11 +49,22 @@ impl Playground {
         let (chain_id, rpc) = (self.chain.chain_id(), self.chain.url());
         let text = format!(
             "listen = '{listen}'\n\n[chains.{CHAIN}]\nchain_id = {chain_id}\nrpc = ['{rpc}']\n\n\
-             [wallets.main]\nprivate_key_env = '{WALLET_VARIABLE}'\n"
+             [wallets.{WALLET}]\nprivate_key_env = '{WALLET_VARIABLE}'\n"
         );
         let path = self.path(DEFAULT_CONFIG);
         std::fs::write(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;
         Ok((path, text))
+    }
+
+    /// Removes the journal's files, as a lost disk would. No server may be running.
+    pub fn delete_journal(&self) -> std::io::Result<()> {
+        for file in std::fs::read_dir(self.folder.path())? {
+            let file = file?;
+            if file.file_name().to_string_lossy().starts_with("journal.db") {
+                std::fs::remove_file(file.path())?;
+            }
+        }
+        Ok(())
     }
 
     /// All the environment that the server needs.

@@ -92,8 +92,16 @@ impl Terminal {
 
     /// Goes on only with `--yes`, or a yes typed at a terminal.
     pub fn confirm(&self, question: &str) -> Result<()> {
+        if !self.ask(question)? {
+            bail!("stopped, as the answer was not yes");
+        }
+        Ok(())
+    }
+
+    /// `--yes` answers yes. With neither that nor a terminal, there is no answer, which is an error.
+    pub fn ask(&self, question: &str) -> Result<bool> {
         if self.yes {
-            return Ok(());
+            return Ok(true);
         }
         if !io::stdin().is_terminal() {
             bail!(Exit::Usage(format!("{question} There is no terminal to ask on: pass --yes to go ahead")));
@@ -101,10 +109,7 @@ impl Terminal {
         self.to_stderr(&format!("{} [y/N] ", harmless(question)));
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;
-        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-            bail!("stopped, as the answer was not yes");
-        }
-        Ok(())
+        Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     }
 
     fn to_stderr(&self, text: &str) {

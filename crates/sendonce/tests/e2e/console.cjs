@@ -109,6 +109,15 @@ const scenarios = {
 
     await page.goto(`/executions/${given.id}`);
     assert.match(await page.locator("#timeline").innerText(), /Retried[^]*By the operator: Still owed/);
+
+    // The transaction that took its nonce needs attention until someone owns up to it.
+    await page.goto("/wallets");
+    const dismissal = decision(page, "Dismiss");
+    await dismissal.locator("summary").click();
+    await dismissal.getByRole("checkbox", { name: /sends 1 ETH/ }).check();
+    await dismissal.locator("textarea").fill("It was our own script");
+    await page.getByRole("button", { name: "Dismiss" }).click();
+    await page.getByText("No mark", { exact: true }).waitFor({ state: "detached" });
     await page.goto("/");
     await page.getByRole("heading", { name: "Nothing needs attention" }).waitFor();
     await pausesWhileHidden(page);

@@ -77,7 +77,12 @@ impl Visitor {
         Reply::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))).await.unwrap()
     }
 
-    async fn sees(&self, path: &str, text: &str) -> bool {
+    /// As one of the console's own pages would.
+    pub async fn submit(&self, path: &str, form: &[(&str, &str)]) -> Reply {
+        self.post(path, form, &[SAME_ORIGIN]).await
+    }
+
+    pub async fn sees(&self, path: &str, text: &str) -> bool {
         self.get(path).await.text.contains(text)
     }
 }
@@ -177,18 +182,21 @@ async fn a_key_is_offered_and_allowed_only_what_its_scope_permits() {
 
 #[tokio::test]
 async fn a_payment_that_may_have_been_made_is_not_offered_as_not_executed() {
-    let rig = Rig::start().await;
+    let rig = Rig::with(&["--slots-in-an-epoch", "1"], "").await;
     let token = rig.token().await;
     rig.proxy.on_send(|_| Action::Answer(Answer::error("not now")));
     let id = rig.server.write_until_accepted(TRANSFER, &key(0), &token_transfer(&token, recipient(0), "5")).await;
     rig.server.wait_for_state(&id, "submission_prepared").await;
     rig.node.impersonate(rig.wallet.address).await;
     rig.node.send_from(rig.wallet.address, &token, "transfer", &[&recipient(0), &5_000_000]).await;
-    rig.node.mine(70).await;
-    rig.server.wait_for(&id, |status| status["allowedDecisions"] == json!(["resolve"])).await;
+    rig.server.wait_for_state(&id, "uncertain").await;
 
-    let page = Visitor::signed_in(&rig, ADMIN_KEY).await.get(&format!("/executions/{id}")).await.text;
-    assert!(page.contains("Resolve as executed") && page.contains("did this very action"), "{page}");
+    let (visitor, path) = (Visitor::signed_in(&rig, ADMIN_KEY).await, format!("/executions/{id}"));
+    assert!(visitor.sees(&path, "It cannot be resolved now: the block that spent its slot is not final").await);
+    rig.node.mine(3).await;
+    eventually("finality", async || visitor.sees(&path, "Resolve as executed").await).await;
+    let page = visitor.get(&path).await.text;
+    assert!(page.contains("did this very action"), "{page}");
     assert!(!page.contains("Resolve as not executed") && !page.contains("/retry"), "{page}");
 }
 

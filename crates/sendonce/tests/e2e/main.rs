@@ -6,6 +6,7 @@
 // A helper that cannot do its job fails the test that called it.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod adoption;
 mod audit;
 mod bitcoin;
 mod clients;
@@ -25,6 +26,7 @@ mod mcp;
 mod metrics;
 mod openapi;
 mod operations;
+mod outside_use;
 mod payments;
 mod payouts;
 mod permissions;

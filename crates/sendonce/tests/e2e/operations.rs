@@ -124,7 +124,11 @@ async fn the_demo_passes_and_leaves_nothing_behind() {
     let output = demo.wait_with_output().await.unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let result: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!([&result["asked"], &result["paidOnce"], &result["transactions"]], [60; 3], "{result}");
+    assert_eq!(
+        [&result["asked"], &result["paidOnce"], &result["transactions"], &result["recovered"]],
+        [60; 4],
+        "{result}"
+    );
     for fault in ["repliesLost", "unansweredAtKill", "falseErrors", "requestsRepeated"] {
         assert!(result[fault].as_u64().unwrap() > 0, "{result}");
     }
@@ -195,8 +199,8 @@ async fn a_restored_backup_pauses_its_wallet_and_then_pays_nobody_twice() {
     assert_eq!(server.wait_for_state(&again, "confirmed").await["transactionHash"], lost["transactionHash"]);
     server.wait_for_state(&pay(2).await, "confirmed").await;
     assert_balances(&node, 0..3, ether(AMOUNT)).await;
-    let audit = server.cli(&["audit"]).await.success();
-    assert!(audit.stdout.contains(&format!("matched with execution {again}")), "{audit:?}");
+    let report = server.cli(&["audit", "--json"]).await.success().json();
+    assert_eq!([&report["verified"], &report["recovered"]], [3, 1], "{report:#}");
 }
 
 #[tokio::test]

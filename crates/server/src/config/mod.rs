@@ -82,6 +82,13 @@ impl Config {
         Self { transport: Some(transport), ..self }
     }
 
+    /// Has the server listen here, whatever the file says.
+    #[must_use]
+    pub fn listening_on(mut self, address: std::net::SocketAddr) -> Self {
+        self.file.listen = address;
+        self
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }

@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use axum::extract::Request;
-use axum::response::Response;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use sendonce_client::wire::{DecisionRequest, Resolution};
 use sendonce_core::{Decision, ExecutionId, State};
 
 use super::form::{self, Form};
 use super::on_chain::OnChain;
+use super::page::{self, Page};
 use super::session::Viewer;
 use super::show;
 use crate::http::extract::PathParams;
 use crate::refusal::Refusal;
-use crate::service::{Arrival, Choice, ExecutionDetails};
+use crate::service::{Arrival, Choice, ExecutionDetails, MAX_TEXT_BYTES};
 
 const OUTCOMES: [(Resolution, &str); 2] =
     [(Resolution::Executed, "executed"), (Resolution::NotExecuted, "not_executed")];
@@ -35,23 +37,55 @@ pub async fn decide(
             confirm: form.optional("confirm").is_some(),
         };
         let no_wait = Arrival::now(Some(Duration::ZERO));
-        // For a retry this is the new execution, whose page then follows it.
-        let execution = viewer.service.decide(&viewer.caller, &id.to_string(), decision, &request, no_wait).await?;
-        Ok(show::execution_path(execution.execution_id))
+        match viewer.service.decide(&viewer.caller, &id.to_string(), decision, &request, no_wait).await {
+            // For a retry this is the new execution, whose page then follows it.
+            Ok(execution) => Ok(Redirect::to(&show::execution_path(execution.execution_id)).into_response()),
+            Err(refusal) if refusal.body.code == "evidence_contradicts" => {
+                let page = ask_to_confirm(&refusal, &back, &given.unwrap_or_default(), &request.note);
+                Ok(page.render(Some(&viewer.caller), StatusCode::CONFLICT))
+            }
+            Err(refusal) => Err(refusal),
+        }
     };
-    viewer.go_on(decided.await, &back)
+    decided.await.unwrap_or_else(|refusal| page::refused(Some(&viewer.caller), &refusal, &back))
+}
+
+/// Nothing has been recorded. The note is kept, and the tick is a second, deliberate step.
+fn ask_to_confirm(refusal: &Refusal, execution_path: &str, outcome: &str, note: &str) -> Page {
+    let title = "The evidence says otherwise";
+    let words = outcome.replace('_', " ");
+    let body = html! {
+        div.card.narrow {
+            h1 { (title) }
+            p role="alert" { (show::sentence(&refusal.body.error)) }
+            form method="post" action={ (execution_path) "/resolve" } {
+                input type="hidden" name="outcome" value=(outcome);
+                label { "Note" textarea name="note" rows="2" required maxlength=(MAX_TEXT_BYTES) { (note) } }
+                label.tick {
+                    input type="checkbox" name="confirm" value="true" required;
+                    span { "I have checked, and it was " (words) " all the same." }
+                }
+                button.primary { "Resolve as " (words) }
+            }
+            p { a href=(execution_path) { "Go back" } }
+        }
+    };
+    Page::still(title, body)
 }
 
 pub fn offer(viewer: &Viewer, details: &ExecutionDetails, chain: OnChain) -> Markup {
     html! {
-        @if !details.status.allowed.is_empty() {
+        @if !details.status.allowed.is_empty() || details.unresolvable.is_some() {
             section #decisions .card {
                 header { h2 { "Decide" } }
                 @for choice in &details.choices { (choose(details, *choice, chain)) }
                 @if let Some(why) = details.only_executed {
                     p #only-executed .more.hint { "It cannot be resolved as not executed now: " (why) "." }
                 }
-                @if details.choices.is_empty() {
+                @if let Some(why) = details.unresolvable {
+                    p #unresolvable .more.hint { "It cannot be resolved now: " (why) "." }
+                }
+                @if details.choices.is_empty() && !details.status.allowed.is_empty() {
                     p #no-scope .more.hint {
                         "Your " (viewer.caller.scope) " key may make no decision here. An operator's key may."
                     }

@@ -10,6 +10,7 @@ mod form;
 mod guard;
 mod keys;
 mod on_chain;
+mod outside;
 mod page;
 mod plot;
 mod reasons;

@@ -8,6 +8,7 @@ use sendonce_core::step::Event;
 
 use super::form::{self, Form};
 use super::on_chain::OnChain;
+use super::outside;
 use super::page::{Page, Tab};
 use super::session::Viewer;
 use super::show::{self, Tone};
@@ -37,6 +38,25 @@ pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
     if let Some(id) = &wallet.blocked_by {
         let step = wallet_next_step(Event::Blocked, &wallet.name);
         add(Tone::Bad, "Blocked", html! { (step.trim_end_matches('.')) ": " (show::execution_link(id)) });
+    }
+    if let Some(nonce) = wallet.pending_outside_nonce {
+        let explanation =
+            html! { "An outside transaction with nonce " (nonce) " is in a pool. New work waits for it." };
+        add(Tone::Warn, "Held up", explanation);
+    }
+    if wallet.marked_count > 0 {
+        let explanation = html! {
+            "Transactions with our mark that the journal lacks: " (show::number(wallet.marked_count))
+            ". Each goes back to its idempotency key when a client repeats that."
+        };
+        add(Tone::Warn, "Lost work", explanation);
+    }
+    if wallet.unmarked_count() > 0 {
+        let explanation = html! {
+            "Transactions that the key signed elsewhere: " (show::number(wallet.unmarked_count()))
+            ". If nobody of yours sent them, the key is stolen. Otherwise dismiss them."
+        };
+        add(Tone::Warn, "Outside use", explanation);
     }
     if wallet.low_balance {
         let step = wallet_next_step(Event::LowBalance, &wallet.name);
@@ -98,14 +118,27 @@ pub async fn decide(viewer: Viewer, request: Request) -> Response {
             since_block: since_block.map_err(|_| Refusal::invalid("sinceBlock", "must be a block's number"))?,
             dismiss: form.all("dismiss").collect(),
             dismiss_all: false,
+            keep_marked: false,
             waive_reading: form.optional("waiveReading").is_some(),
             replace_pending: form.optional("replacePending").is_some(),
-            keep_marked: false,
         };
-        let list = viewer.service.set_paused(&viewer.caller, &form.required("wallet")?, paused, &decision).await?;
+        let name = form.required("wallet")?;
+        if form.optional("seenRunning").is_some() {
+            require_running(&viewer, &name, &form.required("chain")?).await?;
+        }
+        let list = viewer.service.set_paused(&viewer.caller, &name, paused, &decision).await?;
         Ok(format!("{PATH}#{}", list.wallets.first().map(anchor).unwrap_or_default()))
     };
     viewer.go_on(decided.await, PATH)
+}
+
+/// Dismissing and replacing unpause as well, and must not lift a pause that their page did not show.
+async fn require_running(viewer: &Viewer, name: &str, chain: &str) -> Result<(), Refusal> {
+    let wallets = viewer.service.wallets(&viewer.caller).await?.wallets;
+    match wallets.iter().any(|wallet| wallet.name == name && wallet.chain == chain && wallet.paused) {
+        true => Err(Refusal::not_allowed("go on", "the wallet has been paused since; read why first")),
+        false => Ok(()),
+    }
 }
 
 fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
@@ -144,7 +177,7 @@ fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
                 (providers("Providers", &wallet.providers))
                 @if !wallet.private_providers.is_empty() { (providers("Private providers", &wallet.private_providers)) }
             }
-            div id={ (id) "-unexplained" } { (unexplained(wallet, chain)) }
+            div id={ (id) "-unexplained" } { (outside::list(wallet, chain)) }
             @if viewer.caller.scope.may_operate() { (decisions(wallet, &id)) }
         }
     }
@@ -178,40 +211,13 @@ fn providers(title: &str, providers: &[ProviderHealth]) -> Markup {
     }
 }
 
-fn unexplained(wallet: &Wallet, chain: OnChain) -> Markup {
-    let unlisted = wallet.unexplained_count.saturating_sub(wallet.unexplained.len() as u64);
-    html! {
-        @if wallet.unexplained_count > 0 || wallet.surveying || wallet.survey_gap.is_some() {
-            h3 { "Transactions that the journal does not explain" }
-            ul.rows {
-                @for transaction in &wallet.unexplained {
-                    li {
-                        span.hint {
-                            @if let Some(block) = transaction.block_number { "Block " (block) } @else { "Not mined" }
-                        }
-                        p {
-                            (show::prose(&transaction.summary)) span.hint { (chain.transaction(&transaction.transaction_hash)) }
-                        }
-                    }
-                }
-            }
-            p.more.hint {
-                @if wallet.surveying { "The chain is still being read for them. " }
-                @if let Some(progress) = &wallet.survey_progress { (progress) " " }
-                @if unlisted > 0 { (show::number(unlisted)) " older ones are not shown. " }
-                @if let Some(gap) = &wallet.survey_gap { bdi { (show::sentence(gap)) } " " }
-                "A new request for the same action as one of these is held as uncertain, unless that one is dismissed."
-            }
-        }
-    }
-}
-
 fn decisions(wallet: &Wallet, id: &str) -> Markup {
     let decision = |name: &str, paused: bool, title: &str, effect: &str, fields: Markup| {
         let fields = html! {
             input type="hidden" name="wallet" value=(wallet.name);
             input type="hidden" name="chain" value=(wallet.chain);
             input type="hidden" name="paused" value=(paused);
+            @if !wallet.paused && !paused { input type="hidden" name="seenRunning" value="true"; }
             (fields)
         };
         form::decision(&format!("{id}-{name}"), PATH, title, effect, fields)
@@ -222,28 +228,31 @@ fn decisions(wallet: &Wallet, id: &str) -> Markup {
             (decision("waive", false, "Skip the reading", effect, html! { input type="hidden" name="waiveReading" value="true"; }))
         }
     };
-    if !wallet.paused {
-        let effect = "Refuses new work and signs none of the queue. What is in flight goes on.";
-        return html! { (decision("pause", true, "Pause", effect, html! {})) (waive) };
-    }
-    let dismissals = html! {
-        @if !wallet.unexplained.is_empty() {
-            fieldset {
-                legend { "Dismiss" span.hint { "Tick only those that no client will ask for again." } }
-                @for transaction in &wallet.unexplained {
-                    label.tick id={ (id) "-" (transaction.transaction_hash) } {
-                        input type="checkbox" name="dismiss" value=(transaction.transaction_hash);
-                        span { (show::brief(&transaction.transaction_hash)) " " (show::prose(&transaction.summary)) }
-                    }
-                }
-            }
+    let replace = html! {
+        @if wallet.pending_outside_nonce.is_some() {
+            @let title = if wallet.paused { "Unpause, and replace what is pending" } else { "Replace what is pending" };
+            @let effect = "Races the pending outside transactions with ones that pay nobody. The chain decides which win.";
+            (decision("replace", false, title, effect, html! { input type="hidden" name="replacePending" value="true"; }))
         }
     };
+    let dismissals = outside::dismissals(wallet, id);
+    if !wallet.paused {
+        let effect = "Refuses new work and signs none of the queue. What is in flight goes on.";
+        return html! {
+            (decision("pause", true, "Pause", effect, html! {}))
+            @if let Some(ticks) = dismissals {
+                (decision("dismiss", false, "Dismiss", "Stops outside transactions from holding equal payments.", ticks))
+            }
+            (replace)
+            (waive)
+        };
+    }
     let since =
         html! { label { "Back to block" input name="sinceBlock" inputmode="numeric" pattern="[0-9]+" required; } };
     html! {
-        (decision("unpause", false, "Unpause", "Takes new work again, and sends the queue.", dismissals))
+        (decision("unpause", false, "Unpause", "Takes new work again, and sends the queue.", dismissals.unwrap_or_default()))
         (decision("survey", true, "Read further back", "Looks for older transactions that the journal lacks.", since))
+        (replace)
         (waive)
     }
 }

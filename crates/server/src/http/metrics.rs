@@ -143,13 +143,13 @@ impl Scrape {
 
     fn wallets(&self, encoder: &mut DescriptorEncoder, stored: &JournalReadings) -> fmt::Result {
         type Reading = fn(&Summary) -> usize;
-        let gauges: [(&str, &str, Reading); 8] = [
+        let gauges: [(&str, &str, Reading); 9] = [
             ("wallet_queued", "Executions that are accepted and not signed.", |lane| lane.unsent),
             ("wallet_in_flight", "Executions that have a slot and no outcome.", |lane| lane.in_flight),
             ("wallet_uncertain", "Executions that need an operator.", |lane| lane.uncertain),
             ("wallet_paused", "Whether the wallet refuses new work.", |lane| lane.pause.is_some().into()),
-            ("wallet_blocked", "Whether an uncertain execution holds up the others.", |lane| {
-                matches!(lane.stall, Some(Wait::Operator { .. })).into()
+            ("wallet_blocked", "Whether an uncertain execution or an outside transaction holds it up.", |lane| {
+                lane.stall.as_ref().is_some_and(Wait::blocks_wallet).into()
             }),
             ("wallet_stopped", "Whether an internal error has stopped the wallet.", |lane| {
                 matches!(lane.stall, Some(Wait::Repair { .. })).into()
@@ -160,6 +160,7 @@ impl Scrape {
             ("wallet_unexplained", "Outside payments that are neither matched nor dismissed.", |lane| {
                 lane.unexplained_count
             }),
+            ("wallet_unexplained_marked", "Those that have our mark, and so are lost work.", |lane| lane.marked_count),
         ];
         let summaries =
             || self.lanes().filter_map(|(labels, lane)| Some((labels, lane, stored.summaries.get(&lane.id)?)));

@@ -40,6 +40,8 @@ pub struct ExecutionDetails {
     pub choices: Vec<Choice>,
     /// Why it cannot be resolved as not executed, if that is so.
     pub only_executed: Option<&'static str>,
+    /// Why it cannot be resolved either way, though it is uncertain.
+    pub unresolvable: Option<&'static str>,
 }
 
 pub type Choice = (Decision, Option<Resolution>);
@@ -101,8 +103,18 @@ impl Service {
                 ruling => only_executed = ruling.and_then(Result::err),
             }
         }
+        let uncertain = ledger.execution(record.intent.id).filter(|_| status.state == State::Uncertain);
+        let unresolvable = uncertain.and_then(|execution| ledger.may_resolve(execution, true).err());
         let asked_by = self.keyring.by_id(asker).map_or_else(|| asker.clone(), |asker| asker.name.clone());
-        Ok(ExecutionDetails { execution: self.present(&status), status, record, asked_by, choices, only_executed })
+        Ok(ExecutionDetails {
+            execution: self.present(&status),
+            status,
+            record,
+            asked_by,
+            choices,
+            only_executed,
+            unresolvable,
+        })
     }
 
     /// The last `count` buckets up to now, oldest first, empty ones included.

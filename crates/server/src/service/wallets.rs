@@ -121,6 +121,10 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         Some(Wait::Repair { error }) => Some(error.clone()),
         _ => None,
     };
+    let pending_outside_nonce = [&summary.stall, &summary.hold].into_iter().find_map(|wait| match wait {
+        Some(Wait::OutsidePending { position }) => Some(*position),
+        _ => None,
+    });
     let trouble = [
         (stopped_by.is_some(), Event::Stopped),
         (summary.pause.is_some(), Event::Paused),
@@ -152,6 +156,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         next_step: next_step.or(summary.stall.map(|wait| format!("It waits for {wait}."))),
         stopped_by,
         blocked_by,
+        pending_outside_nonce,
         queued: summary.unsent as u64,
         in_flight: summary.in_flight as u64,
         uncertain: summary.uncertain as u64,

@@ -1,4 +1,5 @@
-//! `demo`: pays through lost replies, a killed server and a lying node, and then asks the chain who got what.
+//! `demo`: pays through lost replies, a killed server, a lying node and a deleted journal, and then asks the chain who
+//! got what.
 
 mod network;
 mod payments;
@@ -18,7 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 use self::network::Network;
 use self::payments::{ClientOutcome, Payment, Tally};
 use self::process::Process;
-use super::playground::{Playground, leave_signal};
+use super::playground::{Playground, WALLET, leave_signal};
+use super::wallet::Target;
+use crate::session::Session;
 use crate::terminal::Terminal;
 use crate::terminal::text::{Text, count};
 
@@ -36,6 +39,8 @@ struct Outcome {
     unanswered_at_kill: usize,
     false_errors: usize,
     requests_repeated: usize,
+    /// Clients that were shown their original transaction after the journal was deleted.
+    recovered: usize,
     #[serde(flatten)]
     tally: Tally,
 }
@@ -65,7 +70,7 @@ pub async fn run(terminal: &Terminal) -> Result<()> {
     let played = played.context("the demo was stopped")?.context("the demo did not end in time").flatten();
     let outcome = played.map_err(|error| server.with_log(error))?;
     terminal.show(&outcome, || outcome.text(began.elapsed()))?;
-    if !outcome.tally.is_exact() {
+    if !outcome.is_exact() {
         bail!("the chain differs from what was asked");
     }
     Ok(())
@@ -87,6 +92,7 @@ async fn play(playground: &Playground, server: &mut Process, terminal: &Terminal
     demo.lose_replies().await?;
     demo.kill_mid_send().await?;
     demo.lie_about_sends().await?;
+    demo.delete_journal().await?;
     let tally = Tally::of(playground, &demo.told)?;
     Ok(Outcome { tally, requests_repeated: repeated.load(Relaxed), ..demo.outcome })
 }
@@ -152,9 +158,39 @@ impl Demo<'_> {
         self.outcome.false_errors = chain.sends().len() - before;
         self.end_act(told, "The server believed the blocks, not the errors.")
     }
+
+    async fn delete_journal(&mut self) -> Result<()> {
+        let asked = self.told.len();
+        self.say(&["", &format!("4. The journal is deleted, with no backup. Then all {asked} clients ask again.")])?;
+        self.playground.chain.heal();
+        self.server.kill().await?;
+        self.playground.delete_journal()?;
+        self.network.lead_to(self.server.start().await?);
+
+        let session = Session { client: self.client.clone(), terminal: self.terminal.clone() };
+        let wallet = Target { name: WALLET.into(), chain: None, note: None };
+        let marked: u64 = wallet.read_past(None, true, &session).await?.iter().map(|found| found.marked_count).sum();
+        self.say(&[&format!(
+            "   A new server finds its mark on {marked} transactions, and pauses. An operator unpauses it."
+        )])?;
+        wallet.unpause(wallet.decision(), &self.client).await?;
+
+        let again = try_join_all((0..asked).map(|number| Payment::numbered(number).make(self.client.clone()))).await?;
+        let is_original =
+            |(before, now): &(&ClientOutcome, &ClientOutcome)| now.hash.is_some() && now.hash == before.hash;
+        let recovered = self.told.iter().zip(&again).filter(is_original).count();
+        self.outcome.recovered = recovered;
+        self.say(&[&format!(
+            "   Each transaction names its work: {recovered} of {asked} keys got their original back."
+        )])
+    }
 }
 
 impl Outcome {
+    fn is_exact(&self) -> bool {
+        self.tally.is_exact() && self.recovered == self.tally.asked
+    }
+
     fn text(&self, took: Duration) -> Text {
         let tally = &self.tally;
         let fields = [
@@ -164,11 +200,11 @@ impl Outcome {
             ("  Paid exactly once", tally.paid_once),
             ("  Paid too much", tally.overpaid),
             ("  Paid too little", tally.underpaid),
-            ("  ClientOutcome a wrong status", tally.misreported),
+            ("  Told a wrong status", tally.misreported),
         ];
         let text = Text::default().line("").line("What the chain itself shows:").line("");
         let text = text.fields(fields.map(|(name, number)| (name, Some(format!("{number:>3}"))))).line("");
-        if !tally.is_exact() {
+        if !self.is_exact() {
             return text;
         }
         text.line(format!("Everyone was paid exactly once, in {:.1} s.", took.as_secs_f32()))

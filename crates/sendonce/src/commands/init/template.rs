@@ -1,16 +1,19 @@
 //! The text of a new `sendonce.toml`.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use sendonce_server::config::{FORMAT_VERSION, PASSWORD_VARIABLE};
 use toml::Value;
 
-use super::{Args, JOURNAL, KEYSTORE, PASSWORD_FILE};
+use super::key::Key;
+use super::{Args, JOURNAL, PASSWORD_FILE, WALLET};
 
 const DEVELOPMENT_CHAIN_ID: u64 = 31_337;
 const DEVELOPMENT_PORT: u16 = 8_545;
 
 /// The chain's name, and the text.
-pub fn write(args: &Args, has_password_file: bool) -> Result<(String, String)> {
+pub fn write(args: &Args, key: &Key) -> Result<(String, String)> {
     let (name, chain, keystore_key) = match &args.bitcoin {
         Some(network) => ("btc", bitcoin(args, network)?, "descriptor_keystore"),
         None => {
@@ -19,10 +22,7 @@ pub fn write(args: &Args, has_password_file: bool) -> Result<(String, String)> {
             (sendonce_evm::settings::usual_name(id).unwrap_or(unknown), evm(args, id), "keystore")
         }
     };
-    let password = match has_password_file {
-        true => format!("# Without this line, the password is read from {PASSWORD_VARIABLE}.\npassword_file"),
-        false => format!("# The password is read from {PASSWORD_VARIABLE}, or from a file:\n# password_file"),
-    };
+    let wallet = wallet(key, keystore_key)?;
     let listen = args.listen;
     let text = format!(
         r#"# Paths are relative to this file. A URL with a secret in it can be written "env:NAME", which reads that variable.
@@ -37,11 +37,12 @@ database = "sqlite://{JOURNAL}"
 # Requests name the chain as "{name}". Add a table like this for each chain.
 [chains.{name}]
 {chain}
-[wallets.main]
-{keystore_key} = "{KEYSTORE}"
-{password} = "{PASSWORD_FILE}"
+[wallets.{WALLET}]
+{wallet}
 # Under this many coins, wallet.low_balance is announced.
 # low_balance = "0.1"
+# If nothing else uses this key, a transaction from elsewhere means that it was stolen.
+# pause_on_outside_transaction = true
 
 # Hear of outcomes, and of anything that needs a person. The secret is whsec_ and then `openssl rand -base64 32`.
 # [webhooks.operations]
@@ -50,6 +51,25 @@ database = "sqlite://{JOURNAL}"
 "#
     );
     Ok((name.into(), text))
+}
+
+/// The lines that say how the wallet signs.
+fn wallet(key: &Key, keystore_key: &str) -> Result<String> {
+    if let Key::Variable(name) = key {
+        return Ok(format!("private_key_env = {}", Value::from(name.as_str())));
+    }
+    let quoted = |path: &Path| path.to_str().map(Value::from).context("--keystore must be UTF-8");
+    let (keystore, password_file) = key.paths(Path::new(""));
+    let password = match password_file {
+        Some(file) => format!(
+            "# Without this line, the password is read from {PASSWORD_VARIABLE}.\npassword_file = {}",
+            quoted(&file)?
+        ),
+        None => format!(
+            "# The password is read from {PASSWORD_VARIABLE}, or from a file:\n# password_file = \"{PASSWORD_FILE}\""
+        ),
+    };
+    Ok(format!("{keystore_key} = {}\n{password}", quoted(&keystore.unwrap_or_default())?))
 }
 
 fn rpc(args: &Args, usual_port: u16) -> Value {

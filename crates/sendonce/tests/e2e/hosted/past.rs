@@ -103,19 +103,16 @@ async fn the_readmes_steps_pay_a_token_sheet_from_a_used_wallet_through_a_public
     };
 
     let init = ["init", "--chain-id", "84532", "--rpc", &chain.url(), "--listen", &listen, "--json"];
-    let made = Output::of(sendonce("", &init)).await.success().json();
+    let adopt = [&init[..], &["--private-key-env", "HOT_WALLET_KEY", "--yes"]].concat();
+    let made = within_deadline("reading the past", chain.gateway(), Output::of(sendonce("", &adopt))).await;
+    let made = made.success().json();
+    assert_eq!(made["adopted"]["dismissed"], OLD_PAYMENTS);
     let api_key = made["key"].as_str().unwrap();
-    // The used wallet takes the place of the one that `init` made.
-    let path = folder.path().join("sendonce.toml");
-    let written = fs::read_to_string(&path).unwrap();
-    let (before_wallet, _) = written.split_once("[wallets.main]").unwrap();
-    fs::write(&path, format!("{before_wallet}[wallets.main]\nprivate_key_env = 'HOT_WALLET_KEY'\n")).unwrap();
+    within_deadline("the audit", chain.gateway(), Output::of(sendonce("", &["audit"]))).await.success();
     let _server = sendonce(api_key, &["serve"]).stderr(Stdio::null()).spawn().unwrap();
     let list_wallets = async || Output::of(sendonce(api_key, &["wallet", "list"])).await.code == Some(0);
     eventually("the server", list_wallets).await;
 
-    let unpause = Output::of(sendonce(api_key, &["wallet", "unpause", "main", "--yes"]));
-    within_deadline("reading the past", chain.gateway(), unpause).await.success();
     let rows: String = (0..ROWS).map(|index| format!("{},1.5,{TOKEN}\n", recipient(index))).collect();
     fs::write(folder.path().join("sheet.csv"), format!("recipient,amount,token\n{rows}")).unwrap();
     let pay = Output::of(sendonce(api_key, &["pay", "sheet.csv", "--chain", "84532", "--batch", "wages", "--yes"]));
