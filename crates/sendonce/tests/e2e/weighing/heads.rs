@@ -1,13 +1,24 @@
 //! A provider overstates its head by a million.
 
+use sendonce_testkit::{Action, Proxy};
+
 use super::*;
 use crate::faults::stage::sandbox;
 
 #[tokio::test]
 async fn an_overstated_head_stays_out_of_the_journal_and_the_next_start_is_normal() {
-    let (stage, [wrong, _]) = with_providers(sandbox(|_| {}), "").await;
+    let chain = sandbox(|_| {});
+    let wrong = chain.add_endpoint().unwrap();
     wrong.faults(|faults| faults.head_ahead = 1_000_000);
-    stage.restart().await;
+    let proxy = Proxy::start(&wrong.url()).await;
+    proxy.on_method("eth_feeHistory", |_| {
+        Action::rewrite(|mut history| {
+            history["oldestBlock"] = "0xfffff".into();
+            history
+        })
+    });
+    let config = format!("chains.local.rpc = {:?}", [proxy.url(), &chain.url()]);
+    let stage = Stage::on(chain, &config).await;
     let id = stage.pay(0).await;
     stage.wait_for_state(&id, "confirmed").await;
     let history = stage.history(&id).await;
@@ -17,6 +28,7 @@ async fn an_overstated_head_stays_out_of_the_journal_and_the_next_start_is_norma
     assert_eq!(wallet["providers"][1]["healthy"], true);
 
     wrong.heal();
+    proxy.heal();
     stage.restart().await;
     stage.finish([0]).await;
 }
