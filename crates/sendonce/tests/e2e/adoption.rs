@@ -6,7 +6,9 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sendonce_sandbox::{OutsideTx, Sandbox};
-use sendonce_testkit::{Action, Api, Output, Port, Proxy, Wallet, ether, eventually, recipient, tools};
+use sendonce_testkit::{
+    Action, Api, Output, Port, Proxy, Regtest, Wallet, bitcoin_recipient, ether, eventually, recipient, tools,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -61,7 +63,8 @@ impl Desk {
     }
 
     fn serve(&self, made: &Value) -> (Child, Api) {
-        let api = Api::new(&format!("http://{}", self.port.address()), made["key"].as_str().unwrap(), "local");
+        let [key, chain] = ["key", "chain"].map(|field| made[field].as_str().unwrap());
+        let api = Api::new(&format!("http://{}", self.port.address()), key, chain);
         (self.command(&["serve"]).stderr(Stdio::null()).spawn().unwrap(), api)
     }
 
@@ -74,6 +77,14 @@ impl Desk {
     /// How many times each of the first recipients has been paid.
     fn payments(&self, recipients: usize) -> Vec<u64> {
         (0..recipients).map(|index| (self.chain.balance(recipient(index)) / ether(AMOUNT)).to()).collect()
+    }
+
+    fn lose_all_but_the_keystore(&self) {
+        for file in fs::read_dir(&self.folder).unwrap().flatten() {
+            if !file.file_name().to_string_lossy().starts_with("keystore.") {
+                fs::remove_file(file.path()).unwrap();
+            }
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -131,11 +142,7 @@ async fn after_a_lost_disk_the_same_command_keeps_marked_payments_for_their_keys
     let (mut server, api) = desk.serve(&made);
     let originals = [pay(&api, 0).await, pay(&api, 1).await];
     server.kill().await.unwrap();
-    for file in fs::read_dir(&desk.folder).unwrap().flatten() {
-        if !file.file_name().to_string_lossy().starts_with("keystore.") {
-            fs::remove_file(file.path()).unwrap();
-        }
-    }
+    desk.lose_all_but_the_keystore();
 
     let again = desk.init(&["--keystore", "keystore.json", "--yes"]).await.success().json();
     assert_eq!(again["address"], made["address"]);
@@ -160,6 +167,55 @@ async fn after_a_lost_disk_the_same_command_keeps_marked_payments_for_their_keys
         });
         assert_lists(&desk.audit(1).await["differences"], &[originals[1].as_str().unwrap(), finding]);
     }
+}
+
+#[tokio::test]
+async fn a_marked_payment_is_not_dismissed_with_more_outside_ones_than_can_be_listed() {
+    const OUTSIDE: usize = 120;
+    let desk = Desk::new().await;
+    let (mut server, api) = desk.serve(&desk.init(&ADOPT).await.success().json());
+    let original = pay(&api, 0).await;
+    server.kill().await.unwrap();
+    for _ in 0..OUTSIDE {
+        desk.pay_with_another_tool(1);
+    }
+    desk.lose_all_but_the_keystore();
+
+    let made = desk.init(&ADOPT).await.success().json();
+    assert_eq!(made["adopted"], json!({ "dismissed": OUTSIDE, "holding": 0, "marked": 1, "paused": false }));
+    let (_server, api) = desk.serve(&made);
+    assert_eq!(pay(&api, 0).await, original);
+    pay(&api, 1).await;
+    assert_eq!(desk.payments(2), [1, OUTSIDE as u64 + 1]);
+    desk.audit(0).await;
+}
+
+#[tokio::test]
+async fn on_bitcoin_a_lost_journals_payment_that_is_not_dismissed_is_not_made_again() {
+    let (desk, node) = (Desk::new().await, Regtest::start().await);
+    let listen = desk.port.address().to_string();
+    let init = async |flags: &[&str]| {
+        let arguments = ["init", "--bitcoin", "regtest", "--rpc", node.url(), "--listen", &listen, "--json"];
+        Output::of(desk.command(&[&arguments, flags].concat())).await.success().json()
+    };
+    let made = init(&[]).await;
+    let address: bdk_wallet::bitcoin::Address<_> = made["address"].as_str().unwrap().parse().unwrap();
+    node.fund(&address.assume_checked().script_pubkey(), 50_000_000).await;
+    node.mine(6).await;
+    let (mut server, api) = desk.serve(&made);
+    let id = api.pay_until_accepted(&key(0), bitcoin_recipient(0), AMOUNT).await;
+    api.wait_for_state(&id, "sent_unmined").await;
+    server.kill().await.unwrap();
+    node.mine(6).await;
+    desk.lose_all_but_the_keystore();
+
+    let again = init(&["--keystore", "keystore.json", "--dismiss-none", "--yes"]).await;
+    assert_eq!(again["adopted"], json!({ "dismissed": 0, "holding": 1, "marked": 0, "paused": false }));
+    let (_server, api) = desk.serve(&again);
+    let held = api.pay_until_accepted(&key(0), bitcoin_recipient(0), AMOUNT).await;
+    assert_eq!(api.wait_for_state(&held, "uncertain").await["reason"], "possibly_paid_before");
+    node.mine(1).await;
+    assert_eq!(node.utxos(&bitcoin_recipient(0).script_pubkey()).await.len(), 1);
 }
 
 #[tokio::test]

@@ -188,7 +188,7 @@ async fn it_finds_the_bump_that_paid_after_a_first_attempt_with_a_failed_receipt
 
     show_receipts(false);
     rig.assert_paid_once(0..1).await;
-    assert_lists(&audit(&rig.server, 1).await["differences"], &[&id, paid.as_str().unwrap()]);
+    assert_lists(&audit(&rig.server, 1).await["differences"], &[&id, paid.as_str().unwrap(), "did the work after all"]);
 }
 
 #[tokio::test]
