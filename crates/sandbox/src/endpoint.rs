@@ -12,7 +12,7 @@ use crate::{
     Error, Faults, Gateway, Reply, Upstream,
     chain::Chain,
     reply::envelope,
-    rpc::{Counts, Rpc, SEND},
+    rpc::{Counts, Rpc, SEND, Showing},
 };
 
 /// The chain, as the handle, the miner and the endpoints share it.
@@ -120,6 +120,11 @@ impl Endpoint {
     /// How often each transaction was sent here, whatever the answer.
     pub fn sends(&self) -> BTreeMap<B256, u64> {
         self.provider.lock().counts.sends.clone()
+    }
+
+    /// What a client that does not know this hash could learn of its transaction here. None while the endpoint is down.
+    pub fn showing(&self, hash: B256) -> Option<Showing> {
+        self.with_rpc(|rpc| (!rpc.faults.down).then(|| rpc.showing(hash)))
     }
 
     pub(crate) fn with_rpc<T>(&self, work: impl FnOnce(&mut Rpc) -> T) -> T {

@@ -45,4 +45,5 @@ pub use handle::Sandbox;
 pub use options::{ETHER, GWEI, Mining, Options, PoolRules, SenderLimit};
 pub use outside::OutsideTx;
 pub use reply::Reply;
+pub use rpc::Showing;
 pub use tx::address_of;

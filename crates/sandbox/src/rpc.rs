@@ -27,6 +27,13 @@ pub(crate) struct Rpc<'a> {
     pub counts: &'a mut Counts,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Showing {
+    Nothing,
+    InPendingNonce,
+    InBlock,
+}
+
 #[derive(Default)]
 pub(crate) struct Counts {
     pub calls: BTreeMap<String, u64>,
@@ -117,6 +124,16 @@ impl Rpc<'_> {
     /// The head, as far as this endpoint knows.
     pub fn height(&self) -> u64 {
         self.chain.height().saturating_sub(self.faults.lag_blocks)
+    }
+
+    pub fn showing(&self, hash: B256) -> Showing {
+        match (self.chain.mined.get(&hash), self.chain.pool.get(&hash)) {
+            (Some((block, _)), _) if block.header.number <= self.height() => Showing::InBlock,
+            (_, Some(tx)) if self.shows_pending() && tx.nonce() < self.chain.pending_nonce(tx.sender) => {
+                Showing::InPendingNonce
+            }
+            _ => Showing::Nothing,
+        }
     }
 
     fn stated_height(&self) -> u64 {

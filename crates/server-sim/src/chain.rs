@@ -7,9 +7,13 @@ use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
 use anyhow::Result;
 use parking_lot::Mutex;
+use sendonce_core::port::{Envelope, Price};
+use sendonce_core::tags::{Tag, Tagging};
+use sendonce_core::{Millis, action_digest};
 use sendonce_sandbox::{
     Address, Bytes, ETHER, Mining, Options, Orphans, PoolRules, Sandbox, SenderLimit, U256, address_of,
 };
+use sendonce_server::clock;
 
 use crate::dice::Dice;
 use crate::plan::{Plan, Work, wallet_key};
@@ -19,6 +23,7 @@ pub const CHAIN_ID: u64 = 4_242;
 /// Each payment is of one whole coin or token.
 const TOKEN_UNIT: u128 = 1_000_000;
 const FUNDS: u128 = 1_000;
+pub const TAG_SECRET: &str = "the-tag-secret-of-the-wallets-of-the-simulator";
 
 pub struct TrueChain {
     pub sandbox: Sandbox,
@@ -38,6 +43,15 @@ pub struct Signed {
     pub tx: TxEnvelope,
     /// None for a cancel or a no-op.
     pub pays: Option<Work>,
+    /// When it first left its signer.
+    pub sent_at: Millis,
+    pub is_marked: bool,
+}
+
+impl Signed {
+    fn is_for(&self, work: &Work) -> bool {
+        self.pays.is_some_and(|paid| paid.number == work.number)
+    }
 }
 
 impl TrueChain {
@@ -88,19 +102,41 @@ impl TrueChain {
     pub fn is_unpaid_for_good(&self, work: &Work) -> bool {
         let final_height = self.sandbox.block_number() - self.finality_depth;
         let (_, spent) = self.sandbox.account_at(self.wallets[work.wallet], final_height);
-        let can_pay =
-            |signed: &Signed| signed.pays.is_some_and(|paid| paid.number == work.number) && signed.tx.nonce() >= spent;
+        let can_pay = |signed: &Signed| signed.is_for(work) && signed.tx.nonce() >= spent;
         self.times_paid(work) == 0 && !self.signed.lock().iter().any(can_pay)
     }
 
-    /// By the payee's balance, this many blocks under the head.
+    /// By the payee's balance this many blocks under the head, less the equal payments that were made for other works.
     fn times_paid_under(&self, work: &Work, depth: u64) -> u64 {
         let height = self.sandbox.block_number() - depth;
         let (balance, unit) = match work.in_token {
             true => (self.sandbox.token_balance_at(work.payee(), height), TOKEN_UNIT),
             false => (self.sandbox.account_at(work.payee(), height).0, ETHER),
         };
-        balance.div_ceil(U256::from(unit)).saturating_to()
+        let equals = self.works.iter().filter(|other| other.payee() == work.payee() && other.number != work.number);
+        let for_others: usize = equals.map(|other| self.payments_up_to(other, height).len()).sum();
+        balance.div_ceil(U256::from(unit)).saturating_to::<u64>().saturating_sub(for_others as u64)
+    }
+
+    /// The transactions that have paid it.
+    pub fn payments(&self, work: &Work) -> Vec<Signed> {
+        self.payments_up_to(work, u64::MAX)
+    }
+
+    fn payments_up_to(&self, work: &Work, height: u64) -> Vec<Signed> {
+        let has_paid = |signed: &&Signed| {
+            let receipt = || self.sandbox.receipt(*signed.tx.tx_hash());
+            signed.is_for(work) && receipt().is_some_and(|receipt| receipt.success && receipt.block_number <= height)
+        };
+        self.signed.lock().iter().filter(has_paid).cloned().collect()
+    }
+
+    /// When the first of the transactions that pay the same work on the same nonce was sent.
+    pub fn first_sent_at(&self, payment: &Signed) -> Millis {
+        let is_rival = |other: &&Signed| {
+            other.tx.nonce() == payment.tx.nonce() && payment.pays.is_some_and(|work| other.is_for(&work))
+        };
+        self.signed.lock().iter().find(is_rival).map_or(payment.sent_at, |first| first.sent_at)
     }
 
     /// Replaces some of the blocks that are not final.
@@ -113,19 +149,36 @@ impl TrueChain {
         Ok(self.sandbox.reorg(depth, orphans)?)
     }
 
-    pub fn note_signed(&self, raw: Bytes) {
+    /// An outsider says what it pays. Of equal payments, a server's are told apart by their tags.
+    pub fn note_signed(&self, raw: Bytes, pays: Option<Work>) {
         let mut signed = self.signed.lock();
         if signed.iter().all(|known| known.raw != raw)
             && let Ok(tx) = TxEnvelope::decode_2718_exact(&raw)
         {
             let names = |payee: Address| raw.windows(payee.len()).any(|bytes| bytes == payee.as_slice());
-            let pays = self.works.iter().find(|work| names(work.payee())).copied();
-            tracing::info!(nonce = tx.nonce(), work = pays.map(|work| work.number), hash = %tx.tx_hash(), "signed");
-            signed.push(Signed { raw, tx, pays });
+            let tagging = Tagging::new(TAG_SECRET.as_bytes(), u64::MAX);
+            let tag = tag_of(&tx, &tagging);
+            let mut equals = self.works.iter().filter(|work| names(work.payee())).copied();
+            let tagged = equals.clone().find(|work| Some(tagging.tag(&work.key())) == tag);
+            let pays = pays.or(tagged).or(equals.next());
+            tracing::info!(nonce = tx.nonce(), work = pays.map(|work| work.number), ?tag, hash = %tx.tx_hash(), "signed");
+            signed.push(Signed { raw, tx, pays, sent_at: clock::now(), is_marked: tag.is_some() });
         }
     }
 
     pub fn signed(&self) -> Vec<Signed> {
         self.signed.lock().clone()
     }
+}
+
+fn tag_of(tx: &TxEnvelope, tagging: &Tagging) -> Option<Tag> {
+    let tip = tx.max_priority_fee_per_gas()?.try_into().ok();
+    tagging.read(&Envelope {
+        position: tx.nonce(),
+        price: Price { max: tx.max_fee_per_gas().try_into().ok()?, tip },
+        units: tx.gas_limit(),
+        action: action_digest(&format!("{:#x}", tx.to()?), tx.value(), tx.input()),
+        reverted: None,
+        tag: None,
+    })
 }

@@ -68,7 +68,7 @@ impl Client<'_> {
                     operator::attend_refusal(world, work, &failure).await;
                 }
             } else if is_final(&execution) {
-                world.judge.accepted_outcome(work, &execution, asked_at);
+                world.judge.accepted_outcome(work, &execution);
                 retries = 0;
                 if is_calm {
                     return;
@@ -78,8 +78,10 @@ impl Client<'_> {
                 continue;
             }
             operator::attend(world, work, &execution).await;
-            uncertain_since = (is_calm && is_uncertain(&execution)).then(|| uncertain_since.unwrap_or(asked_at));
+            let may_stay_uncertain = is_calm && is_uncertain(&execution) && !world.plan.is_unattended;
+            uncertain_since = may_stay_uncertain.then(|| uncertain_since.unwrap_or(asked_at));
             if uncertain_since.is_some_and(|since: Instant| since.elapsed() > LEFT_UNCERTAIN_AFTER) {
+                world.judge.left_uncertain(&execution);
                 return;
             }
             world.dice.sleep(2_000..=7_000).await;
@@ -110,7 +112,7 @@ impl Client<'_> {
     async fn ask(&self) -> Result<Execution, Failure> {
         let Self { world, work, .. } = self;
         let execution = request_payment(world, work, world.dice.one_of([0, 0, 25])).await?;
-        world.judge.key_answered(work, &execution.execution_id);
+        world.judge.key_answered(work, &execution);
         let mut lineage = self.lineage.lock();
         if lineage.is_empty() {
             lineage.push(execution.execution_id.clone());
@@ -134,7 +136,7 @@ impl Client<'_> {
 
 pub async fn request_payment(world: &World, work: &Work, wait_seconds: u64) -> Result<Execution, Failure> {
     let request = Request::post("/api/execute/transfer")
-        .header("idempotency-key", format!("invoice-{}", work.number))
+        .header("idempotency-key", work.key())
         .header("prefer", format!("wait={wait_seconds}"));
     let wallet = wallet_name(work.wallet);
     let mut body = json!({"chainId": CHAIN_ID, "wallet": wallet, "recipientAddress": work.payee(), "amount": "1"});

@@ -42,6 +42,9 @@ pub enum Fault {
     Fork,
     FalseNonce,
     FalseFees,
+
+    /// A provider leaves the configuration, and the server is restarted.
+    ProviderRemoved,
 }
 
 impl Fault {
@@ -71,7 +74,20 @@ impl Fault {
     pub const LIES: [Self; 5] = [Self::FalseHead, Self::FalseFinality, Self::Fork, Self::FalseNonce, Self::FalseFees];
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::GENERAL.into_iter().chain([Self::Rollback]).chain(Self::OMISSIONS).chain(Self::LIES)
+        Self::GENERAL
+            .into_iter()
+            .chain([Self::Rollback, Self::ProviderRemoved])
+            .chain(Self::OMISSIONS)
+            .chain(Self::LIES)
+    }
+
+    pub fn misstates_the_chain(self) -> bool {
+        matches!(self, Self::FalseHead | Self::FalseFinality | Self::Fork)
+    }
+
+    /// Whether it can make a provider silent or behind.
+    pub fn keeps_away(self) -> bool {
+        matches!(self, Self::Outage | Self::SlowReplies | Self::LostReplies | Self::Lag)
     }
 
     /// Whether it can keep a provider from showing what spent a nonce. Throttling cannot: it only slows things down.

@@ -1,10 +1,10 @@
 //! Runs the shipped server against the sandbox chain, on one thread and on simulated time.
 //!
-//! A seed draws a [`plan`]: wallets, providers, work and faults. The [`world`] then runs the real server on each
+//! A seed draws a [`plan`]: wallets, providers, work and faults. [`play`] then runs the real [`server`] on each
 //! [`machine`], with its providers behind the [`network`] and its SQLite journal on the [`disk`]. A [`client`] for each
 //! piece of work and an [`operator`] use the HTTP API, while [`strike`] carries out the faults. The [`judge`] compares
-//! what they are told with the balances on the true [`chain`]. In a [`Scenario`], a test takes the place of the
-//! plan, the clients and the judge.
+//! what they are told with the balances on the true [`chain`], and excuses only what the [`record`] shows that
+//! no server could see. In a [`Scenario`], a test takes the place of the plan, the clients and the judge.
 
 #![allow(rustdoc::private_intra_doc_links, reason = "this page is for those who change the simulator")]
 
@@ -15,14 +15,16 @@ mod dice;
 mod disk;
 mod fault;
 mod judge;
-mod known;
 mod link;
 mod machine;
 mod network;
 mod operator;
 mod plan;
+mod play;
+mod record;
 mod run;
 mod scenario;
+mod server;
 mod strike;
 mod summary;
 mod violation;
@@ -30,9 +32,8 @@ mod world;
 
 pub use api::Failure;
 pub use fault::Fault;
-pub use known::{KNOWN_FAILURES, KnownFailure};
-pub use run::{Run, Simulator};
+pub use run::Simulator;
 pub use scenario::Scenario;
-pub use summary::Summary;
-pub use violation::{Kind, Violation};
+pub use summary::{Run, Summary};
+pub use violation::{Excuse, Kind, Violation};
 pub use world::START;

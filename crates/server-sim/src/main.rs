@@ -19,14 +19,11 @@ struct Options {
     #[arg(long, default_value_t = 0)]
     from: u64,
     /// Stop once this many have failed.
-    #[arg(long, default_value_t = 1)]
-    failures: usize,
+    #[arg(long)]
+    failures: Option<usize>,
     /// By default, one for each core.
     #[arg(long)]
     threads: Option<usize>,
-    /// List each seed that shows a known failure.
-    #[arg(long)]
-    known: bool,
     /// Replay this one seed, with the server's log.
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -42,12 +39,7 @@ fn main() -> Result<ExitCode> {
         show_log(if options.calls { Level::TRACE } else { Level::DEBUG });
     }
     let seeds = options.seed.map_or(options.from..options.from + options.seeds, |seed| seed..seed + 1);
-    let summary = simulator.run_all(seeds, options.failures)?;
-    if options.known {
-        for (seed, violation) in summary.known.values().flatten() {
-            println!("seed {seed}, as is known, {violation}");
-        }
-    }
+    let summary = simulator.run_all(seeds, options.failures.unwrap_or(usize::MAX))?;
     println!("{summary}");
     for (seed, violation) in &summary.failures {
         eprintln!("seed {seed} {violation}");

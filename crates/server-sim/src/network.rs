@@ -41,8 +41,11 @@ impl Network {
         Ok(Self { providers, chain, dice, digest: Mutex::default() })
     }
 
-    pub fn urls(&self) -> Vec<String> {
-        (0..self.providers.len()).map(|provider| format!("{URL_PREFIX}{provider}")).collect()
+    pub fn urls(&self, removed: Option<&usize>) -> Vec<String> {
+        (0..self.providers.len())
+            .filter(|provider| Some(provider) != removed)
+            .map(|provider| format!("{URL_PREFIX}{provider}"))
+            .collect()
     }
 
     pub fn digest(&self) -> u64 {
@@ -70,7 +73,7 @@ impl Network {
         let calls = request.as_array().map_or(std::slice::from_ref(&request), Vec::as_slice);
         for call in calls.iter().filter(|call| call["method"] == SEND) {
             if let Some(raw) = call["params"][0].as_str().and_then(|hex| hex.parse().ok()) {
-                self.chain.note_signed(raw);
+                self.chain.note_signed(raw, None);
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::world::World;
 
 /// Does, though not always at once, what an execution's status asks of an operator.
 pub async fn attend(world: &World, work: &Work, execution: &Execution) {
-    if world.dice.percent(30) {
+    if world.plan.is_unattended || world.dice.percent(30) {
         return;
     }
     let waits_for_unpause = execution.waiting_for.as_ref().is_some_and(|wait| wait.contains("unpause"));
@@ -22,10 +22,12 @@ pub async fn attend(world: &World, work: &Work, execution: &Execution) {
         return;
     }
     let allows = |decision: &str| execution.allowed_decisions.iter().any(|allowed| allowed == decision);
+    // An operator who is sure confirms what the evidence contradicts, though seldom at the first try.
+    let confirm = world.dice.percent(40);
     let (decision, body) = if world.chain.is_paid_for_good(work) {
-        ("resolve", json!({"outcome": "executed"}))
+        ("resolve", json!({"outcome": "executed", "confirm": confirm}))
     } else if world.chain.is_unpaid_for_good(work) && allows("resolve") {
-        ("resolve", json!({"outcome": "not_executed"}))
+        ("resolve", json!({"outcome": "not_executed", "confirm": confirm}))
     } else {
         (world.dice.one_of(["resume", "cancel"]), json!({}))
     };
@@ -35,7 +37,7 @@ pub async fn attend(world: &World, work: &Work, execution: &Execution) {
 }
 
 pub async fn attend_refusal(world: &World, work: &Work, failure: &Failure) {
-    if matches!(failure, Failure::Refused(code) if code == "wallet_paused") {
+    if !world.plan.is_unattended && matches!(failure, Failure::Refused(code) if code == "wallet_paused") {
         unpause(world, work.wallet).await;
     }
 }

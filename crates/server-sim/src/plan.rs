@@ -9,6 +9,8 @@ use crate::fault::Fault;
 
 /// Work comes in, and faults begin, within this many milliseconds.
 const BUSY_MILLIS: u64 = 24_000;
+/// Every payment and its retries become final in this time, unless something holds them up.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub struct Plan {
@@ -21,16 +23,20 @@ pub struct Plan {
     pub finality_depth: u64,
     /// Every provider is throttled from start to end, and nothing else goes wrong.
     pub only_throttled: bool,
+    /// One provider of several is wrong in one way, and no operator helps.
+    pub is_unattended: bool,
     pub works: Vec<Work>,
     pub strikes: Vec<Strike>,
 }
 
-/// One payment that is owed. No other has its payee, so the payee's balance says how often it was paid.
+/// One payment that is owed, under a key of its own.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Work {
     pub number: usize,
     pub wallet: usize,
     pub in_token: bool,
+    /// Works that share a payee are equal in all but their keys.
+    pub payee_number: usize,
     pub starts: Duration,
     /// How long after the start its client cancels it.
     pub cancels_after: Option<Duration>,
@@ -62,6 +68,7 @@ impl Work {
             number,
             wallet: dice.index(wallets),
             in_token: dice.percent(20),
+            payee_number: number,
             starts: bursts[dice.index(bursts.len())] + dice.millis(0..=100),
             cancels_after: dice.percent(30).then(|| soon(dice)),
             expires_after: dice.percent(10).then(|| dice.millis(1_000..=15_000)),
@@ -70,27 +77,27 @@ impl Work {
     }
 
     pub fn payee(&self) -> Address {
-        Address::repeat_byte(0xa0 + self.number as u8)
+        Address::repeat_byte(0xa0 + self.payee_number as u8)
+    }
+
+    pub fn key(&self) -> String {
+        format!("invoice-{}", self.number)
     }
 }
 
 impl Plan {
     pub fn draw(dice: &Dice) -> Self {
         let wallets = dice.one_of([1, 2, 2, 3]);
-        let providers = dice.one_of([1, 2, 2, 2, 3]);
+        let is_unattended = dice.percent(10);
+        let providers = if is_unattended { dice.one_of([2, 3]) } else { dice.one_of([1, 2, 2, 2, 3]) };
         let bursts = [(); 4].map(|()| dice.millis(0..=BUSY_MILLIS));
-        let works: Vec<Work> =
-            (0..dice.one_of([3, 4, 6, 8])).map(|number| Work::draw(number, wallets, &bursts, dice)).collect();
-        let only_throttled = dice.percent(6);
-        let faults = if only_throttled { Vec::new() } else { draw_faults(providers, dice) };
-        let mut strikes = Vec::new();
-        for (fault, provider) in faults {
-            for _ in 0..dice.one_of([1, 1, 2, 3]) {
-                let provider = provider.unwrap_or_else(|| dice.index(providers));
-                let (starts, lasts) = timing(fault, &works, &strikes, dice);
-                strikes.push(Strike { fault, provider, starts, lasts });
-            }
-        }
+        let works = draw_works(wallets, &bursts, dice);
+        let only_throttled = !is_unattended && dice.percent(6);
+        let strikes = match () {
+            () if is_unattended => one_wrong_provider(providers, &works, dice),
+            () if only_throttled => Vec::new(),
+            () => draw_strikes(providers, &works, dice),
+        };
         let is_shared = strikes.iter().any(|strike| strike.fault == Fault::Takeover);
         let confirmations = dice.number(1..=3);
         Self {
@@ -101,6 +108,7 @@ impl Plan {
             confirmations,
             finality_depth: confirmations + dice.number(1..=3),
             only_throttled,
+            is_unattended,
             works,
             strikes,
         }
@@ -108,7 +116,7 @@ impl Plan {
 
     /// No faults, and one plain payment from each wallet.
     pub fn calm(instances: usize, wallets: usize) -> Self {
-        let work = |wallet| Work { number: wallet, wallet, ..Work::default() };
+        let work = |wallet| Work { number: wallet, wallet, payee_number: wallet, ..Work::default() };
         Self {
             wallets,
             providers: 1,
@@ -117,6 +125,7 @@ impl Plan {
             confirmations: 2,
             finality_depth: 3,
             only_throttled: false,
+            is_unattended: false,
             works: (0..wallets).map(work).collect(),
             strikes: Vec::new(),
         }
@@ -125,6 +134,49 @@ impl Plan {
     pub fn has(&self, fault: Fault) -> bool {
         self.strikes.iter().any(|strike| strike.fault == fault)
     }
+}
+
+fn draw_works(wallets: usize, bursts: &[Duration], dice: &Dice) -> Vec<Work> {
+    let share_of_equals = dice.one_of([0, 0, 40]);
+    let mut works: Vec<Work> = Vec::new();
+    for number in 0..dice.one_of([3, 4, 6, 8]) {
+        let mut work = Work::draw(number, wallets, bursts, dice);
+        if number > 0 && dice.percent(share_of_equals) {
+            let Work { wallet, in_token, payee_number, .. } = works[dice.index(number)];
+            work = Work { wallet, in_token, payee_number, ..work };
+        }
+        works.push(work);
+    }
+    works
+}
+
+/// Of three providers, it stays wrong for longer than the work should take. Then it is mended or removed.
+fn one_wrong_provider(providers: usize, works: &[Work], dice: &Dice) -> Vec<Strike> {
+    let ways = [&Fault::LIES[..], &Fault::OMISSIONS].concat();
+    let (fault, provider) = (ways[dice.index(ways.len())], dice.index(providers));
+    let starts = if dice.percent(30) { Duration::ZERO } else { moment(works, &[], dice) };
+    let lasts = if providers > 2 { TIME_TO_SETTLE } else { dice.millis(5_000..=dice.one_of([30_000, 180_000])) };
+    let mut strikes = vec![Strike { fault, provider, starts, lasts }];
+    let at_once = |fault, starts| Strike { fault, provider, starts, lasts: Duration::ZERO };
+    if fault == Fault::OrphanedReceipts || dice.percent(30) {
+        strikes.push(at_once(Fault::Reorg, moment(works, &[], dice)));
+    }
+    if dice.percent(40) {
+        strikes.push(at_once(Fault::ProviderRemoved, starts + lasts - Duration::from_millis(1)));
+    }
+    strikes
+}
+
+fn draw_strikes(providers: usize, works: &[Work], dice: &Dice) -> Vec<Strike> {
+    let mut strikes = Vec::new();
+    for (fault, provider) in draw_faults(providers, dice) {
+        for _ in 0..dice.one_of([1, 1, 2, 3]) {
+            let provider = provider.unwrap_or_else(|| dice.index(providers));
+            let (starts, lasts) = timing(fault, works, &strikes, dice);
+            strikes.push(Strike { fault, provider, starts, lasts });
+        }
+    }
+    strikes
 }
 
 /// A run has only a few kinds of fault, so that none of them drowns the others. A way of being wrong comes with the
@@ -142,8 +194,8 @@ fn draw_faults(providers: usize, dice: &Dice) -> Vec<(Fault, Option<usize>)> {
     let mut lies = Fault::LIES;
     dice.shuffle(&mut lies);
     for (nth, (provider, lie)) in order.into_iter().zip(lies).enumerate() {
-        // With no honest provider, or a majority that tells the same lie, nothing could tell it from the truth.
-        if nth > 0 && dice.percent(if rolls_back { 10 } else { 40 }) {
+        // The first seldom lies, since the judge has to excuse much when no provider is honest.
+        if dice.percent(if rolls_back || nth == 0 { 10 } else { 40 }) {
             faults.push((lie, Some(provider)));
         } else if rolls_back && dice.percent(60) {
             faults.push((dice.one_of([Fault::Lag, Fault::HiddenPool]), Some(provider)));

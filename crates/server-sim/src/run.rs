@@ -1,22 +1,16 @@
 //! Runs seeds, each on a runtime of its own.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Once;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
-use crate::dice::Dice;
 use crate::disk::Image;
-use crate::fault::Fault;
 use crate::judge::Verdict;
-use crate::known::KnownFailure;
-use crate::plan::Plan;
-use crate::summary::Summary;
-use crate::violation::Violation;
+use crate::play::play;
+use crate::summary::{Run, Summary};
 use crate::world::{World, paused_runtime};
 
 thread_local! {
@@ -27,20 +21,6 @@ thread_local! {
 pub struct Simulator {
     empty_journal: Image,
     threads: usize,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Run {
-    pub seed: u64,
-    pub struck: BTreeSet<Fault>,
-    /// The states and reasons that clients saw.
-    pub reached: BTreeSet<String>,
-    pub violations: Vec<Violation>,
-    pub works: u64,
-    pub calls: u64,
-    pub lasted: Duration,
-    /// Of every call to a provider and its time.
-    pub digest: u64,
 }
 
 impl Simulator {
@@ -62,7 +42,7 @@ impl Simulator {
     pub fn run(&self, seed: u64) -> Result<Run> {
         paused_runtime()?.block_on(async {
             let world = World::new(seed, &self.empty_journal)?;
-            let error = world.play().await.err().map(|error| format!("{error:#}"));
+            let error = play(&world).await.err().map(|error| format!("{error:#}"));
             if let Some(detail) = PANIC.take().or(error) {
                 world.judge.crashed(detail);
             }
@@ -80,30 +60,12 @@ impl Simulator {
         })
     }
 
-    /// Stops early once `max_failures` seeds have shown a violation that is not known.
+    /// Stops early once `max_failures` seeds have shown a violation that has no excuse.
     pub fn run_all(&self, seeds: Range<u64>, max_failures: usize) -> Result<Summary> {
-        self.run_until(seeds, |summary| summary.failures.len() >= max_failures)
-    }
-
-    /// Whether this failure shows in up to `runs` seeds, from `first` on, whose plans have its faults.
-    pub fn finds(&self, known: &'static KnownFailure, first: u64, runs: usize) -> Result<bool> {
-        let has_its_faults = |seed: &u64| {
-            let plan = Plan::draw(&Dice::new(*seed));
-            known.after.iter().all(|fault| plan.has(*fault))
-        };
-        let seeds = (first..).filter(has_its_faults).take(runs);
-        Ok(self.run_until(seeds, |summary| summary.shows(known))?.shows(known))
-    }
-
-    fn run_until(
-        &self,
-        seeds: impl Iterator<Item = u64> + Send,
-        is_done: impl Fn(&Summary) -> bool + Sync,
-    ) -> Result<Summary> {
         let seeds = Mutex::new(seeds);
         let summary = Mutex::new(Summary::default());
         let work = || -> Result<()> {
-            while !is_done(&summary.lock()) {
+            while summary.lock().failures.len() < max_failures {
                 let Some(seed) = seeds.lock().next() else { break };
                 let run = self.run(seed)?;
                 summary.lock().add(run);

@@ -13,6 +13,7 @@ use crate::client::request_payment;
 use crate::dice::Dice;
 use crate::disk::{Disk, Image};
 use crate::plan::Plan;
+use crate::server::serve;
 use crate::world::{World, paused_runtime};
 
 /// Each wallet owes one payment, under a key of its own.
@@ -35,7 +36,7 @@ impl Scenario {
             let scenario = Self(World::from_plan(plan, Dice::new(0), &empty_journal)?);
             tokio::select! {
                 biased;
-                ended = scenario.0.serve() => ended,
+                ended = serve(&scenario.0) => ended,
                 () = script(&scenario) => Ok(()),
             }
         })

@@ -7,6 +7,7 @@ use anyhow::Result;
 use sendonce_sandbox::{
     Address, BatchLimit, Endpoint, Faults, GWEI, OutsideTx, OverLimit, Policy, RateLimit, Refill, When,
 };
+use sendonce_server::clock;
 use tokio::time::{Instant, sleep};
 
 use crate::chain::Signed;
@@ -24,13 +25,17 @@ const STRANGER: Address = Address::repeat_byte(0xee);
 pub async fn run(world: &World, strike: Strike) -> Result<()> {
     sleep(strike.starts).await;
     tracing::info!(strike.provider, ?strike.lasts, "{:?} begins", strike.fault);
-    world.judge.struck(strike.fault);
+    world.judge.struck_provider(&strike);
     let World { dice, chain, .. } = world;
     let provider = &world.network.providers[strike.provider];
     let lasting = sleep(strike.lasts);
     match strike.fault {
         Fault::Kill => world.any_machine().process().link.killed.cancel(),
         Fault::Restart => world.any_machine().process().stop.cancel(),
+        Fault::ProviderRemoved => {
+            world.removed.get_or_init(|| strike.provider);
+            world.any_machine().process().stop.cancel();
+        }
         Fault::Takeover => {
             let link = world.any_machine().process().link.clone();
             let length = LEASE + dice.millis(0..=9_000);
@@ -164,7 +169,7 @@ pub fn throttle(provider: &Endpoint, dice: &Dice) {
 async fn roll_back(world: &World, lost: Duration) -> Result<()> {
     let dice = &world.dice;
     let deletes = dice.percent(30);
-    let copied_at = if deletes { world.started } else { Instant::now() };
+    let copied_at = if deletes { 0 } else { clock::now() };
     let image = if deletes { world.empty_journal.clone() } else { world.disk.copy()? };
     sleep(lost).await;
     let restarts = dice.percent(60);
@@ -191,21 +196,22 @@ fn rebroadcast(world: &World) {
 /// Pays a stranger on a free nonce or on that of the newest payment, or speeds that payment up.
 fn send_from_outside(world: &World) {
     let World { dice, chain, .. } = world;
-    let newest = chain.signed().into_iter().rev().find_map(|Signed { tx, pays, .. }| Some((tx, pays?.wallet)));
+    let newest = chain.signed().into_iter().rev().find_map(|Signed { tx, pays, .. }| Some((tx, pays?)));
     let unrelated = OutsideTx::pay(STRANGER, 1);
-    let (wallet, outside) = match newest.filter(|_| dice.percent(75)) {
-        None => (dice.index(world.plan.wallets), unrelated),
-        Some((tx, wallet)) => {
+    let (wallet, outside, pays) = match newest.filter(|_| dice.percent(75)) {
+        None => (dice.index(world.plan.wallets), unrelated, None),
+        Some((tx, work)) => {
             let same = OutsideTx { to: tx.to(), value: tx.value(), data: tx.input().clone(), ..OutsideTx::default() };
-            let action = if dice.percent(40) { same } else { unrelated };
+            let (action, pays) = if dice.percent(40) { (same, Some(work)) } else { (unrelated, None) };
             let fee = Some(2 * tx.max_fee_per_gas());
-            (wallet, OutsideTx { nonce: Some(tx.nonce()), max_fee: fee, tip: fee, gas: Some(100_000), ..action })
+            let outside = OutsideTx { nonce: Some(tx.nonce()), max_fee: fee, tip: fee, gas: Some(100_000), ..action };
+            (work.wallet, outside, pays)
         }
     };
     tracing::info!(wallet, outside.nonce, ?outside.to, "an outsider sends");
     if let Ok(raw) = chain.sandbox.sign(wallet_key(wallet), outside)
         && chain.sandbox.send_raw(&raw).is_ok()
     {
-        chain.note_signed(raw);
+        chain.note_signed(raw, pays);
     }
 }

@@ -1,23 +1,32 @@
 //! What many runs came to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use crate::fault::Fault;
-use crate::known::{KNOWN_FAILURES, KnownFailure};
-use crate::run::Run;
-use crate::violation::{Kind, Violation};
+use crate::violation::{Excuse, Kind, Violation};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Run {
+    pub seed: u64,
+    pub struck: BTreeSet<Fault>,
+    /// The states and reasons that clients saw.
+    pub reached: BTreeSet<String>,
+    pub violations: Vec<Violation>,
+    pub works: u64,
+    pub calls: u64,
+    pub lasted: Duration,
+    /// Of every call to a provider and its time.
+    pub digest: u64,
+}
 
 #[derive(Default)]
 pub struct Summary {
     pub runs: u64,
-    /// The runs whose faults make up no known failure, so that nothing can be excused.
-    pub strict_runs: u64,
-    /// The first violation that is not known, by seed.
+    /// The worst violation that has no excuse, by seed.
     pub failures: BTreeMap<u64, Violation>,
-    /// The seeds that showed each known failure, by the kind of violation.
-    pub known: BTreeMap<(&'static KnownFailure, Kind), BTreeMap<u64, Violation>>,
+    pub excused: BTreeMap<(Excuse, Kind), BTreeSet<u64>>,
     /// In how many runs each fault struck.
     pub struck: BTreeMap<Fault, u64>,
     /// In how many runs clients saw each state and reason.
@@ -28,14 +37,12 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn shows(&self, known: &'static KnownFailure) -> bool {
-        self.known.contains_key(&(known, known.kind))
+    pub fn excused_runs(&self) -> u64 {
+        self.excused.values().flatten().collect::<BTreeSet<_>>().len() as u64
     }
 
     pub fn add(&mut self, run: Run) {
         self.runs += 1;
-        let may_excuse = |known: &KnownFailure| known.after.iter().all(|fault| run.struck.contains(fault));
-        self.strict_runs += u64::from(!KNOWN_FAILURES.iter().any(may_excuse));
         self.works += run.works;
         self.calls += run.calls;
         self.lasted += run.lasted;
@@ -45,12 +52,14 @@ impl Summary {
         for words in run.reached {
             *self.reached.entry(words).or_default() += 1;
         }
-        for violation in run.violations {
-            if let Some(known) = KNOWN_FAILURES.iter().find(|known| known.explains(&violation)) {
-                self.known.entry((known, violation.kind)).or_default().insert(run.seed, violation);
-            } else {
-                self.failures.entry(run.seed).or_insert(violation);
+        for violation in &run.violations {
+            if let Some(excuse) = violation.excuse {
+                self.excused.entry((excuse, violation.kind)).or_default().insert(run.seed);
             }
+        }
+        let unexcused = run.violations.into_iter().filter(|violation| violation.excuse.is_none());
+        if let Some(worst) = unexcused.min_by_key(|violation| violation.kind) {
+            self.failures.insert(run.seed, worst);
         }
     }
 }
@@ -63,12 +72,22 @@ impl fmt::Display for Summary {
         for (words, runs) in &self.reached {
             writeln!(out, "{runs:>8}  saw {words}")?;
         }
-        for ((KnownFailure { after, .. }, kind), seeds) in &self.known {
-            let first: Vec<_> = seeds.keys().take(3).collect();
-            writeln!(out, "{:>8}  known failure: {kind:?} after {after:?}, as in seeds {first:?}", seeds.len())?;
+        for ((excuse, kind), seeds) in &self.excused {
+            let first: Vec<_> = seeds.iter().take(3).collect();
+            writeln!(out, "{:>8}  excused: {kind:?} as {excuse:?}, as in seeds {first:?}", seeds.len())?;
         }
-        let Self { runs, strict_runs, works, calls, .. } = self;
-        let minutes = self.lasted.as_secs() / 60;
-        write!(out, "{runs} seeds, {strict_runs} of them strict; {works} payments, {calls} calls, {minutes} minutes")
+        let mut failed = BTreeMap::<Kind, Vec<u64>>::new();
+        for (seed, violation) in &self.failures {
+            failed.entry(violation.kind).or_default().push(*seed);
+        }
+        for (kind, seeds) in failed {
+            writeln!(out, "{:>8}  FAILED: {kind:?}, in seeds {seeds:?}", seeds.len())?;
+        }
+        let Self { runs, works, calls, .. } = self;
+        let (failed, excused, minutes) = (self.failures.len(), self.excused_runs(), self.lasted.as_secs() / 60);
+        write!(
+            out,
+            "{runs} seeds, {failed} failed, {excused} excused; {works} payments, {calls} calls, {minutes} minutes"
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! What a run can get wrong.
+//! What a run can get wrong, and what no server could have helped.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,12 +16,28 @@ pub enum Kind {
     TooEarly,
     /// One key gave two executions, though the journal lost nothing.
     KeyReused,
-    /// Uncertain for no reason, or for one that no fault of the run explains.
-    NeedlesslyUncertain,
+    /// A repeat that could not be prevented was not announced either.
+    Unannounced,
     /// Neither final nor uncertain, long after the last fault.
     Unfinished,
+    /// One wrong provider of three kept work from finishing.
+    HeldUp,
+    /// Uncertain for no reason, or for one that no fault of the run explains.
+    NeedlesslyUncertain,
     /// The server panicked, or could not start.
     Crash,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Excuse {
+    /// No provider showed a lost transaction until it was too late.
+    ShownTooLate,
+    /// As above, but a minority counted it in a pending nonce, which is also what a false nonce looks like.
+    OnlyInAPendingNonce,
+    /// The failure left no trace on the chain, and the journal lost it.
+    GivenUpInLostTime,
+    /// Most of the providers that counted were wrong.
+    Misled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +46,7 @@ pub struct Violation {
     pub detail: String,
     /// The faults that had struck by then.
     pub faults: BTreeSet<Fault>,
+    pub excuse: Option<Excuse>,
 }
 
 impl fmt::Display for Violation {

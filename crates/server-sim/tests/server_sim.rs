@@ -2,24 +2,17 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use sendonce_server_sim::{Fault, KNOWN_FAILURES, Simulator};
+use sendonce_server_sim::{Fault, Simulator};
 
 const SEEDS: u64 = 500;
-/// Any change to the server changes what each seed does, so a rare failure is looked for further.
-const RUNS_TO_SEARCH: usize = 1_000;
 
 #[test]
-fn random_seeds_find_the_known_failures_and_no_other() {
-    let simulator = Simulator::new(None).unwrap();
-    let summary = simulator.run_all(0..SEEDS, 1).unwrap();
+fn random_seeds_break_nothing() {
+    let summary = Simulator::new(None).unwrap().run_all(0..SEEDS, usize::MAX).unwrap();
     if let Some((seed, violation)) = summary.failures.first_key_value() {
-        panic!("seed {seed} {violation}\nreplay it: cargo run -p sendonce-server-sim -- --seed {seed}");
+        panic!("{summary}\nseed {seed} {violation}\nreplay it: cargo run -p sendonce-server-sim -- --seed {seed}");
     }
-    for known in KNOWN_FAILURES {
-        let is_found = summary.shows(known) || simulator.finds(known, SEEDS, RUNS_TO_SEARCH).unwrap();
-        assert!(is_found, "{known:?} is no longer found; if it is fixed, remove it");
-    }
-    assert!(summary.strict_runs >= SEEDS / 2, "{summary}");
+    assert!(summary.excused_runs() <= SEEDS / 10, "{summary}");
     assert!(Fault::all().all(|fault| summary.struck.contains_key(&fault)), "{summary}");
     for state in ["confirmed", "reverted", "abandoned", "cancelled", "uncertain", "resolved"] {
         assert!(summary.reached.keys().any(|words| words.starts_with(state)), "nothing was {state}:\n{summary}");
