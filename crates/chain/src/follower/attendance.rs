@@ -5,6 +5,8 @@ use std::time::Duration;
 use sendonce_core::quorum;
 use tokio::time::Instant;
 
+use crate::rpc::MAX_LAG_BLOCKS;
+
 pub const WAIT: Duration = Duration::from_millis(quorum::WAIT);
 /// Two misses that are further apart than this may be two short outages, so the wait begins again.
 const LONGEST_GAP_IN_A_WAIT: Duration = Duration::from_secs(20);
@@ -24,6 +26,8 @@ pub struct Attendance {
     absences: [Option<Absence>; 3],
     /// Its head at the last roll call.
     height: u64,
+    /// When the last roll call that it missed began, and the highest head that was shown there.
+    missed_call: Option<(Instant, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +66,19 @@ impl Attendance {
         self.absences[question as usize] = Some(Absence { length, missed_at: now });
     }
 
+    pub fn missed_roll_call(&mut self, asked_at: Instant, top: u64) {
+        self.missed(Question::Head, asked_at);
+        self.missed_call = Some((asked_at, top));
+    }
+
+    /// A roll call does not wait for a slow provider, which is present all the same if its head follows within the wait.
+    pub fn note_late_head(&mut self, height: u64) {
+        let is_level = |top: u64| (top..=top.saturating_add(MAX_LAG_BLOCKS)).contains(&height);
+        if self.missed_call.take().is_some_and(|(asked_at, top)| asked_at.elapsed() < WAIT && is_level(top)) {
+            self.answered(Question::Head);
+        }
+    }
+
     /// Says whether its head has risen since the last roll call.
     pub fn note_height(&mut self, height: u64) -> bool {
         std::mem::replace(&mut self.height, height) < height
@@ -88,5 +105,17 @@ mod tests {
         }
         attendance.answered(Question::Head);
         assert_eq!(miss_after(&mut attendance, 1).await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_head_ends_an_absence_unless_it_is_behind_overstated_or_too_late() {
+        for (seconds, height, is_present) in [(2, 10, true), (2, 9, false), (2, 1_000, false), (15, 10, false)] {
+            let (mut attendance, asked_at) = (Attendance::default(), Instant::now());
+            sleep(Duration::from_secs(1)).await;
+            attendance.missed_roll_call(asked_at, 10);
+            sleep(Duration::from_secs(seconds)).await;
+            attendance.note_late_head(height);
+            assert_eq!(attendance.absent_for(Question::Head).is_zero(), is_present);
+        }
     }
 }

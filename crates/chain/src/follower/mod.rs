@@ -262,6 +262,7 @@ impl Follower {
             let answered_at = Instant::now();
             if self.has_several_providers() {
                 self.extend_branch(followed, head);
+                followed.attendance.lock().note_late_head(head.height);
                 *followed.uncounted_head.lock() = Some(HeadReading { head, asked_at, answered_at });
             } else {
                 provider.report_height(head.height);

@@ -26,7 +26,7 @@ impl Follower {
         for provider in self.0.providers.list() {
             let Ok(followed) = self.followed(provider) else { continue };
             let Some(own) = heads.iter().find(|(one, _)| one.name() == provider.name()) else {
-                followed.attendance.lock().missed(Question::Head, asked_at);
+                followed.attendance.lock().missed_roll_call(asked_at, leader.1.height);
                 continue;
             };
             let lag = leader.1.height - own.1.height;

@@ -65,7 +65,7 @@ impl Follower {
         &self,
         question: Question,
         ask: impl Fn(Provider) -> F,
-        is_whole: impl Fn(&T) -> bool,
+        is_whole: impl Fn(&T) -> bool + Clone + Send + Sync + 'static,
     ) -> Votes<T>
     where
         T: Send + 'static,
@@ -73,6 +73,17 @@ impl Follower {
     {
         let asked_at = Instant::now();
         let patience = |provider: &Provider| WAIT.saturating_sub(self.absent_for(provider, question));
+        // One that was left out is not waited for, so its answer may come after this poll. It is then back.
+        let ask = |provider: Provider| {
+            let (follower, is_whole, answer) = (self.clone(), is_whole.clone(), ask(provider.clone()));
+            async move {
+                let answer = answer.await?;
+                if is_whole(&answer) && asked_at.elapsed() < WAIT {
+                    follower.followed(&provider)?.attendance.lock().answered(question);
+                }
+                Ok(answer)
+            }
+        };
         let answers = self.0.providers.all_for_majority(patience, ask).await;
         let has_answered = |answer: &Result<T, RpcError>| answer.as_ref().is_ok_and(&is_whole);
         // If nobody answers, the fault may be on our side, and the first to be back must not decide alone.
@@ -108,7 +119,8 @@ impl Follower {
     where
         F: Future<Output = Result<ProviderTip, RpcError>> + Send + 'static,
     {
-        let is_whole = |tip: &ProviderTip| heights.iter().all(|at| *at > tip.head || tip.hashes.contains_key(at));
+        let heights = heights.to_vec();
+        let is_whole = move |tip: &ProviderTip| heights.iter().all(|at| *at > tip.head || tip.hashes.contains_key(at));
         let votes = self.poll(Question::Blocks, read, is_whole).await;
         if votes.answers().next().is_none() {
             return Vec::new();
