@@ -11,7 +11,7 @@ use sendonce_core::port::{Envelope, Price};
 use sendonce_core::tags::{Tag, Tagging};
 use sendonce_core::{Millis, action_digest};
 use sendonce_sandbox::{
-    Address, Bytes, ETHER, Mining, Options, Orphans, PoolRules, Sandbox, SenderLimit, U256, address_of,
+    Address, B256, Bytes, ETHER, Mining, Options, Orphans, PoolRules, Sandbox, SenderLimit, U256, address_of,
 };
 use sendonce_server::clock;
 
@@ -149,20 +149,30 @@ impl TrueChain {
         Ok(self.sandbox.reorg(depth, orphans)?)
     }
 
-    /// An outsider says what it pays. Of equal payments, a server's are told apart by their tags.
-    pub fn note_signed(&self, raw: Bytes, pays: Option<Work>) {
+    /// An outsider says what it pays, and a server's tag does. Gives the hash of an unmarked transaction that could be
+    /// any of several equal payments.
+    pub fn note_signed(&self, raw: Bytes, pays: Option<Work>) -> Option<B256> {
         let mut signed = self.signed.lock();
-        if signed.iter().all(|known| known.raw != raw)
-            && let Ok(tx) = TxEnvelope::decode_2718_exact(&raw)
-        {
-            let names = |payee: Address| raw.windows(payee.len()).any(|bytes| bytes == payee.as_slice());
-            let tagging = Tagging::new(TAG_SECRET.as_bytes(), u64::MAX);
-            let tag = tag_of(&tx, &tagging);
-            let mut equals = self.works.iter().filter(|work| names(work.payee())).copied();
-            let tagged = equals.clone().find(|work| Some(tagging.tag(&work.key())) == tag);
-            let pays = pays.or(tagged).or(equals.next());
-            tracing::info!(nonce = tx.nonce(), work = pays.map(|work| work.number), ?tag, hash = %tx.tx_hash(), "signed");
-            signed.push(Signed { raw, tx, pays, sent_at: clock::now(), is_marked: tag.is_some() });
+        if signed.iter().any(|known| known.raw == raw) {
+            return None;
+        }
+        let tx = TxEnvelope::decode_2718_exact(&raw).ok()?;
+        let (hash, tagging) = (*tx.tx_hash(), Tagging::new(TAG_SECRET.as_bytes(), u64::MAX));
+        let tag = tag_of(&tx, &tagging);
+        let names = |payee: Address| raw.windows(payee.len()).any(|bytes| bytes == payee.as_slice());
+        let equals: Vec<Work> = self.works.iter().filter(|work| names(work.payee())).copied().collect();
+        let pays = pays.or(equals.iter().copied().find(|work| Some(tagging.tag(&work.key())) == tag));
+        let is_unclear = pays.is_none() && equals.len() > 1;
+        let pays = pays.or(equals.first().copied());
+        tracing::info!(nonce = tx.nonce(), work = pays.map(|work| work.number), marked = tag.is_some(), %hash, "signed");
+        signed.push(Signed { raw, tx, pays, sent_at: clock::now(), is_marked: tag.is_some() });
+        is_unclear.then_some(hash)
+    }
+
+    pub fn attribute(&self, hash: B256, key: &str) {
+        tracing::info!(%hash, "signed for {key}");
+        if let Some(signed) = self.signed.lock().iter_mut().find(|signed| *signed.tx.tx_hash() == hash) {
+            signed.pays = self.works.iter().copied().find(|work| work.key() == key);
         }
     }
 

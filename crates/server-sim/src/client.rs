@@ -111,8 +111,9 @@ impl Client<'_> {
 
     async fn ask(&self) -> Result<Execution, Failure> {
         let Self { world, work, .. } = self;
+        let asked_at = clock::now();
         let execution = request_payment(world, work, world.dice.one_of([0, 0, 25])).await?;
-        world.judge.key_answered(work, &execution);
+        world.judge.key_answered(work, &execution, asked_at);
         let mut lineage = self.lineage.lock();
         if lineage.is_empty() {
             lineage.push(execution.execution_id.clone());

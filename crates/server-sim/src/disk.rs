@@ -108,6 +108,11 @@ impl Disk {
         }
     }
 
+    /// The journal as it is now, for the simulator's own reading. No fault touches it.
+    pub async fn inspect(&self) -> Result<Journal> {
+        Ok(Journal::open_simulated(Arc::new(Inspection(self.file()))).await?)
+    }
+
     fn file(&self) -> PathBuf {
         self.folder.path().join(format!("journal-{}.db", self.state.lock().generation))
     }
@@ -163,5 +168,28 @@ impl SimulatedHost for Mount {
             self.disk.state.lock().down_until = Some(Instant::now() + BRIEF_OUTAGE);
         }
         self.travel().await
+    }
+}
+
+struct Inspection(PathBuf);
+
+#[async_trait]
+impl SimulatedHost for Inspection {
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn now(&self) -> Millis {
+        clock::now()
+    }
+
+    fn listen(&self, _: broadcast::Sender<Signal>) {}
+
+    async fn reach(&self) -> Result<PathBuf, JournalError> {
+        Ok(self.0.clone())
+    }
+
+    async fn reply(&self, _: &[Signal]) -> Result<(), JournalError> {
+        Ok(())
     }
 }

@@ -36,7 +36,7 @@ struct State {
 /// What the client of one work has been told.
 #[derive(Default)]
 struct Case {
-    /// The execution that its key last gave, and when that was accepted.
+    /// The execution that its key last gave, and when that was asked for.
     execution: Option<(String, Millis)>,
     last_heard: String,
     gave_up: Option<GaveUp>,
@@ -117,14 +117,13 @@ impl Judge {
         self.state.lock().announced.extend(duplicates);
     }
 
-    pub fn key_answered(&self, work: &Work, execution: &Execution) {
-        let accepted_at = time_of(execution.created_at.as_ref());
-        let answer = (execution.execution_id.clone(), accepted_at);
+    pub fn key_answered(&self, work: &Work, execution: &Execution, asked_at: Millis) {
+        let answer = (execution.execution_id.clone(), asked_at);
         let other = self.state.lock().cases[work.number].execution.replace(answer);
-        // A stalled instance can answer from before a rollback, so the two may come in either order.
-        if let Some((id, other_accepted_at)) = other
+        // A slow answer can be from before a rollback, so the two may come in either order.
+        if let Some((id, other_asked_at)) = other
             && id != execution.execution_id
-            && !self.record.lock().went_back_since(accepted_at.min(other_accepted_at))
+            && !self.record.lock().went_back_since(asked_at.min(other_asked_at))
         {
             self.report(work, Kind::KeyReused, None);
         }
@@ -147,7 +146,7 @@ impl Judge {
             let was_misled = self.record.lock().explains_doubt(reason.as_deref(), clock::now());
             self.report(work, Kind::NeedlesslyUncertain, was_misled.then_some(Excuse::Misled));
         }
-        if execution.completed_at.is_some() {
+        if matches!(execution.status.as_str(), "completed" | "failed") {
             self.judge_outcome(work, execution);
         }
     }
@@ -203,6 +202,7 @@ impl Judge {
     }
 
     pub fn crashed(&self, detail: String) {
+        tracing::error!(detail);
         let mut state = self.state.lock();
         let faults = state.struck.clone();
         state.violations.push(Violation { kind: Kind::Crash, detail, faults, excuse: None });

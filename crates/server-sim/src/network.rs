@@ -8,12 +8,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use sendonce_chain::rpc::{RpcError, Transport, TransportReply};
-use sendonce_sandbox::{Endpoint, Reply};
+use sendonce_core::{Entry, Fact, SlotFact};
+use sendonce_sandbox::{B256, Endpoint, Reply};
 use sendonce_server::clock;
 use serde_json::Value;
 
 use crate::chain::TrueChain;
 use crate::dice::Dice;
+use crate::disk::Disk;
 use crate::link::Link;
 
 const SEND: &str = "eth_sendRawTransaction";
@@ -23,13 +25,14 @@ const URL_PREFIX: &str = "http://127.0.0.1:0/";
 pub struct Network {
     pub providers: Vec<Endpoint>,
     chain: Arc<TrueChain>,
+    disk: Arc<Disk>,
     dice: Dice,
     /// Of every request and its time. Two runs that agree on it went the same way.
     digest: Mutex<DefaultHasher>,
 }
 
 impl Network {
-    pub fn new(chain: Arc<TrueChain>, providers: usize, dice: Dice) -> Result<Self> {
+    pub fn new(chain: Arc<TrueChain>, disk: Arc<Disk>, providers: usize, dice: Dice) -> Result<Self> {
         let providers: Vec<_> = (0..providers).map(|_| chain.sandbox.add_endpoint()).collect::<Result<_, _>>()?;
         for provider in &providers {
             provider.faults(|faults| {
@@ -38,7 +41,7 @@ impl Network {
                 faults.shuffle_batches = dice.percent(30);
             });
         }
-        Ok(Self { providers, chain, dice, digest: Mutex::default() })
+        Ok(Self { providers, chain, disk, dice, digest: Mutex::default() })
     }
 
     pub fn urls(&self, removed: Option<&usize>) -> Vec<String> {
@@ -59,7 +62,7 @@ impl Network {
     async fn exchange(self: Arc<Self>, provider: usize, body: String) -> Reply {
         (clock::now(), provider, &body).hash(&mut *self.digest.lock());
         if body.contains(SEND) {
-            self.note_sends(&body);
+            self.note_sends(&body).await;
         }
         self.dice.sleep(2..=30).await;
         let reply = self.providers[provider].answer(body.as_bytes()).await;
@@ -68,14 +71,26 @@ impl Network {
         reply
     }
 
-    fn note_sends(&self, body: &str) {
+    async fn note_sends(&self, body: &str) {
         let request: Value = serde_json::from_str(body).unwrap_or_default();
         let calls = request.as_array().map_or(std::slice::from_ref(&request), Vec::as_slice);
         for call in calls.iter().filter(|call| call["method"] == SEND) {
-            if let Some(raw) = call["params"][0].as_str().and_then(|hex| hex.parse().ok()) {
-                self.chain.note_signed(raw, None);
+            let raw = call["params"][0].as_str().and_then(|hex| hex.parse().ok());
+            if let Some(unclear) = raw.and_then(|raw| self.chain.note_signed(raw, None))
+                && let Ok(Some(key)) = self.key_behind(unclear).await
+            {
+                self.chain.attribute(unclear, &key);
             }
         }
+    }
+
+    async fn key_behind(&self, hash: B256) -> Result<Option<String>> {
+        let journal = self.disk.inspect().await?;
+        let records = journal.scan(None, usize::MAX).await?.records;
+        journal.close().await;
+        let is_signing = |entry: &Entry| matches!(&entry.fact, Fact::Slot(_, SlotFact::Signed { hash: signed, .. }) if signed.to_hash() == hash);
+        let record = records.iter().find(|record| record.entries.iter().any(is_signing));
+        Ok(record.and_then(|record| record.intent.work_key()).map(String::from))
     }
 }
 

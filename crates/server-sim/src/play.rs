@@ -1,15 +1,12 @@
 //! One run, from its first request to what the judge needs for a verdict.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{join_all, try_join_all};
 use sendonce_core::{Fact, LaneFact};
-use sendonce_journal::Journal;
 use tokio::time::sleep;
 
-use crate::disk::Mount;
 use crate::fault::Fault;
 use crate::world::World;
 use crate::{client, server, strike};
@@ -71,7 +68,7 @@ async fn watch_providers(world: &World) {
 }
 
 async fn note_announcements(world: &World) -> Result<()> {
-    let journal = Journal::open_simulated(Arc::new(Mount { disk: world.disk.clone(), link: Arc::default() })).await?;
+    let journal = world.disk.inspect().await?;
     for (lane, _) in journal.lanes().await? {
         for entry in journal.lane_entries(&lane).await? {
             if let Fact::Lane(LaneFact::Duplicate { txs, .. }) = entry.fact {

@@ -50,10 +50,11 @@ impl World {
         clock::simulate_from(UNIX_EPOCH + START);
         tracing::info!("{plan:?}");
         let chain = Arc::new(TrueChain::start(&plan, UNIX_EPOCH + START, &dice)?);
+        let disk = Arc::new(Disk::new(empty_journal, plan.instances > 1, dice.clone())?);
         Ok(Self {
             started: Instant::now(),
-            network: Arc::new(Network::new(chain.clone(), plan.providers, dice.clone())?),
-            disk: Arc::new(Disk::new(empty_journal, plan.instances > 1, dice.clone())?),
+            network: Arc::new(Network::new(chain.clone(), disk.clone(), plan.providers, dice.clone())?),
+            disk,
             empty_journal: empty_journal.clone(),
             machines: (0..plan.instances).map(|_| Arc::default()).collect(),
             judge: Judge::new(chain.clone(), &plan),
