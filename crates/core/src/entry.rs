@@ -197,6 +197,16 @@ pub enum LaneFact {
     OutsideWithdrawn {
         from: Position,
     },
+    /// Outside transactions were read in this block and under it. If it is replaced, `again` has to be read.
+    OutsideRead {
+        block: BlockRef,
+        again: HistoryScan,
+    },
+    /// That block is final, or else it has been replaced.
+    OutsideChecked {
+        block: BlockRef,
+        is_final: bool,
+    },
     /// An operator has no-ops replace the outside transactions that wait in a pool.
     PendingReplaced {
         by: Decider,

@@ -84,6 +84,8 @@ pub struct LaneState {
     /// What is to be read after that.
     pub later_history_scans: VecDeque<HistoryScan>,
     pub survey_gap: Option<String>,
+    /// The blocks in which outside transactions were read and that may yet be replaced, with what to read then.
+    pub read_blocks: Vec<(BlockRef, HistoryScan)>,
     pub unexplained: OutsideTxs,
     /// The fingerprint of the secret that its transactions are marked with.
     pub tag_secret: Option<Digest>,
@@ -406,6 +408,7 @@ impl LaneState {
             LaneFact::HistoryScanWaived { by } => {
                 self.history_scan = None;
                 self.later_history_scans.clear();
+                self.read_blocks.clear();
                 self.survey_gap = Some(format!("{}.", by.did("waived the rest of the reading").trim_end_matches('.')));
             }
             LaneFact::Unexplained { transaction } => {
@@ -416,6 +419,13 @@ impl LaneState {
                 }
                 self.unexplained.add(transaction);
             }
+            LaneFact::OutsideRead { block, again } => {
+                let read = (*block, again.clone());
+                if !self.read_blocks.contains(&read) {
+                    self.read_blocks.push(read);
+                }
+            }
+            LaneFact::OutsideChecked { block, .. } => self.read_blocks.retain(|(read, _)| read != block),
             LaneFact::Announced { .. } => self.unexplained.note_announced(),
             LaneFact::Matched { tx, execution, action } => self.unexplained.give(*tx, *execution, *action),
             LaneFact::RuledOut { execution, txs } => self.unexplained.rule_out(*execution, txs),

@@ -81,6 +81,10 @@ impl OutsideTx {
         self.envelope.as_ref().is_some_and(|envelope| envelope.action == action)
     }
 
+    pub(crate) fn is_unmarked_failure(&self) -> bool {
+        self.tag().is_none() && self.reverted() == Some(true)
+    }
+
     fn reverted(&self) -> Option<bool> {
         self.envelope.as_ref()?.reverted
     }

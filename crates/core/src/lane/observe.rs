@@ -3,7 +3,7 @@
 use super::Lane;
 use super::confirmer::dispute;
 use super::timers::Timer;
-use super::{evidence, final_blocks, proofs, refresh};
+use super::{evidence, final_blocks, proofs, reconciler, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -57,7 +57,10 @@ impl Lane {
             Topic::CancelUnits => Query::CancelUnits,
             Topic::Balance(asset) => Query::Balance { asset: asset.clone(), afresh: cx.chain.is_needed_afresh(topic) },
             Topic::Spenders => Query::Spenders(self.confirmer.spenders_query(cx)?),
-            Topic::Blocks => Query::Blocks(self.final_blocks.extend_query(cx, self.confirmer.blocks_query(cx))?),
+            Topic::Blocks => {
+                let query = self.reconciler.extend_query(cx, self.confirmer.blocks_query(cx));
+                Query::Blocks(self.final_blocks.extend_query(cx, query)?)
+            }
             Topic::Matches => Query::Matches(proofs::matches_query(cx)?),
             Topic::Guards => Query::Guards(Some(proofs::uncertain_guarded(&cx.ledger)).filter(|all| !all.is_empty())?),
         })
@@ -108,6 +111,7 @@ impl Lane {
             Observation::Blocks(tips) => {
                 self.weigh(&tips, Vec::new())?;
                 self.check_final_blocks(&tips)?;
+                self.run(|lane, out| lane.reconciler.on_blocks(&lane.context, &tips, out))?;
                 self.run(|lane, out| lane.confirmer.on_blocks(&lane.context, &tips, out))
             }
             Observation::Guards(events) => {
@@ -179,7 +183,8 @@ impl Lane {
             self.run(|lane, out| lane.confirmer.recheck(&lane.context, position, tips, out))?;
         }
         for (position, spend) in found {
-            self.run(|lane, out| lane.confirmer.on_found(&lane.context, position, spend, tips, out))?;
+            self.run(|lane, out| lane.confirmer.on_found(&lane.context, position, spend.clone(), tips, out))?;
+            self.run(|lane, out| reconciler::note_lost_work(&lane.context, position, &spend, out))?;
         }
         for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
             self.run(|lane, out| evidence::conclude(&lane.context, position, tips, out))?;

@@ -60,6 +60,9 @@ pub(super) fn idle_wallet(cx: &Context, out: &mut Output) {
 /// Only the whole account shows what has become of an outside transaction that was in a pool.
 fn check_outside_use(cx: &Context, out: &mut Output) {
     out.need(if cx.model.outside_gap(&cx.ledger).is_some() { Topic::Account } else { Topic::OutsideUse });
+    if !cx.ledger.lane.read_blocks.is_empty() {
+        out.need(Topic::Blocks);
+    }
 }
 
 fn is_balance_older(cx: &Context, age: Millis) -> bool {

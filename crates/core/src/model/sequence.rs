@@ -145,7 +145,8 @@ fn named(pricing: &PricingContext, slot: &Slot, purpose: Purpose, plain: (Price,
     let Some(intent) = pricing.ledger.members(slot).next().map(|member| &member.intent) else { return plain };
     let marked = pricing.rules.tagging.as_ref().zip(intent.work_key()).and_then(|(tagging, key)| {
         let action = Work::of(intent).digest(purpose);
-        let envelope = Envelope { position: slot.position, price, units, action, reverted: None, tag: None };
+        let envelope =
+            Envelope { position: slot.position, price, units, action, reverted: None, block: None, tag: None };
         let mark = |room| tagging.mark(tagging.tag(key), &envelope, room);
         // What later slots are to pay out is still in the wallet when this one is mined.
         mark(room).or_else(|| {

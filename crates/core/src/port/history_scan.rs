@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::spend::BlockRef;
 use super::transaction::Price;
 use crate::intent::Digest;
 use crate::tags::Tag;
@@ -88,6 +89,9 @@ pub struct Envelope {
     /// None if its receipt has not been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reverted: Option<bool>,
+    /// The block that it was read in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<BlockRef>,
     /// The lane fills this in if the transaction has its mark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<Tag>,

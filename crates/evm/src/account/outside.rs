@@ -96,6 +96,7 @@ impl Observer {
             units: transaction.gas.saturating_to(),
             action: actions(transaction).pop().unwrap_or_default(),
             reverted: None,
+            block: transaction.block(),
             tag: None,
         }))
     }

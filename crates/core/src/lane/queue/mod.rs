@@ -15,7 +15,7 @@ use self::dependencies::Dependencies;
 use self::purse::{Afford, Purse};
 use super::context::{Context, Output};
 use super::expiry::Expiry;
-use super::reconciler::{Gate, Permit};
+use super::reconciler::{Gate, Permit, may_yet_be_paid};
 use super::strategy::DeliveryStatus;
 use super::timers::Timer;
 use crate::Position;
@@ -266,6 +266,11 @@ impl Queue {
         let put_off_until = self.checks.put_off_until(execution.intent.id);
         if let Some(until) = put_off_until.filter(|until| cx.now.instant < *until) {
             out.wake_by(Timer::Queue, until);
+            return Verdict::Wait;
+        }
+        if may_yet_be_paid(cx, execution) {
+            out.note_wait(execution, Wait::HistoryScan);
+            out.wake_by(Timer::Queue, cx.after(cx.pace().stuck));
             return Verdict::Wait;
         }
         match self.purse.afford(cx, execution, spending, self.unmined.unwrap_or(0), out) {

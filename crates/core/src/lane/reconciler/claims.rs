@@ -85,10 +85,19 @@ impl Claims {
         if let Some(Claim::Pooled { to, since }) = self.standing { Some((to, since)) } else { None }
     }
 
-    /// Whether the account is worth reading again.
+    /// Whether a transaction may stand behind a claim, which nobody has been able to read or refute.
+    pub fn is_undecided(&self, cx: &Context) -> bool {
+        match self.standing {
+            Some(Claim::Minority { .. }) => self.is_probing(cx),
+            other => other.is_some(),
+        }
+    }
+
+    /// Whether the account is worth reading again, even if no work waits. A transaction can stay in a pool for days.
     pub fn is_open(&self, cx: &Context) -> bool {
         match self.standing {
             Some(Claim::Minority { since }) => cx.since(since) < TIME_TO_SPREAD,
+            Some(Claim::Pooled { since, .. }) => cx.since(since) < cx.pace().overdue,
             other => other.is_some(),
         }
     }

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::outside_txs::{pause_behind_chain, with_tag};
+use super::read_blocks;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
 use crate::lane::context::{Context, Output};
@@ -31,7 +32,7 @@ enum Round {
     #[default]
     None,
     Out(HistoryScan),
-    /// The last one failed, and the next waits for [`Timer::HistoryScan`].
+    /// The last one failed or read a block that is gone, and the next waits for [`Timer::HistoryScan`].
     Resting,
 }
 
@@ -106,6 +107,14 @@ impl HistoryScanRun {
         }
     }
 
+    /// The next round waits a little.
+    pub fn rest(&mut self, cx: &Context, out: &mut Output) {
+        if matches!(self.round, Round::None) {
+            self.round = Round::Resting;
+            out.wake_by(Timer::HistoryScan, cx.after(cx.pace().retry.max(SECOND / 2)));
+        }
+    }
+
     pub fn resume(&mut self) {
         if matches!(self.round, Round::Resting) {
             self.round = Round::None;
@@ -126,17 +135,19 @@ impl HistoryScanRun {
             pause_behind_chain(cx, "the wallet has sent transactions that take long to read".into(), out);
         }
         let Some(HistoryScanRound { transactions, end }) = round else {
-            self.round = Round::Resting;
-            out.wake_by(Timer::HistoryScan, cx.after(cx.pace().retry.max(SECOND / 2)));
+            self.rest(cx, out);
             // The provider may no longer show as mined what is to be read.
             out.need(Topic::Account);
             return Ok(());
         };
+        read_blocks::note_round(cx, &transactions, out);
         let ours = cx.ledger.slots().flat_map(|slot| &slot.attempts).map(|attempt| attempt.signed.hash);
         let mut known: BTreeSet<_> = ours.collect();
         let mut found = Vec::new();
         for transaction in transactions {
-            if cx.ledger.lane.unexplained.get(transaction.tx).is_none() && known.insert(transaction.tx) {
+            // After a reorg, a transaction that had reverted may have succeeded.
+            let is_outdated = |read: &OutsideTx| read.is_unmarked_failure() && !transaction.is_unmarked_failure();
+            if cx.ledger.lane.unexplained.get(transaction.tx).is_none_or(is_outdated) && known.insert(transaction.tx) {
                 found.push(with_tag(cx, transaction));
             }
         }

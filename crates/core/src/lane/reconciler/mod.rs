@@ -2,7 +2,7 @@
 //!
 //! It owns how far the comparison at the start has come. [`claims`] weighs nonces that no transaction backs yet,
 //! [`history_scan`] reads the transactions, [`outside_txs`] journals and announces them, [`paid_before`] matches them
-//! with work, and [`gaps`] deals with those that vanish.
+//! with work, [`read_blocks`] watches their blocks, and [`gaps`] deals with those that vanish.
 //!
 //! The lane calls
 //! `on_account` with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate`
@@ -14,13 +14,16 @@ mod gaps;
 mod history_scan;
 mod outside_txs;
 mod paid_before;
+mod read_blocks;
 
 use self::claims::Claims;
 use self::gaps::Gaps;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
-pub(super) use self::outside_txs::{accept_tag_secret, announce, note_spender, pause_behind_chain};
+pub(super) use self::outside_txs::{accept_tag_secret, announce, note_lost_work, note_spender, pause_behind_chain};
 pub(super) use self::paid_before::{attribute, check_if_paid_before, suspects};
+use self::read_blocks::ReadBlocks;
+pub(super) use self::read_blocks::may_yet_be_paid;
 use super::chain_view::Readiness;
 use super::context::{Context, GiveUp, Output};
 use super::timers::Timer;
@@ -28,11 +31,12 @@ use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
+use crate::ledger::Execution;
 use crate::model::{Binding, Claimed, OutsideUse, Standing};
-use crate::port::{Finding, HistoryScan, HistoryScanRound, Spend, Topic, Vouch};
+use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
-use crate::states::Wait;
+use crate::states::{Reason, Wait};
 use crate::time::Instant;
 
 /// How far back a new journal reads the wallet's transactions, unless the operator asks for more.
@@ -50,6 +54,7 @@ pub(super) struct Reconciler {
     held_since: Option<Instant>,
     claims: Claims,
     gaps: Gaps,
+    read_blocks: ReadBlocks,
     has_probe_out: bool,
 }
 
@@ -117,6 +122,7 @@ impl Reconciler {
             held_since: Some(now),
             claims: Claims::default(),
             gaps: Gaps::default(),
+            read_blocks: ReadBlocks::default(),
             has_probe_out: false,
         }
     }
@@ -147,13 +153,19 @@ impl Reconciler {
             () => other.or_else(|| gaps::wait(cx)).or_else(|| self.claims.wait(cx)),
         };
         if let Some(wait) = closed {
-            if matches!(wait, Wait::Gap { .. }) && self.held_since.is_none() {
+            if matches!(wait, Wait::Gap { .. } | Wait::OutsidePending { .. }) && self.held_since.is_none() {
                 out.wake_by(Timer::Reconcile, cx.after(cx.pace().retry));
             }
             return Gate::Closed(wait);
         }
         let is_probe = self.claims.is_probing(cx);
-        match cx.require(&[Topic::OutsideUse, Topic::Fees, Topic::Balance(NATIVE.into())], waiting_since, out) {
+        let topics = [Topic::OutsideUse, Topic::Fees, Topic::Balance(NATIVE.into()), Topic::Blocks];
+        let needed = if lane.read_blocks.is_empty() { &topics[..3] } else { &topics[..] };
+        match cx.require(needed, waiting_since, out) {
+            Readiness::Ready if self.read_blocks.are_in_doubt(cx) => {
+                out.wake_by(Timer::Reconcile, cx.after(cx.pace().recheck));
+                Gate::Closed(Wait::Provider)
+            }
             Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: cx.chain.head, is_probe }),
             Readiness::Reading => Gate::Reading,
             Readiness::Failing => Gate::Closed(Wait::Provider),
@@ -278,6 +290,17 @@ impl Reconciler {
         if self.waits_for_chain(cx) {
             out.need(Topic::Account);
         }
+        if !cx.ledger.lane.read_blocks.is_empty() && has_unsent_work(cx) {
+            out.need(Topic::Blocks);
+        }
+    }
+
+    pub fn extend_query(&mut self, cx: &Context, query: Option<BlocksQuery>) -> Option<BlocksQuery> {
+        self.read_blocks.extend_query(cx, query)
+    }
+
+    pub fn on_blocks(&mut self, cx: &Context, tips: &[ProviderTip], out: &mut Output) {
+        self.read_blocks.on_blocks(cx, tips, out);
     }
 
     /// Has the account read again for as long as the chain keeps the lane waiting.
@@ -296,6 +319,7 @@ impl Reconciler {
             || (cx.ledger.lane.history_scan.is_some() && runnable_history_scan(cx).is_none())
             || self.claims.is_open(cx)
             || gaps::is_open(cx)
+            || (self.may_be_unread(cx) && has_unsent_work(cx))
     }
 
     pub fn on_fact(&mut self, cx: &Context, fact: &Fact, out: &mut Output) {
@@ -329,6 +353,9 @@ impl Reconciler {
                 self.follow_chain(cx, out);
             }
             Fact::Lane(LaneFact::HistoryScanWanted { .. }) => self.follow_chain(cx, out),
+            Fact::Lane(LaneFact::OutsideRead { .. }) => out.needs_afresh.push(Topic::Blocks),
+            // The provider that is read may still be on the old chain.
+            Fact::Lane(LaneFact::OutsideChecked { is_final: false, .. }) => self.history_scan.rest(cx, out),
             // The pause may have had another cause, and have hidden this one.
             Fact::Lane(LaneFact::Unpaused { .. }) => {
                 outside_txs::check_tag_secret(cx, out);
@@ -390,12 +417,39 @@ impl Reconciler {
         match cx.ledger.execution(id).and_then(|execution| execution.position) {
             Some(position) => out.record_slot(position, SlotFact::CancelWanted { reason, detail, by }),
             None if !self.has_compared() || cx.ledger.lane.history_scan.is_some() => return GivenUp::NotYet,
-            None if self.claims.awaits_second_reading() || self.claims.pooled().is_some() => return GivenUp::NotYet,
+            None if self.claims.is_open(cx) || self.claims.pooled().is_some() => return self.put_off(cx, out),
             None if check_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
+            None if self.may_be_unread(cx) || cx.ledger.execution(id).is_some_and(|one| may_yet_be_paid(cx, one)) => {
+                if by.is_none() {
+                    return self.put_off(cx, out);
+                }
+                // This can last, and work that someone has cancelled must not be sent meanwhile.
+                let evidence =
+                    vec!["It was cancelled before the chain had settled what else the wallet has sent.".into()];
+                out.record_execution(id, ExecutionFact::Uncertain { reason: Reason::PossiblyPaidBefore, evidence });
+                return GivenUp::MayHaveBeenPaid;
+            }
             None => out.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
         }
         GivenUp::Yes
     }
+
+    /// Whether there is a sign of a transaction that cannot be read yet.
+    fn may_be_unread(&self, cx: &Context) -> bool {
+        let is_racing = |slot: &Slot| slot.intents.is_empty() && slot.spend.is_none() && !slot.is_final;
+        self.claims.is_undecided(cx) || self.read_blocks.are_in_doubt(cx) || cx.ledger.slots().any(is_racing)
+    }
+
+    fn put_off(&self, cx: &Context, out: &mut Output) -> GivenUp {
+        if self.held_since.is_none() {
+            out.wake_by(Timer::Reconcile, cx.after(cx.pace().recheck));
+        }
+        GivenUp::NotYet
+    }
+}
+
+fn has_unsent_work(cx: &Context) -> bool {
+    cx.ledger.executions().any(Execution::is_unsent)
 }
 
 fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {

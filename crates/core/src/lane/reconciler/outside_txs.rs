@@ -1,5 +1,6 @@
 //! Journals the outside transactions that have been read, announces them, and pauses the wallet where one calls for it.
 
+use crate::Position;
 use crate::entry::LaneFact;
 use crate::intent::Digest;
 use crate::lane::context::{Context, Output};
@@ -34,6 +35,18 @@ pub(in crate::lane) fn note_spender(cx: &Context, spend: &Spend, own: &[Digest],
     }
     if is_from_wallet && cx.ledger.lane.unexplained.get(spend.tx).is_none() {
         out.record_lane(LaneFact::Unexplained { transaction: with_tag(cx, outside) });
+    }
+}
+
+/// Notes a marked spender of other work at once. The mark shows that it is ours and lost, whatever becomes of its block.
+pub(in crate::lane) fn note_lost_work(cx: &Context, position: Position, spend: &Spend, out: &mut Output) {
+    let Finding::Foreign { envelope: Some(envelope), .. } = &spend.finding else { return };
+    let (Some(tagging), Some(slot), Some(tag)) = (&cx.rules.tagging, cx.ledger.slot(position), envelope.tag) else {
+        return;
+    };
+    let mut keys = cx.ledger.members(slot).filter_map(|member| member.intent.work_key());
+    if keys.all(|key| tagging.tag(key) != tag) {
+        note_spender(cx, spend, &[], out);
     }
 }
 

@@ -14,7 +14,8 @@ fn tagging() -> Tagging {
 /// Transaction `number`, at that nonce, as a lost journal made it for this intent.
 fn lost(number: u8, intent: &Intent, purpose: Purpose, reverted: Option<bool>) -> OutsideTx {
     let (action, tag) = (Work::of(intent).digest(purpose), intent.work_key().map(|key| tagging().tag(key)));
-    let envelope = Envelope { position: number.into(), price: Price::default(), units: 0, action, reverted, tag };
+    let envelope =
+        Envelope { position: number.into(), price: Price::default(), units: 0, action, reverted, block: None, tag };
     OutsideTx { tx: tx(number), actions: vec![action], envelope: Some(Box::new(envelope)), ..outside_tx(0) }
 }
 
@@ -147,4 +148,16 @@ fn another_tag_secret_pauses_the_wallet_and_then_lost_payments_hold_equal_reques
     assert!(matches!(cx.ledger.lane.pause, Some((PauseCause::TagSecretChanged, _))));
     cx.call(reconciler::accept_tag_secret);
     assert_eq!((check(&mut cx, 1), cx.state(1)), (None, State::Uncertain));
+}
+
+#[test]
+fn a_marked_spender_holds_its_work_before_the_providers_agree_on_its_block() {
+    let mut cx = after_loss(vec![intent(1), intent(2)], vec![]);
+    cx.record([bound(&[1]), signed(1, Purpose::Pay)]);
+    for (number, is_noted) in [(1, false), (2, true)] {
+        let OutsideTx { actions, summary, envelope, .. } = paid(0, &intent(number));
+        let spend = spend(0, Finding::Foreign { actions, to_self: false, summary, envelope });
+        cx.call(|cx, out| reconciler::note_lost_work(cx, 0, &spend, out));
+        assert_eq!(cx.ledger.lane.unexplained.get(tx(0)).is_some(), is_noted);
+    }
 }

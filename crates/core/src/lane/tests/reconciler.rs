@@ -255,3 +255,82 @@ fn a_search_that_was_cut_short_does_not_end_the_comparison() {
     cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Spenders, true, out));
     assert!(matches!(gate(&reconciler, &cx), Gate::Open(_)));
 }
+
+#[test]
+fn an_outside_transaction_that_stays_in_a_pool_is_polled_for_only_while_work_waits() {
+    for (intents, is_polled) in [(vec![], false), (vec![intent(1)], true)] {
+        let mut cx = Context::with(intents);
+        let mut reconciler = cx.reconciler();
+        read_account(&mut reconciler, &mut cx, HEAD, 0, 1);
+        cx.wait(cx.pace().overdue);
+        let out = cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Account, true, out));
+        assert_eq!(out.timer(Timer::Reconcile).is_some(), is_polled);
+    }
+}
+
+#[test]
+fn work_does_not_fail_while_one_provider_shows_a_nonce_that_may_be_its_payment() {
+    let mut cx = Context::with([intent(1)]);
+    let mut reconciler = cx.reconciler();
+    show(&mut reconciler, &mut cx, HEAD, Sequence { highest: 1, ..agreed(0, 0) }, Vouch::Yes);
+    cx.wait(MINUTE);
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::NotYet);
+    let cancel = GiveUp { id: id(1), reason: Reason::Requested, detail: String::new(), by: Some(Decider::default()) };
+    assert_eq!(reconciler.give_up(&cx, cancel, &mut Output::default()), GivenUp::MayHaveBeenPaid);
+    show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::Yes);
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::Yes);
+}
+
+/// The round finds a payment with no mark, in [`MINED_IN`].
+fn end_round_with_payment(reconciler: &mut Reconciler, cx: &mut Context, reverted: bool) {
+    let (price, action, block) = (Price::default(), intent(1).action.digest(), Some(MINED_IN));
+    let envelope = Envelope { position: 0, price, units: 0, action, reverted: Some(reverted), block, tag: None };
+    let actions = if reverted { Vec::new() } else { vec![action] };
+    let transactions = vec![OutsideTx { actions, envelope: Some(Box::new(envelope)), ..outside_tx(1) }];
+    let round = HistoryScanRound { transactions, end: HistoryScanEnd::Finished { gap: None } };
+    cx.call(|cx, out| reconciler.on_history_scanned(cx, Some(round), out).unwrap());
+}
+
+#[test]
+fn a_reverted_outside_payment_keeps_its_work_waiting_and_holds_it_if_a_reorg_lets_it_succeed() {
+    let mut cx = Context::with([intent(1)]);
+    let mut reconciler = cx.reconciler();
+    read_account(&mut reconciler, &mut cx, HEAD + 1, 1, 1);
+    next_round(&mut reconciler, &mut cx).unwrap();
+    end_round_with_payment(&mut reconciler, &mut cx, true);
+    assert!(reconciler::may_yet_be_paid(&cx, cx.ledger.execution(id(1)).unwrap()));
+
+    reconciler.extend_query(&cx, None);
+    cx.call(|cx, out| reconciler.on_blocks(cx, &[forked_tip()], out));
+    next_round(&mut reconciler, &mut cx).unwrap();
+    end_round_with_payment(&mut reconciler, &mut cx, false);
+    cx.call(|cx, out| assert!(reconciler::check_if_paid_before(cx, id(1), out)));
+}
+
+#[test]
+fn work_does_not_fail_while_a_no_op_races_a_transaction_that_may_be_its_payment() {
+    let mut cx = Context::with([intent(1)]);
+    let mut reconciler = cx.reconciler();
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 1);
+    cx.call(|cx, out| assert!(reconciler.replace_pending(cx, out)));
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::NotYet);
+    cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::Yes);
+}
+
+#[test]
+fn outside_positions_are_read_again_if_their_block_is_replaced() {
+    let mut cx = Context::with([intent(2)]);
+    let mut reconciler = cx.reconciler();
+    read_account(&mut reconciler, &mut cx, HEAD + 1, 1, 1);
+    next_round(&mut reconciler, &mut cx).unwrap();
+    end_round_with_payment(&mut reconciler, &mut cx, false);
+
+    for (tips, expected) in [(vec![tip(1)], 10), (vec![tip(1), forked_tip()], 0), (vec![forked_tip()], 0)] {
+        assert_eq!(reconciler.extend_query(&cx, None).unwrap().heights, [MINED_IN.height]);
+        cx.read(Topic::Blocks, Observation::Blocks(tips.clone()));
+        cx.call(|cx, out| reconciler.on_blocks(cx, &tips, out));
+        assert_eq!(room(&reconciler, &mut cx), expected);
+    }
+    assert_eq!(next_round(&mut reconciler, &mut cx).unwrap().positions, Some((0, 1)));
+}
