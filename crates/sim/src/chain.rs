@@ -4,10 +4,9 @@ use std::rc::Rc;
 
 use alloy_primitives::B256;
 use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxId};
-use sendonce_core::{Action, Intent, Millis, U256};
+use sendonce_core::{Action, ExecutionId, Intent, Millis, U256};
 
 use crate::dice::{Dice, Fault};
-use crate::known::Hidden;
 
 pub const BLOCK_TIME: Millis = 4_000;
 /// A block this far under the head is final.
@@ -45,15 +44,27 @@ pub struct Tx {
     pub left: bool,
     /// It went missing with a journal.
     pub lost: bool,
-    /// It is lost, and the providers did not show it when they were asked.
-    pub hidden: Option<Hidden>,
+    /// The executions that it was signed for are this one or older.
+    pub newest_execution: ExecutionId,
+    /// The lost transactions that no provider had shown when its slot's first payment was signed.
+    pub signed_beside: Vec<TxNumber>,
     /// It is lost, and an operator has given their word that it will never be mined.
     pub written_off: bool,
 }
 
 impl Tx {
     pub fn new(sender: Sender, nonce: u64, terms: Terms, works: Vec<Work>) -> Self {
-        Self { sender, nonce, terms, works, left: false, lost: false, hidden: None, written_off: false }
+        Self {
+            sender,
+            nonce,
+            terms,
+            works,
+            left: false,
+            lost: false,
+            newest_execution: ExecutionId::nil(),
+            signed_beside: Vec::new(),
+            written_off: false,
+        }
     }
 
     pub fn spends(&self, outpoint: Outpoint) -> bool {
@@ -79,6 +90,7 @@ pub struct Mined {
 pub struct Block {
     pub parent: BlockId,
     pub height: u64,
+    pub made_at: Millis,
     /// The transactions of this block and of all before it.
     pub mined: Rc<Vec<Mined>>,
     /// The greatest depth that it has had while canonical.
@@ -98,6 +110,10 @@ pub struct Chain {
     pub guarded: Vec<Work>,
     /// Work whose transactions no node will ever take.
     pub unsendable: Vec<Work>,
+    /// Work that makes the very same payment as the one before it, under a key of its own.
+    pub twins: Vec<Work>,
+    /// Prices and balances are multiples of this. Only large prices leave room for marks.
+    pub price_unit: u64,
 }
 
 /// Hashes are numbers, so that a trace can be read.
@@ -113,19 +129,20 @@ pub fn number_of(hash: impl Into<TxId>) -> usize {
     U256::from_be_slice(hash.into().as_slice()).saturating_to()
 }
 
-pub fn action_of(work: Work) -> Action {
-    Action { to: "payee".into(), value: U256::from(20_000 + work), ..Action::default() }
-}
-
 pub fn work_of(intent: &Intent) -> Work {
-    intent.action.value.saturating_to::<usize>() - 20_000
+    intent.work_key().and_then(|key| key.parse().ok()).unwrap_or(Work::MAX)
 }
 
 impl Chain {
     pub fn new(kind: Kind) -> Self {
-        let genesis = Block { parent: 0, height: 0, mined: Rc::default(), deepest: 1 };
-        let (txs, pool, guarded, unsendable) = Default::default();
-        Self { kind, txs, blocks: vec![genesis], head: 0, top: 0, pool, guarded, unsendable }
+        let genesis = Block { parent: 0, height: 0, made_at: 0, mined: Rc::default(), deepest: 1 };
+        let (txs, pool, guarded, unsendable, twins) = Default::default();
+        Self { kind, txs, blocks: vec![genesis], head: 0, top: 0, pool, guarded, unsendable, twins, price_unit: 1 }
+    }
+
+    pub fn action_of(&self, work: Work) -> Action {
+        let value = 20_000 + work - usize::from(self.twins.contains(&work));
+        Action { to: "payee".into(), value: U256::from(value), ..Action::default() }
     }
 
     pub fn add(&mut self, tx: Tx) -> TxNumber {
@@ -146,6 +163,11 @@ impl Chain {
             tip = self.blocks[tip].parent;
         }
         (self.blocks[tip].height == height).then_some(tip)
+    }
+
+    /// Whether the block is this tip or one of its ancestors.
+    pub fn is_under(&self, block: BlockId, tip: BlockId) -> bool {
+        self.ancestor(tip, self.blocks[block].height) == Some(block)
     }
 
     pub fn final_block(&self) -> BlockId {
@@ -172,13 +194,14 @@ impl Chain {
         self.payments(self.head, work).next().is_some()
     }
 
-    /// Whether the work has been done, or a transaction that is out there could still do it.
-    pub fn could_be_paid(&self, work: Work) -> bool {
+    /// The transactions that have done the work, or that are out there and could still do it.
+    pub fn possible_payments(&self, work: Work) -> impl Iterator<Item = TxNumber> {
         let sealed = self.final_block();
-        let is_live = |(id, tx): (TxNumber, &Tx)| {
-            tx.left && !tx.written_off && tx.works.contains(&work) && self.ruled_out(sealed, id).is_none()
+        let is_live = move |id: &TxNumber| {
+            let tx = &self.txs[*id];
+            tx.left && !tx.written_off && tx.works.contains(&work) && self.ruled_out(sealed, *id).is_none()
         };
-        self.is_paid(work) || self.txs.iter().enumerate().any(is_live)
+        self.payments(self.head, work).map(|mined| mined.tx).chain((0..self.txs.len()).filter(is_live))
     }
 
     pub fn conflict(&self, one: &Tx, other: &Tx) -> bool {
@@ -221,20 +244,35 @@ impl Chain {
     }
 
     pub fn mine(&mut self, dice: &mut Dice) {
+        self.extend(dice);
+        self.top = self.top.max(self.height());
+        let mut ancestor = self.head;
+        for depth in 1..=FINALITY {
+            self.blocks[ancestor].deepest = self.blocks[ancestor].deepest.max(depth);
+            ancestor = self.blocks[ancestor].parent;
+        }
+    }
+
+    /// Makes a block on this tip that is never canonical, and that takes nothing out of the pool.
+    pub fn mine_aside(&mut self, tip: BlockId, dice: &mut Dice) -> BlockId {
+        let (head, pool) = (self.head, self.pool.clone());
+        dice.say(|| "on a fork:".into());
+        self.head = tip;
+        self.prune_pool();
+        self.extend(dice);
+        self.pool = pool;
+        std::mem::replace(&mut self.head, head)
+    }
+
+    fn extend(&mut self, dice: &mut Dice) {
         let (parent, block) = (self.head, self.blocks.len());
         let (height, mined) = (self.height() + 1, self.blocks[parent].mined.clone());
-        self.blocks.push(Block { parent, height, mined, deepest: 0 });
+        self.blocks.push(Block { parent, height, made_at: dice.now, mined, deepest: 0 });
         self.head = block;
-        self.top = self.top.max(height);
         while let Some(tx) = self.pool.iter().copied().find(|tx| self.is_mineable(*tx, dice)) {
             let fate = self.run(tx, dice);
             Rc::make_mut(&mut self.blocks[block].mined).push(Mined { tx, block, fate });
             self.prune_pool();
-        }
-        let mut ancestor = block;
-        for depth in 1..=FINALITY {
-            self.blocks[ancestor].deepest = self.blocks[ancestor].deepest.max(depth);
-            ancestor = self.blocks[ancestor].parent;
         }
         dice.say(|| {
             let own = self.mined(block).iter().filter(|mined| mined.block == block);

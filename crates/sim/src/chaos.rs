@@ -1,6 +1,6 @@
 //! Faults that come of themselves, and not in answer to anything that the lane does.
 
-use sendonce_core::port::{Purpose, Terms, Topic};
+use sendonce_core::port::{Price, Purpose, Terms, Topic};
 use sendonce_core::{Input, Millis, NATIVE};
 
 use crate::chain::{BLOCK_TIME, FINALITY, Kind, Sender, Tx, id_of};
@@ -10,9 +10,9 @@ use crate::journal::Journal;
 use crate::pool::plain_terms;
 use crate::world::{Event, World, conditions};
 
-fn topics() -> [Topic; 8] {
+fn topics() -> [Topic; 9] {
     use Topic::*;
-    [Account, OutsideUse, Fees, CancelUnits, Balance(NATIVE.into()), Spenders, Blocks, Guards]
+    [Account, OutsideUse, Fees, CancelUnits, Balance(NATIVE.into()), Spenders, Blocks, Guards, Matches]
 }
 
 impl World {
@@ -33,6 +33,7 @@ impl World {
             }
         }
         self.upset_providers();
+        self.upset_one_provider();
         self.upset_chain();
         self.upset_process()?;
         if self.chain.kind != Kind::Relay {
@@ -85,11 +86,58 @@ impl World {
         }
     }
 
+    /// Any provider may be away, but only the same one is ever wrong, and only where there are others.
+    fn upset_one_provider(&mut self) {
+        use Fault::*;
+        if self.dice.strikes(ProviderAway, 5) {
+            let (index, until) = (self.dice.below(self.providers.len() as u64) as usize, self.dice.now + self.spell());
+            self.providers[index].away_until = until;
+            self.dice.say(|| format!("  provider {index} until {until}"));
+        }
+        let flaws: &[Fault] = match self.chain.kind {
+            _ if self.providers.len() == 1 => &[],
+            Kind::Account => &[
+                HeadOverstated,
+                FinalTooEarly,
+                OwnChain,
+                NonceOverstated,
+                PendingOverstated,
+                ReceiptsWithheld,
+                ReceiptsStale,
+            ],
+            Kind::Coins => &[HeadOverstated, FinalTooEarly, OwnChain],
+            Kind::Relay => &[HeadOverstated, FinalTooEarly, OwnChain, ReceiptsWithheld, ReceiptsStale],
+        };
+        let now = self.dice.now;
+        for flaw in flaws.iter().copied() {
+            if self.providers[0].flaw.is_none_or(|(_, until)| until <= now) && self.dice.strikes(flaw, 4) {
+                let until = now + 2 * self.spell();
+                self.dice.say(|| format!("  provider 0 until {until}"));
+                self.providers[0].flaw = Some((flaw, until));
+                if flaw == OwnChain {
+                    self.providers[0].stuck = Some((self.chain.head, until));
+                }
+            }
+        }
+    }
+
+    /// A provider on a chain of its own gets blocks at least as fast as the others.
+    pub fn grow_own_chain(&mut self) {
+        let provider = &mut self.providers[0];
+        let is_apart = provider.flaw.is_some_and(|(flaw, until)| flaw == Fault::OwnChain && self.dice.now < until);
+        if let Some((tip, _)) = provider.stuck.as_mut().filter(|_| is_apart) {
+            for _ in 0..=self.dice.below(2) {
+                *tip = self.chain.mine_aside(*tip, &mut self.dice);
+            }
+        }
+    }
+
     fn upset_chain(&mut self) {
         let forks = self.dice.strikes(Fault::Fork, 5);
         if forks || self.dice.strikes(Fault::ProviderStuck, 5) {
             let (index, until) = (self.dice.below(self.providers.len() as u64) as usize, self.dice.now + self.spell());
-            self.providers[index] = Some((self.chain.head, until));
+            self.providers[index].stuck = Some((self.chain.head, until));
+            self.dice.say(|| format!("  provider {index} until {until}"));
         }
         if forks || self.dice.strikes(Fault::Reorg, 3) {
             let depth = 1 + self.dice.below(FINALITY);
@@ -143,10 +191,10 @@ impl World {
             }
             _ => return,
         };
-        (self.journal, self.backup, self.comparing) = (remains, None, true);
+        self.journal = remains;
+        self.backup = None;
         for (id, tx) in self.chain.txs.iter_mut().enumerate() {
             tx.lost = !tx.works.is_empty() && !self.journal.holds(id_of(id));
-            tx.hidden = tx.hidden.filter(|_| tx.lost);
         }
         self.scanned_to = 0;
         self.instances.clear();
@@ -162,14 +210,23 @@ impl World {
         let tx = if fault == Fault::OutsideUnrelated {
             let coin = dice.pick(chain.unspent(chain.head)).map(|(coin, _)| coin);
             let nonce = if dice.one_in(2) { chain.next_nonce(chain.head) } else { chain.pending_nonce(chain.head) };
-            let terms = Terms { inputs: Vec::from_iter(coin), fee: 2_000, ..plain_terms(Purpose::Pay, 5_000) };
+            let terms = Terms {
+                inputs: Vec::from_iter(coin),
+                fee: 2_000,
+                ..plain_terms(Purpose::Pay, 5_000 * chain.price_unit)
+            };
             (coin.is_some() || chain.kind == Kind::Account).then(|| Tx::new(Sender::Outsider, nonce, terms, Vec::new()))
         } else {
             let ours = chain.pool.iter().map(|id| &chain.txs[*id]).filter(|tx| tx.sender == Sender::Lane);
             dice.pick(ours).map(|ours| {
                 let cancel = Terms { purpose: Purpose::Cancel, change: Vec::new(), ..ours.terms.clone() };
                 match fault {
-                    Fault::OutsideSpeedUp => Tx { sender: Sender::Outsider, ..ours.clone() },
+                    Fault::OutsideSpeedUp => {
+                        // A new price wipes out the mark.
+                        let Price { max, tip } = ours.terms.price;
+                        let price = Price { max: max + max / 8, tip: tip.map(|tip| tip + tip / 8) };
+                        Tx { sender: Sender::Outsider, terms: Terms { price, ..ours.terms.clone() }, ..ours.clone() }
+                    }
                     _ => Tx::new(Sender::Outsider, ours.nonce, cancel, Vec::new()),
                 }
             })

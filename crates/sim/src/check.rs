@@ -6,29 +6,29 @@ use sendonce_core::step::{Event, Notice};
 use sendonce_core::tally::Tallies;
 use sendonce_core::{Commit, Effect, Fact, Impossible, Ledger, Position, Rules, Slot, SlotFact, State};
 
-use crate::chain::{Fate, Kind, Work, number_of, work_of};
+use crate::chain::{Fate, Kind, TxNumber, id_of, number_of, work_of};
+use crate::excuses::Excuse;
+use crate::instance::Instance;
 use crate::journal::Row;
-use crate::pool::FEE_CAP;
 use crate::world::{SIZES, World};
 
 #[derive(Clone, Debug)]
 pub struct Broken {
     pub invariant: &'static str,
     pub detail: String,
-    /// The piece of work that it is about, for the invariants that a known fault can break.
-    pub work: Option<Work>,
+    /// Why no design could have prevented it, if the facts of the run say so.
+    pub excuse: Option<Excuse>,
 }
 
-pub const AT_MOST_ONCE: &str = "at most once";
-pub const FAILED_FOR_GOOD: &str = "work that has failed for good is never done";
+const FAILED_FOR_GOOD: &str = "work that has failed for good is never done";
 
 impl Broken {
     pub fn new(invariant: &'static str, detail: String) -> Self {
-        Self { invariant, detail, work: None }
+        Self { invariant, detail, excuse: None }
     }
 
-    fn about(self, work: Work) -> Self {
-        Self { work: Some(work), ..self }
+    fn excused_if(self, holds: bool, excuse: Excuse) -> Self {
+        Self { excuse: holds.then_some(excuse), ..self }
     }
 }
 
@@ -73,17 +73,20 @@ fn check_announced(row: &Row, (executed, is_final): (Option<bool>, bool), notice
 impl World {
     pub fn check_chain(&self) -> Checked {
         for work in 0..self.works.len() {
-            let payments = self.chain.payments(self.chain.head, work).count();
-            if payments > 1 {
-                return Err(Broken::new(AT_MOST_ONCE, format!("work {work} was done {payments} times")).about(work));
+            let mut payments = self.chain.payments(self.chain.head, work).map(|mined| mined.tx);
+            if let Some((one, other)) = payments.next().zip(payments.next()) {
+                let broken = Broken::new("at most once", format!("work {work} was done by #{one} and by #{other}"));
+                let is_excused = payments.next().is_none() && self.is_repeat_of_unseen(work, one, other);
+                return Err(broken.excused_if(is_excused, Excuse::RepeatOfUnseenPayment));
             }
         }
         Ok(())
     }
 
     /// What a commit is about to record.
-    pub fn check_commit(&self, commit: &Commit, epoch: u64, revoked: &[String]) -> Checked {
-        require!(epoch == self.journal.epoch, "a stale writer changes nothing", "epoch {epoch} wrote");
+    pub fn check_commit(&self, commit: &Commit, instance: &Instance) -> Checked {
+        let Instance { epoch, revoked, .. } = instance;
+        require!(*epoch == self.journal.epoch, "a stale writer changes nothing", "epoch {epoch} wrote");
         for entry in &commit.entries {
             let Fact::Slot(position, SlotFact::Bound { intents, .. }) = &entry.fact else { continue };
             for row in intents.iter().filter_map(|id| self.journal.row(*id)) {
@@ -96,10 +99,68 @@ impl World {
         Ok(())
     }
 
-    /// What the journal shows after a commit.
-    pub fn check_journal(&mut self, notices: &[Notice]) -> Checked {
+    /// The slots with work that a commit binds.
+    pub fn work_bound_by(&self, commit: &Commit) -> Vec<Position> {
+        let bound = commit.entries.iter().filter_map(|entry| match &entry.fact {
+            Fact::Slot(position, SlotFact::Bound { intents, .. }) if !intents.is_empty() => Some(*position),
+            _ => None,
+        });
+        bound.collect()
+    }
+
+    /// Work has just been bound here, so whatever the providers have shown must have been read, or waived.
+    pub fn check_all_read(&self, position: Position, instance: &Instance) -> Checked {
+        const READ: &str = "no slot is bound past an unread outside transaction";
+        let journal = &self.journal;
+        require!(instance.used_below <= position, READ, "slot {position}, with {} used", instance.used_below);
+        if journal.has_waiver {
+            return Ok(());
+        }
+        let unread = match self.chain.kind {
+            Kind::Account => (0..position).find(|nonce| !journal.explains(*nonce)),
+            _ => journal.told_of.iter().find(|id| self.is_unexplained(**id)).map(|id| *id as u64),
+        };
+        require!(unread.is_none(), READ, "slot {position}, with {unread:?} unread");
+        Ok(())
+    }
+
+    /// However a reorg has shuffled them, the outside transactions that a lane has passed are read in the end.
+    pub fn check_past_is_read(&self) -> Checked {
+        let (chain, ledger) = (&self.chain, &self.journal.ledger);
+        if chain.kind != Kind::Account || self.journal.has_waiver || ledger.lane.history_scan.is_some() {
+            return Ok(());
+        }
+        let is_passed = |nonce| nonce < ledger.lane.next_position && ledger.slot(nonce).is_none();
+        let mut mined = chain.mined(chain.head).iter().map(|mined| mined.tx);
+        let unread = mined.find(|id| is_passed(chain.txs[*id].nonce) && self.is_unexplained(*id));
+        require!(unread.is_none(), "every outside transaction is read", "{unread:?}");
+        Ok(())
+    }
+
+    /// Only a retry may send work that has failed for good. Its key may not, if the chain can tell of that failure.
+    pub fn check_not_given_up(&mut self, position: Position) -> Checked {
         let ledger = &self.journal.ledger;
-        let mut changed = false;
+        let members = ledger.slot(position).into_iter().flat_map(|slot| ledger.members(slot));
+        let mut is_repeat = false;
+        for work in members.filter(|member| member.intent.retry_of.is_none()).map(|member| work_of(&member.intent)) {
+            for (_, failed_by) in self.given_up.iter().filter(|(given_up, _)| *given_up == work) {
+                let read = failed_by.and_then(|tx| ledger.lane.unexplained.get(id_of(tx)));
+                let tag = self.rules.tagging.as_ref().map(|tagging| tagging.tag(&work.to_string()));
+                let has_trace = read.is_some_and(|outside| tag.is_some() && outside.tag() == tag);
+                require!(self.has_lost_journal() && !has_trace, FAILED_FOR_GOOD, "work {work} has slot {position}");
+                is_repeat = true;
+            }
+        }
+        if is_repeat {
+            self.excuse(Excuse::GivenUpInLostTime);
+        }
+        Ok(())
+    }
+
+    /// What the journal shows after a commit.
+    pub fn check_journal(&mut self, notices: &[Notice], seen: &[TxNumber]) -> Checked {
+        let ledger = &self.journal.ledger;
+        let (mut changed, mut is_excused) = (false, false);
         for index in 0..self.journal.rows.len() {
             let row = &self.journal.rows[index];
             let Some(execution) = ledger.execution(row.intent.id) else { continue };
@@ -118,16 +179,26 @@ impl World {
             let shown = (ledger.executed(execution), ledger.is_final(execution));
             if shown != row.shown {
                 require!(!row.shown.1, "a final outcome stays", "{id} became {state}");
-                self.check_outcome(execution)?;
+                match self.check_outcome(execution, seen) {
+                    Err(Broken { excuse: Some(Excuse::EveryProviderWrong), .. }) => is_excused = true,
+                    verdict => verdict?,
+                }
+                if shown == (Some(false), true) {
+                    let failed_by = ledger.slot_of(execution).and_then(Slot::spender).map(|spend| number_of(spend.tx));
+                    self.given_up.push((work_of(&execution.intent), failed_by));
+                }
                 check_announced(row, shown, notices)?;
                 let row = &mut self.journal.rows[index];
                 (row.shown, row.told, changed) = (shown, shown.0.or(row.told), true);
             }
         }
+        if is_excused {
+            self.excuse(Excuse::EveryProviderWrong);
+        }
         if changed { self.check_tallies() } else { Ok(()) }
     }
 
-    fn check_outcome(&self, execution: &Execution) -> Checked {
+    fn check_outcome(&self, execution: &Execution, seen: &[TxNumber]) -> Checked {
         const TRUE: &str = "a reported outcome is true";
         let (chain, ledger) = (&self.chain, &self.journal.ledger);
         let (id, work, state) = (execution.intent.id, work_of(&execution.intent), ledger.state(execution));
@@ -136,31 +207,47 @@ impl World {
             require!(!is_final, TRUE, "{id} is final with no outcome");
             return Ok(());
         };
-        // A guard's duplicate fails although the work was done, and so may an original whose retry was lost.
-        let done_otherwise = chain.guarded.contains(&work) || (execution.end.is_none() && self.has_lost_journal());
-        if is_final && !executed && !done_otherwise && chain.could_be_paid(work) {
-            return Err(Broken::new(FAILED_FOR_GOOD, format!("{id} is {state}, but is or can yet be done")).about(work));
+        // A guard's duplicate fails although the work was done, and so does an original whose retry was lost.
+        if is_final && !executed && !chain.guarded.contains(&work) {
+            let is_lost_retry = |tx: &TxNumber| chain.txs[*tx].lost && chain.txs[*tx].newest_execution > id;
+            let payments: Vec<TxNumber> = chain.possible_payments(work).filter(|tx| !is_lost_retry(tx)).collect();
+            if !payments.is_empty() {
+                let broken = Broken::new(FAILED_FOR_GOOD, format!("{id} is {state}, beside {payments:?}"));
+                let is_beside = |tx: &TxNumber| {
+                    let mut unseen = self.bound_beside.iter().filter(|(bound, _)| *bound == id);
+                    unseen.any(|(_, unseen)| chain.conflict(&chain.txs[*unseen], &chain.txs[*tx]))
+                };
+                let are_unseen = payments.iter().all(|tx| self.is_unseen(*tx, seen) || is_beside(tx));
+                return Err(broken.excused_if(are_unseen, Excuse::FailureBesideUnseenPayment));
+            }
         }
         let proof = match execution.ending() {
             Some(End::Guarded { tx, block, .. }) => Some((*tx, *block)),
+            Some(End::Recovered { spend, .. }) => Some((spend.tx, spend.block)),
             Some(_) => return Ok(()),
             None => ledger.slot_of(execution).and_then(Slot::spender).map(|spend| (spend.tx, spend.block)),
         };
         let mined = proof.and_then(|(tx, block)| {
             chain.inclusion(number_of(block.hash), number_of(tx)).filter(|mined| chain.reference(mined.block) == block)
         });
-        let is_true = mined.is_some_and(|mined| {
+        let fitting = mined.filter(|mined| {
             let pays = chain.txs[mined.tx].works.contains(&work);
-            let sealed = chain.inclusion(chain.final_block(), mined.tx).is_some_and(|at| at.block == mined.block);
-            let fits = match state {
+            match state {
                 State::Confirmed => pays && mined.fate == Fate::Done,
                 State::Reverted => pays && mined.fate == Fate::Reverted,
                 _ => !pays,
-            };
-            fits && chain.blocks[mined.block].deepest >= self.rules.confirmations && (sealed || !is_final)
+            }
         });
-        require!(is_true, TRUE, "{id} is {state} (final: {is_final}) on {mined:?}");
-        Ok(())
+        let is_true = fitting.is_some_and(|mined| {
+            let sealed = chain.is_under(mined.block, chain.final_block());
+            chain.blocks[mined.block].deepest >= self.rules.confirmations && (sealed || !is_final)
+        });
+        if is_true {
+            return Ok(());
+        }
+        let was_misled = !is_final && fitting.is_some_and(|mined| self.had_only_false_witnesses(mined.block));
+        let broken = Broken::new(TRUE, format!("{id} is {state} (final: {is_final}) on {mined:?}"));
+        Err(broken.excused_if(was_misled, Excuse::EveryProviderWrong))
     }
 
     /// Every slot that one of its own attempts has spent at confirmed depth has an outcome, or a doubt.
@@ -217,7 +304,13 @@ impl World {
     fn check_permitted(&self, slot: &Slot, purpose: Purpose) -> Checked {
         let (position, cancels) = (slot.position, purpose == Purpose::Cancel);
         for row in slot.intents.iter().filter_map(|id| self.journal.row(*id)) {
-            require!(row.state != State::Uncertain, "uncertain stops automation", "{purpose} for slot {position}");
+            // Once a transaction has its tag, work can no longer use its own slot, which has to be cleared.
+            let is_matched = self.journal.ledger.execution(row.intent.id).is_some_and(|one| one.matched.is_some());
+            require!(
+                row.state != State::Uncertain || (is_matched && cancels),
+                "uncertain stops automation",
+                "{purpose} for slot {position}"
+            );
             require!(cancels || row.told != Some(false), "only a cancel follows a failure", "slot {position}");
         }
         require!(cancels || slot.cancel.is_none(), "only a cancel follows a cancel", "slot {position}");
@@ -229,7 +322,7 @@ impl World {
         self.check_permitted(slot, terms.purpose)?;
         let intents = draft.intents.iter().map(|intent| &intent.id);
         require!(intents.eq(&slot.intents), "a slot's intents are frozen", "slot {position}");
-        let cap = slot.raised_cap.unwrap_or(FEE_CAP);
+        let cap = slot.raised_cap.unwrap_or(self.rules.fee_cap);
         let cap = if terms.purpose == Purpose::Cancel { Rules::cancel_cap(cap) } else { cap };
         require!(terms.price.max <= cap, "fees stay under the cap", "{terms:?}");
         if self.chain.kind != Kind::Coins || terms.purpose == Purpose::Child {

@@ -4,10 +4,28 @@ use sendonce_core::port::Purpose;
 use sendonce_core::{Decision, ExecutionFact, Fact, LaneFact, Reason, SlotFact, State};
 
 use crate::dice::Fault;
-use crate::known::KNOWN_FAULTS;
+use crate::excuses::Excuse;
 
-const RARE_PATHS: [&str; 8] =
-    ["orphaned", "guard_seen", "gap_filled", "child_pays", "change_split", "batch", "unpaused", "scan_advanced"];
+const RARE_PATHS: [&str; 18] = [
+    "orphaned",
+    "guard_seen",
+    "gap_filled",
+    "child_pays",
+    "change_split",
+    "batch",
+    "unpaused",
+    "scan_advanced",
+    "scan_waived",
+    "pending_replaced",
+    "outside_withdrawn",
+    "disputed",
+    "recovered",
+    "recovery_orphaned",
+    "recognised",
+    "ruled_out",
+    "announced",
+    "read_again",
+];
 
 /// Each count is of the runs that reached it.
 #[derive(Clone, Debug)]
@@ -17,7 +35,7 @@ pub struct Counts {
     pub(crate) states: [u64; State::ALL.len()],
     pub(crate) reasons: [u64; Reason::ALL.len()],
     pub(crate) faults: [u64; Fault::ALL.len()],
-    pub(crate) known_faults: [u64; KNOWN_FAULTS.len()],
+    pub(crate) excuses: [u64; Excuse::ALL.len()],
     decisions: [u64; Decision::ALL.len()],
     paths: [u64; RARE_PATHS.len()],
 }
@@ -30,7 +48,7 @@ impl Default for Counts {
             states: [0; _],
             reasons: [0; _],
             faults: [0; _],
-            known_faults: [0; _],
+            excuses: [0; _],
             decisions: [0; _],
             paths: [0; _],
         }
@@ -58,6 +76,16 @@ impl Counts {
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
             Fact::Lane(LaneFact::Unpaused { .. }) => took("unpaused"),
             Fact::Lane(LaneFact::HistoryScanAdvanced { .. }) => took("scan_advanced"),
+            Fact::Lane(LaneFact::HistoryScanWaived { .. }) => took("scan_waived"),
+            Fact::Lane(LaneFact::PendingReplaced { .. }) => took("pending_replaced"),
+            Fact::Lane(LaneFact::OutsideWithdrawn { .. }) => took("outside_withdrawn"),
+            Fact::Lane(LaneFact::Disputed { .. }) => took("disputed"),
+            Fact::Lane(LaneFact::RuledOut { .. }) => took("ruled_out"),
+            Fact::Lane(LaneFact::Announced { .. }) => took("announced"),
+            Fact::Execution(_, ExecutionFact::Recovered { .. }) => took("recovered"),
+            Fact::Execution(_, ExecutionFact::RecoveryOrphaned) => took("recovery_orphaned"),
+            Fact::Slot(_, SlotFact::Recognised { .. }) => took("recognised"),
+            Fact::Lane(LaneFact::OutsideChecked { is_final: false, .. }) => took("read_again"),
             _ => {}
         }
     }
@@ -68,7 +96,7 @@ impl Counts {
         add(&mut self.states, &other.states);
         add(&mut self.reasons, &other.reasons);
         add(&mut self.faults, &other.faults);
-        add(&mut self.known_faults, &other.known_faults);
+        add(&mut self.excuses, &other.excuses);
         add(&mut self.decisions, &other.decisions);
         add(&mut self.paths, &other.paths);
     }
@@ -82,9 +110,7 @@ impl Counts {
             .chain(Decision::ALL.iter().zip(self.decisions).map(|(word, runs)| (format!("decision {word}"), runs)))
             .chain(RARE_PATHS.iter().zip(self.paths).map(|(path, runs)| (format!("path {path}"), runs)))
             .chain(Fault::ALL.iter().zip(self.faults).map(|(fault, runs)| (format!("fault {fault:?}"), runs)))
-            .chain(
-                KNOWN_FAULTS.iter().zip(self.known_faults).map(|(known, runs)| (format!("known {}", known.name), runs)),
-            )
+            .chain(Excuse::ALL.iter().zip(self.excuses).map(|(excuse, runs)| (format!("excused {excuse:?}"), runs)))
             .collect()
     }
 

@@ -24,7 +24,9 @@ faults! {
     FeeSpike, Congestion, Halt, BalanceDrained, Revert, EffectMissing, Reorg, ShorterChain, DepositDoubleSpent,
     // Providers.
     ProviderSilent, ProviderStuck, Fork, HashMissing, MarketMissing, NullReceipts, OrphanedReceipts, SpendersHidden,
-    SlowProviders, TopicFails, TopicHangs, SearchCutShort, ConditionsChange,
+    SlowProviders, TopicFails, TopicHangs, SearchCutShort, ConditionsChange, ProviderAway,
+    // One provider that is wrong, beside honest ones.
+    HeadOverstated, FinalTooEarly, OwnChain, NonceOverstated, PendingOverstated, ReceiptsWithheld, ReceiptsStale,
     // Someone else with the wallet's key.
     OutsideUnrelated, OutsideSpeedUp, OutsideCancel,
     // A relay.

@@ -11,6 +11,7 @@ use crate::check::{Broken, Checked};
 use crate::dice::Dice;
 use crate::instance::silence;
 use crate::people::Plan;
+use crate::roll_call::Provider;
 use crate::world::{Event, World};
 
 const INTENTS: usize = 2;
@@ -50,7 +51,7 @@ pub fn explore(blocks: u64) -> Result<Explored, Broken> {
     let mut dice = Dice::new(0, 0);
     dice.stop_faults();
     let mut world = World::new(Kind::Account, dice);
-    (world.rules.confirmations, world.rules.max_in_flight, world.providers) = (1, INTENTS, vec![None]);
+    (world.rules.confirmations, world.rules.max_in_flight, world.providers) = (1, INTENTS, vec![Provider::default()]);
     (world.jitter, world.subscribed, world.works) = (1, false, vec![Plan::default(); INTENTS]);
     world.conditions = Conditions { block_time: Some(BLOCK_TIME), steady: true, ..Conditions::default() };
     world.start(0)?;

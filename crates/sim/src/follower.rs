@@ -3,11 +3,12 @@
 use sendonce_core::Input;
 
 use crate::chain::BlockId;
+use crate::roll_call::answering;
 use crate::world::{Event, World};
 
 #[derive(Clone, Debug, Default)]
 pub struct Follower {
-    /// The highest head of the providers that answer, or the last such.
+    /// The head that the providers agree on, or the last such.
     pub head: u64,
     /// The newest block that each provider has shown.
     tips: Vec<(&'static str, BlockId)>,
@@ -45,7 +46,9 @@ impl World {
     }
 
     pub fn read_heads(&mut self, epoch: u64) {
-        let (tips, chain) = (self.answering(), &self.chain);
+        let voters = self.roll_call().unwrap_or_default();
+        let tips: Vec<_> = answering(&voters).map(|(voter, tip)| (voter.name, tip)).collect();
+        let (agreed_height, chain) = (self.agreed_height(&voters), &self.chain);
         let Some(instance) = self.instances.iter_mut().find(|instance| instance.epoch == epoch) else { return };
         let (wanted, follower) = (instance.lane.wanted_height(), &mut instance.follower);
         let height = |block: BlockId| chain.blocks[block].height;
@@ -57,8 +60,8 @@ impl World {
             .iter()
             .any(|(name, new)| follower.tips.iter().any(|(known, old)| known == name && replaces(*new, *old)));
         let was_silent = std::mem::replace(&mut follower.is_silent, tips.is_empty());
-        if let Some(top) = tips.iter().map(|(_, tip)| height(*tip)).max() {
-            follower.head = top;
+        if !tips.is_empty() {
+            follower.head = agreed_height;
             follower.tips = tips;
         }
         let head = follower.head;

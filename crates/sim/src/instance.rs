@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use sendonce_core::port::{
-    Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates,
+    Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates, Topic,
 };
 use sendonce_core::step::{Event as Happening, Notice};
-use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, SlotFact};
+use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, Position, SlotFact};
 
-use crate::chain::{BLOCK_TIME, Kind, Sender, Tx, id_of, number_of, work_of};
+use crate::chain::{BLOCK_TIME, Chain, Kind, Sender, Tx, TxNumber, id_of, number_of, work_of};
 use crate::check::{Checked, require};
 use crate::dice::Fault;
 use crate::follower::Follower;
@@ -34,10 +34,46 @@ pub struct Instance {
     pub step_at: Option<Millis>,
     pub steps: usize,
     /// The credentials that it has been told are revoked.
-    revoked: Vec<String>,
+    pub revoked: Vec<String>,
+    /// The lost transactions that providers have shown it.
+    pub shown: Vec<TxNumber>,
+    /// Those that the latest reading of the wallet shows, if only by one provider's nonce, and any shown since.
+    pub still_shown: Vec<TxNumber>,
+    /// Where the used nonces end, by the last reading that the providers agreed on.
+    pub used_below: Position,
     coins: Vec<Coin>,
     /// What the lane made of an input. Its next step reports it.
     stopped_by: Option<Impossible>,
+}
+
+impl Instance {
+    pub fn note_shown(&mut self, input: &Input, shown: &[TxNumber], chain: &Chain) {
+        // A nonce that too few providers give is a claim. It delays new slots, but it shows no transaction.
+        let mut agreed_below = Position::MAX;
+        if let Input::Observed(Topic::Account | Topic::OutsideUse, observations) = input {
+            for observation in observations {
+                self.still_shown.clear();
+                self.note(observation);
+            }
+            if chain.kind == Kind::Account {
+                agreed_below = self.used_below;
+            }
+        }
+        self.still_shown.extend(shown);
+        self.shown.extend(shown.iter().filter(|id| chain.txs[**id].nonce < agreed_below));
+    }
+
+    fn note(&mut self, observation: &Observation) {
+        match observation {
+            Observation::Account(account) => match &account.slots {
+                SlotStates::Coins(seen) => self.coins = seen.coins.iter().map(|held| held.coin).collect(),
+                SlotStates::Sequence(seen) => self.used_below = seen.pending.max(seen.queued_to.unwrap_or(0)),
+                SlotStates::Relay => {}
+            },
+            Observation::NoOutsideUse => self.used_below = 0,
+            _ => {}
+        }
+    }
 }
 
 /// A skew moves only the wall clock.
@@ -56,6 +92,10 @@ impl World {
         let (epoch, now) = (self.last_epoch, self.dice.now);
         (self.journal.epoch, self.journal.summary.compared) = (epoch, false);
         self.dice.say(|| format!("instance {epoch} starts, its clock {skew} ms ahead"));
+        for provider in &mut self.providers {
+            provider.absence = None;
+        }
+        self.are_nodes_split = false;
         let (intents, entries) = self.journal.recover();
         let suspect = self.journal.is_copy.then(|| "it runs on a backup".to_owned());
         let mut lane = Box::new(Lane::recover(self.rules.clone(), intents, &entries, suspect, clock(now, skew))?);
@@ -72,6 +112,9 @@ impl World {
             step_at: Some(now),
             steps: 0,
             revoked: self.revoked.clone(),
+            shown: Vec::new(),
+            still_shown: Vec::new(),
+            used_below: 0,
             coins: Vec::new(),
             stopped_by: None,
         });
@@ -98,11 +141,7 @@ impl World {
         match &input {
             Input::Observed(_, observations) => {
                 for observation in observations {
-                    if let Observation::Account(account) = observation
-                        && let SlotStates::Coins(seen) = &account.slots
-                    {
-                        instance.coins = seen.coins.iter().map(|held| held.coin).collect();
-                    }
+                    instance.note(observation);
                 }
             }
             Input::Revoked(credential) => instance.revoked.push(credential.clone()),
@@ -127,9 +166,10 @@ impl World {
         let allowed = MAX_STEPS_A_BLOCK.0 + for_each * self.works.len();
         require!(instance.steps <= allowed, "the lane never spins", "instance {epoch}");
         let (mut verdict, mut recorded) = (Ok(()), false);
-        let committed = pin!(instance.lane.step(clock(now, instance.skew))?.commit(|commit| {
+        let step = instance.lane.step(clock(now, instance.skew))?;
+        let committed = pin!(step.commit(|commit| {
             recorded = !commit.entries.is_empty();
-            let written = self.commit(commit, epoch, &instance.revoked).map_err(|broken| verdict = Err(broken));
+            let written = self.commit(commit, &instance).map_err(|broken| verdict = Err(broken));
             std::future::ready(written.and_then(|acknowledged| acknowledged.then_some(()).ok_or(())))
         }))
         .poll(&mut Context::from_waker(Waker::noop()));
@@ -158,25 +198,31 @@ impl World {
     }
 
     /// Whether the journal acknowledged it.
-    fn commit(&mut self, mut commit: Commit, epoch: u64, revoked: &[String]) -> Result<bool, crate::Broken> {
+    fn commit(&mut self, mut commit: Commit, instance: &Instance) -> Result<bool, crate::Broken> {
+        let epoch = instance.epoch;
         let recorded = !commit.entries.is_empty();
         if self.journal.is_fenced(epoch) || (recorded && self.dice.strikes(Fault::CommitFails, 8)) {
             return Ok(false);
         }
-        self.check_commit(&commit, epoch, revoked)?;
         for entry in &commit.entries {
             self.dice.say(|| format!("{epoch} writes {}", trace::fact(&entry.fact)));
             self.reached.note(&entry.fact);
-            if let Fact::Slot(_, SlotFact::Signed { hash, .. }) = &entry.fact {
-                self.chain.txs[number_of(*hash)].lost = false;
+            if let Fact::Slot(position, SlotFact::Signed { hash, .. }) = &entry.fact {
+                self.note_signed(*position, *hash, &instance.shown);
             }
         }
+        self.check_commit(&commit, instance)?;
+        let bound = self.work_bound_by(&commit);
         commit.answers.iter().for_each(|(_, answer)| self.dice.say(|| format!("{epoch} answers {answer:?}")));
         let notices = std::mem::take(&mut commit.notices);
         self.journal.write(commit)?;
-        self.comparing &= !self.journal.summary.compared;
+        for position in bound {
+            self.note_bound(position, &instance.shown);
+            self.check_all_read(position, instance)?;
+            self.check_not_given_up(position)?;
+        }
         if recorded {
-            self.check_journal(&notices)?;
+            self.check_journal(&notices, &instance.still_shown)?;
         }
         let is_outcome =
             |notice: &Notice| matches!(notice, Notice::Execution(Happening::Completed | Happening::Failed, _));
@@ -239,8 +285,9 @@ impl World {
 
     fn sign(&mut self, draft: &Draft) -> Signed {
         let paid = draft.intents.iter().filter(|_| draft.terms.purpose == Purpose::Pay);
-        let tx =
+        let mut tx =
             Tx::new(Sender::Lane, draft.position, draft.terms.clone(), paid.map(|intent| work_of(intent)).collect());
+        tx.newest_execution = draft.intents.iter().map(|intent| intent.id).max().unwrap_or_default();
         let is_same = |old: &Tx| {
             !old.written_off
                 && (old.sender, old.nonce, &old.terms, &old.works) == (tx.sender, tx.nonce, &tx.terms, &tx.works)

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sendonce_core::port::{Checkpoint, TxId};
+use sendonce_core::port::TxId;
 use sendonce_core::step::ClosedSlots;
 use sendonce_core::tally::{Share, Tallies};
 use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
 use sendonce_core::{LaneFact, State, Summary};
 
+use crate::chain::TxNumber;
 use crate::check::{Checked, require};
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,10 @@ pub struct Journal {
     pub epoch: u64,
     /// It is a copy made by `backup`, on which no lane has committed yet.
     pub is_copy: bool,
+    /// What its checkpoints hold.
+    pub told_of: Vec<TxNumber>,
+    /// An operator has let the wallet go on without reading its past.
+    pub has_waiver: bool,
 }
 
 impl Journal {
@@ -46,11 +51,14 @@ impl Journal {
         self.ledger.slots().flat_map(|slot| &slot.attempts).any(|attempt| attempt.signed.hash == hash)
     }
 
-    pub fn checkpoints(&self) -> impl Iterator<Item = &Checkpoint> {
-        self.entries.iter().filter_map(|entry| match &entry.fact {
-            Fact::Lane(LaneFact::Checkpoint { checkpoint }) => Some(checkpoint),
-            _ => None,
-        })
+    /// Whether a checkpoint says that a reading of the coins has reported this outside transaction.
+    pub fn was_told_of(&self, id: TxNumber) -> bool {
+        self.told_of.contains(&id)
+    }
+
+    /// Whether the nonce is one of its slots, or has been read.
+    pub fn explains(&self, nonce: Position) -> bool {
+        self.ledger.slot(nonce).is_some() || self.ledger.lane.unexplained.all().any(|one| one.position() == Some(nonce))
     }
 
     pub fn accepts_work(&self) -> bool {
@@ -103,8 +111,14 @@ impl Journal {
         };
         require!(allowed, "the journal's constraints hold", "{:?}", entry.fact);
         self.ledger.apply(&entry)?;
-        if let Fact::Slot(position, SlotFact::Orphaned { .. }) = entry.fact {
-            self.reopen(position);
+        match &entry.fact {
+            Fact::Slot(position, SlotFact::Orphaned { .. }) => self.reopen(*position),
+            Fact::Lane(LaneFact::Checkpoint { checkpoint }) => {
+                let ids = checkpoint.body.as_array().into_iter().flatten().filter_map(|id| id.as_u64());
+                self.told_of.extend(ids.map(|id| id as TxNumber));
+            }
+            Fact::Lane(LaneFact::HistoryScanWaived { .. }) => self.has_waiver = true,
+            _ => {}
         }
         self.entries.push(entry);
         Ok(())

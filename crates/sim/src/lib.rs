@@ -6,31 +6,32 @@ mod chaos;
 mod check;
 mod counts;
 mod dice;
+mod excuses;
 mod explore;
 mod follower;
+mod history;
 mod instance;
 mod journal;
-mod known;
 mod people;
 mod pool;
 mod providers;
 mod relay;
+mod roll_call;
 mod trace;
 mod world;
 
 pub use check::Broken;
 pub use counts::Counts;
+pub use excuses::Excuse;
 pub use explore::{Explored, explore};
 
 use chain::Kind;
 use dice::Dice;
-use known::KNOWN_FAULTS;
 use world::World;
 
 pub struct Run {
-    /// A failure that a known fault explains is named in `known_fault` instead.
+    /// What no design can see is counted in `reached` instead.
     pub verdict: Result<(), Broken>,
-    pub known_fault: Option<&'static str>,
     pub reached: Counts,
     /// Empty unless it was asked for.
     pub trace: Vec<String>,
@@ -43,18 +44,14 @@ pub fn run(seed: u64, traced: bool) -> Run {
         [Kind::Account, Kind::Account, Kind::Account, Kind::Coins, Kind::Coins, Kind::Relay][dice.below(6) as usize];
     let mut world = World::new(kind, dice);
     let mut verdict = world.storm().and_then(|()| world.calm()).and_then(|()| world.idle());
-    let mut known_fault = None;
-    if let Err(broken) = &verdict
-        && let Some(known) = world.known_fault(broken)
-    {
+    if let Err(broken @ Broken { excuse: Some(excuse), .. }) = &verdict {
         world.dice.say(|| format!("the run {broken}"));
-        known_fault = Some(KNOWN_FAULTS[known].name);
-        world.reached.known_faults[known] = 1;
+        world.excuse(*excuse);
         verdict = Ok(());
     }
     let World { mut reached, dice, .. } = world;
     (reached.runs, reached.faults) = (1, dice.struck.map(|times| u64::from(times > 0)));
-    Run { verdict, known_fault, reached, trace: dice.trace.iter().flatten().map(|line| trace::shorten(line)).collect() }
+    Run { verdict, reached, trace: dice.trace.iter().flatten().map(|line| trace::shorten(line)).collect() }
 }
 
 /// Runs the seeds until that many have failed, and gives what they reached and which failed.

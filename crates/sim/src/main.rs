@@ -38,10 +38,11 @@ fn replay(seed: u64, traced: bool) -> Result<(), String> {
     let run = run(seed, traced);
     run.trace.iter().for_each(|line| println!("{line}"));
     run.verdict.map_err(|broken| format!("seed {seed} {broken}"))?;
-    match run.known_fault {
-        Some(name) => println!("seed {seed} fails by the known fault {name}"),
-        None => println!("seed {seed} keeps every invariant"),
+    let excused = run.reached.lines().into_iter().filter(|(name, runs)| name.starts_with("excused") && *runs > 0);
+    for (name, _) in excused {
+        println!("seed {seed} is {name}");
     }
+    println!("seed {seed} passes");
     Ok(())
 }
 
@@ -55,7 +56,7 @@ fn report(from: u64, seeds: u64, max_failures: u64) -> Result<(), String> {
             .join("\n"));
     }
     counts.lines().iter().for_each(|(name, runs)| println!("{runs:>10}  {name}"));
-    println!("{} seeds from {from}, {} steps, no invariant broken but by known faults", counts.runs, counts.steps);
+    println!("{} seeds from {from}, {} steps, no invariant broken but as excused above", counts.runs, counts.steps);
     match counts.unreached() {
         unreached if unreached.is_empty() => Ok(()),
         unreached => Err(format!("never reached: {}", unreached.join(", "))),

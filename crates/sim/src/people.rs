@@ -5,15 +5,16 @@ use std::sync::Arc;
 use sendonce_core::decision::{Command, Needed, Order};
 use sendonce_core::intent::{Observed, Permission, Reading, TokenMovement};
 use sendonce_core::ledger::Execution;
-use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, Terms};
+use sendonce_core::outside::{self, Precedent};
+use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, OutsideTx, Terms};
 use sendonce_core::{
-    Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Slot, State, U256,
+    Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Slot, State, U256, Wait,
 };
 
-use crate::chain::{BLOCK_TIME, Kind, Tx, Work, action_of, hash_of, number_of, work_of};
+use crate::chain::{BLOCK_TIME, Kind, Tx, Work, hash_of, id_of, number_of, work_of};
 use crate::check::Checked;
 use crate::dice::Fault;
-use crate::pool::{FEE_CAP, GAS};
+use crate::pool::GAS;
 use crate::world::{Event, SIZES, World};
 
 /// A piece of work is retried until it has this many executions.
@@ -33,6 +34,10 @@ impl World {
         self.chain.guarded.extend((has_contracts && dice.one_in(5)).then_some(work));
         if self.chain.kind != Kind::Relay && dice.strikes(Fault::RefusedForGood, 4) {
             self.chain.unsendable.push(work);
+        }
+        let is_plain = |work| !self.chain.guarded.contains(&work);
+        if work % 2 == 1 && is_plain(work) && is_plain(work - 1) && dice.one_in(3) {
+            self.chain.twins.push(work);
         }
         let (conditional, requires) = (has_contracts && dice.one_in(6), has_contracts && dice.one_in(6));
         self.works.push(Plan { conditional, requires, after: work.checked_sub(1).filter(|_| dice.one_in(6)) });
@@ -57,7 +62,7 @@ impl World {
     }
 
     fn intent(&mut self, work: Work, retry_of: Option<ExecutionId>) -> Arc<Intent> {
-        let (plan, now, mut action) = (&self.works[work], self.dice.now, action_of(work));
+        let (plan, now, mut action) = (&self.works[work], self.dice.now, self.chain.action_of(work));
         (action.conditional, action.requires) = (plan.conditional, plan.requires);
         action.guard = self.chain.guarded.contains(&work).then(|| hash_of(work));
         if work == 2 && self.chain.kind == Kind::Account {
@@ -71,7 +76,7 @@ impl World {
         let fee = self.rules.reserve(&self.chain.market(&self.dice), &action, units, 0);
         let block = self.chain.height();
         self.last_id += 1;
-        Arc::new(Intent {
+        let mut intent = Intent {
             id: ExecutionId::from_u128(self.last_id),
             org: String::new(),
             key: retry_of.is_none().then(|| work.to_string()),
@@ -86,8 +91,17 @@ impl World {
             reference: None,
             after,
             retry_of,
-            original_key: None,
-        })
+            original_key: retry_of.map(|_| work.to_string()),
+        };
+        // As in the server, work that an outside transaction answers for is let in without a simulation.
+        if self.precedent(&intent).is_some() {
+            intent.observed = Observed { unchecked: true, ..Observed::default() };
+        }
+        Arc::new(intent)
+    }
+
+    fn precedent(&self, intent: &Intent) -> Option<Precedent<'_>> {
+        self.journal.ledger.lane.unexplained.precedent(self.rules.tagging.as_ref(), outside::Work::of(intent))
     }
 
     pub fn dependency(&self, intent: &Intent) -> Dependency {
@@ -97,8 +111,8 @@ impl World {
     }
 
     pub fn simulate(&mut self, check: &Check) -> Simulation {
-        let heights = self.answering().into_iter().map(|(_, tip)| self.chain.blocks[tip].height);
-        let Some(block) = heights.max().filter(|block| *block >= check.not_before) else { return Simulation::NotYet };
+        let block = self.roll_call().map(|voters| self.agreed_height(&voters));
+        let Some(block) = block.filter(|block| *block >= check.not_before) else { return Simulation::NotYet };
         let (intent, dice) = (&check.intent, &mut self.dice);
         let text = String::new;
         let unmet = || Reading { function: text(), observed: text(), operator: text(), target: text(), met: false };
@@ -124,12 +138,14 @@ impl World {
         let Some(execution) = self.dice.pick(self.journal.ledger.executions()) else { return };
         let id = execution.intent.id;
         let is_provable = execution.position.is_some() && self.chain.kind != Kind::Relay && !self.has_lost_journal();
-        let order = match self.dice.below(8) {
+        let order = match self.dice.below(10) {
             0 => Order::Pause,
-            1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * FEE_CAP)),
+            1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * self.rules.fee_cap)),
             2 => Order::Resume(id),
             3 | 4 if is_provable => Order::Resolve(id, false),
             5 => Order::Withdraw(id),
+            6 => Order::ReplacePending,
+            7 => Order::Unpause { dismiss: Vec::new(), dismiss_all: false, keep_marked: false },
             _ => Order::Cancel(id),
         };
         self.order(order);
@@ -137,14 +153,7 @@ impl World {
 
     /// Unpauses, and decides on what is uncertain as the chain's truth allows.
     pub fn attend(&mut self) {
-        if self.journal.summary.pause.is_some() {
-            let unexplained = self.journal.ledger.lane.unexplained.all();
-            let dismiss = unexplained.filter(|outside| outside.actions.is_empty()).map(|outside| outside.tx).collect();
-            if self.dice.one_in(4) {
-                self.order(Order::HistoryScan(0));
-            }
-            self.order(Order::Unpause { dismiss, dismiss_all: false, keep_marked: false });
-        }
+        self.attend_to_wallet();
         let ledger = &self.journal.ledger;
         let uncertain = ledger.executions().filter(|execution| ledger.state(execution) == State::Uncertain);
         let Some(execution) = self.dice.pick(uncertain) else { return };
@@ -155,11 +164,42 @@ impl World {
             let order = if self.dice.one_in(2) { Order::Resume(id) } else { Order::Cancel(id) };
             self.order(order);
         } else if self.chain.is_paid(work) || self.was_sent_outside_in_vain(execution) {
-            self.order(Order::Resolve(id, true));
-        } else if !self.chain.could_be_paid(work) && !self.is_with_relay(work) {
-            self.order(Order::Resolve(id, false));
+            self.resolve(id, true);
+        } else if self.chain.possible_payments(work).next().is_none() && !self.is_with_relay(work) {
+            self.resolve(id, false);
         } else if self.dice.one_in(8) {
             self.write_off(work);
+        }
+    }
+
+    /// A word that is true may be confirmed against the evidence.
+    fn resolve(&mut self, id: ExecutionId, executed: bool) {
+        let confirms = self.dice.one_in(3);
+        self.order(if confirms { Order::ResolveAnyway(id, executed) } else { Order::Resolve(id, executed) });
+    }
+
+    fn attend_to_wallet(&mut self) {
+        if matches!(self.journal.summary.stall, Some(Wait::OutsidePending { .. })) {
+            self.order(Order::ReplacePending);
+        }
+        if self.journal.ledger.lane.history_scan.is_some() && self.dice.one_in(8) {
+            let is_outside_work =
+                |(id, tx): (usize, &Tx)| tx.left && !tx.works.is_empty() && !self.journal.holds(id_of(id));
+            if !self.chain.txs.iter().enumerate().any(is_outside_work) {
+                self.order(Order::WaiveHistoryScan);
+            }
+        }
+        if self.journal.summary.pause.is_some() {
+            // Dismissing a marked transaction does not free its key.
+            let is_harmless = |outside: &&OutsideTx| {
+                outside.tag().is_some() || self.chain.txs[number_of(outside.tx)].works.is_empty()
+            };
+            let harmless: Vec<_> = self.journal.ledger.lane.unexplained.open().filter(is_harmless).collect();
+            let dismiss = harmless.iter().map(|outside| outside.tx).filter(|_| self.dice.one_in(2)).collect();
+            if self.dice.one_in(4) {
+                self.order(Order::HistoryScan(0));
+            }
+            self.order(Order::Unpause { dismiss, dismiss_all: false, keep_marked: false });
         }
     }
 
@@ -174,6 +214,18 @@ impl World {
             }
         }
         self.chain.prune_pool();
+    }
+
+    fn has_slot_for(&self, tx: &Tx) -> bool {
+        let ledger = &self.journal.ledger;
+        let holds_its_work = |slot: &&Slot| {
+            slot.intents.is_empty()
+                || ledger.members(slot).map(|member| work_of(&member.intent)).eq(tx.works.iter().copied())
+        };
+        ledger.slots().filter(holds_its_work).any(|slot| match slot.inputs.first() {
+            Some(pinned) => tx.spends(pinned.outpoint),
+            None => slot.position == tx.nonce,
+        })
     }
 
     /// A coin that a reorg removed may come back at any time, until what made it is mined again or spent elsewhere.
@@ -212,7 +264,8 @@ impl World {
         let (id, work, by) = (execution.intent.id, work_of(&execution.intent), Decider::default());
         let same_work = |other: &&Execution| work_of(&other.intent) == work;
         let may_grow = self.journal.accepts_work() && ledger.executions().filter(same_work).count() < MAX_EXECUTIONS;
-        let fact = if self.dice.one_in(4) && ledger.may_close(execution) == Ok(Needed::Yes) {
+        let has_tagged_payment = matches!(self.precedent(&execution.intent), Some(Precedent::Payment(..)));
+        let fact = if self.dice.one_in(4) && ledger.may_close(execution) == Ok(Needed::Yes) && !has_tagged_payment {
             ExecutionFact::Closed { by }
         } else if may_grow && ledger.may_retry(execution) == Ok(Needed::Yes) {
             let intent = self.intent(work, Some(id));

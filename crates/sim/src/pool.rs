@@ -20,12 +20,17 @@ impl Chain {
     pub fn market(&self, dice: &Dice) -> Market {
         // A spike climbs past the cap, and past a cancel's ceiling too.
         let spike = if dice.holds(Fault::FeeSpike) { [3, 8, 15, 25][self.height() as usize / 3 % 4] } else { 1 };
-        Market { base: USUAL_FEE * spike, tip: INCREMENT, one_price: self.kind == Kind::Coins }
+        Market {
+            base: USUAL_FEE * spike * self.price_unit,
+            tip: INCREMENT * self.price_unit,
+            one_price: self.kind == Kind::Coins,
+        }
     }
 
     /// An account's balance. Drained, it covers nothing, or a cancel alone.
     pub fn balance(&self, dice: &Dice) -> u64 {
-        if dice.holds(Fault::BalanceDrained) { self.height() / 4 % 2 * 220_000 } else { 1_000_000_000 }
+        let level = if dice.holds(Fault::BalanceDrained) { self.height() / 4 % 2 * 220_000 } else { 1_000_000_000 };
+        level * self.price_unit
     }
 
     fn is_affordable(&self, tx: &Tx, dice: &Dice) -> bool {

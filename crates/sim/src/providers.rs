@@ -1,197 +1,225 @@
 //! What an adapter would make of the chain, through providers that lag, sit on forks and withhold things.
 
 use sendonce_core::port::{
-    AccountQuery, AccountState, Answer, Answers, BlocksQuery, Checkpoint, CoinSet, Finding, GuardEvents, HistoryScan,
-    HistoryScanEnd, HistoryScanProgress, HistoryScanRound, Journaled, Loss, Observation, OutsideTx, ProviderTip,
-    Purpose, Query, Receipt, Rejection, Sequence, SlotStates, Spend, Spends, Verdict, WalletCoin, Watched,
+    AccountQuery, AccountState, Answer, Answers, Checkpoint, CoinSet, Finding, GuardEvents, Journaled, Loss,
+    Observation, Query, Receipt, Rejection, Sequence, SlotStates, Spend, SpendersQuery, Spends, Verdict, Vouch,
+    WalletCoin, Watched,
 };
-use sendonce_core::{NATIVE, U256};
+use sendonce_core::{Canon, Millis, NATIVE, U256, canon, quorum};
 
-use crate::chain::{BlockId, FINALITY, Fate, Kind, Mined, Sender, Tx, TxNumber};
-use crate::chain::{action_of, hash_of, id_of, number_of, work_of};
+use crate::chain::{BLOCK_TIME, BlockId, FINALITY, Fate, Kind, Mined, Tx, TxNumber, id_of, number_of, work_of};
 use crate::dice::Fault;
 use crate::pool::GAS;
+use crate::roll_call::{Voter, agreed, answering};
 use crate::world::World;
 
-const NAMES: [&str; 3] = ["a", "b", "c"];
-
 impl World {
-    /// The providers that answer, each with its head.
-    pub fn answering(&mut self) -> Vec<(&'static str, BlockId)> {
-        let mut tips = Vec::new();
-        for (name, stuck) in NAMES.into_iter().zip(&self.providers) {
-            if !self.dice.holds(Fault::Outage) && !self.dice.strikes(Fault::ProviderSilent, 8) {
-                let stuck = stuck.filter(|(_, until)| self.dice.now < *until);
-                tips.push((name, stuck.map_or(self.chain.head, |(tip, _)| tip)));
-            }
-        }
-        if tips.len() > 1 && !self.keeps_order {
-            let first = self.dice.below(tips.len() as u64) as usize;
-            tips.swap(0, first);
-        }
-        tips
-    }
-
-    /// None if no provider answers.
+    /// None if too few providers answer.
     pub fn observe(&mut self, query: &Query) -> Option<Vec<Observation>> {
         if self.dice.holds(Fault::TopicFails) && query.topic() == self.troubled_topic {
             return None;
         }
-        let tips = self.answering();
-        let (provider, tip) = *tips.first()?;
-        let height = self.chain.blocks[tip].height;
-        let account = |slots| {
-            Observation::Account(AccountState {
-                provider: provider.into(),
-                height,
-                slots,
-                vouch: sendonce_core::port::Vouch::Yes,
-            })
-        };
+        let voters = self.roll_call()?;
         let observation = match query {
-            Query::Account(query) => match self.chain.kind {
-                Kind::Account => account(SlotStates::Sequence(self.sequence(&tips, query.comparing))),
-                Kind::Coins => {
-                    let (provider, tip) = tips.iter().copied().find(|(_, tip)| !self.is_behind_scan(*tip))?;
-                    return Some(self.read_coins(query, provider, tip));
+            Query::Account(query) if self.chain.kind == Kind::Coins => return self.read_coins(query, &voters),
+            Query::Account(query) => self.read_account(query, &voters)?,
+            Query::OutsideUse { expected } => {
+                self.note_nonces_shown(&voters, false);
+                let highest = answering(&voters).map(|(voter, tip)| self.pending_nonce(voter, tip)).max()?;
+                match expected.contains(&highest) {
+                    true => Observation::NoOutsideUse,
+                    false => self.read_account(&AccountQuery::default(), &voters)?,
                 }
-                Kind::Relay => account(SlotStates::Relay),
-            },
-            Query::OutsideUse { expected } => match self.sequence(&tips, false) {
-                sequence if expected.contains(&sequence.pending) => Observation::NoOutsideUse,
-                sequence => account(SlotStates::Sequence(sequence)),
-            },
+            }
             Query::Fees if self.dice.strikes(Fault::MarketMissing, 5) => return None,
-            Query::Fees => Observation::Fees { height, market: self.chain.market(&self.dice) },
+            Query::Fees => {
+                Observation::Fees { height: self.agreed_height(&voters), market: self.chain.market(&self.dice) }
+            }
             Query::CancelUnits => Observation::CancelUnits(GAS),
             Query::Balance { asset, .. } => {
                 Observation::Balance { asset: asset.clone(), amount: U256::from(self.chain.balance(&self.dice)) }
             }
-            Query::Spenders(asked) | Query::Matches(asked) => {
-                let mut spends = self.search(&asked.watched, &tips);
-                if !spends.found.is_empty() {
-                    let heights = spends.found.iter().map(|(_, spend)| spend.block.height);
-                    let heights = heights.chain(asked.heights.iter().copied()).collect();
-                    let tips = self.answering();
-                    spends.tips = self.show(&BlocksQuery { heights, ..BlocksQuery::default() }, &tips);
-                }
-                if matches!(query, Query::Matches(_)) {
-                    Observation::Matches(spends)
-                } else {
-                    Observation::Spends(spends)
-                }
-            }
-            Query::Blocks(query) => Observation::Blocks(self.show(query, &tips)),
+            Query::Spenders(query) => Observation::Spends(self.search(query, &voters, &voters)),
+            Query::Matches(query) => Observation::Matches(self.search(query, &voters, &voters)),
+            Query::Blocks(query) => Observation::Blocks(self.tips(query, &voters)),
             Query::Guards(intents) => {
                 let mut found = Vec::new();
                 for intent in intents {
-                    let event = self.chain.payments(tip, work_of(intent)).next();
+                    let event = self.chain.payments(voters[0].tip?, work_of(intent)).next();
                     found.extend(event.map(|mined| (intent.id, id_of(mined.tx), self.chain.reference(mined.block))));
                 }
-                let heights = found.iter().map(|(.., block)| block.height).collect();
-                let tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &tips);
+                let tips = self.tips_at(found.iter().map(|(.., block)| block.height).collect(), &voters);
                 Observation::Guards(GuardEvents { found, tips })
             }
         };
         Some(vec![observation])
     }
 
-    /// As the follower does, it shows no more than was asked for.
-    fn show(&mut self, query: &BlocksQuery, tips: &[(&str, BlockId)]) -> Vec<ProviderTip> {
-        let mut shown = Vec::new();
-        for &(provider, tip) in tips {
-            let newest = self.chain.blocks[tip].height;
-            let finalized = newest.checked_sub(FINALITY).filter(|_| !query.awaiting_finality.is_empty());
-            let mut one = ProviderTip { provider: provider.into(), finalized, ..ProviderTip::default() };
-            let final_heights = query.awaiting_finality.iter().filter(|height| Some(**height) <= finalized);
-            for &height in query.heights.iter().chain(final_heights) {
-                let block = self.chain.ancestor(tip, height).filter(|_| !self.dice.strikes(Fault::HashMissing, 6));
-                one.hashes.extend(block.map(|block| (height, hash_of(block))));
+    fn read_account(&mut self, query: &AccountQuery, voters: &[Voter]) -> Option<Observation> {
+        let mut height = self.agreed_height(voters);
+        let (mut slots, mut vouch) = (SlotStates::Relay, Vouch::Yes);
+        if self.chain.kind == Kind::Account {
+            height = height.min(agreed(voters, |voter, tip| self.stated_height(voter, tip))?);
+            slots = SlotStates::Sequence(self.sequence(voters, query.comparing)?);
+            self.note_nonces_shown(voters, query.comparing);
+            if query.comparing {
+                vouch = self.vouch(voters, query.now);
             }
-            let highest_shown = finalized.max(one.hashes.keys().next_back().copied()).unwrap_or(0);
-            one.head = if query.head { newest } else { highest_shown };
-            shown.push(one);
         }
-        shown
+        Some(Observation::Account(AccountState { provider: voters[0].name.into(), height, slots, vouch }))
     }
 
-    fn sequence(&mut self, tips: &[(&str, BlockId)], comparing: bool) -> Sequence {
-        let (chain, is_pool_hidden) = (&self.chain, self.dice.holds(Fault::PoolHidden));
-        let next = chain.next_nonce(tips[0].1);
-        let pending = |tip| if is_pool_hidden { chain.next_nonce(tip) } else { chain.pending_nonce(tip) };
-        let pending = tips.iter().map(|(_, tip)| pending(*tip)).fold(next, u64::max);
-        let pooled_to = chain.pool.iter().map(|id| chain.txs[*id].nonce + 1).max();
-        let queued_to = pooled_to.filter(|to| comparing && !is_pool_hidden && *to > pending);
-        if self.comparing {
-            self.note_hidden(tips[0].1, |_, tx| tx.nonce >= queued_to.unwrap_or(pending));
-        }
-        Sequence { next, pending, highest: pending, highest_next: next, queued_to }
+    fn next_nonce(&self, voter: &Voter, tip: BlockId) -> u64 {
+        self.chain.next_nonce(tip) + if voter.has(Fault::NonceOverstated) { 2 } else { 0 }
+    }
+
+    fn pending_nonce(&self, voter: &Voter, tip: BlockId) -> u64 {
+        let pending = if self.dice.holds(Fault::PoolHidden) { 0 } else { self.chain.pending_nonce(tip) };
+        pending.max(self.next_nonce(voter, tip)) + if voter.has(Fault::PendingOverstated) { 1_000 } else { 0 }
+    }
+
+    fn sequence(&self, voters: &[Voter], comparing: bool) -> Option<Sequence> {
+        let pending = agreed(voters, |voter, tip| self.pending_nonce(voter, tip))?;
+        let pooled_to = self.chain.pool.iter().map(|id| self.chain.txs[*id].nonce + 1).max();
+        Some(Sequence {
+            next: agreed(voters, |voter, tip| self.next_nonce(voter, tip))?,
+            pending,
+            highest: answering(voters).map(|(voter, tip)| self.pending_nonce(voter, tip)).max()?,
+            highest_next: answering(voters).map(|(voter, tip)| self.next_nonce(voter, tip)).max()?,
+            queued_to: pooled_to.filter(|to| comparing && !self.dice.holds(Fault::PoolHidden) && *to > pending),
+        })
+    }
+
+    /// A count shows a transaction that any one provider holds, unless the journal has another to explain it.
+    fn note_nonces_shown(&mut self, voters: &[Voter], comparing: bool) {
+        self.note_shown(|world, id| {
+            let (chain, nonce) = (&world.chain, world.chain.txs[id].nonce);
+            let is_pooled = chain.pool.contains(&id) && !world.dice.holds(Fault::PoolHidden);
+            let holds = |tip| {
+                chain.inclusion(tip, id).is_some() || (is_pooled && (comparing || nonce < chain.pending_nonce(tip)))
+            };
+            !world.journal.explains(nonce) && answering(voters).any(|(_, tip)| holds(tip))
+        });
+    }
+
+    fn vouch(&self, voters: &[Voter], now: Millis) -> Vouch {
+        let by_age = |(_, tip): (&Voter, BlockId)| match self.conditions.steady {
+            true => Vouch::by_age(now.saturating_sub(self.chain.blocks[tip].made_at), BLOCK_TIME),
+            false => Vouch::Yes,
+        };
+        let best = answering(voters).map(by_age).max().unwrap_or(Vouch::No);
+        if voters.iter().any(|voter| voter.tip.is_none()) { best.min(Vouch::Unsure) } else { best }
     }
 
     /// The adapter keeps the blocks that it has read, so a node that only lags behind them takes no coin back.
     fn is_behind_scan(&self, tip: BlockId) -> bool {
-        let is_under = |low: BlockId, high| self.chain.ancestor(high, self.chain.blocks[low].height) == Some(low);
-        tip != self.scanned_to && is_under(tip, self.scanned_to) && is_under(self.scanned_to, self.chain.head)
+        tip != self.scanned_to
+            && self.chain.is_under(tip, self.scanned_to)
+            && self.chain.is_under(self.scanned_to, self.chain.head)
+    }
+
+    /// The node to read coins from, and the newest of its blocks that the nodes agree on.
+    fn choose_node(&mut self, voters: &[Voter]) -> Option<(Voter, Option<BlockId>)> {
+        if voters.iter().all(|voter| voter.tip == voters[0].tip) {
+            self.are_nodes_split = false;
+            return Some((voters[0], voters[0].tip))
+                .filter(|_| !voters[0].tip.is_some_and(|tip| self.is_behind_scan(tip)));
+        }
+        let heights = || answering(voters).map(|(_, tip)| self.chain.blocks[tip].height);
+        let heights = heights().min()?.saturating_sub(2 * FINALITY)..=heights().max()?;
+        let mut tips = self.tips_at(heights.collect(), voters);
+        let is_anyone_silent = voters.iter().any(|voter| voter.tip.is_none());
+        self.are_nodes_split = quorum::conflict(&tips).is_some() || (self.are_nodes_split && is_anyone_silent);
+        for tip in tips.iter_mut().filter(|_| self.are_nodes_split) {
+            tip.absent_for = 0;
+        }
+        let verdict = |block: BlockId| canon(&tips, self.chain.reference(block));
+        let rank = |(_, tip): &(&Voter, BlockId)| {
+            let (height, is_disputed) = (self.chain.blocks[*tip].height, verdict(*tip) == Canon::Disputed);
+            let has_read = self.chain.is_under(self.scanned_to, *tip);
+            (verdict(*tip) == Canon::Orphaned, !has_read, is_disputed, if is_disputed { height } else { !height })
+        };
+        let (node, tip) = answering(voters).filter(|(_, tip)| !self.is_behind_scan(*tip)).min_by_key(rank)?;
+        let mut blocks = (0..=self.chain.blocks[tip].height).rev().filter_map(|at| self.chain.ancestor(tip, at));
+        Some((*node, blocks.find(|block| matches!(verdict(*block), Canon::Canonical { .. }))))
     }
 
     /// One reading of the blocks gives the coins, their spenders and their sum.
-    fn read_coins(&mut self, query: &AccountQuery, provider: &'static str, tip: BlockId) -> Vec<Observation> {
+    fn read_coins(&mut self, query: &AccountQuery, voters: &[Voter]) -> Option<Vec<Observation>> {
+        let (node, agreed) = self.choose_node(voters)?;
+        let tip = node.tip?;
         self.scanned_to = tip;
+        let asked = SpendersQuery { watched: query.watched.clone(), heights: Vec::new() };
+        let mut spends = self.search(&asked, &[node], voters);
+        let Some(agreed) = agreed else { return Some(vec![Observation::Spends(spends)]) };
+
         let (chain, mut seen) = (&self.chain, CoinSet::default());
         for (coin, block) in chain.unspent(tip) {
             let pooled = chain.pool.iter().any(|id| chain.txs[*id].spends(coin.outpoint));
-            seen.coins.push(WalletCoin { coin, usable: !pooled && self.is_deep(block, tip) });
+            seen.coins.push(WalletCoin { coin, usable: !pooled && self.is_deep(block, agreed) });
         }
         let balance: u64 = seen.coins.iter().map(|held| held.coin.value).sum();
-        // As the real adapter does, it says so once, and keeps in a checkpoint that it has.
-        let was_told = |id: TxNumber| {
-            self.journal
-                .checkpoints()
-                .any(|checkpoint| checkpoint.body.as_array().is_some_and(|told| told.iter().any(|told| *told == id)))
-        };
-        let shown: Vec<TxNumber> = self.unexplained(tip).map(|(id, _)| id).collect();
-        let news: Vec<TxNumber> = shown.iter().copied().filter(|id| !was_told(*id)).collect();
-        seen.sent_outside = !news.is_empty();
-        let checkpoint =
-            seen.sent_outside.then(|| Observation::Checkpoint(Checkpoint { whole: false, body: news.into() }));
-        if self.comparing {
-            self.note_hidden(tip, |id, _| !shown.contains(&id));
-        }
-
-        let mut spends = self.search(&query.watched, &[(provider, tip)]);
         for watched in &query.watched {
-            if !spends.cut_short && spends.found.iter().all(|(position, _)| *position != watched.position) {
+            if spends.found.iter().all(|(position, _)| *position != watched.position) {
                 self.show_inputs(watched, tip, &mut seen, &mut spends);
             }
         }
-        let heights = spends.found.iter().map(|(_, spend)| spend.block.height).collect();
-        spends.tips = self.show(&BlocksQuery { heights, head: true, ..BlocksQuery::default() }, &[(provider, tip)]);
-        let height = self.chain.blocks[tip].height;
+        if agreed != tip {
+            spends.losses.clear();
+        }
+
+        // As the real adapter does, it says so once, and keeps in a checkpoint that it has.
+        let is_held = |world: &Self, id| world.chain.inclusion(tip, id).is_some() || world.chain.pool.contains(&id);
+        let shown = (0..chain.txs.len()).filter(|id| is_held(self, *id) && self.is_unexplained(*id));
+        let news: Vec<TxNumber> = shown.filter(|id| !self.journal.was_told_of(*id)).collect();
+        self.note_shown(is_held);
+        seen.sent_outside = !news.is_empty();
+        let checkpoint =
+            seen.sent_outside.then(|| Observation::Checkpoint(Checkpoint { whole: false, body: news.into() }));
+
+        let is_unsure = query.comparing && voters.iter().any(|voter| voter.tip != Some(tip));
         let account = Observation::Account(AccountState {
-            provider: provider.into(),
-            height,
+            provider: node.name.into(),
+            height: self.chain.blocks[agreed].height,
             slots: SlotStates::Coins(seen),
-            vouch: sendonce_core::port::Vouch::Yes,
+            vouch: if is_unsure { Vouch::Unsure } else { Vouch::Yes },
         });
         let balance = Observation::Balance { asset: NATIVE.into(), amount: U256::from(balance) };
-        checkpoint.into_iter().chain([account, Observation::Spends(spends), balance]).collect()
+        Some(checkpoint.into_iter().chain([account, Observation::Spends(spends), balance]).collect())
     }
 
-    fn search(&mut self, watched: &[Watched], tips: &[(&str, BlockId)]) -> Spends {
+    /// Asks `readers` for the spenders, and all the voters for their blocks.
+    fn search(&mut self, query: &SpendersQuery, readers: &[Voter], voters: &[Voter]) -> Spends {
         let cut_short = self.chain.kind != Kind::Coins
             && (self.dice.holds(Fault::SearchCutShort) || self.dice.strikes(Fault::SearchCutShort, 4));
         // It gets through the first half of the slots, or one fewer.
         let reached = if cut_short {
-            watched.len().div_ceil(2) - usize::from(self.dice.strikes(Fault::LostReply, 2))
+            query.watched.len().div_ceil(2) - usize::from(self.dice.strikes(Fault::LostReply, 2))
         } else {
-            watched.len()
+            query.watched.len()
         };
         let mut found = Vec::new();
-        for slot in &watched[..reached] {
-            let spend = tips.iter().find_map(|(provider, tip)| self.spend(slot, provider, *tip));
-            found.extend(spend.map(|spend| (slot.position, spend)));
+        for slot in &query.watched[..reached] {
+            // Whether a nonce has been mined is asked of one provider. Only a spent one is worth asking the others.
+            let asked = if slot.looks_spent || self.chain.kind != Kind::Account { readers.len() } else { 1 };
+            for (voter, tip) in answering(&readers[..asked]) {
+                found.extend(self.spend(slot, voter, tip).map(|spend| (slot.position, spend)));
+            }
         }
-        Spends { found, cut_short, ..Spends::default() }
+        let mut tips = Vec::new();
+        if !found.is_empty() || self.chain.kind == Kind::Coins {
+            let heights = found.iter().map(|(_, spend)| spend.block.height).chain(query.heights.iter().copied());
+            tips = self.tips_at(heights.collect(), voters);
+        }
+        // The adapter would drop a receipt whose block is gone. Here the lane gets it if there is no better one.
+        found.sort_by_key(|(position, spend)| {
+            let verdict = canon(&tips, spend.block);
+            let is_shown = verdict != Canon::Orphaned && tips.iter().any(|tip| tip.shows(spend.block));
+            (*position, !matches!(verdict, Canon::Canonical { .. }), !is_shown, spend.finding == Finding::Unreadable)
+        });
+        found.dedup_by_key(|(position, _)| *position);
+        self.note_shown(|_, id| found.iter().any(|(_, spend)| spend.tx == id_of(id)));
+        Spends { found, tips, cut_short, ..Spends::default() }
     }
 
     pub fn is_deep(&self, block: BlockId, tip: BlockId) -> bool {
@@ -211,11 +239,14 @@ impl World {
         }
     }
 
-    fn spend(&mut self, watched: &Watched, provider: &str, tip: BlockId) -> Option<Spend> {
-        let (chain, dice) = (&self.chain, &mut self.dice);
+    fn spend(&mut self, watched: &Watched, voter: &Voter, tip: BlockId) -> Option<Spend> {
+        let lacks_receipt = self.dice.holds(Fault::NullReceipts) || voter.has(Fault::ReceiptsWithheld);
+        let finds_nothing = lacks_receipt && self.dice.one_in(2);
+        let keeps_orphans = self.dice.holds(Fault::OrphanedReceipts) || voter.has(Fault::ReceiptsStale);
+        let (chain, dice) = (&self.chain, &self.dice);
         let is_ours = |mined: &Mined| watched.attempts.iter().any(|(hash, _)| number_of(*hash) == mined.tx);
         let first_receipt = || chain.blocks.iter().flat_map(|block| block.mined.iter()).copied().find(is_ours);
-        let mined = dice.holds(Fault::OrphanedReceipts).then(first_receipt).flatten().or_else(|| match chain.kind {
+        let mined = keeps_orphans.then(first_receipt).flatten().or_else(|| match chain.kind {
             Kind::Account => chain.find(tip, |tx| tx.nonce == watched.position),
             Kind::Coins => chain.spender(tip, *watched.inputs.first()?),
             Kind::Relay => chain.mined(tip).iter().copied().find(is_ours),
@@ -224,81 +255,32 @@ impl World {
         let finding = match mined.fate {
             _ if chain.kind == Kind::Account && dice.holds(Fault::SpendersHidden) => return None,
             _ if chain.kind == Kind::Account && !is_ours(&mined) && !watched.looks_spent => return None,
-            _ if !is_ours(&mined) => Finding::Foreign {
-                envelope: None,
-                actions: tx.works.iter().map(|work| action_of(*work).digest()).collect(),
-                to_self: tx.terms.purpose == Purpose::Cancel,
-                summary: String::new(),
-            },
-            _ if dice.holds(Fault::NullReceipts) && dice.one_in(2) => return None,
-            _ if dice.holds(Fault::NullReceipts) => Finding::Unreadable,
+            _ if chain.kind == Kind::Coins && !is_ours(&mined) && self.is_of_another_slot(mined.tx, watched) => {
+                Finding::Displaced
+            }
+            _ if !is_ours(&mined) => self.foreign(mined, voter),
+            _ if finds_nothing => return None,
+            _ if lacks_receipt => Finding::Unreadable,
             Fate::Done => receipt(tx, Verdict::Success),
             Fate::Reverted => receipt(tx, Verdict::Reverted("it reverted".into())),
             Fate::NoEffect => receipt(tx, Verdict::EffectNotObserved("no transfer was logged".into())),
         };
-        Some(Spend { tx: id_of(mined.tx), block: chain.reference(mined.block), provider: provider.into(), finding })
+        Some(Spend { tx: id_of(mined.tx), block: chain.reference(mined.block), provider: voter.name.into(), finding })
     }
 
-    /// The wallet's mined and pooled transactions that the journal does not mention, with their heights.
-    fn unexplained(&self, tip: BlockId) -> impl Iterator<Item = (TxNumber, Option<u64>)> {
-        let chain = &self.chain;
-        let mined = chain.mined(tip).iter().map(|mined| (mined.tx, Some(chain.blocks[mined.block].height)));
-        mined.chain(chain.pool.iter().map(|id| (*id, None))).filter(|(id, _)| {
-            chain.txs[*id].sender != Sender::Depositor
-                && !self.journal.holds(id_of(*id))
-                && self.journal.ledger.lane.unexplained.get(id_of(*id)).is_none()
-        })
-    }
-
-    /// A round reads the blocks from where the last one stopped, and the last round reads the pool too.
-    pub fn history_scan(&mut self, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
-        let tip = self.answering().first()?.1;
-        if history_scan.positions.is_some_and(|(_, to)| self.chain.next_nonce(tip) < to) {
-            return None;
-        }
-        let top = self.chain.blocks[tip].height;
-        let cursor = history_scan.progress.as_ref().and_then(|progress| progress.cursor.as_u64());
-        let from = cursor.unwrap_or(history_scan.since_height);
-        // Only what is final is put behind the cursor, since a reorg could move a transaction under it.
-        let sealed = top.saturating_sub(FINALITY);
-        let stop = (from < sealed && self.dice.one_in(2)).then(|| from + 1 + self.dice.below(sealed - from));
-        let in_range = |tx: &Tx| history_scan.positions.is_none_or(|(from, to)| (from..to).contains(&tx.nonce));
-        let shown: Vec<_> = self.unexplained(tip).filter(|(id, _)| in_range(&self.chain.txs[*id])).collect();
-        if stop.is_none() {
-            let known = |id: &TxNumber| self.journal.ledger.lane.unexplained.get(id_of(*id)).is_some();
-            let seen = shown.iter().map(|(id, _)| *id).chain((0..self.chain.txs.len()).filter(known));
-            let seen: Vec<_> = seen.flat_map(|id| self.chain.txs[id].works.clone()).collect();
-            self.note_hidden(tip, |_, tx| in_range(tx) && !tx.works.iter().all(|work| seen.contains(work)));
-        }
-        let outside = |(id, height): (TxNumber, Option<u64>)| OutsideTx {
-            envelope: None,
-            tx: id_of(id),
-            height,
-            actions: self.chain.txs[id].works.iter().map(|work| action_of(*work).digest()).collect(),
-            summary: String::new(),
-        };
-        let is_read = |height: Option<u64>| (from..stop.unwrap_or(u64::MAX)).contains(&height.unwrap_or(u64::MAX - 1));
-        let transactions = shown.into_iter().filter(|(_, height)| is_read(*height)).map(outside).collect();
-        let end = stop.map_or(HistoryScanEnd::Finished { gap: None }, |stop| {
-            HistoryScanEnd::Unfinished(HistoryScanProgress {
-                cursor: stop.into(),
-                note: String::new(),
-                steps_left: top - stop,
-            })
-        });
-        Some(HistoryScanRound { transactions, end })
+    fn is_of_another_slot(&self, id: TxNumber, watched: &Watched) -> bool {
+        let mut others = self.journal.ledger.slots().filter(|slot| slot.position != watched.position);
+        others.any(|slot| slot.purpose_of(id_of(id)).is_some())
     }
 
     pub fn broadcast(&mut self, transactions: &[Journaled]) -> Vec<Answers> {
-        let answering = self.answering();
         let mut all = Vec::new();
-        for provider in NAMES.into_iter().take(self.providers.len()) {
-            let reached = answering.iter().any(|(name, _)| *name == provider);
-            let answer = |sent: &Journaled| match reached {
+        for voter in self.reach_providers() {
+            let answer = |sent: &Journaled| match voter.tip.is_some() {
                 true => self.answer(number_of(sent.signed().hash)),
                 false => Answer::Unknown,
             };
-            all.push(Answers { provider: provider.into(), answers: transactions.iter().map(answer).collect() });
+            all.push(Answers { provider: voter.name.into(), answers: transactions.iter().map(answer).collect() });
         }
         all
     }

@@ -2,9 +2,10 @@
 
 use sendonce_core::port::{Conditions, Topic};
 use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, SlotKind};
-use sendonce_core::{Effect, Input, Millis, Rules};
+use sendonce_core::tags::Tagging;
+use sendonce_core::{Effect, ExecutionId, Input, Millis, Rules};
 
-use crate::chain::{BLOCK_TIME, BlockId, Chain, FINALITY, Kind, Work};
+use crate::chain::{BLOCK_TIME, BlockId, Chain, FINALITY, Kind, Sender, Tx, TxNumber, Work};
 use crate::check::{Checked, require};
 use crate::counts::Counts;
 use crate::dice::{Dice, Fault};
@@ -13,6 +14,7 @@ use crate::journal::Journal;
 use crate::people::Plan;
 use crate::pool::FEE_CAP;
 use crate::relay::Relay;
+use crate::roll_call::Provider;
 
 pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
 /// How many blocks of calm the lane is given to finish, and how many more for each piece of work.
@@ -21,8 +23,12 @@ const CALM_BLOCKS: (usize, usize) = (100, 10);
 const SLOW_PATIENCE: usize = 4;
 /// Longer than any fault's last delay and the lane's longest back-off together.
 const STILL_TIME: Millis = 24 * BLOCK_TIME;
+/// How long a lane that has finished gets to deal with what it has yet to notice of other transactions.
+const LOOK_AGAIN_BLOCKS: usize = 12;
 /// More work than a lane puts in flight at first.
 const BURST: usize = 100;
+/// It makes the usual fee 30 gwei, which leaves room for marks.
+const LARGE_PRICE_UNIT: u64 = 30_000_000;
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -35,6 +41,8 @@ pub enum Event {
     ReadHeads(u64),
     Serve(u64, Effect),
     Deliver(u64, Input),
+    /// A reply, and the lost transactions that it shows.
+    Show(u64, Input, Vec<TxNumber>),
 }
 
 #[derive(Clone, Debug)]
@@ -43,16 +51,25 @@ pub struct World {
     pub rules: Rules,
     pub chain: Chain,
     pub relay: Relay,
-    /// For each provider, the block that it is stuck at, and until when.
-    pub providers: Vec<Option<(BlockId, Millis)>>,
+    pub providers: Vec<Provider>,
+    /// At some time, no honest provider counted.
+    pub was_misled: bool,
+    /// The newest blocks of the wrong providers, from whenever they alone were weighed.
+    pub false_tips: Vec<BlockId>,
+    /// The lost transactions that the answer which is being put together shows.
+    pub showing: Vec<TxNumber>,
+    /// Each execution that got its slot while a lost payment of its work was unseen, with that payment.
+    pub bound_beside: Vec<(ExecutionId, TxNumber)>,
+    /// The work that callers were told had failed for good, with the transaction that it failed by.
+    pub given_up: Vec<(Work, Option<TxNumber>)>,
+    /// The nodes of a wallet of coins have shown different chains, and not all have answered alike since.
+    pub are_nodes_split: bool,
     /// The same provider is always asked first, however far it lags. Otherwise any may be.
     pub keeps_order: bool,
     /// The last block that a wallet of coins was read at.
     pub scanned_to: BlockId,
     pub journal: Journal,
     pub backup: Option<Box<Journal>>,
-    /// A journal has been lost, and no lane has yet compared what is left with the chain.
-    pub comparing: bool,
     pub instances: Vec<Instance>,
     pub last_epoch: u64,
     pub last_id: u128,
@@ -82,6 +99,12 @@ impl World {
     /// A chain with some history, and a lane that has just started.
     pub fn new(kind: Kind, mut dice: Dice) -> Self {
         let key_window = dice.below(2) * 6 * BLOCK_TIME;
+        let mut chain = Chain::new(kind);
+        // A few accounts have no secret, and a few have prices too small to hold a mark.
+        let has_secret = kind == Kind::Account && !dice.one_in(8);
+        if kind == Kind::Account && !dice.one_in(8) {
+            chain.price_unit = LARGE_PRICE_UNIT;
+        }
         let rules = Rules {
             slots: match kind {
                 Kind::Account => SlotKind::Sequence,
@@ -89,7 +112,7 @@ impl World {
                 Kind::Relay => SlotKind::Relay { key_window },
             },
             confirmations: 1 + dice.below(3),
-            fee_cap: FEE_CAP,
+            fee_cap: FEE_CAP * chain.price_unit,
             max_in_flight: if dice.one_in(4) { 1 } else { 100 },
             unsent_lifetime: if dice.one_in(4) { 8 * BLOCK_TIME } else { HOUR },
             batch_interval: dice.below(2) * BLOCK_TIME,
@@ -97,15 +120,14 @@ impl World {
             overdue_after: Some(4 * BLOCK_TIME),
             evidence_deadline: Some(3 * BLOCK_TIME),
             low_balance: None,
-            tagging: None,
-            pause_on_outside_transaction: false,
+            tagging: has_secret.then(|| Tagging::new(b"secret", 1_000)),
+            pause_on_outside_transaction: dice.one_in(8),
         };
-        let mut chain = Chain::new(kind);
         for _ in (0..=dice.below(3)).filter(|_| kind == Kind::Coins) {
             chain.deposit(if dice.one_in(3) { 400_000 } else { 10_200 + 10_100 * dice.below(3) });
         }
         (0..=FINALITY).for_each(|_| chain.mine(&mut dice));
-        let providers = vec![None; 1 + dice.below(3) as usize];
+        let providers = vec![Provider::default(); 1 + dice.below(3) as usize];
         let (subscribed, timer_grain) = (dice.one_in(8), if dice.one_in(16) { 1 } else { BLOCK_TIME });
         let keeps_order = dice.one_in(2);
         let slowness = dice.below(4) * BLOCK_TIME;
@@ -117,11 +139,16 @@ impl World {
             chain,
             relay: Relay::new(key_window),
             providers,
+            was_misled: false,
+            false_tips: Vec::new(),
+            showing: Vec::new(),
+            bound_beside: Vec::new(),
+            given_up: Vec::new(),
+            are_nodes_split: false,
             keeps_order,
             scanned_to: 0,
             journal: Journal::default(),
             backup: None,
-            comparing: false,
             instances: Vec::new(),
             last_epoch: 0,
             last_id: 0,
@@ -167,7 +194,13 @@ impl World {
     pub fn calm(&mut self) -> Checked {
         self.dice.say(|| "faults stop".into());
         self.dice.stop_faults();
-        self.providers.fill(None);
+        for provider in &mut self.providers {
+            *provider = Provider { absence: provider.absence, ..Provider::default() };
+        }
+        // By a clock that is a minute ahead, every block is too old to vouch for anything.
+        for instance in self.instances.iter_mut().filter(|_| !self.journal.summary.compared) {
+            instance.skew = 0;
+        }
         self.conditions.backlogged = false;
         self.tell(Input::Conditions(self.conditions));
         self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
@@ -180,8 +213,14 @@ impl World {
         } else if self.dice.one_in(4) {
             self.stand_still()?;
         }
-        for block in 0..blocks {
-            if self.is_finished() {
+        let mut looks_again_until = None;
+        // An operator's order to replace what a false nonce claims binds many no-ops.
+        for block in 0..blocks * if self.was_misled { SLOW_PATIENCE } else { 1 } {
+            if self.is_finished() && looks_again_until.is_none() && self.has_outside_activity() {
+                self.tell(Input::Refresh);
+                looks_again_until = Some(block + LOOK_AGAIN_BLOCKS);
+            }
+            if self.is_finished() && looks_again_until.is_none_or(|until| until <= block) {
                 self.dice.stop_faults();
                 return self.check_tallies();
             }
@@ -213,7 +252,13 @@ impl World {
         self.run_for(6 * MINUTE)?;
         let steps: usize = self.instances.iter().map(|instance| instance.steps).sum();
         require!(steps <= 12, "an idle lane asks rarely", "{steps} steps in six minutes");
-        Ok(())
+        self.check_past_is_read()
+    }
+
+    fn has_outside_activity(&self) -> bool {
+        let is_outside = |tx: &Tx| tx.lost || tx.sender == Sender::Outsider;
+        self.chain.kind == Kind::Account
+            && (self.was_misled || self.has_lost_journal() || self.chain.txs.iter().any(is_outside))
     }
 
     fn is_finished(&self) -> bool {
@@ -233,12 +278,13 @@ impl World {
         let relayed = self.chain.kind == Kind::Relay;
         let no_answer = [Crash, CrashAfterCommit, CommitFailsFalsely, CommitFails, Takeover, LostRequest, LostReply];
         self.has_lost_journal()
+ || self.was_misled
             || struck(&[OutsideUnrelated, OutsideSpeedUp, OutsideCancel, EffectMissing, RelayGivesUp, Meddling])
             || (relayed && struck(&no_answer))
             // A reorg can undo the spend that made a slot uncertain, take a coin from under it, or put a relay's
             // transaction in a block from before the call.
-            || (struck(&[Reorg, Fork])
-                && (self.chain.kind != Kind::Account || struck(&[ProviderStuck, Fork, SpendersHidden, NullReceipts, OrphanedReceipts])))
+            || (struck(&[Reorg, Fork, OwnChain])
+                && (self.chain.kind != Kind::Account || struck(&[ProviderStuck, Fork, OwnChain, SpendersHidden, NullReceipts, OrphanedReceipts])))
     }
 
     pub fn has_lost_journal(&self) -> bool {
@@ -284,11 +330,21 @@ impl World {
             Event::ReadHeads(epoch) => self.read_heads(epoch),
             Event::Serve(epoch, effect) => {
                 let reply = self.serve(&effect);
-                let reply = if self.dice.strikes(Fault::LostReply, 5) { silence(&effect) } else { reply };
+                let shown = std::mem::take(&mut self.showing);
+                let event = match self.dice.strikes(Fault::LostReply, 5) {
+                    true => Event::Deliver(epoch, silence(&effect)),
+                    false => Event::Show(epoch, reply, shown),
+                };
                 let delay = self.latency() + self.providers_delay(&effect);
-                self.schedule(delay, Event::Deliver(epoch, reply));
+                self.schedule(delay, event);
             }
             Event::Deliver(epoch, input) => self.deliver(epoch, input),
+            Event::Show(epoch, input, shown) => {
+                if let Some(instance) = self.instances.iter_mut().find(|instance| instance.epoch == epoch) {
+                    instance.note_shown(&input, &shown, &self.chain);
+                }
+                self.deliver(epoch, input);
+            }
         }
         Ok(())
     }
@@ -297,6 +353,7 @@ impl World {
         self.instances.iter_mut().for_each(|instance| instance.steps = 0);
         if !self.dice.holds(Fault::Halt) {
             self.relay.work(&mut self.chain, &mut self.dice);
+            self.grow_own_chain();
             self.chain.mine(&mut self.dice);
         }
         self.wake_followers();

@@ -9,7 +9,6 @@ fn ten_thousand_seeds_keep_every_invariant_and_reach_everything() {
     if let Some((seed, broken)) = failures.first() {
         panic!("seed {seed} {broken}\nreplay it: cargo run -p sendonce-sim -- --seed {seed} --trace");
     }
-    // The known faults are among the counts, so one that has been fixed must leave their list.
     assert_eq!(counts.unreached(), Vec::<String>::new());
 }
 
@@ -32,7 +31,7 @@ fn a_seed_replays_exactly_whether_or_not_it_is_traced() {
 fn every_plant_still_applies() {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let plants: Vec<_> = fs::read_dir(here.join("plants")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(plants.len() >= 15);
+    assert!(plants.len() >= 19);
     for plant in plants {
         let patch = fs::read_to_string(&plant).unwrap();
         let target = patch.lines().find_map(|line| line.strip_prefix("--- a/")).unwrap();
