@@ -190,5 +190,6 @@ fn tag_of(tx: &TxEnvelope, tagging: &Tagging) -> Option<Tag> {
         action: action_digest(&format!("{:#x}", tx.to()?), tx.value(), tx.input()),
         reverted: None,
         tag: None,
+        block: None,
     })
 }
