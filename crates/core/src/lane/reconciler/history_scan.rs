@@ -21,6 +21,8 @@ const PAUSE_AFTER: crate::Millis = 2 * MINUTE;
 #[derive(Clone, Debug, Default)]
 pub(super) struct HistoryScanRun {
     round: Round,
+    /// More has been wanted since the round that is out began.
+    is_outdated: bool,
     /// When the first round of this run ended, and how many steps were left then.
     first_round: Option<(Instant, u64)>,
     minutes_left: Option<u64>,
@@ -107,6 +109,11 @@ impl HistoryScanRun {
         }
     }
 
+    /// A history scan with no positions looks the same when it is wanted again.
+    pub fn on_wanted(&mut self) {
+        self.is_outdated = matches!(self.round, Round::Out(_));
+    }
+
     /// The next round waits a little.
     pub fn rest(&mut self, cx: &Context, out: &mut Output) {
         if matches!(self.round, Round::None) {
@@ -130,7 +137,8 @@ impl HistoryScanRun {
         let Round::Out(asked) = std::mem::take(&mut self.round) else {
             return Err(Impossible::UnaskedReply("a history scan"));
         };
-        let is_current = cx.ledger.lane.history_scan.as_ref() == Some(&asked);
+        let is_outdated = std::mem::take(&mut self.is_outdated);
+        let is_current = !is_outdated && cx.ledger.lane.history_scan.as_ref() == Some(&asked);
         if is_current && asked.is_news && self.began_at.is_some_and(|at| cx.since(at) >= PAUSE_AFTER) {
             pause_behind_chain(cx, "the wallet has sent transactions that take long to read".into(), out);
         }

@@ -352,7 +352,10 @@ impl Reconciler {
                 out.wake_by(Timer::Suspects, cx.now.instant);
                 self.follow_chain(cx, out);
             }
-            Fact::Lane(LaneFact::HistoryScanWanted { .. }) => self.follow_chain(cx, out),
+            Fact::Lane(LaneFact::HistoryScanWanted { .. }) => {
+                self.history_scan.on_wanted();
+                self.follow_chain(cx, out);
+            }
             Fact::Lane(LaneFact::OutsideRead { .. }) => out.needs_afresh.push(Topic::Blocks),
             // The provider that is read may still be on the old chain.
             Fact::Lane(LaneFact::OutsideChecked { is_final: false, .. }) => self.history_scan.rest(cx, out),

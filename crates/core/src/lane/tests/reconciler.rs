@@ -334,3 +334,13 @@ fn outside_positions_are_read_again_if_their_block_is_replaced() {
     }
     assert_eq!(next_round(&mut reconciler, &mut cx).unwrap().positions, Some((0, 1)));
 }
+
+#[test]
+fn a_round_that_began_before_more_was_wanted_does_not_end_the_history_scan() {
+    let (mut reconciler, mut cx) = surveying();
+    let history_scan = next_round(&mut reconciler, &mut cx).unwrap();
+    let wanted = Fact::Lane(LaneFact::HistoryScanWanted { history_scan });
+    cx.call(|cx, out| reconciler.on_fact(cx, &wanted, out));
+    end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: None }));
+    assert!(next_round(&mut reconciler, &mut cx).is_some());
+}
