@@ -166,6 +166,8 @@ pub(crate) struct Claimed {
     pub mined: Position,
     /// In blocks and pools, as they agree.
     pub pooled: Position,
+    /// A pool has listed transactions behind a gap, which says more than a count does.
+    pub is_listed: bool,
 }
 
 /// How far the wallet's unbroken run of transactions reaches, in blocks and pools.

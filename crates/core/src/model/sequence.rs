@@ -35,7 +35,8 @@ impl SlotModel for Nonces {
         self.queued_to = self.queued_to.max(sequence.queued_to.unwrap_or(0));
         let pooled = sequence.next.max(sequence.pending).max(sequence.queued_to.unwrap_or(0));
         let is_beyond = pooled.max(sequence.highest) > lane.next_position;
-        Ok(is_beyond.then_some(OutsideUse::Positions(Claimed { mined: sequence.next, pooled })))
+        let claimed = Claimed { mined: sequence.next, pooled, is_listed: sequence.queued_to.is_some() };
+        Ok(is_beyond.then_some(OutsideUse::Positions(claimed)))
     }
 
     fn note_mined(&mut self, position: Position) {

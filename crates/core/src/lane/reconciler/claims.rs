@@ -39,8 +39,9 @@ impl Claims {
     pub fn on_reading(&mut self, cx: &Context, claimed: Option<Claimed>) -> Option<Claimed> {
         let (next, now) = (cx.ledger.lane.next_position, cx.now.instant);
         let before = self.standing.take();
+        let is_repeated = matches!(before, Some(Claim::Once | Claim::Pooled { .. }));
         match (claimed, before) {
-            (Some(claimed), Some(Claim::Once | Claim::Pooled { .. })) if claimed.pooled > next => {
+            (Some(claimed), _) if claimed.pooled > next && (is_repeated || claimed.is_listed) => {
                 let since = if let Some(Claim::Pooled { since, .. }) = before { since } else { now };
                 self.standing = Some(Claim::Pooled { to: claimed.pooled, since });
                 return Some(claimed);

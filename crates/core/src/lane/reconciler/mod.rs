@@ -242,6 +242,8 @@ impl Reconciler {
             return;
         }
         self.claims.settle_below(to);
+        // One provider may show more than was agreed on.
+        out.need(Topic::Account);
         out.record_lane(LaneFact::Outside { from, to, height });
         let history_scan = HistoryScan::new(Some((from, to)), oldest_to_read(cx, height));
         history_scan::want(cx, HistoryScan { is_news: !is_suspect, ..history_scan }, out);

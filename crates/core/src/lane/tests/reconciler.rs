@@ -344,3 +344,10 @@ fn a_round_that_began_before_more_was_wanted_does_not_end_the_history_scan() {
     end_round(&mut reconciler, &mut cx, Some(HistoryScanEnd::Finished { gap: None }));
     assert!(next_round(&mut reconciler, &mut cx).is_some());
 }
+
+#[test]
+fn transactions_that_a_pool_lists_behind_a_gap_are_believed_at_once() {
+    let (mut reconciler, mut cx) = starting();
+    show(&mut reconciler, &mut cx, HEAD, Sequence { queued_to: Some(3), ..agreed(0, 0) }, Vouch::Yes);
+    assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.next_position), (Some(Wait::Unpause), 3));
+}
