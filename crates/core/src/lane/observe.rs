@@ -3,7 +3,7 @@
 use super::Lane;
 use super::confirmer::dispute;
 use super::timers::Timer;
-use super::{evidence, final_blocks, proofs, reconciler, refresh};
+use super::{evidence, final_blocks, proofs, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -184,7 +184,7 @@ impl Lane {
         }
         for (position, spend) in found {
             self.run(|lane, out| lane.confirmer.on_found(&lane.context, position, spend.clone(), tips, out))?;
-            self.run(|lane, out| reconciler::note_lost_work(&lane.context, position, &spend, out))?;
+            self.run(|lane, out| lane.reconciler.on_found(&lane.context, position, &spend, out))?;
         }
         for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
             self.run(|lane, out| evidence::conclude(&lane.context, position, tips, out))?;

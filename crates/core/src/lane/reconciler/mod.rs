@@ -56,6 +56,8 @@ pub(super) struct Reconciler {
     gaps: Gaps,
     read_blocks: ReadBlocks,
     has_probe_out: bool,
+    /// The highest slot that a provider has shown a stranger in, in a block that was not agreed on.
+    contested: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +126,7 @@ impl Reconciler {
             gaps: Gaps::default(),
             read_blocks: ReadBlocks::default(),
             has_probe_out: false,
+            contested: None,
         }
     }
 
@@ -150,6 +153,7 @@ impl Reconciler {
             () if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
             () if self.comparison == Comparison::SearchingAgain => Some(Wait::Provider),
             () if lane.history_scan.is_some() => Some(Wait::HistoryScan),
+            () if other.is_none() && self.has_contested_slot(cx) => Some(Wait::Provider),
             () => other.or_else(|| gaps::wait(cx)).or_else(|| self.claims.wait(cx)),
         };
         if let Some(wait) = closed {
@@ -222,6 +226,12 @@ impl Reconciler {
         }
         if vouch == Vouch::Unsure || Some(height) < lane.height {
             self.claims.probe(lane.next_position);
+        }
+        // Only some providers show this slot as spent, and perhaps by lost work.
+        let claimed =
+            cx.ledger.slots_in(..cx.chain.claimed_below).filter(|slot| slot.spend.is_none() && cx.is_free(slot));
+        if let Some(slot) = claimed.last() {
+            self.claims.probe(slot.position);
         }
         if !cx.ledger.slots().any(|slot| is_spent_by_unknown(cx, slot)) {
             self.comparison = Comparison::Done { height };
@@ -396,6 +406,21 @@ impl Reconciler {
         note_spender(cx, spend, &own, out);
     }
 
+    /// For every spender that a search finds, whatever the providers make of its block.
+    pub fn on_found(&mut self, cx: &Context, position: Position, spend: &Spend, out: &mut Output) {
+        let Some(slot) = cx.ledger.slot(position).filter(|slot| slot.purpose_of(spend.tx).is_none()) else { return };
+        if cx.model.is_ordered() && slot.spend.is_none() {
+            self.contested = self.contested.max(Some(position));
+        }
+        note_lost_work(cx, position, spend, out);
+    }
+
+    /// Until that slot's spender is known, it may be an outside transaction that has not been read.
+    fn has_contested_slot(&self, cx: &Context) -> bool {
+        let slot = self.contested.and_then(|position| cx.ledger.slot(position));
+        slot.is_some_and(|slot| slot.spend.is_none() && !slot.is_final)
+    }
+
     pub fn on_history_scanned(
         &mut self,
         cx: &Context,
@@ -440,9 +465,12 @@ impl Reconciler {
     }
 
     /// Whether there is a sign of a transaction that cannot be read yet.
-    fn may_be_unread(&self, cx: &Context) -> bool {
+    pub fn may_be_unread(&self, cx: &Context) -> bool {
         let is_racing = |slot: &Slot| slot.intents.is_empty() && slot.spend.is_none() && !slot.is_final;
-        self.claims.is_undecided(cx) || self.read_blocks.are_in_doubt(cx) || cx.ledger.slots().any(is_racing)
+        self.claims.is_undecided(cx)
+            || self.has_contested_slot(cx)
+            || self.read_blocks.are_in_doubt(cx)
+            || cx.ledger.slots().any(is_racing)
     }
 
     fn put_off(&self, cx: &Context, out: &mut Output) -> GivenUp {

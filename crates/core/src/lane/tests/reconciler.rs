@@ -351,3 +351,13 @@ fn transactions_that_a_pool_lists_behind_a_gap_are_believed_at_once() {
     show(&mut reconciler, &mut cx, HEAD, Sequence { queued_to: Some(3), ..agreed(0, 0) }, Vouch::Yes);
     assert_eq!((gate(&reconciler, &cx).wait(), cx.ledger.lane.next_position), (Some(Wait::Unpause), 3));
 }
+
+#[test]
+fn no_slot_is_bound_while_a_stranger_in_an_earlier_one_is_disputed() {
+    let mut cx = Context::with_sent(&[1]);
+    let mut reconciler = cx.reconciler();
+    cx.call(|cx, out| reconciler.on_found(cx, 0, &spend(9, foreign(&[2])), out));
+    assert_eq!(room(&reconciler, &mut cx), 0);
+    cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
+    assert_eq!(room(&reconciler, &mut cx), 10);
+}
