@@ -85,7 +85,7 @@ impl OutsideTx {
         self.tag().is_none() && self.reverted() == Some(true)
     }
 
-    fn reverted(&self) -> Option<bool> {
+    pub(crate) fn reverted(&self) -> Option<bool> {
         self.envelope.as_ref()?.reverted
     }
 }

@@ -119,7 +119,10 @@ impl Lane {
             }
             Observation::Matches(spends) => {
                 let spends = self.read_marks(spends);
-                self.run(|lane, out| proofs::weigh_matches(&lane.context, &spends, out))
+                self.run(|lane, out| {
+                    let may_be_unread = lane.reconciler.may_be_unread(&lane.context);
+                    proofs::weigh_matches(&lane.context, &spends, may_be_unread, out);
+                })
             }
             Observation::NoOutsideUse => self.run(|lane, _| lane.reconciler.on_no_outside_use(&lane.context)),
             Observation::Balance { asset, .. } => {

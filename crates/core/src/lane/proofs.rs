@@ -89,14 +89,20 @@ fn waited(cx: &Context, execution: &Execution) -> Option<crate::Millis> {
     execution.matched.as_deref().map(|(at, _)| cx.now.wall.saturating_sub(*at))
 }
 
-pub(super) fn weigh_matches(cx: &Context, spends: &Spends, out: &mut Output) {
+/// While a transaction `may_be_unread`, no failure is reported: that transaction may be a retry that paid.
+pub(super) fn weigh_matches(cx: &Context, spends: &Spends, may_be_unread: bool, out: &mut Output) {
     let found: BTreeMap<_, _> = spends.found.iter().map(|(position, spend)| (*position, spend)).collect();
     for (execution, with) in open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY) {
         let tx = cx.model.format_hash(with.tx.as_slice());
         let spend = found
             .get(&with.position)
             .filter(|one| one.finding != Finding::Unreadable || with.purpose == Purpose::Cancel);
+        let is_failure = |spend: &Spend| {
+            let verdict = spend.receipt().map(|receipt| &receipt.verdict);
+            with.purpose == Purpose::Cancel || verdict.and_then(Verdict::outcome) == Some(Outcome::Reverted)
+        };
         match spend.map(|spend| (spend, canon(&spends.tips, spend.block))) {
+            Some((spend, _)) if is_failure(spend) && (may_be_unread || cx.ledger.lane.history_scan.is_some()) => {}
             Some((spend, Canon::Canonical { depth, .. })) if depth >= cx.rules.confirmations => {
                 weigh_match(cx, execution, with, spend, out);
             }

@@ -31,7 +31,6 @@ use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::ledger::Execution;
 use crate::model::{Binding, Claimed, OutsideUse, Standing};
 use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Spend, Topic, Vouch};
 use crate::rules::DAY;
@@ -302,7 +301,7 @@ impl Reconciler {
         if self.waits_for_chain(cx) {
             out.need(Topic::Account);
         }
-        if !cx.ledger.lane.read_blocks.is_empty() && has_unsent_work(cx) {
+        if !cx.ledger.lane.read_blocks.is_empty() && has_waiting_work(cx) {
             out.need(Topic::Blocks);
         }
     }
@@ -331,7 +330,7 @@ impl Reconciler {
             || (cx.ledger.lane.history_scan.is_some() && runnable_history_scan(cx).is_none())
             || self.claims.is_open(cx)
             || gaps::is_open(cx)
-            || (self.may_be_unread(cx) && has_unsent_work(cx))
+            || (self.may_be_unread(cx) && has_waiting_work(cx))
     }
 
     pub fn on_fact(&mut self, cx: &Context, fact: &Fact, out: &mut Output) {
@@ -369,6 +368,7 @@ impl Reconciler {
                 self.follow_chain(cx, out);
             }
             Fact::Lane(LaneFact::OutsideRead { .. }) => out.needs_afresh.push(Topic::Blocks),
+            Fact::Execution(_, ExecutionFact::Matched { .. }) => self.follow_chain(cx, out),
             // The provider that is read may still be on the old chain.
             Fact::Lane(LaneFact::OutsideChecked { is_final: false, .. }) => self.history_scan.rest(cx, out),
             // The pause may have had another cause, and have hidden this one.
@@ -481,8 +481,8 @@ impl Reconciler {
     }
 }
 
-fn has_unsent_work(cx: &Context) -> bool {
-    cx.ledger.executions().any(Execution::is_unsent)
+fn has_waiting_work(cx: &Context) -> bool {
+    cx.ledger.executions().any(|execution| execution.is_unsent() || execution.open_match().is_some())
 }
 
 fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {

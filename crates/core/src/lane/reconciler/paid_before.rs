@@ -28,7 +28,7 @@ pub(in crate::lane) fn check_if_paid_before(cx: &Context, id: ExecutionId, out: 
     // The newest transactions are read first, so until all are, a failure may hide a success.
     let precedent = precedent(cx, execution).filter(|_| cx.ledger.lane.history_scan.is_none());
     match (precedent, cx.ledger.slot_of(execution)) {
-        (Some(Precedent::Payment(payment, others)), _) if is_in_place_of_match(execution, payment) => {
+        (Some(Precedent::Payment(payment, others)), _) if replaces_match(cx, execution, payment) => {
             give(execution, payment, &others, out);
         }
         _ if execution.matched.is_some() => {}
@@ -45,8 +45,12 @@ fn precedent<'a>(cx: &'a Context, execution: &Execution) -> Option<Precedent<'a>
     cx.ledger.lane.unexplained.precedent(cx.rules.tagging.as_ref(), Work::of(&execution.intent))
 }
 
-fn is_in_place_of_match(execution: &Execution, payment: &OutsideTx) -> bool {
-    execution.open_match().is_some_and(|with| Some(with.position) == payment.position())
+/// A payment counts before a failure, and before a transaction whose place it has taken.
+fn replaces_match(cx: &Context, execution: &Execution, payment: &OutsideTx) -> bool {
+    execution.open_match().is_some_and(|with| {
+        let has_reverted = cx.ledger.lane.unexplained.get(with.tx).and_then(OutsideTx::reverted) == Some(true);
+        Some(with.position) == payment.position() || with.purpose == Purpose::Cancel || has_reverted
+    })
 }
 
 fn check_bound(cx: &Context, execution: &Execution, slot: &Slot, found: Option<Precedent>, out: &mut Output) -> bool {

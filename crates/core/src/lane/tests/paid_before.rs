@@ -40,7 +40,7 @@ fn check(cx: &mut Context, number: u64) -> Option<TxId> {
 
 fn verify(cx: &mut Context, position: Position, spend: Spend, tips: Vec<ProviderTip>) {
     let spends = Spends { found: vec![(position, spend)], tips, ..Spends::default() };
-    cx.call(|cx, out| proofs::weigh_matches(cx, &spends, out));
+    cx.call(|cx, out| proofs::weigh_matches(cx, &spends, false, out));
 }
 
 fn equal_to_first(number: u64) -> Intent {
@@ -65,7 +65,7 @@ fn a_payment_goes_to_its_own_key_and_completes_only_at_depth() {
     cx.call(|cx, out| proofs::recheck(cx, &[forked_tip()], out));
     assert_eq!(cx.state(1), State::SentUnmined);
     cx.wait(cx.pace().evidence);
-    cx.call(|cx, out| proofs::weigh_matches(cx, &Spends::default(), out));
+    cx.call(|cx, out| proofs::weigh_matches(cx, &Spends::default(), false, out));
     assert_eq!(cx.state(1), State::Uncertain);
 }
 
@@ -160,4 +160,14 @@ fn a_marked_spender_holds_its_work_before_the_providers_agree_on_its_block() {
         cx.call(|cx, out| reconciler::note_lost_work(cx, 0, &spend, out));
         assert_eq!(cx.ledger.lane.unexplained.get(tx(0)).is_some(), is_noted);
     }
+}
+
+#[test]
+fn a_lost_failure_waits_for_what_is_unread_and_gives_way_to_a_retry_that_paid() {
+    let mut cx = after_loss(vec![intent(1)], vec![lost(5, &intent(1), Purpose::Cancel, None)]);
+    assert_eq!(check(&mut cx, 1), Some(tx(5)));
+    let spends = Spends { found: vec![(5, spend(5, success()))], tips: vec![tip(3)], ..Spends::default() };
+    cx.call(|cx, out| proofs::weigh_matches(cx, &spends, true, out));
+    cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: paid(6, &intent(1)) }));
+    assert_eq!(check(&mut cx, 1), Some(tx(6)));
 }
