@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use sendonce_core::port::{
-    Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Signed, SlotStates, Topic,
+    AccountState, Checked as Simulation, Coin, Dependency, Draft, Observation, Purpose, RelayAnswer, Sequence, Signed,
+    SlotStates, Topic,
 };
 use sendonce_core::step::{Event as Happening, Notice};
 use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, Position, SlotFact};
@@ -48,19 +49,28 @@ pub struct Instance {
 
 impl Instance {
     pub fn note_shown(&mut self, input: &Input, shown: &[TxNumber], chain: &Chain) {
-        // A nonce that too few providers give is a claim. It delays new slots, but it shows no transaction.
-        let mut agreed_below = Position::MAX;
+        let (mut believed, used_before) = (shown.to_vec(), self.used_below);
         if let Input::Observed(Topic::Account | Topic::OutsideUse, observations) = input {
+            let before = if observations.is_empty() { Vec::new() } else { std::mem::take(&mut self.still_shown) };
             for observation in observations {
-                self.still_shown.clear();
                 self.note(observation);
             }
-            if chain.kind == Kind::Account {
-                agreed_below = self.used_below;
-            }
+            // A nonce that one reading or too few providers give is a claim. It delays new slots, and that is all.
+            let is_listed = matches!(
+                observations[..],
+                [Observation::Account(AccountState {
+                    slots: SlotStates::Sequence(Sequence { queued_to: Some(_), .. }),
+                    ..
+                })]
+            );
+            let is_fact = |id: &TxNumber| {
+                chain.txs[*id].nonce < self.used_below
+                    && (is_listed || (before.contains(id) && chain.txs[*id].nonce < used_before))
+            };
+            believed.retain(|id| chain.kind != Kind::Account || is_fact(id));
         }
         self.still_shown.extend(shown);
-        self.shown.extend(shown.iter().filter(|id| chain.txs[**id].nonce < agreed_below));
+        self.shown.extend(believed);
     }
 
     fn note(&mut self, observation: &Observation) {
@@ -209,6 +219,9 @@ impl World {
             self.reached.note(&entry.fact);
             if let Fact::Slot(position, SlotFact::Signed { hash, .. }) = &entry.fact {
                 self.note_signed(*position, *hash, &instance.shown);
+            }
+            if let Fact::Slot(position, SlotFact::Mined { spend }) = &entry.fact {
+                self.attribute_equal_payment(*position, spend);
             }
         }
         self.check_commit(&commit, instance)?;

@@ -6,9 +6,9 @@ use sendonce_core::decision::{Command, Needed, Order};
 use sendonce_core::intent::{Observed, Permission, Reading, TokenMovement};
 use sendonce_core::ledger::Execution;
 use sendonce_core::outside::{self, Precedent};
-use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, OutsideTx, Terms};
+use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, OutsideTx, Spend, Terms};
 use sendonce_core::{
-    Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Slot, State, U256, Wait,
+    Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Position, Slot, State, U256, Wait,
 };
 
 use crate::chain::{BLOCK_TIME, Kind, Tx, Work, hash_of, id_of, number_of, work_of};
@@ -239,6 +239,24 @@ impl World {
             let rival = Tx::new(tx.sender, 0, Terms { change: Vec::new(), fee: 2_000, ..tx.terms }, Vec::new());
             let id = if tx.written_off { self.chain.add(rival) } else { parent };
             self.chain.force(id);
+        }
+    }
+
+    /// Equal payments with no mark cannot be told apart. One that spends the slot of unpaid work is taken as that work's.
+    pub fn attribute_equal_payment(&mut self, position: Position, spend: &Spend) {
+        let Finding::Foreign { envelope, .. } = &spend.finding else { return };
+        let (ledger, id) = (&self.journal.ledger, number_of(spend.tx));
+        let Some(slot) = ledger.slot(position).filter(|_| envelope.as_ref().is_none_or(|one| one.tag.is_none())) else {
+            return;
+        };
+        let members: Vec<Work> = ledger.members(slot).map(|member| work_of(&member.intent)).collect();
+        for work in members.iter().copied().filter(|work| self.chain.twins.contains(&(work | 1))).collect::<Vec<_>>() {
+            let twin = work ^ 1;
+            if !members.contains(&twin) && !self.chain.is_paid(work) && !self.chain.txs[id].works.contains(&work) {
+                for paid in self.chain.txs[id].works.iter_mut().filter(|paid| **paid == twin) {
+                    *paid = work;
+                }
+            }
         }
     }
 

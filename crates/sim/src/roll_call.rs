@@ -79,6 +79,7 @@ impl World {
                 || self.dice.strikes(Fault::ProviderSilent, 8);
             let tip = provider.stuck.filter(|(_, until)| now < *until).map_or(self.chain.head, |(tip, _)| tip);
             let flaw = provider.flaw.filter(|(_, until)| now < *until).map(|(flaw, _)| flaw);
+            let flaw = flaw.or((self.chain.blocks[tip].deepest == 0).then_some(Fault::OwnChain));
             Voter { name, tip: (!is_silent).then_some(tip), flaw, absent_for: 0 }
         };
         NAMES.into_iter().zip(&self.providers).map(reach).collect()

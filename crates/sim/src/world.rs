@@ -265,6 +265,7 @@ impl World {
         let journal = &self.journal;
         journal.accepts_work()
             && journal.ledger.lane.history_scan.is_none()
+            && journal.ledger.lane.dispute.is_none()
             && journal.rows.iter().all(|row| !row.open)
             && journal.ledger.slots().count() == journal.closed_slots.len()
             && self.instances.len() == 1
