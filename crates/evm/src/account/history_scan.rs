@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use alloy_primitives::B256;
 use sendonce_chain::rpc::{Priority, Provider};
 use sendonce_core::Position;
 use sendonce_core::port::{HistoryScan, HistoryScanEnd, HistoryScanProgress, HistoryScanRound, OutsideTx};
@@ -41,6 +42,9 @@ struct Cursor {
     can_search: bool,
     /// The nonces by height that have been read and can still narrow a search.
     nonces: Vec<(u64, Option<Position>)>,
+    /// The head that it began at, unless it reads only older blocks.
+    #[serde(default)]
+    top: Option<(u64, B256)>,
 }
 
 struct Round<'a> {
@@ -67,6 +71,10 @@ pub async fn history_scan(observer: &Observer, history_scan: &HistoryScan) -> Op
     cursor.nonces = archive.nonces.range(..cursor.heights.end).map(|(height, nonce)| (*height, *nonce)).collect();
     let unread = (cursor.wanted.end.saturating_sub(cursor.wanted.start)).saturating_sub(cursor.accounted_for);
     let end = match stopped {
+        Ok(_) if unread > 0 && !cursor.began_above_all(observer, &providers).await? => {
+            let again = Cursor::first(observer, history_scan).await.filter(|again| again.top != cursor.top)?;
+            HistoryScanEnd::Unfinished(again.progress(again.wanted.end.saturating_sub(again.wanted.start))?)
+        }
         Ok(why) => {
             let gap = (unread > 0).then(|| format!("{unread} of the wallet's transactions were not read: {why}."));
             HistoryScanEnd::Finished { gap }
@@ -86,8 +94,11 @@ impl Cursor {
             return None;
         }
         // The head is read after the nonce, so that no wanted transaction is above it.
-        let head = observer.network.follower.newest_height().await?;
-        let heights = history_scan.since_height..history_scan.below_height.unwrap_or(head.saturating_add(1));
+        let follower = &observer.network.follower;
+        follower.newest_height().await?;
+        let (heads, _) = follower.ranked_heads().await?;
+        let (_, head) = heads.first()?;
+        let heights = history_scan.since_height..history_scan.below_height.unwrap_or(head.height.saturating_add(1));
         Some(Self {
             positions: wanted.clone(),
             wanted,
@@ -95,7 +106,17 @@ impl Cursor {
             accounted_for: 0,
             can_search: true,
             nonces: Vec::new(),
+            top: history_scan.below_height.is_none().then_some((head.height, head.hash)),
         })
+    }
+
+    /// Whether the block that it began at still stands, and has all the wanted positions spent. If not, a reorg or a
+    /// provider that lags has hidden what it did not find. None if no provider says.
+    async fn began_above_all(&self, observer: &Observer, providers: &[Provider]) -> Option<bool> {
+        let Some((height, hash)) = self.top else { return Some(true) };
+        let mut archive = Archive::new(observer, providers, CALLS_A_ROUND, TIME_A_ROUND);
+        let stands = archive.block(height).await.ok()?.is_some_and(|(block, _)| block.hash == hash);
+        Some(stands && archive.nonce_at(height).await.ok()?.is_none_or(|nonce| nonce >= self.wanted.end))
     }
 
     fn progress(&self, unread: u64) -> Option<HistoryScanProgress> {
