@@ -131,6 +131,19 @@ impl TrueChain {
         self.signed.lock().iter().filter(has_paid).cloned().collect()
     }
 
+    /// Whether a later payment passed this one's nonce, with nothing else sent on that. Its signer then knew of this one.
+    pub fn steps_over(&self, later: &Signed, payment: &Signed) -> bool {
+        let Some(work) = payment.pays else { return false };
+        let is_rival = |other: &Signed| {
+            let is_same_wallet = match other.pays {
+                Some(paid) => paid.wallet == work.wallet,
+                None => other.tx.to() == Some(self.wallets[work.wallet]),
+            };
+            is_same_wallet && other.tx.nonce() == payment.tx.nonce() && !other.is_for(&work)
+        };
+        later.tx.nonce() > payment.tx.nonce() && !self.signed.lock().iter().any(is_rival)
+    }
+
     /// When the first of the transactions that pay the same work on the same nonce was sent.
     pub fn first_sent_at(&self, payment: &Signed) -> Millis {
         let is_rival = |other: &&Signed| {

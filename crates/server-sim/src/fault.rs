@@ -1,6 +1,6 @@
 //! The kinds of fault. [`crate::strike`] carries them out.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Fault {
     Kill,
     Restart,

@@ -201,11 +201,13 @@ impl Judge {
         self.state.lock().cases[work.number].is_finished = true;
     }
 
+    pub fn saw_gap(&self, gap: &str) {
+        let was_misled = self.record.lock().misleads_on_finality(0..=clock::now());
+        self.report_on_server(Kind::LeftUnread, gap.into(), was_misled.then_some(Excuse::Misled));
+    }
+
     pub fn crashed(&self, detail: String) {
-        tracing::error!(detail);
-        let mut state = self.state.lock();
-        let faults = state.struck.clone();
-        state.violations.push(Violation { kind: Kind::Crash, detail, faults, excuse: None });
+        self.report_on_server(Kind::Crash, detail, None);
     }
 
     pub fn verdict(&self, works: &[Work]) -> Verdict {
@@ -232,7 +234,7 @@ impl Judge {
         for (nth, repeat) in payments.iter().enumerate() {
             let signed_at = self.chain.first_sent_at(repeat);
             for earlier in &payments[..nth] {
-                let hidden = self.why_unseen(earlier, signed_at);
+                let hidden = self.why_unseen(earlier, signed_at).filter(|_| !self.chain.steps_over(repeat, earlier));
                 self.report(work, Kind::PaidTwice, hidden.or(misled));
                 let is_announced = self.state.lock().announced.contains(repeat.tx.tx_hash());
                 let can_know = earlier.is_marked && !self.record.lock().went_back_since(signed_at);
@@ -271,6 +273,13 @@ impl Judge {
             tracing::info!(execution = case.execution.as_ref().map(|(id, _)| id), "work {}: {news}", work.number);
             case.last_heard = news;
         }
+    }
+
+    fn report_on_server(&self, kind: Kind, detail: String, excuse: Option<Excuse>) {
+        let mut state = self.state.lock();
+        let violation = Violation { kind, detail, faults: state.struck.clone(), excuse };
+        tracing::error!(?excuse, "{violation}");
+        state.violations.push(violation);
     }
 
     fn report(&self, work: &Work, kind: Kind, excuse: Option<Excuse>) {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use sendonce_server::clock;
-use sendonce_server_sim::{START, Simulator};
+use sendonce_server_sim::{Fault, START, Simulator};
 use tracing::Level;
 use tracing_subscriber::fmt::format::Writer;
 
@@ -24,6 +24,9 @@ struct Options {
     /// By default, one for each core.
     #[arg(long)]
     threads: Option<usize>,
+    /// Skip the seeds that do not have this fault.
+    #[arg(long)]
+    with: Option<Fault>,
     /// Replay this one seed, with the server's log.
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     seed: Option<u64>,
@@ -39,6 +42,7 @@ fn main() -> Result<ExitCode> {
         show_log(if options.calls { Level::TRACE } else { Level::DEBUG });
     }
     let seeds = options.seed.map_or(options.from..options.from + options.seeds, |seed| seed..seed + 1);
+    let seeds = seeds.filter(|seed| options.with.is_none_or(|fault| Simulator::plans(*seed, fault)));
     let summary = simulator.run_all(seeds, options.failures.unwrap_or(usize::MAX))?;
     println!("{summary}");
     for (seed, violation) in &summary.failures {

@@ -1,14 +1,16 @@
 //! Runs seeds, each on a runtime of its own.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::sync::Once;
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 
+use crate::dice::Dice;
 use crate::disk::Image;
+use crate::fault::Fault;
 use crate::judge::Verdict;
+use crate::plan::Plan;
 use crate::play::play;
 use crate::summary::{Run, Summary};
 use crate::world::{World, paused_runtime};
@@ -38,6 +40,10 @@ impl Simulator {
         Ok(Self { empty_journal: Image::empty()?, threads })
     }
 
+    pub fn plans(seed: u64, fault: Fault) -> bool {
+        Plan::draw(&Dice::new(seed)).has(fault)
+    }
+
     /// An error is the simulator's own. What the server gets wrong is in the run's violations.
     pub fn run(&self, seed: u64) -> Result<Run> {
         paused_runtime()?.block_on(async {
@@ -61,7 +67,7 @@ impl Simulator {
     }
 
     /// Stops early once `max_failures` seeds have shown a violation that has no excuse.
-    pub fn run_all(&self, seeds: Range<u64>, max_failures: usize) -> Result<Summary> {
+    pub fn run_all(&self, seeds: impl Iterator<Item = u64> + Send, max_failures: usize) -> Result<Summary> {
         let seeds = Mutex::new(seeds);
         let summary = Mutex::new(Summary::default());
         let work = || -> Result<()> {

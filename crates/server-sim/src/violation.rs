@@ -18,6 +18,8 @@ pub enum Kind {
     KeyReused,
     /// A repeat that could not be prevented was not announced either.
     Unannounced,
+    /// A wallet gave up on reading transactions that its providers had.
+    LeftUnread,
     /// Neither final nor uncertain, long after the last fault.
     Unfinished,
     /// One wrong provider of three kept work from finishing.
