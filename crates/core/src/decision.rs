@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
-use crate::port::{Purpose, TxId};
+use crate::port::TxId;
 use crate::slot::{Slot, WorkDone};
-use crate::states::{Decider, Decision, State};
+use crate::states::{Decider, Decision, Reason, State};
 
 /// A decision that the lane's single writer has to carry out. `retry` and `close` need no lane: they follow a final
 /// failure, and a constraint in the journal lets only one of them happen.
@@ -64,6 +64,8 @@ fn unless(done: bool) -> Ruling {
 pub(crate) const MAY_HAVE_BEEN_PAID: &str = "it may have been paid before, and has no slot to cancel; resolve it";
 /// A lane's refusal of a `resolve` begins with this if confirming it would get it through.
 pub const CONTRADICTED: &str = "the evidence says otherwise: ";
+pub const STILL_READING: &str =
+    "the wallet is still comparing its journal with the chain, so it may have been paid; try again";
 const MATCHED: &str = "a transaction on the chain has its tag, and is being verified";
 const RELAYED: &str = "it has been handed to a relay, which alone controls it";
 const SETTLED: &str = "it has already settled";
@@ -113,6 +115,9 @@ impl Ledger {
         match (self.state(execution), self.slot_of(execution)) {
             (State::Resolved, _) if self.executed(execution) == Some(executed) => Ok(Needed::AlreadyDone),
             (State::Resolved, _) => Err("it has been resolved the other way"),
+            (State::Uncertain, _) if !executed && execution.matched.is_some() && !execution.is_match_refuted() => {
+                Err("a transaction has its tag, and no final block shows yet that it did not do the work")
+            }
             (State::Uncertain, None) => Ok(Needed::Yes),
             (State::Uncertain, Some(slot)) if slot.handoff.is_some() && slot.spend.is_none() => Ok(Needed::Yes),
             (State::Uncertain, Some(slot)) if !slot.is_spent() => {
@@ -138,10 +143,12 @@ impl Ledger {
         let has_payment = outside.was_given_to(execution.intent.id)
             || outside.unmarked(execution.intent.action.digest()).next().is_some();
         match (executed, execution.open_match(), self.slot_of(execution)) {
-            (false, Some(with), _) if with.purpose == Purpose::Pay => {
-                Some("a transaction has this work's tag and action, and may have succeeded")
+            (false, ..) => None,
+            (true, Some(_), _) => {
+                let is_gone = execution.doubt.as_ref().is_some_and(|doubt| doubt.reason != Reason::EffectNotObserved);
+                (is_gone && execution.match_judged_in.is_some())
+                    .then_some("the transaction with its tag failed, or was replaced")
             }
-            (false, ..) | (true, Some(_), _) => None,
             (true, None, Some(slot)) => (execution.work_done(slot) == Some(WorkDone::No) && !has_payment)
                 .then_some("the transaction that spent its slot did not do this work"),
             (true, None, None) => (has_read_all && !has_payment)

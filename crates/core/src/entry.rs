@@ -67,6 +67,10 @@ pub enum ExecutionFact {
         spend: Box<Spend>,
         outcome: Outcome,
     },
+    /// This block shows that the transaction did not have its effect, or has another in its place.
+    MatchJudged {
+        block: BlockRef,
+    },
     RecoveryOrphaned,
     RecoveryFinal,
     Retried {

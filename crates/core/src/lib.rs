@@ -28,6 +28,7 @@ pub mod funds;
 mod impossible;
 pub mod intent;
 mod lane;
+mod lane_state;
 pub mod ledger;
 mod model;
 pub mod outside;

@@ -39,11 +39,11 @@ pub struct Work<'a> {
 /// The outside transactions that bear on a piece of work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Precedent<'a> {
-    /// It has the work's tag and action, and is not known to have failed. The rest are its earlier failures.
+    /// The latest with the work's tag and action that is not known to have failed, and those that are.
     Payment(&'a OutsideTx, Vec<&'a OutsideTx>),
     /// All with the work's tag reverted or were cancels, and this is the latest.
     Failure(&'a OutsideTx, Vec<&'a OutsideTx>),
-    /// They have the work's tag, but another action or no receipt to choose between them by.
+    /// They have the work's tag, but another action.
     SameKey(Vec<&'a OutsideTx>),
     /// They have no mark, and did the same action.
     SameAction(Vec<&'a OutsideTx>),
@@ -135,11 +135,8 @@ impl OutsideTxs {
         };
         let (mut failures, others): (Vec<_>, Vec<_>) = tagged.into_iter().partition(has_failed);
         let (mut payments, mut different): (Vec<_>, Vec<_>) = others.into_iter().partition(|one| one.asked_for(action));
-        if payments.len() > 1 && payments.iter().any(|outside| outside.reverted().is_none()) {
-            return Some(Precedent::SameKey(payments));
-        }
         if let Some(latest) = payments.pop() {
-            return Some(Precedent::Payment(latest, [failures, payments].concat()));
+            return Some(Precedent::Payment(latest, failures));
         }
         // The rows of a sheet may be numbered differently the second time, so `pay` itself looks for a changed amount.
         let is_row = work.key.and_then(sheet_row).is_some();
@@ -238,9 +235,11 @@ impl OutsideTxs {
     /// Under another secret no key has these tags, so the transactions hold equal requests as unmarked ones do.
     pub(crate) fn forget_tags(&mut self) {
         for tx in std::mem::take(&mut self.by_tag).into_values().flatten() {
-            if let Some(outside) = self.all.get(&tx).cloned() {
-                self.hold_actions_of(&outside);
-            }
+            let Some(outside) = self.all.get_mut(&tx) else { continue };
+            // One that was dismissed was still to go to its key.
+            outside.actions = outside.envelope.iter().map(|envelope| envelope.action).collect();
+            let outside = outside.clone();
+            self.hold_actions_of(&outside);
         }
     }
 

@@ -86,14 +86,15 @@ pub fn head(tips: &[ProviderTip]) -> Option<u64> {
 pub fn conflict(tips: &[ProviderTip]) -> Option<(u64, Vec<&str>)> {
     let parting = |tip: &ProviderTip| tips.iter().filter_map(|other| tip.parts_from(other)).min();
     let height = tips.iter().filter_map(parting).min()?;
-    let is_outvoted = |tip: &ProviderTip| {
-        let loses_at = |(&height, &hash): (&u64, _)| agreed_block(tips, height).is_some_and(|block| block.hash != hash);
-        tip.hashes.iter().any(loses_at)
-    };
-    let others: Vec<&ProviderTip> = tips.iter().filter(|tip| !is_outvoted(tip)).collect();
+    let others: Vec<&ProviderTip> = tips.iter().filter(|tip| !is_outvoted(tips, tip)).collect();
     let is_unsettled = others.iter().any(|tip| others.iter().any(|other| tip.parts_from(other).is_some()));
     let parties = tips.iter().filter(|tip| parting(tip).is_some()).map(|tip| tip.provider.as_str());
     is_unsettled.then(|| (height, parties.collect()))
+}
+
+/// Whether it shows another block than a majority of the configured providers does.
+pub fn is_outvoted(tips: &[ProviderTip], tip: &ProviderTip) -> bool {
+    tip.hashes.iter().any(|(height, hash)| agreed_block(tips, *height).is_some_and(|block| block.hash != *hash))
 }
 
 /// The block that a majority of the configured providers show at this height.

@@ -115,6 +115,8 @@ impl Counts {
     }
 
     pub fn unreached(&self) -> Vec<String> {
-        self.lines().into_iter().filter(|(_, runs)| *runs == 0).map(|(name, _)| name).collect()
+        // An excuse is no goal: the fewer runs need one, the better.
+        let is_missing = |(name, runs): &(String, u64)| *runs == 0 && !name.starts_with("excused");
+        self.lines().into_iter().filter(is_missing).map(|(name, _)| name).collect()
     }
 }

@@ -130,6 +130,16 @@ impl Follower {
             absent_for: absent_for.as_millis().try_into().unwrap_or(Millis::MAX),
             ..answer.unwrap_or_default()
         };
-        votes.0.into_iter().map(tip).collect()
+        let providers: Vec<Provider> = votes.0.iter().map(|vote| vote.provider.clone()).collect();
+        let tips: Vec<ProviderTip> = votes.0.into_iter().map(tip).collect();
+        for (provider, tip) in providers.iter().zip(&tips) {
+            // Old blocks say nothing of whether it has left its fork.
+            let is_outvoted = quorum::is_outvoted(&tips, tip);
+            let shows_the_head = tip.hashes.keys().next_back().is_some_and(|top| *top >= self.known_head());
+            if is_outvoted || shows_the_head {
+                provider.report_outvoted(is_outvoted);
+            }
+        }
+        tips
     }
 }

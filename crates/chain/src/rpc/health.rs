@@ -72,6 +72,7 @@ pub struct State {
     answered_at: Option<Instant>,
     overtaken_until: Option<Instant>,
     height: Option<(u64, Instant)>,
+    pub is_outvoted: bool,
     last_error: Option<String>,
     errors: u64,
     calls: u64,

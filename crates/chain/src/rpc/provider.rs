@@ -135,6 +135,11 @@ impl Provider {
         self.state().set_height(height);
     }
 
+    /// Records whether the node is on a fork that the other providers outvote. It is then asked last, as if it lagged.
+    pub fn report_outvoted(&self, is_outvoted: bool) {
+        self.state().is_outvoted = is_outvoted;
+    }
+
     /// Rests the provider for a reply that was well formed but cannot be true.
     pub fn report_garbage(&self, why: &str) {
         self.record_failure(&RpcError::Garbage(self.endpoint().scrub(why)), 1, Instant::now());

@@ -326,7 +326,8 @@ fn rank(provider: &Provider, top: u64) -> (bool, bool, bool) {
 }
 
 fn lags(provider: &Provider, top: u64) -> bool {
-    provider.state().recent_height().is_some_and(|height| top.saturating_sub(height) > MAX_LAG_BLOCKS)
+    let state = provider.state();
+    state.is_outvoted || state.recent_height().is_some_and(|height| top.saturating_sub(height) > MAX_LAG_BLOCKS)
 }
 
 fn overtake(provider: &Provider) {

@@ -5,7 +5,7 @@
 use super::context::{Context, GiveUp, Output};
 use super::reconciler::{self, GivenUp, Reconciler};
 use super::refresh;
-use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling};
+use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling, STILL_READING};
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
@@ -38,6 +38,9 @@ pub(super) fn apply(
         }
         Order::Resolve(id, executed) | Order::ResolveAnyway(id, executed) => {
             if let Some(execution) = ruled(cx, id, |ledger, execution| ledger.may_resolve(execution, executed))? {
+                if (!executed || execution.position.is_none()) && reconciler.may_find_payments(cx) {
+                    return Err(STILL_READING.into());
+                }
                 if let (Order::Resolve(..), Some(why)) = (order, cx.ledger.contradiction(execution, executed)) {
                     return Err(format!("{CONTRADICTED}{why}"));
                 }
@@ -90,9 +93,7 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
     match reconciler.give_up(cx, give_up, out) {
         GivenUp::Yes => Ok(()),
         GivenUp::MayHaveBeenPaid => Err(MAY_HAVE_BEEN_PAID.into()),
-        GivenUp::NotYet => {
-            Err("the wallet is still comparing its journal with the chain, so it may have been paid; try again".into())
-        }
+        GivenUp::NotYet => Err(STILL_READING.into()),
     }
 }
 

@@ -7,12 +7,12 @@ use super::timers::Timer;
 use crate::amount::U256;
 use crate::entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
-use crate::intent::{ExecutionId, NATIVE};
+use crate::intent::{Action, ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
 use crate::model::{PricingContext, SlotModel, Standing};
 use crate::port::{Terms, Topic};
 use crate::rules::{Pace, Rules};
-use crate::slot::Slot;
+use crate::slot::{Slot, WorkDone};
 use crate::states::{Decider, Reason, Wait};
 use crate::step::Effect;
 use crate::time::{Instant, Now};
@@ -27,6 +27,10 @@ pub(super) struct Context {
     pub now: Now,
     /// The coin that no unmined slot needs, as the queue last counted it.
     pub spare: U256,
+    /// The lane's next position when the coin's balance was last read.
+    pub balance_covers: Position,
+    /// The slots below this position were in the journal when the lane started.
+    pub bound_at_start: Position,
     /// Only these can have been paid or cancelled in commits that the journal has lost.
     pub unsent_at_start: BTreeSet<ExecutionId>,
 }
@@ -91,6 +95,8 @@ impl Context {
         let unsent_at_start = unsent.map(|execution| execution.intent.id).collect();
         Self {
             unsent_at_start,
+            bound_at_start: ledger.lane.next_position,
+            balance_covers: Position::MAX,
             model: rules.model(),
             chain: ChainView::new(&rules),
             rules,
@@ -103,13 +109,31 @@ impl Context {
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
         self.ledger.apply(entry)?;
         match entry.fact {
-            Fact::Slot(position, SlotFact::Mined { .. }) => self.model.note_mined(position),
+            Fact::Slot(position, SlotFact::Mined { .. }) => {
+                self.model.note_mined(position);
+                self.deduct(position);
+            }
+            Fact::Slot(_, SlotFact::Orphaned { .. }) => self.balance_covers = Position::MAX,
             Fact::Slot(position, SlotFact::Final) if let Some(slot) = self.ledger.slot(position) => {
                 self.model.note_final(slot)
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// Keeps the balance that is shown up to date without a call.
+    fn deduct(&mut self, position: Position) {
+        let Some(slot) = self.ledger.slot(position).filter(|slot| self.can_deduct(slot)) else { return };
+        let paid = self.ledger.members(slot).filter(|member| member.work_done(slot) == Some(WorkDone::Yes));
+        let value = paid.map(|member| member.intent.action.value).fold(U256::ZERO, U256::saturating_add);
+        let fee = slot.receipt().map_or(U256::ZERO, |receipt| receipt.fee);
+        self.chain.balances.take(&Action { value, ..Action::default() }, fee);
+    }
+
+    /// Whether the balance was read before the slot was bound, and the slot's receipt says what it has cost since.
+    pub fn can_deduct(&self, slot: &Slot) -> bool {
+        slot.position >= self.balance_covers && slot.receipt().is_some()
     }
 
     pub fn pace(&self) -> &Pace {
@@ -163,7 +187,7 @@ impl Context {
 
     pub fn outdate_wallet_facts(&mut self) {
         let outside_use = self.model.source(Topic::OutsideUse);
-        self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_)));
+        self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_) | Topic::Blocks));
     }
 
     pub fn is_balance_low(&self) -> bool {

@@ -126,6 +126,9 @@ impl Lane {
             }
             Observation::NoOutsideUse => self.run(|lane, _| lane.reconciler.on_no_outside_use(&lane.context)),
             Observation::Balance { asset, .. } => {
+                if asset == NATIVE && self.context.model.is_ordered() {
+                    self.context.balance_covers = self.context.ledger.lane.next_position;
+                }
                 self.queue.on_balance(&self.context, &asset);
                 Ok(())
             }

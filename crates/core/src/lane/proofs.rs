@@ -117,29 +117,47 @@ pub(super) fn weigh_matches(cx: &Context, spends: &Spends, may_be_unread: bool, 
 }
 
 fn weigh_match(cx: &Context, execution: &Execution, with: &Match, spend: &Spend, out: &mut Output) {
-    let tx = cx.model.format_hash(with.tx.as_slice());
-    if spend.tx != with.tx {
-        // A reorg can put a bump in its place. That has the same tag, and is matched once it has been noted.
-        reconciler::note_spender(cx, spend, &[], out);
-        let other = cx.model.format_hash(spend.tx.as_slice());
-        let evidence = format!("Transaction {tx} had its tag, and a reorg has put {other} in its place.");
-        return doubt(execution, Reason::PossiblyPaidBefore, evidence, out);
-    }
+    let (id, tx) = (execution.intent.id, cx.model.format_hash(with.tx.as_slice()));
     let outcome = match spend.receipt().map(|receipt| &receipt.verdict) {
-        _ if with.purpose == Purpose::Cancel => Outcome::Cancelled,
-        Some(Verdict::Success) => Outcome::Confirmed,
+        _ if spend.tx != with.tx => {
+            // A reorg can put a bump in its place. That has the same tag, and is matched once it has been noted.
+            if matches!(&spend.finding, Finding::Foreign { envelope: Some(envelope), .. } if envelope.tag.is_some())
+                && with.position >= cx.ledger.lane.bound_below
+            {
+                reconciler::note_spender(cx, spend, &[], out);
+            }
+            let other = cx.model.format_hash(spend.tx.as_slice());
+            Err((
+                Reason::PossiblyPaidBefore,
+                format!("Transaction {tx} had its tag, and a reorg has put {other} in its place."),
+            ))
+        }
+        _ if with.purpose == Purpose::Cancel => Ok(Outcome::Cancelled),
+        Some(Verdict::Success) => Ok(Outcome::Confirmed),
         Some(Verdict::EffectNotObserved(what)) => {
-            return doubt(execution, Reason::EffectNotObserved, format!("Transaction {tx} has its tag: {what}"), out);
+            Err((Reason::EffectNotObserved, format!("Transaction {tx} has its tag: {what}")))
         }
+        Some(_) if reconciler::match_next(cx, execution, out) => return,
         // Its own slot may have done the work, so this failure is not the last word.
-        Some(_) if execution.position.is_some() => {
-            let evidence = format!("Transaction {tx} has its tag, and failed. Check what spent its own slot.");
-            return doubt(execution, Reason::PossiblyPaidBefore, evidence, out);
-        }
-        Some(_) => Outcome::Reverted,
+        Some(_) if execution.position.is_some() => Err((
+            Reason::PossiblyPaidBefore,
+            format!("Transaction {tx} has its tag, and failed. Check what spent its own slot."),
+        )),
+        Some(_) => Ok(Outcome::Reverted),
         None => return,
     };
-    out.record_execution(execution.intent.id, ExecutionFact::Recovered { spend: Box::new(spend.clone()), outcome });
+    match outcome {
+        Ok(outcome) => {
+            reconciler::give_the_rest(cx, execution, out);
+            out.record_execution(id, ExecutionFact::Recovered { spend: Box::new(spend.clone()), outcome });
+        }
+        Err((reason, evidence)) => {
+            if execution.match_judged_in.as_deref().is_none_or(|(block, _)| *block != spend.block) {
+                out.record_execution(id, ExecutionFact::MatchJudged { block: spend.block });
+            }
+            doubt(execution, reason, evidence, out);
+        }
+    }
 }
 
 fn doubt(execution: &Execution, reason: Reason, evidence: String, out: &mut Output) {
@@ -150,9 +168,10 @@ fn doubt(execution: &Execution, reason: Reason, evidence: String, out: &mut Outp
 
 /// The executions that rest on such a transaction, whose block is not final yet.
 pub(super) fn unfinal_blocks(ledger: &Ledger) -> impl Iterator<Item = (&Execution, BlockRef)> {
-    ledger.executions().filter_map(|execution| match execution.ending()? {
-        End::Guarded { block, is_final: false, .. } => Some((execution, *block)),
-        End::Recovered { spend, is_final: false, .. } => Some((execution, spend.block)),
+    ledger.executions().filter_map(|execution| match execution.ending() {
+        Some(End::Guarded { block, is_final: false, .. }) => Some((execution, *block)),
+        Some(End::Recovered { spend, is_final: false, .. }) => Some((execution, spend.block)),
+        None if let Some((block, false)) = execution.match_judged_in.as_deref() => Some((execution, *block)),
         _ => None,
     })
 }

@@ -1,6 +1,6 @@
 //! Reads the wallet's past transactions, newest first, in rounds that each go on from where the last one stopped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -25,9 +25,6 @@ const MISSES_TO_BE_PRUNED: usize = 8;
 /// With a transaction for every few blocks, reading them all is cheaper than finding each.
 const BLOCKS_WORTH_A_SEARCH: u64 = 3;
 
-/// Between two of the wallet's transactions in one block, no more are looked for.
-const MAX_AUTHORISATIONS: usize = 64;
-
 /// How far a history scan has come. It is stored in the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +35,9 @@ struct Cursor {
     heights: Range<u64>,
     /// The positions that have been found, or that something other than a transaction of the wallet spent.
     accounted_for: u64,
+    /// Those of `positions` that a block has had an EIP-7702 authorisation for.
+    #[serde(default)]
+    authorised: BTreeSet<Position>,
     /// False below the oldest state that any provider has.
     can_search: bool,
     /// The nonces by height that have been read and can still narrow a search.
@@ -104,6 +104,7 @@ impl Cursor {
             wanted,
             heights,
             accounted_for: 0,
+            authorised: BTreeSet::new(),
             can_search: true,
             nonces: Vec::new(),
             top: history_scan.below_height.is_none().then_some((head.height, head.hash)),
@@ -202,16 +203,16 @@ impl Round<'_> {
             self.found.insert(*position, observer.outside(transaction, block.number, reverted));
             cursor.accounted_for += 1;
         }
-        // An authorisation spends a nonce and pays nobody. Only the key's holder can have signed it.
-        let authorised = |position: &Position| {
-            block.transactions.iter().any(|transaction| observer.is_authorised_in(transaction, *position))
-        };
-        let between = (cursor.positions.end..left.end).filter(|position| !wanted.contains_key(position));
-        cursor.accounted_for += between.take(MAX_AUTHORISATIONS).filter(authorised).count() as u64;
-        while let Some(position) = cursor.positions.clone().next_back().filter(authorised) {
-            cursor.accounted_for += 1;
-            cursor.positions.end = position;
-        }
+        let authorised = block.transactions.iter().flat_map(|transaction| observer.authorised_in(transaction));
+        cursor.authorised.extend(authorised.filter(|position| left.contains(position)));
+        cursor.authorised.retain(|position| !wanted.contains_key(position));
         cursor.positions.end = cursor.positions.end.min(spent_here.unwrap_or(Position::MAX));
+        // A void authorisation can be in a later block than the transaction that took its nonce.
+        if cursor.positions.clone().next_back().is_some_and(|top| cursor.authorised.contains(&top))
+            && let Ok(Some(before)) = self.archive.nonce_at(block.number.saturating_sub(1)).await
+        {
+            cursor.positions.end = cursor.positions.end.min(before.max(cursor.positions.start));
+        }
+        cursor.accounted_for += cursor.authorised.split_off(&cursor.positions.end).len() as u64;
     }
 }

@@ -132,15 +132,15 @@ impl Observer {
         }
     }
 
-    /// Whether it carries the wallet's EIP-7702 authorisation for this nonce. That alone does not show that the nonce
-    /// was spent, as a block may hold one that is out of date.
-    pub fn is_authorised_in(&self, transaction: &Transaction, position: Position) -> bool {
-        let is_ours = |authorization: &Authorization| {
-            authorization.nonce == U256::from(position)
-                && [U256::ZERO, U256::from(self.network.chain_id)].contains(&authorization.chain_id)
-                && authority(authorization, position) == Some(self.address)
-        };
-        transaction.authorization_list.iter().flatten().any(is_ours)
+    /// The nonces for which it carries the wallet's EIP-7702 authorisation. That alone does not show that they were
+    /// spent, as a block may hold one that is out of date.
+    pub fn authorised_in(&self, transaction: &Transaction) -> impl Iterator<Item = Position> {
+        transaction.authorization_list.iter().flatten().filter_map(|authorization| {
+            let position = authorization.nonce.try_into().ok()?;
+            let is_ours = [U256::ZERO, U256::from(self.network.chain_id)].contains(&authorization.chain_id)
+                && authority(authorization, position) == Some(self.address);
+            is_ours.then_some(position)
+        })
     }
 }
 

@@ -200,7 +200,10 @@ impl Search<'_> {
     /// wallet accounts for that.
     async fn take_authorisation(&mut self, block: &Block, provider: &Provider, position: Position) -> Result<(), Halt> {
         let observer = self.archive.observer;
-        let carrier = block.transactions.iter().find(|transaction| observer.is_authorised_in(transaction, position));
+        let carrier = block
+            .transactions
+            .iter()
+            .find(|transaction| observer.authorised_in(transaction).any(|nonce| nonce == position));
         let Some(carrier) = carrier.filter(|_| self.sought.contains_key(&position)) else { return Ok(()) };
         let nonce_in = |hash: B256| observer.nonce_call(json!({ "blockHash": hash }));
         let before = self.archive.value::<U64>(nonce_in(block.parent_hash)).await?;

@@ -137,9 +137,13 @@ impl Server {
         self.requests().into_iter().map(|request| request.route).collect()
     }
 
-    /// The idempotency key of each request that had one.
+    /// The idempotency key of each write that had one. A dry run binds none.
     pub fn keys(&self) -> Vec<String> {
-        self.requests().iter().filter_map(|request| request.headers.get("idempotency-key").cloned()).collect()
+        self.requests()
+            .iter()
+            .filter(|request| request.body["simulate"] != true)
+            .filter_map(|request| request.headers.get("idempotency-key").cloned())
+            .collect()
     }
 
     pub fn await_requests(&self, number: usize) {

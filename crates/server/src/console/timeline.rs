@@ -127,6 +127,9 @@ impl TimelineWriter<'_> {
                 let tone = if *outcome == Outcome::Confirmed { Tone::Good } else { Tone::Bad };
                 event(tone, format!("Verified as {outcome}"), html! { "In block " (spend.block.height) "." })
             }
+            ExecutionFact::MatchJudged { block } => {
+                event(Tone::Warn, format!("Block {} speaks against that transaction", block.height), html! {})
+            }
             ExecutionFact::RecoveryOrphaned => event(Tone::Warn, "A reorg took back that transaction", html! {}),
             ExecutionFact::RecoveryFinal => event(Tone::Plain, "That block is final", html! {}),
             ExecutionFact::Retried { retried_as, by } => {

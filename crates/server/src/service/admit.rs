@@ -6,7 +6,6 @@ use std::time::Duration;
 use sendonce_chain::{Depth, Problem, Simulated};
 use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Retries, TryAgain};
 use sendonce_core::intent::{Digest, Observed, Reading};
-use sendonce_core::ledger::LaneState;
 use sendonce_core::outside::Work;
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, Status, Summary, Wait};
@@ -105,14 +104,11 @@ impl Service {
     /// The chain may turn work away only because it has been done, in a transaction that has yet to be read.
     async fn reason_to_ask_again(&self, proposal: &Proposal<'_>) -> Result<Option<Refused>, JournalError> {
         let lane = proposal.lane;
-        let has_compared = self.journal.summary(&lane.id).await?.is_some_and(|summary| summary.compared);
-        let look = |state: &LaneState| (state.pause.is_some(), state.history_scan.is_some());
-        let (is_paused, is_reading) = self.lane_state(lane, look).await?;
-        if is_paused {
+        if self.lane_state(lane, |state| state.pause.is_some()).await? {
             return Ok(Some(Refused::Paused));
         }
-        Ok((!has_compared || is_reading || self.has_precedent(lane, proposal.work()).await?)
-            .then_some(Refused::Starting))
+        let may_be_found = self.is_reading_the_past(lane).await? || self.has_precedent(lane, proposal.work()).await?;
+        Ok(may_be_found.then_some(Refused::Starting))
     }
 
     /// For a dry run: makes admission's checks, and takes nothing from any limit.

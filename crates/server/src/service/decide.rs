@@ -69,8 +69,7 @@ impl Service {
             Decision::Retry => {
                 return self.retry(caller, record.status(now()), by, arrival.deadlines(&caller.policy)).await;
             }
-            Decision::Close if needed && self.has_tagged_payment(&record.intent).await? => {
-                let why = "a transaction that the journal lacks did this work; `retry` finds it, and pays nothing";
+            Decision::Close if needed && let Some(why) = self.objection_to_closing(&record.intent).await? => {
                 return Err(Refusal::not_allowed(decision, why));
             }
             Decision::Close if needed => {
@@ -143,6 +142,27 @@ impl Service {
             Some(id) => self.replay_retry(caller, id, deadlines).await,
             None => Err(refusal),
         }
+    }
+
+    /// A failure's retry may have been paid and lost with the journal. This links a retry to it, which is given that
+    /// payment and sends nothing. Says whether there was one.
+    pub(super) async fn restore_lost_retry(
+        &self,
+        caller: &Caller,
+        status: &Status,
+        deadlines: Deadlines,
+    ) -> Result<bool, Refusal> {
+        let is_last_word = status.wire == WireStatus::Failed && status.allowed.contains(&Decision::Retry);
+        if !is_last_word || !self.has_lost_payment(&status.intent).await? {
+            return Ok(false);
+        }
+        let by = caller.deciding("the chain shows a retry that the journal has lost")?;
+        let proposal = Box::pin(self.propose_retry(caller, status.clone(), by, deadlines)).await?;
+        // If the payment has gone elsewhere meanwhile, nothing may be sent in its place.
+        let outdated =
+            Some(Refusal::unavailable("wallet_starting", "Its outcome is being read. Try again under the same key"));
+        Box::pin(self.admit(Proposal { outdated, ..proposal })).await?;
+        Ok(true)
     }
 
     /// Answers with the retry that an earlier request made.

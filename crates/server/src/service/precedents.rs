@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sendonce_client::wire::Simulation;
 use sendonce_core::Intent;
+use sendonce_core::decision::STILL_READING;
 use sendonce_core::ledger::LaneState;
 use sendonce_core::outside::{Precedent, Work};
 use sendonce_core::port::OutsideTx;
@@ -34,14 +35,32 @@ impl Service {
         self.lane_state(lane, |state| state.unexplained.precedent(lane.rules.tagging.as_ref(), work).is_some()).await
     }
 
+    /// Whether the lane may yet find transactions that the journal lacks.
+    pub(super) async fn is_reading_the_past(&self, lane: &LaneSetup) -> Result<bool, JournalError> {
+        let has_compared = self.journal.summary(&lane.id).await?.is_some_and(|summary| summary.compared);
+        Ok(!has_compared || self.lane_state(lane, |state| state.history_scan.is_some()).await?)
+    }
+
     /// Whether a transaction that the journal lacks has this work's tag and action, and may have succeeded.
-    pub(super) async fn has_tagged_payment(&self, intent: &Intent) -> Result<bool, JournalError> {
+    pub(super) async fn has_lost_payment(&self, intent: &Intent) -> Result<bool, JournalError> {
         let Some(lane) = self.catalog.lane(&intent.lane) else { return Ok(false) };
         let look = |state: &LaneState| {
             let precedent = state.unexplained.precedent(lane.rules.tagging.as_ref(), Work::of(intent));
-            matches!(precedent, Some(Precedent::Payment(..)))
+            // Under another row's number, it may be that row's.
+            let tagged = || state.unexplained.tagged(lane.rules.tagging.as_ref(), Work::of(intent));
+            matches!(precedent, Some(Precedent::Payment(payment, _)) if tagged().contains(&payment))
         };
         self.lane_state(lane, look).await
+    }
+
+    /// A caller closes a failure before it refunds, so a retry that the journal has lost must be ruled out first.
+    pub(super) async fn objection_to_closing(&self, intent: &Intent) -> Result<Option<&'static str>, JournalError> {
+        let Some(lane) = self.catalog.lane(&intent.lane) else { return Ok(None) };
+        if self.is_reading_the_past(lane).await? {
+            return Ok(Some(STILL_READING));
+        }
+        let why = "a transaction that the journal lacks did this work; `retry` finds it, and pays nothing";
+        Ok(self.has_lost_payment(intent).await?.then_some(why))
     }
 
     /// A payee's equal rows share their payments. So the next row is not let in before this one has taken its own.

@@ -3,12 +3,14 @@
 use sendonce_chain::{Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
+use sendonce_core::tags::sheet_row;
 use sendonce_core::{Decimal, ExecutionId, NATIVE, Status, U256, WireStatus};
 use sendonce_journal::JournalError;
 use serde_json::Value;
 
 use super::admit::{Admission, Proposal};
 use super::deadlines::{Arrival, Deadlines};
+use super::explain::{Refused, explain};
 use super::present::condition_result;
 use super::{Caller, Service, bounded_text, plain_name};
 use crate::catalog::LaneSetup;
@@ -152,6 +154,10 @@ impl Service {
             refusal.body.retryable = Some(false);
             return Err(refusal);
         }
+        let status = match self.restore_lost_retry(caller, &status, deadlines).await? {
+            true => self.status_of_accepted(caller, id).await?,
+            false => status,
+        };
         let mut reply = self.write_reply(&*self.outcome(status, waiter, deadlines.outcome).await);
         reply.idempotent_replay = Some(true);
         Ok(Sent::Accepted(reply))
@@ -201,6 +207,11 @@ impl Service {
         let action = &proposal.action;
         let chain = &lane.chain;
         let info = lane.chain.info();
+        // `pay` finds a changed amount by what this says, so half an answer will not do.
+        let is_row = proposal.key.as_deref().and_then(sheet_row).is_some();
+        if is_row && self.lane_state(lane, |state| state.history_scan.is_some()).await? {
+            return Err(explain(Refused::Starting, lane, action));
+        }
         let precedents = match proposal.key {
             Some(_) => self.describe_precedents(lane, proposal.work()).await?,
             None => Simulation::default(),

@@ -178,7 +178,7 @@ fn describe_provider(health: Health) -> ProviderHealth {
         error: health
             .last_error
             .filter(|_| health.status != ProviderStatus::Healthy)
-            .or(health.lagging.then(|| "it is behind the other providers".into())),
+            .or(health.lagging.then(|| "it is behind the other providers, or on a fork".into())),
         name: health.name,
         height: health.height,
         calls: health.calls,

@@ -68,10 +68,12 @@ impl Confirmer {
             }
             Fact::Slot(_, SlotFact::Mined { .. } | SlotFact::Resumed { .. } | SlotFact::Final) => {}
             Fact::Slot(_, SlotFact::Orphaned { .. } | SlotFact::Recognised { .. }) => out.need(Topic::Spenders),
-            Fact::Slot(_, SlotFact::Settled { .. }) => {
+            Fact::Slot(position, SlotFact::Settled { .. }) => {
                 self.blocks.finality.on_outcome(cx, out);
                 // The report goes first. The new balance is only for show.
-                if !cx.finds_spenders_with_account() {
+                let is_known =
+                    cx.chain.conditions.steady && cx.ledger.slot(*position).is_some_and(|slot| cx.can_deduct(slot));
+                if !cx.finds_spenders_with_account() && !is_known {
                     out.wake_by(Timer::Balance, cx.after(if cx.chain.conditions.steady { SECOND } else { 0 }));
                 }
             }
@@ -82,6 +84,7 @@ impl Confirmer {
                 | ExecutionFact::Resolved { .. }
                 | ExecutionFact::GuardSeen { .. }
                 | ExecutionFact::Recovered { .. }
+                | ExecutionFact::MatchJudged { .. }
                 | ExecutionFact::GuardOrphaned,
             ) => {
                 self.blocks.finality.on_outcome(cx, out);

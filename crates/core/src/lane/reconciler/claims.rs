@@ -6,7 +6,6 @@
 use crate::lane::context::Context;
 use crate::model::Claimed;
 use crate::rules::{MINUTE, SECOND};
-use crate::slot::Slot;
 use crate::states::Wait;
 use crate::time::Instant;
 use crate::{Millis, Position};
@@ -105,12 +104,9 @@ impl Claims {
 
     /// Why no slot may be bound.
     pub fn wait(&self, cx: &Context) -> Option<Wait> {
-        let is_out =
-            |slot: &Slot| slot.spend.is_none() && !slot.is_final && (cx.is_free(slot) || slot.seen_spent.is_none());
         match self.standing {
             Some(Claim::Pooled { .. }) => Some(Wait::OutsidePending { position: cx.ledger.lane.next_position }),
             _ if self.is_open(cx) => Some(Wait::Nonce),
-            _ if self.is_probing(cx) && cx.ledger.slots().any(is_out) => Some(Wait::FirstSlot),
             _ => None,
         }
     }

@@ -5,7 +5,6 @@
 use crate::Position;
 use crate::entry::{LaneFact, SlotFact};
 use crate::lane::context::{Context, Output};
-use crate::ledger::Execution;
 use crate::states::Wait;
 use crate::time::Instant;
 
@@ -74,7 +73,9 @@ fn end_of_gap(cx: &Context, from: Position) -> Position {
 
 fn holds_up_work(cx: &Context, position: Position) -> bool {
     let lane = &cx.ledger.lane;
-    let would_bind = || lane.history_scan.is_some() || cx.ledger.executions().any(Execution::is_unsent);
+    let would_bind = || {
+        lane.history_scan.is_some() || cx.ledger.executions().any(|one| one.is_unsent() || one.open_match().is_some())
+    };
     cx.ledger.slots_in(position..).next().is_some() || (lane.pause.is_none() && would_bind())
 }
 

@@ -2,7 +2,8 @@
 //!
 //! It owns how far the comparison at the start has come. [`claims`] weighs nonces that no transaction backs yet,
 //! [`history_scan`] reads the transactions, [`outside_txs`] journals and announces them, [`paid_before`] matches them
-//! with work, [`read_blocks`] watches their blocks, and [`gaps`] deals with those that vanish.
+//! with work, [`read_blocks`] watches their blocks, and [`gaps`] deals with those that vanish. [`trial`] guards the
+//! first slot after a start.
 //!
 //! The lane calls
 //! `on_account` with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate`
@@ -15,15 +16,17 @@ mod history_scan;
 mod outside_txs;
 mod paid_before;
 mod read_blocks;
+mod trial;
 
 use self::claims::Claims;
 use self::gaps::Gaps;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
 pub(super) use self::outside_txs::{accept_tag_secret, announce, note_lost_work, note_spender, pause_behind_chain};
-pub(super) use self::paid_before::{attribute, check_if_paid_before, suspects};
+pub(super) use self::paid_before::{attribute, check_if_paid_before, give_the_rest, match_next, suspects};
 use self::read_blocks::ReadBlocks;
 pub(super) use self::read_blocks::may_yet_be_paid;
+use self::trial::Trial;
 use super::chain_view::Readiness;
 use super::context::{Context, GiveUp, Output};
 use super::timers::Timer;
@@ -54,6 +57,7 @@ pub(super) struct Reconciler {
     claims: Claims,
     gaps: Gaps,
     read_blocks: ReadBlocks,
+    trial: Trial,
     has_probe_out: bool,
     /// The highest slot that a provider has shown a stranger in, in a block that was not agreed on.
     contested: Option<Position>,
@@ -124,9 +128,15 @@ impl Reconciler {
             claims: Claims::default(),
             gaps: Gaps::default(),
             read_blocks: ReadBlocks::default(),
+            trial: Trial::default(),
             has_probe_out: false,
             contested: None,
         }
+    }
+
+    #[cfg(test)]
+    pub fn skip_trial(&mut self) {
+        self.trial = Trial::default();
     }
 
     pub fn has_compared(&self) -> bool {
@@ -161,7 +171,14 @@ impl Reconciler {
             }
             return Gate::Closed(wait);
         }
-        let is_probe = self.claims.is_probing(cx);
+        let is_probing = self.claims.is_probing(cx) || self.trial.awaits_a_block(cx);
+        if self.trial.is_out(cx) {
+            return Gate::Reading;
+        }
+        if is_probing && cx.ledger.slots().any(|slot| awaits_mining(cx, slot)) {
+            return Gate::Closed(Wait::FirstSlot);
+        }
+        let is_probe = is_probing || self.trial.is_due();
         let topics = [Topic::OutsideUse, Topic::Fees, Topic::Balance(NATIVE.into()), Topic::Blocks];
         let needed = if lane.read_blocks.is_empty() { &topics[..3] } else { &topics[..] };
         match cx.require(needed, waiting_since, out) {
@@ -222,6 +239,9 @@ impl Reconciler {
         // A provider that has not reached the journal's own blocks cannot show what came after them.
         if self.has_compared() || vouch == Vouch::No || Some(height) < lane.mined_height {
             return;
+        }
+        if self.comparison == Comparison::Due {
+            self.trial.begin(cx, height);
         }
         if vouch == Vouch::Unsure || Some(height) < lane.height {
             self.claims.probe(lane.next_position);
@@ -286,6 +306,7 @@ impl Reconciler {
     }
 
     pub fn after_answer(&mut self, cx: &Context, topic: &Topic, is_complete: bool, out: &mut Output) {
+        self.trial.after_answer(cx, topic, out);
         let is_searching = matches!(self.comparison, Comparison::AwaitingSpenders | Comparison::SearchingAgain);
         if is_searching && *topic == cx.model.source(Topic::Spenders) {
             let is_open = |slot: &Slot| is_spent_by_unknown(cx, slot) && cx.ledger.is_wanted(slot);
@@ -334,6 +355,11 @@ impl Reconciler {
     }
 
     pub fn on_fact(&mut self, cx: &Context, fact: &Fact, out: &mut Output) {
+        if let Fact::Slot(position, fact) = fact
+            && self.trial.on_fact(cx, *position, fact, out)
+        {
+            self.claims.probe(*position);
+        }
         match fact {
             Fact::Slot(_, SlotFact::Bound { .. }) => self.has_probe_out |= self.claims.is_probing(cx),
             Fact::Slot(position, SlotFact::Mined { spend }) => self.on_mined(cx, *position, spend, out),
@@ -442,6 +468,12 @@ impl Reconciler {
         self.history_scan.progress(cx)
     }
 
+    /// Whether there may be outside transactions that are still to be read.
+    pub fn may_find_payments(&self, cx: &Context) -> bool {
+        let is_claimed = self.claims.awaits_second_reading() || self.claims.pooled().is_some();
+        !self.has_compared() || cx.ledger.lane.history_scan.is_some() || is_claimed
+    }
+
     /// Abandons work that has no slot, and races a cancel against work that has one.
     pub fn give_up(&self, cx: &Context, GiveUp { id, reason, detail, by }: GiveUp, out: &mut Output) -> GivenUp {
         match cx.ledger.execution(id).and_then(|execution| execution.position) {
@@ -483,6 +515,11 @@ impl Reconciler {
 
 fn has_waiting_work(cx: &Context) -> bool {
     cx.ledger.executions().any(|execution| execution.is_unsent() || execution.open_match().is_some())
+}
+
+/// One that has long looked spent by something unknown holds nothing up.
+fn awaits_mining(cx: &Context, slot: &Slot) -> bool {
+    slot.spend.is_none() && !slot.is_final && (cx.is_free(slot) || slot.seen_spent.is_none())
 }
 
 fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {

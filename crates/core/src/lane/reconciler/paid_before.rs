@@ -9,6 +9,7 @@ use crate::outside::{Precedent, Work};
 use crate::port::{OutsideTx, Purpose, TxId};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{PauseCause, Reason};
+use crate::tags::sheet_row;
 
 /// The evidence names no more transactions than this.
 const NAMED: usize = 5;
@@ -45,6 +46,22 @@ fn precedent<'a>(cx: &'a Context, execution: &Execution) -> Option<Precedent<'a>
     cx.ledger.lane.unexplained.precedent(cx.rules.tagging.as_ref(), Work::of(&execution.intent))
 }
 
+/// After a failure, matches the execution with another transaction that may have succeeded. Says whether there is one.
+pub(in crate::lane) fn match_next(cx: &Context, execution: &Execution, out: &mut Output) -> bool {
+    let Some(Precedent::Payment(payment, failures)) = precedent(cx, execution) else { return false };
+    give(execution, payment, &failures, out);
+    true
+}
+
+/// Once an execution has ended, no other is to be matched with its remaining transactions.
+pub(in crate::lane) fn give_the_rest(cx: &Context, execution: &Execution, out: &mut Output) {
+    let mut rest = cx.ledger.lane.unexplained.tagged(cx.rules.tagging.as_ref(), Work::of(&execution.intent));
+    // Under a row's number there may also be the payment of an equal row, from a run that numbered them otherwise.
+    let is_row = execution.intent.work_key().and_then(sheet_row).is_some();
+    rest.retain(|outside| !is_row && purpose_of(execution, outside).is_some());
+    mark_as_given(execution, &rest, out);
+}
+
 /// A payment counts before a failure, and before a transaction whose place it has taken.
 fn replaces_match(cx: &Context, execution: &Execution, payment: &OutsideTx) -> bool {
     execution.open_match().is_some_and(|with| {
@@ -72,9 +89,12 @@ fn check_bound(cx: &Context, execution: &Execution, slot: &Slot, found: Option<P
             mark_as_given(execution, &[payment], out);
             out.record_lane(LaneFact::Duplicate { execution: execution.intent.id, txs: [payment.tx, spend.tx] });
         }
-        // The payment is then another row's, or the receipt has yet to say.
         (Some(WorkDone::Yes | WorkDone::Unread), _) => return false,
-        _ => give(execution, payment, &[], out),
+        _ if tagged.contains(&payment) => give(execution, payment, &[], out),
+        // A payment under another number may be an equal row's. Only a row that was numbered since can have had it.
+        (Some(WorkDone::No), _) => give(execution, payment, &[], out),
+        (None, _) if slot.position >= cx.bound_at_start && cx.is_free(slot) => give(execution, payment, &[], out),
+        _ => return false,
     }
     true
 }

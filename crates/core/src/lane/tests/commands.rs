@@ -1,5 +1,5 @@
 use super::fixture::*;
-use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Order};
+use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Order, STILL_READING};
 use crate::lane::{commands, reconciler};
 
 /// Gives how many facts the order led to.
@@ -79,6 +79,17 @@ fn an_unmarked_payment_holds_every_equal_request_and_is_the_proof_of_one() {
     assert_eq!(check(&mut cx, 4), State::DecidedUnsent, "the operator has said that it was not this work's");
     order(&mut cx, Order::Resolve(id(2), true)).unwrap();
     assert!(order(&mut cx, Order::Resolve(id(3), true)).unwrap_err().starts_with(CONTRADICTED));
+}
+
+#[test]
+fn held_work_is_not_resolved_while_the_wallets_past_is_being_read() {
+    let mut cx = Context::with([intent(1)]);
+    let uncertain = ExecutionFact::Uncertain { reason: Reason::JournalBehindChain, evidence: Vec::new() };
+    cx.record_fact(Fact::Execution(id(1), uncertain));
+    cx.record_fact(Fact::Lane(LaneFact::HistoryScanWanted { history_scan: HistoryScan::new(Some((0, 1)), 0) }));
+    assert_eq!(order(&mut cx, Order::ResolveAnyway(id(1), false)), Err(STILL_READING.into()));
+    order(&mut cx, Order::WaiveHistoryScan).unwrap();
+    order(&mut cx, Order::Resolve(id(1), false)).unwrap();
 }
 
 #[test]

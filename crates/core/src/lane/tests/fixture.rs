@@ -227,7 +227,8 @@ impl Context {
     /// One that has found the journal and the chain to agree.
     pub(super) fn reconciler(&self) -> Reconciler {
         let mut reconciler = Reconciler::new(self.now.instant);
-        reconciler.on_account(self, None, self.chain.head, Vouch::Yes, &mut Output::default());
+        reconciler.on_account(self, None, self.chain.head.max(MINED_IN.height), Vouch::Yes, &mut Output::default());
+        reconciler.skip_trial();
         reconciler
     }
 
@@ -271,6 +272,7 @@ impl Driver {
     pub fn idle() -> Self {
         let mut driver = Self::start(rules(), Vec::new(), Vec::new());
         driver.settle();
+        driver.lane.reconciler.skip_trial();
         driver.take_asked();
         driver
     }

@@ -67,6 +67,21 @@ fn a_payment_goes_to_its_own_key_and_completes_only_at_depth() {
     cx.wait(cx.pace().evidence);
     cx.call(|cx, out| proofs::weigh_matches(cx, &Spends::default(), false, out));
     assert_eq!(cx.state(1), State::Uncertain);
+
+    // Its bytes can be mined again until something else has its nonce for good.
+    let may_deny = |cx: &Context| cx.ledger.may_resolve(cx.ledger.execution(id(1)).unwrap(), false).is_ok();
+    verify(&mut cx, 5, spend(9, foreign(&[])), vec![tip(3)]);
+    assert!(!may_deny(&cx));
+    cx.call(|cx, out| proofs::recheck(cx, &[ProviderTip { finalized: Some(MINED_IN.height), ..tip(3) }], out));
+    assert!(may_deny(&cx));
+}
+
+#[test]
+fn a_row_whose_slot_has_yet_to_be_read_does_not_take_an_equal_rows_payment() {
+    let mut cx = after_loss(vec![row(1, 1, 10), row(2, 2, 10)], vec![paid(1, &row(0, 2, 10))]);
+    cx.record([bound(&[1]), signed(9, Purpose::Pay)]);
+    cx.read_wallet(2, 2);
+    assert_eq!([1, 2].map(|number| check(&mut cx, number)), [None, Some(tx(1))]);
 }
 
 #[test]
@@ -91,13 +106,19 @@ fn a_success_counts_before_any_failure_and_else_the_latest_failure() {
 }
 
 #[test]
-fn a_key_is_held_if_it_paid_another_action_or_its_receipts_are_missing() {
-    let other_action = vec![paid(5, &Intent { action: intent(2).action, ..intent(1) })];
-    let unread = [5, 6].map(|number| lost(number, &intent(1), Purpose::Pay, None)).into();
-    for transactions in [other_action, unread] {
-        let mut cx = after_loss(vec![intent(1)], transactions);
-        assert_eq!((check(&mut cx, 1), cx.state(1)), (None, State::Uncertain));
-    }
+fn a_key_is_held_if_it_paid_another_action() {
+    let mut cx = after_loss(vec![intent(1)], vec![paid(5, &Intent { action: intent(2).action, ..intent(1) })]);
+    assert_eq!((check(&mut cx, 1), cx.state(1)), (None, State::Uncertain));
+}
+
+#[test]
+fn transactions_whose_receipts_were_missing_are_verified_one_after_another() {
+    let mut cx = after_loss(vec![intent(1)], [5, 6].map(|number| lost(number, &intent(1), Purpose::Pay, None)).into());
+    assert_eq!(check(&mut cx, 1), Some(tx(6)));
+    verify(&mut cx, 6, spend(6, receipt(Verdict::Reverted(String::new()), Vec::new())), vec![tip(3)]);
+    assert_eq!(check(&mut cx, 1), Some(tx(5)));
+    verify(&mut cx, 5, spend(5, success()), vec![tip(3)]);
+    assert_eq!(cx.state(1), State::Confirmed);
 }
 
 #[test]
@@ -143,6 +164,7 @@ fn another_tag_secret_pauses_the_wallet_and_then_lost_payments_hold_equal_reques
     let mut cx = after_loss(vec![intent(1)], vec![]);
     cx.call(reconciler::accept_tag_secret);
     cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: paid(5, &intent(1)) }));
+    cx.record_fact(Fact::Lane(LaneFact::Dismissed { txs: vec![tx(5)], by: Decider::default() }));
     cx.rules.tagging = Some(Tagging::new(b"another", u64::MAX));
     cx.call(|cx, out| reconciler::Reconciler::new(cx.now.instant).on_account(cx, None, HEAD, Vouch::Yes, out));
     assert!(matches!(cx.ledger.lane.pause, Some((PauseCause::TagSecretChanged, _))));

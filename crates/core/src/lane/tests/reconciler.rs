@@ -176,7 +176,27 @@ fn one_reply_with_a_high_nonce_leaves_no_trace_but_one_slot_that_goes_alone() {
     cx.record([bound(&[1]), signed(1, Purpose::Pay)]);
     assert_eq!(room(&reconciler, &mut cx), 0);
     cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
+    reconciler.skip_trial();
     assert_eq!(room(&reconciler, &mut cx), 10);
+}
+
+#[test]
+fn after_a_start_one_slot_goes_alone_until_a_node_takes_it_and_the_head_moves() {
+    let refused = |rejection| SlotFact::Refused { attempt: 0, provider: "a".into(), rejection, message: String::new() };
+    let taken = SlotFact::Acknowledged { attempt: 0, provider: "a".into() };
+    for (answer, room_after) in [(taken, 10), (refused(Rejection::Other), 10), (refused(Rejection::SlotUsed), 0)] {
+        let (mut reconciler, mut cx) = starting();
+        read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
+        assert_eq!(room(&reconciler, &mut cx), 1);
+        for fact in [bound(&[1]), signed(1, Purpose::Pay), answer].map(|fact| Fact::Slot(0, fact)) {
+            cx.record_fact(fact.clone());
+            cx.call(|cx, out| reconciler.on_fact(cx, &fact, out));
+            assert_eq!(room(&reconciler, &mut cx), 0);
+        }
+        cx.chain.head += 1;
+        cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Fees, true, out));
+        assert_eq!(room(&reconciler, &mut cx), room_after);
+    }
 }
 
 #[test]
@@ -202,6 +222,7 @@ fn a_provider_that_cannot_vouch_starts_nothing_and_one_that_is_unsure_gets_one_s
     show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::No);
     assert_eq!((reconciler.has_compared(), room(&reconciler, &mut cx)), (false, 0));
     show(&mut reconciler, &mut cx, HEAD, agreed(0, 0), Vouch::Unsure);
+    reconciler.skip_trial();
     assert_eq!(room(&reconciler, &mut cx), 1);
 }
 
@@ -253,6 +274,7 @@ fn a_search_that_was_cut_short_does_not_end_the_comparison() {
     assert!(out.timer(Timer::Reconcile).is_some() && !reconciler.awaits_first_reading(&cx));
 
     cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Spenders, true, out));
+    reconciler.skip_trial();
     assert!(matches!(gate(&reconciler, &cx), Gate::Open(_)));
 }
 

@@ -106,6 +106,7 @@ async fn a_no_op_fills_the_gap_that_a_reorg_of_an_outside_transaction_leaves() {
     stage.spend_from_outside(unrelated());
     stage.pay_held(1).await;
     stage.chain.reorg(stage.chain.block_number() - before, Orphans::Forget).unwrap();
+    stage.chain.configure(|options| options.finality_depth = 2);
     stage.chain.hold(false);
     stage.finish(0..2).await;
     assert_eq!(stage.chain.nonce(stage.wallet.address), 4);

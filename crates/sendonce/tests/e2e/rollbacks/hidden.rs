@@ -71,6 +71,25 @@ async fn a_node_that_stays_behind_past_every_deadline_hides_no_rollback() {
 }
 
 #[tokio::test]
+async fn new_keys_do_not_push_lost_ones_onto_fresh_nonces_while_the_node_is_behind() {
+    let stage = Stage::sandbox("").await;
+    let height = lose_payments(&stage).await;
+    stage.chain.faults(|faults| {
+        faults.lag_blocks = stage.chain.block_number() - height;
+        faults.hides_pool = true;
+    });
+    stage.restart().await;
+    let new = stage.pay_each(2 * LOST..3 * LOST).await;
+    stage.pay_each(0..LOST).await;
+    stage.chain.heal();
+    stage.chain.set_mining(BLOCKS);
+    assert_each_is_paid_once(&stage, LOST).await;
+    // Only the first had a slot, which a lost payment had spent.
+    stage.all_reach(&new[1..], "confirmed").await;
+    assert_eq!(payments(&stage.chain, LOST), [1; LOST]);
+}
+
+#[tokio::test]
 async fn lost_payments_that_a_new_one_frees_from_a_hidden_pool_are_not_made_again() {
     let stage = Stage::sandbox("chains.local.evidence_deadline = '1s'").await;
     stage.chain.hold(true);

@@ -1,8 +1,10 @@
 //! Transactions with no mark: someone else's, or those of a wallet that has no room for one.
 
-use sendonce_sandbox::TOKEN;
+use sendonce_sandbox::{Orphans, TOKEN};
+use sendonce_testkit::Proxy;
 
 use super::*;
+use crate::faults::stage::NEVER_FINAL;
 use crate::webhooks::{Receiver, SECRET};
 
 fn token_payment(to: usize, units: u128) -> OutsideTx {
@@ -96,4 +98,27 @@ async fn two_journals_on_one_wallet_do_not_both_report_one_payment() {
 async fn two_journals_on_one_wallet_do_not_both_report_one_unmarked_payment() {
     let chain = sandbox(|options| options.legacy_only = true);
     two_journals_do_not_both_take_one_payment(chain, "chains.local.legacy_fees = true").await;
+}
+
+#[tokio::test]
+async fn a_reorg_that_puts_a_lost_payment_in_the_place_of_an_outside_transaction_is_noticed() {
+    let chain = sandbox(|options| options.finality_depth = NEVER_FINAL);
+    let proxy = Proxy::start(&chain.url()).await;
+    let stage = Stage::on(chain, &format!("chains.local.rpc = ['{}']", proxy.url())).await;
+    stage.pay_held(0).await;
+    stage.delete_journal().await;
+    let before = stage.chain.block_number();
+    stage.spend_from_outside(unrelated());
+    stage.restart().await;
+    stage.wallet_where("the reading", |wallet| wallet["unexplainedCount"] == 1 && wallet["surveying"] == false).await;
+    stage.unpause().await;
+
+    stage.freeze();
+    stage.chain.reorg(stage.chain.block_number() - before, Orphans::Forget).unwrap();
+    stage.chain.send_raw(&proxy.raw_transactions()[0].parse::<sendonce_sandbox::Bytes>().unwrap()).unwrap();
+    stage.chain.hold(false);
+    eventually("the lost payment", async || payments(&stage.chain, 1) == [1]).await;
+    stage.thaw();
+    let status = with_operator(&stage, async { outcomes(&stage, &[stage.pay(0).await]).await }).await.remove(0);
+    assert_eq!((payments(&stage.chain, 1), &status["state"]), (vec![1], &json!("confirmed")));
 }

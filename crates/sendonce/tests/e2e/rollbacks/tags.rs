@@ -142,6 +142,8 @@ async fn a_failure_whose_retry_was_lost_cannot_be_closed_and_is_not_paid_again()
     stage.unpause().await;
 
     stage.refuse(&id, "close", "did this work").await;
+    let replay = stage.transfer(&key(0), recipient(0), AMOUNT).await.expect_status(202);
+    assert_eq!(stage.wait_for_state(replay["retriedAs"].as_str().unwrap(), "confirmed").await["transactionHash"], hash);
     assert_eq!(stage.allow(&id, "retry").await["transactionHash"], hash);
     stage.finish([0]).await;
 }
