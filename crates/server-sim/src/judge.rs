@@ -142,7 +142,7 @@ impl Judge {
         self.hear(work, format!("{words}{finality}{wait}"));
         self.state.lock().reached.insert(words);
 
-        if is_uncertain(execution) && !self.explains(reason.as_deref()) {
+        if is_uncertain(execution) && !self.explains(work, reason.as_deref()) {
             let was_misled = self.record.lock().explains_doubt(reason.as_deref(), clock::now());
             self.report(work, Kind::NeedlesslyUncertain, was_misled.then_some(Excuse::Misled));
         }
@@ -255,9 +255,11 @@ impl Judge {
         self.record.lock().hides(*payment.tx.tx_hash(), payment.sent_at, moment)
     }
 
-    fn explains(&self, reason: Option<&str>) -> bool {
+    fn explains(&self, work: &Work, reason: Option<&str>) -> bool {
         let struck = &self.state.lock().struck;
         match reason {
+            // Until it is refuted, a false nonce may be the very payment that its client wants to cancel.
+            Some("possibly_paid_before") if work.cancels_after.is_some() && struck.contains(&Fault::FalseNonce) => true,
             _ if self.is_outvoted => false,
             Some("foreign_transaction" | "journal_behind_chain" | "possibly_paid_before") => {
                 struck.contains(&Fault::OutsideTransaction) || struck.contains(&Fault::Rollback)

@@ -12,6 +12,7 @@
 
 mod claims;
 mod gaps;
+mod held_cancels;
 mod history_scan;
 mod outside_txs;
 mod paid_before;
@@ -38,7 +39,7 @@ use crate::model::{Binding, Claimed, OutsideUse, Standing};
 use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
-use crate::states::{Reason, Wait};
+use crate::states::Wait;
 use crate::time::Instant;
 
 /// How far back a new journal reads the wallet's transactions, unless the operator asks for more.
@@ -315,6 +316,10 @@ impl Reconciler {
                 false => Comparison::SearchingAgain,
             };
         }
+        let has_read_all = self.has_compared() && cx.ledger.lane.history_scan.is_none() && !self.claims.is_open(cx);
+        if *topic == Topic::Account && is_complete && has_read_all && !self.may_be_unread(cx) {
+            held_cancels::carry_out(cx, out);
+        }
         self.follow_chain(cx, out);
     }
 
@@ -389,6 +394,7 @@ impl Reconciler {
                 out.wake_by(Timer::Suspects, cx.now.instant);
                 self.follow_chain(cx, out);
             }
+            Fact::Execution(_, ExecutionFact::Uncertain { .. }) => self.follow_chain(cx, out),
             Fact::Lane(LaneFact::HistoryScanWanted { .. }) => {
                 self.history_scan.on_wanted();
                 self.follow_chain(cx, out);
@@ -486,9 +492,7 @@ impl Reconciler {
                     return self.put_off(cx, out);
                 }
                 // This can last, and work that someone has cancelled must not be sent meanwhile.
-                let evidence =
-                    vec!["It was cancelled before the chain had settled what else the wallet has sent.".into()];
-                out.record_execution(id, ExecutionFact::Uncertain { reason: Reason::PossiblyPaidBefore, evidence });
+                held_cancels::hold(id, out);
                 return GivenUp::MayHaveBeenPaid;
             }
             None => out.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
@@ -514,7 +518,9 @@ impl Reconciler {
 }
 
 fn has_waiting_work(cx: &Context) -> bool {
-    cx.ledger.executions().any(|execution| execution.is_unsent() || execution.open_match().is_some())
+    cx.ledger
+        .executions()
+        .any(|execution| execution.is_unsent() || execution.open_match().is_some() || held_cancels::is_held(execution))
 }
 
 /// One that has long looked spent by something unknown holds nothing up.

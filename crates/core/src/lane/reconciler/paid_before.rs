@@ -1,5 +1,6 @@
 //! Gives work the outside transaction that has its tag, and holds back work that one may have paid.
 
+use super::held_cancels;
 use crate::entry::{ExecutionFact, LaneFact, Match, SlotFact};
 use crate::intent::ExecutionId;
 use crate::lane::context::{Context, Output};
@@ -127,7 +128,8 @@ fn hold(cx: &Context, execution: &Execution, precedent: Option<Precedent>, out: 
     let reason = match (&execution.doubt, &lane.pause) {
         (Some(doubt), _) if doubt.reason == Reason::Reorged && precedent.is_none() => return true,
         (Some(doubt), _) => {
-            evidence.extend(doubt.evidence.first().filter(|_| doubt.reason == Reason::JournalBehindChain).cloned());
+            let keeps_first = doubt.reason == Reason::JournalBehindChain || held_cancels::is_held(execution);
+            evidence.extend(doubt.evidence.first().filter(|_| keeps_first).cloned());
             doubt.reason
         }
         (None, Some((PauseCause::JournalBehindChain, detail))) if cx.unsent_at_start.contains(&execution.intent.id) => {

@@ -383,3 +383,21 @@ fn no_slot_is_bound_while_a_stranger_in_an_earlier_one_is_disputed() {
     cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
     assert_eq!(room(&reconciler, &mut cx), 10);
 }
+
+#[test]
+fn a_cancel_that_a_false_nonce_held_back_is_carried_out_once_that_provider_is_mended() {
+    let (mut reconciler, mut cx) = starting();
+    let mut answer = |cx: &mut Context, highest| {
+        show(&mut reconciler, cx, HEAD, Sequence { highest, ..agreed(0, 0) }, Vouch::Yes);
+        cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Account, true, out));
+        reconciler.clone()
+    };
+    let misled = answer(&mut cx, 5);
+    cx.wait(20_000);
+    let cancel = GiveUp { id: id(1), reason: Reason::Requested, detail: String::new(), by: Some(Decider::default()) };
+    cx.call(|cx, out| assert_eq!(misled.give_up(cx, cancel, out), GivenUp::MayHaveBeenPaid));
+    answer(&mut cx, 5);
+    assert_eq!(cx.state(1), State::Uncertain);
+    answer(&mut cx, 0);
+    assert_eq!([cx.state(1), cx.state(2)], [State::Abandoned, State::DecidedUnsent]);
+}
