@@ -160,12 +160,12 @@ impl World {
         Ok(())
     }
 
-    /// Orderings that lead to the same state need following only once.
+    /// Orderings that lead to the same state need following only once. A lane's memory stands for its journal.
     fn fingerprint(&self, spent: Spent) -> u64 {
         let lanes: Vec<_> =
             self.instances.iter().map(|instance| (&instance.lane, &instance.follower, instance.step_at)).collect();
         let mut hasher = DefaultHasher::new();
-        (format!("{:?}", (lanes, &self.journal.entries, &self.chain, &self.events)), spent).hash(&mut hasher);
+        (format!("{:?}", (lanes, &self.journal.closed_slots, &self.chain, &self.events)), spent).hash(&mut hasher);
         hasher.finish()
     }
 }
