@@ -141,7 +141,7 @@ impl World {
         let order = match self.dice.below(10) {
             0 => Order::Pause,
             1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * self.rules.fee_cap)),
-            2 => Order::Resume(id),
+            2 if !self.is_held_by_payment(id) => Order::Resume(id),
             3 | 4 if is_provable => Order::Resolve(id, false),
             5 => Order::Withdraw(id),
             6 => Order::ReplacePending,
@@ -161,7 +161,8 @@ impl World {
         if ledger.may_resume(execution).is_ok() {
             let pinned = ledger.slot_of(execution).and_then(|slot| slot.inputs.first()).copied();
             pinned.into_iter().for_each(|pinned| self.settle_origin(pinned));
-            let order = if self.dice.one_in(2) { Order::Resume(id) } else { Order::Cancel(id) };
+            let order =
+                if self.dice.one_in(2) && !self.is_held_by_payment(id) { Order::Resume(id) } else { Order::Cancel(id) };
             self.order(order);
         } else if self.chain.is_paid(work) || self.was_sent_outside_in_vain(execution) {
             self.resolve(id, true);
@@ -170,6 +171,15 @@ impl World {
         } else if self.dice.one_in(8) {
             self.write_off(work);
         }
+    }
+
+    /// Resuming such a slot is an operator's word that the outside payment was for something else.
+    fn is_held_by_payment(&self, id: ExecutionId) -> bool {
+        let ledger = &self.journal.ledger;
+        let slot = ledger.execution(id).and_then(|execution| ledger.slot_of(execution));
+        slot.filter(|slot| slot.attempts.is_empty()).is_some_and(|slot| {
+            ledger.members(slot).any(|member| self.chain.possible_payments(work_of(&member.intent)).next().is_some())
+        })
     }
 
     /// A word that is true may be confirmed against the evidence.

@@ -84,6 +84,17 @@ fn check_bound(cx: &Context, execution: &Execution, slot: &Slot, found: Option<P
         out.wake_by(Timer::Suspects, cx.now.instant);
         return true;
     }
+    let is_unsent = slot.attempts.is_empty() && slot.handoff.is_none() && !slot.is_spent();
+    let is_decided = slot.doubt.is_some() || slot.cancel.is_some() || slot.resumed;
+    if let Some(Precedent::SameAction(payments)) = found.as_ref().filter(|_| is_unsent && !is_decided) {
+        let describe = |outside: &&OutsideTx| {
+            let tx = cx.model.format_hash(outside.tx.as_slice());
+            format!("Transaction {tx}, which the journal does not hold, did the same action: {}", outside.summary)
+        };
+        let evidence = payments.iter().take(NAMED).map(describe).collect();
+        out.record_slot(slot.position, SlotFact::Uncertain { reason: Reason::PossiblyPaidBefore, evidence });
+        return true;
+    }
     let Some(payment) = payment else { return false };
     match (execution.work_done(slot), slot.spender()) {
         (Some(WorkDone::Yes), Some(spend)) if tagged.contains(&payment) => {

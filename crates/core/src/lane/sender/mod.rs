@@ -232,6 +232,10 @@ impl Sender {
                 continue;
             };
             let Some(purpose) = purpose(&cx.ledger, slot) else { continue };
+            if awaits_history(cx, slot, purpose) {
+                unready.push(position);
+                continue;
+            }
             let extra = if purpose == Purpose::Cancel { 2 } else { usize::from(!slot.attempts.is_empty()) };
             let readiness = *readiness[extra].get_or_insert_with(|| cx.require(&topics[..2 + extra], None, out));
             let Some(pricing) = cx.pricing(&self.signing).filter(|_| readiness == Readiness::Ready) else {
@@ -265,6 +269,7 @@ impl Sender {
             // The slot may have been settled and closed while it was with the signer.
             let Some(slot) = cx.ledger.slot(position) else { continue };
             match result {
+                Ok(_) if awaits_history(cx, slot, terms.purpose) => drop(self.to_sign.insert(position)),
                 Ok(Signed { hash, bytes }) if slot.spend.is_none() && may_offer(cx, slot, terms.purpose) => {
                     out.record_slot(position, SlotFact::Signed { hash, bytes, terms, height: cx.chain.head });
                     self.to_sign.remove(&position);
@@ -367,6 +372,13 @@ impl Sender {
             self.status.stall = stall;
         }
     }
+}
+
+/// A payment that has never left waits for a history scan, which may show that it was made before. Where slots are
+/// ordered it cannot: the scan may need this very slot to be mined.
+fn awaits_history(cx: &Context, slot: &Slot, purpose: Purpose) -> bool {
+    let is_first_payment = purpose == Purpose::Pay && slot.attempts.is_empty();
+    is_first_payment && !cx.model.is_ordered() && cx.ledger.lane.history_scan.is_some()
 }
 
 fn may_offer(cx: &Context, slot: &Slot, attempt: Purpose) -> bool {

@@ -193,3 +193,11 @@ fn a_lost_failure_waits_for_what_is_unread_and_gives_way_to_a_retry_that_paid() 
     cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: paid(6, &intent(1)) }));
     assert_eq!(check(&mut cx, 1), Some(tx(6)));
 }
+
+#[test]
+fn a_slot_that_is_not_signed_yet_is_held_by_an_equal_outside_payment() {
+    let mut cx = after_loss(vec![intent(1)], vec![outside_tx(1)]);
+    cx.record([bound(&[1])]);
+    check(&mut cx, 1);
+    assert_eq!(cx.doubt(), Some(Reason::PossiblyPaidBefore));
+}
