@@ -114,7 +114,6 @@ impl Counts {
             .collect()
     }
 
-    /// An excuse that no run needed is no gap in the model.
     pub fn unreached(&self) -> Vec<String> {
         // An excuse is no goal: the fewer runs need one, the better.
         let is_missing = |(name, runs): &(String, u64)| *runs == 0 && !name.starts_with("excused");
