@@ -201,6 +201,11 @@ impl EvmAccount {
 
     async fn account(&self, query: &AccountQuery) -> Option<AccountState> {
         let (provider, height, mut sequence) = self.observer.nonces().await?;
+        // This shows up an outvoted provider, which is then not asked for simulations and balances.
+        let network = &self.observer.network;
+        if network.providers.list().len() > 2 && (query.comparing || network.follower.is_split()) {
+            self.observer.tips_at(Vec::new()).await;
+        }
         let mut vouch = Vouch::Yes;
         if query.comparing {
             // Asked now, it does not add to the first payment's wait.

@@ -23,10 +23,16 @@ pub(super) fn is_held(execution: &Execution) -> bool {
     was_cancelled && execution.end.is_none() && execution.matched.is_none()
 }
 
+/// Whether another reading of the account could end one.
+pub(super) fn are_waiting(cx: &Context) -> bool {
+    let lane = &cx.ledger.lane;
+    !lane.is_paused_behind_chain() && lane.survey_gap.is_none() && cx.ledger.executions().any(is_held)
+}
+
 /// For a lane that has no sign of an unread transaction any more.
 pub(super) fn carry_out(cx: &Context, out: &mut Output) {
     let lane = &cx.ledger.lane;
-    if lane.is_paused_behind_chain() || lane.survey_gap.is_some() {
+    if !are_waiting(cx) {
         return;
     }
     for execution in cx.ledger.executions().filter(|execution| is_held(execution)) {

@@ -317,7 +317,8 @@ impl Reconciler {
             };
         }
         let has_read_all = self.has_compared() && cx.ledger.lane.history_scan.is_none() && !self.claims.is_open(cx);
-        if *topic == Topic::Account && is_complete && has_read_all && !self.may_be_unread(cx) {
+        if matches!(topic, Topic::Account | Topic::OutsideUse) && is_complete && has_read_all && !self.may_be_unread(cx)
+        {
             held_cancels::carry_out(cx, out);
         }
         self.follow_chain(cx, out);
@@ -356,6 +357,7 @@ impl Reconciler {
             || (cx.ledger.lane.history_scan.is_some() && runnable_history_scan(cx).is_none())
             || self.claims.is_open(cx)
             || gaps::is_open(cx)
+            || held_cancels::are_waiting(cx)
             || (self.may_be_unread(cx) && has_waiting_work(cx))
     }
 

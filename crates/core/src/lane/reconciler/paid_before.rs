@@ -1,6 +1,7 @@
 //! Gives work the outside transaction that has its tag, and holds back work that one may have paid.
 
 use super::held_cancels;
+use super::held_cancels::is_held;
 use crate::entry::{ExecutionFact, LaneFact, Match, SlotFact};
 use crate::intent::ExecutionId;
 use crate::lane::context::{Context, Output};
@@ -137,7 +138,9 @@ fn hold(cx: &Context, execution: &Execution, precedent: Option<Precedent>, out: 
     let lane = &cx.ledger.lane;
     let mut evidence = Vec::new();
     let reason = match (&execution.doubt, &lane.pause) {
-        (Some(doubt), _) if doubt.reason == Reason::Reorged && precedent.is_none() => return true,
+        (Some(doubt), _) if precedent.is_none() && (doubt.reason == Reason::Reorged || is_held(execution)) => {
+            return true;
+        }
         (Some(doubt), _) => {
             let keeps_first = doubt.reason == Reason::JournalBehindChain || held_cancels::is_held(execution);
             evidence.extend(doubt.evidence.first().filter(|_| keeps_first).cloned());
