@@ -16,6 +16,8 @@ pub(super) struct Trial {
     first_slot: FirstSlot,
     /// The head at the comparison, until a higher one has been seen.
     head: Option<u64>,
+    /// A stalled node soon makes the chain look unsteady, which must not end the wait.
+    was_steady: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +34,7 @@ impl Trial {
         if cx.model.is_ordered() {
             self.first_slot = FirstSlot::Unbound;
             self.head = Some(height);
+            self.was_steady = cx.chain.conditions.steady;
         }
     }
 
@@ -45,7 +48,7 @@ impl Trial {
     }
 
     pub fn awaits_a_block(&self, cx: &Context) -> bool {
-        self.head.is_some() && cx.chain.conditions.steady
+        self.head.is_some() && (self.was_steady || cx.chain.conditions.steady)
     }
 
     /// Says whether a node has found the slot's position taken.
@@ -69,6 +72,7 @@ impl Trial {
     }
 
     pub fn after_answer(&mut self, cx: &Context, topic: &Topic, out: &mut Output) {
+        self.was_steady |= cx.chain.conditions.steady;
         if self.head.take_if(|head| cx.chain.head > *head).is_some() {
             // The node may have caught up since the nonce was read.
             let asked_at = |topic| cx.chain.last(topic).map(|reading| reading.asked_at);

@@ -401,3 +401,30 @@ fn a_cancel_that_a_false_nonce_held_back_is_carried_out_once_that_provider_is_me
     answer(&mut cx, 0);
     assert_eq!([cx.state(1), cx.state(2)], [State::Abandoned, State::DecidedUnsent]);
 }
+
+#[test]
+fn the_wait_for_a_first_block_outlasts_the_steadiness_that_a_stalled_node_ends() {
+    let (mut reconciler, mut cx) = starting();
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
+    let taken = SlotFact::Acknowledged { attempt: 0, provider: "a".into() };
+    for fact in [bound(&[1]), signed(1, Purpose::Pay), taken].map(|fact| Fact::Slot(0, fact)) {
+        cx.record_fact(fact.clone());
+        cx.call(|cx, out| reconciler.on_fact(cx, &fact, out));
+    }
+    cx.chain.conditions.steady = false;
+    assert_eq!(gate(&reconciler, &cx).wait(), Some(Wait::FirstSlot));
+}
+
+#[test]
+fn work_does_not_fail_while_a_probe_for_a_claimed_nonce_is_unmined() {
+    let mut cx = Context::with([intent(1), intent(2)]);
+    let mut reconciler = cx.reconciler();
+    show(&mut reconciler, &mut cx, HEAD, Sequence { highest: 1, ..agreed(0, 0) }, Vouch::Yes);
+    cx.wait(MINUTE);
+    cx.record([bound(&[2]), signed(1, Purpose::Pay)]);
+    // The probe now holds the claimed nonce, so the claim no longer shows.
+    show(&mut reconciler, &mut cx, HEAD, Sequence { highest: 1, ..agreed(0, 0) }, Vouch::Yes);
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::NotYet);
+    cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
+    assert_eq!(give_up(&reconciler, &cx), GivenUp::Yes);
+}
