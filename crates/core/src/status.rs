@@ -251,7 +251,8 @@ fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &
         return Wait::Operator { execution: execution.intent.id };
     }
     if execution.matched.is_some() {
-        return Wait::Confirmations;
+        // A lost failure is not reported while transactions are unread, and a pause can keep them so.
+        return if lane.pause.is_some() { Wait::Unpause } else { Wait::Confirmations };
     }
     let Some(slot) = slot else {
         let limited = lane.stall.clone().filter(|stall| *stall == Wait::RateLimit);

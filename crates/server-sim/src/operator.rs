@@ -43,7 +43,7 @@ pub async fn attend_refusal(world: &World, work: &Work, failure: &Failure) {
 }
 
 /// Waits, as the manual says, until the wallet has read the transactions that its journal lacks.
-async fn unpause(world: &World, wallet: usize) {
+pub async fn unpause(world: &World, wallet: usize) {
     let Ok(WalletList { wallets, .. }) = api::get(world, "/api/wallets").await else { return };
     if let Some(gap) = wallets.iter().find_map(|shown| shown.survey_gap.as_ref()) {
         world.judge.saw_gap(gap);

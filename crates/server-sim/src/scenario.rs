@@ -51,6 +51,11 @@ impl Scenario {
         api::status(&self.0, id).await
     }
 
+    /// Does nothing while the wallet is reading its past.
+    pub async fn unpause(&self, wallet: usize) {
+        crate::operator::unpause(&self.0, wallet).await;
+    }
+
     /// By the payee's balance.
     pub fn times_paid(&self, wallet: usize) -> u64 {
         self.0.chain.times_paid(&self.0.plan.works[wallet])

@@ -77,6 +77,27 @@ fn work_in_a_restored_journal_is_finished_though_its_lease_has_the_same_epoch() 
     .unwrap();
 }
 
+#[test]
+fn a_reading_of_the_past_that_began_at_a_false_head_ends_once_the_provider_is_mended() {
+    Scenario::play(1, 1, async |scenario| {
+        sleep(A_WHILE).await;
+        scenario.pay(0).await.unwrap();
+        sleep(A_WHILE).await;
+        scenario.provider(0).faults(|faults| faults.head_ahead = 1_000_000);
+        scenario.disk().restore(scenario.empty_journal()).unwrap();
+        sleep(A_WHILE).await;
+
+        scenario.provider(0).faults(|faults| faults.head_ahead = 0);
+        sleep(3 * A_WHILE).await;
+        scenario.unpause(0).await;
+        let id = scenario.pay(0).await.unwrap();
+        sleep(A_WHILE).await;
+        assert_eq!(scenario.status(&id).await.unwrap().status, "completed");
+        assert_eq!(scenario.times_paid(0), 1);
+    })
+    .unwrap();
+}
+
 /// How long a wallet's payment takes from its first request until its status is as wanted.
 async fn time_until(
     scenario: &Scenario,

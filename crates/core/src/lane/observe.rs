@@ -195,6 +195,6 @@ impl Lane {
         for position in evidence::mined_at_heights_of(&self.context.ledger, tips) {
             self.run(|lane, out| evidence::conclude(&lane.context, position, tips, out))?;
         }
-        self.run(|lane, out| proofs::recheck(&lane.context, tips, out))
+        self.run(|lane, out| proofs::recheck(&lane.context, tips, lane.reconciler.may_be_unread(&lane.context), out))
     }
 }

@@ -176,14 +176,18 @@ pub(super) fn unfinal_blocks(ledger: &Ledger) -> impl Iterator<Item = (&Executio
     })
 }
 
-pub(super) fn recheck(cx: &Context, tips: &[ProviderTip], out: &mut Output) {
+/// While a transaction `may_be_unread`, no failure becomes final either.
+pub(super) fn recheck(cx: &Context, tips: &[ProviderTip], may_be_unread: bool, out: &mut Output) {
     for (execution, block) in unfinal_blocks(&cx.ledger) {
         let id = execution.intent.id;
         let (made_final, orphaned) = match execution.ending() {
             Some(End::Guarded { .. }) => (ExecutionFact::GuardFinal, ExecutionFact::GuardOrphaned),
             _ => (ExecutionFact::RecoveryFinal, ExecutionFact::RecoveryOrphaned),
         };
+        let has_failed =
+            matches!(execution.ending(), Some(End::Recovered { outcome, .. }) if *outcome != Outcome::Confirmed);
         match canon(tips, block) {
+            Canon::Canonical { .. } if has_failed && (may_be_unread || cx.ledger.lane.history_scan.is_some()) => {}
             Canon::Canonical { is_final: true, .. } => out.record_execution(id, made_final),
             Canon::Orphaned => out.record_execution(id, orphaned),
             _ => {}

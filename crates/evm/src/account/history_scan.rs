@@ -57,7 +57,11 @@ struct Round<'a> {
 pub async fn history_scan(observer: &Observer, history_scan: &HistoryScan) -> Option<HistoryScanRound> {
     let (providers, head) = observer.providers().await?;
     let stored = history_scan.progress.as_ref().and_then(|progress| Cursor::deserialize(&progress.cursor).ok());
-    let began_at = match stored {
+    // One that began at a head that a provider made up would wait for that block for ever.
+    let is_unreal = |cursor: &Cursor| {
+        cursor.accounted_for == 0 && cursor.top.is_some() && cursor.heights.end > head.saturating_add(MAX_LAG_BLOCKS)
+    };
+    let began_at = match stored.filter(|cursor| !is_unreal(cursor)) {
         Some(cursor) => cursor,
         None => Cursor::first(observer, history_scan).await?,
     };

@@ -84,6 +84,6 @@ fn a_guards_event_settles_uncertain_work_at_depth_and_a_reorg_takes_that_back() 
         cx.call(|cx, out| crate::lane::proofs::weigh_guard_events(cx, &events, out));
         assert_eq!(cx.state(1), expected);
     }
-    cx.call(|cx, out| crate::lane::proofs::recheck(cx, &[forked_tip()], out));
+    cx.call(|cx, out| crate::lane::proofs::recheck(cx, &[forked_tip()], false, out));
     assert_eq!(cx.state(1), State::Uncertain);
 }

@@ -62,7 +62,7 @@ fn a_payment_goes_to_its_own_key_and_completes_only_at_depth() {
     verify(&mut cx, 5, spend(5, success()), vec![tip(3)]);
     assert_eq!(cx.state(1), State::Confirmed);
 
-    cx.call(|cx, out| proofs::recheck(cx, &[forked_tip()], out));
+    cx.call(|cx, out| proofs::recheck(cx, &[forked_tip()], false, out));
     assert_eq!(cx.state(1), State::SentUnmined);
     cx.wait(cx.pace().evidence);
     cx.call(|cx, out| proofs::weigh_matches(cx, &Spends::default(), false, out));
@@ -72,7 +72,7 @@ fn a_payment_goes_to_its_own_key_and_completes_only_at_depth() {
     let may_deny = |cx: &Context| cx.ledger.may_resolve(cx.ledger.execution(id(1)).unwrap(), false).is_ok();
     verify(&mut cx, 5, spend(9, foreign(&[])), vec![tip(3)]);
     assert!(!may_deny(&cx));
-    cx.call(|cx, out| proofs::recheck(cx, &[ProviderTip { finalized: Some(MINED_IN.height), ..tip(3) }], out));
+    cx.call(|cx, out| proofs::recheck(cx, &[ProviderTip { finalized: Some(MINED_IN.height), ..tip(3) }], false, out));
     assert!(may_deny(&cx));
 }
 
@@ -192,6 +192,18 @@ fn a_lost_failure_waits_for_what_is_unread_and_gives_way_to_a_retry_that_paid() 
     cx.call(|cx, out| proofs::weigh_matches(cx, &spends, true, out));
     cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: paid(6, &intent(1)) }));
     assert_eq!(check(&mut cx, 1), Some(tx(6)));
+}
+
+#[test]
+fn a_lost_failure_does_not_become_final_while_a_transaction_is_unread() {
+    let mut cx = after_loss(vec![intent(1)], vec![lost(5, &intent(1), Purpose::Cancel, None)]);
+    check(&mut cx, 1);
+    verify(&mut cx, 5, spend(5, success()), vec![tip(3)]);
+    let tips = [ProviderTip { finalized: Some(MINED_IN.height), ..tip(3) }];
+    for (may_be_unread, unfinal) in [(true, 1), (false, 0)] {
+        cx.call(|cx, out| proofs::recheck(cx, &tips, may_be_unread, out));
+        assert_eq!(proofs::unfinal_blocks(&cx.ledger).count(), unfinal);
+    }
 }
 
 #[test]
