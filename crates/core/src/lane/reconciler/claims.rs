@@ -55,6 +55,12 @@ impl Claims {
             }
             // It may have vanished only from the node that answered this time.
             (None, Some(Claim::Once | Claim::Pooled { .. })) => self.probe(next),
+            // The probe has taken the claimed position, which hides the claim and does not yet refute it.
+            (None, Some(Claim::Minority { .. }))
+                if self.is_probing(cx) && cx.ledger.slots().any(|slot| super::awaits_mining(cx, slot)) =>
+            {
+                self.standing = before;
+            }
             (None, _) => {}
         }
         None

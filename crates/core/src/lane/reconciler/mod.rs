@@ -506,7 +506,6 @@ impl Reconciler {
     pub fn may_be_unread(&self, cx: &Context) -> bool {
         let is_racing = |slot: &Slot| slot.intents.is_empty() && slot.spend.is_none() && !slot.is_final;
         self.claims.is_undecided(cx)
-            || (self.claims.is_probing(cx) && cx.ledger.slots().any(|slot| awaits_mining(cx, slot)))
             || self.has_contested_slot(cx)
             || self.read_blocks.are_in_doubt(cx)
             || cx.ledger.slots().any(is_racing)

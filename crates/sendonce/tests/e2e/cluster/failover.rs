@@ -77,7 +77,7 @@ async fn a_promoted_lagging_standby_pauses_the_wallet_and_nobody_is_paid_twice()
     for id in &ids {
         statuses.push(operator.wait_for(id, at_rest).await);
     }
-    assert_eq!(statuses[LOST]["reason"], "possibly_paid_before");
+    assert_eq!(statuses[LOST]["state"], "confirmed", "its tag should have brought it back");
     assert_eq!(statuses[PAYMENTS - 1]["state"], "confirmed");
 
     // The operator settles each doubt by the chain, after which everybody has been paid.
