@@ -491,6 +491,7 @@ impl Reconciler {
             None if check_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
             None if self.may_be_unread(cx) || cx.ledger.execution(id).is_some_and(|one| may_yet_be_paid(cx, one)) => {
                 if by.is_none() {
+                    self.test_claim(cx, id, out);
                     return self.put_off(cx, out);
                 }
                 // This can last, and work that someone has cancelled must not be sent meanwhile.
@@ -509,6 +510,18 @@ impl Reconciler {
             || self.has_contested_slot(cx)
             || self.read_blocks.are_in_doubt(cx)
             || cx.ledger.slots().any(is_racing)
+    }
+
+    /// Work cannot fail while a claim stands, and only a mined slot refutes one. So a no-op goes in that work's place.
+    fn test_claim(&self, cx: &Context, id: crate::ExecutionId, out: &mut Output) {
+        let Some(execution) = cx.ledger.execution(id).filter(|_| self.claims.is_untested(cx)) else { return };
+        // A no-op that the wallet cannot pay for would outlast the claim.
+        let can_pay = cx.chain.balances.get(NATIVE).is_none_or(|held| held >= execution.observed().1.fee);
+        match can_pay.then(|| self.gate(cx, None, None, out)) {
+            Some(Gate::Open(mut permit)) => permit.bind(Binding { intents: Vec::new(), inputs: Vec::new() }, out),
+            None if execution.waiting.is_none() => out.note_wait(execution, Wait::Nonce),
+            _ => {}
+        }
     }
 
     fn put_off(&self, cx: &Context, out: &mut Output) -> GivenUp {

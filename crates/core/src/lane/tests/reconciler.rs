@@ -428,3 +428,20 @@ fn work_does_not_fail_while_a_probe_for_a_claimed_nonce_is_unmined() {
     cx.record([SlotFact::Mined { spend: spend(1, success()) }]);
     assert_eq!(give_up(&reconciler, &cx), GivenUp::Yes);
 }
+
+#[test]
+fn a_no_op_tests_a_claimed_nonce_when_the_only_work_is_to_be_given_up() {
+    let mut cx = Context::with([intent(1)]);
+    let mut reconciler = cx.reconciler();
+    show(&mut reconciler, &mut cx, HEAD, Sequence { highest: 1, ..agreed(0, 0) }, Vouch::Yes);
+    cx.wait(MINUTE);
+    cx.read_wallet(0, 0);
+    let expire = |cx: &Context, out: &mut Output| {
+        reconciler.give_up(cx, GiveUp { id: id(1), reason: Reason::Expired, detail: String::new(), by: None }, out);
+    };
+    assert_eq!(cx.call(expire).facts, [Fact::Slot(0, bound(&[]))]);
+    assert_eq!(cx.call(expire).facts, []);
+    cx.record([signed(1, Purpose::Cancel), SlotFact::Mined { spend: spend(1, success()) }]);
+    cx.call(expire);
+    assert_eq!(cx.state(1), State::Abandoned);
+}
