@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use sendonce_sandbox::{ETHER, Faults, GWEI, Mining, Options, Orphans, Sandbox};
 use sendonce_testkit::{Server, Wallet, recipient};
 
-use crate::meter;
-use crate::server;
 use crate::work::{AMOUNT, assert_paid_once, for_each, key, until_settled};
+use crate::{meter, server};
 
 const EACH_SECOND: usize = 25;
 const SAMPLES: u32 = 6;

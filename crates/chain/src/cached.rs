@@ -1,6 +1,7 @@
 //! One answer that many callers share: whoever needs it first reads it, and the others wait for that reading.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::sync::Mutex;

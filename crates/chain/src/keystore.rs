@@ -2,12 +2,10 @@
 //!
 //! Both functions block for a noticeable time, by design of the key derivation.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use ctr::cipher::{KeyIvInit, StreamCipher};
 use eth_keystore::{CipherparamsJson, CryptoJson, KdfType, KdfparamsType};

@@ -73,7 +73,8 @@ impl fmt::Display for Decimal {
 
 /// Stores base units as a decimal string, which people and JavaScript both read exactly.
 pub mod units {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     use super::U256;
 

@@ -33,9 +33,8 @@ mod write;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::{broadcast, mpsc};
-
 pub use activity::Activity;
+use db::{Access, Rows, Store};
 pub use db::{Signal, SimulatedHost};
 pub use error::{JournalError, Result};
 pub use format::FORMAT;
@@ -44,10 +43,9 @@ pub use list::{Filter, Page, Search};
 pub use outbox::{Claimed, Delivery};
 pub use records::Record;
 pub use recovery::{Cursor, Inbox, Recovered};
+use tokio::sync::{broadcast, mpsc};
 pub use wallets::{ConfiguredWallet, KnownWallet, OrgConflict};
 pub use write::{Admission, Admitted, Retry};
-
-use db::{Access, Rows, Store};
 
 #[derive(Clone)]
 pub struct Journal {

@@ -3,18 +3,14 @@
 use alloy_consensus::Header;
 use alloy_primitives::{Address, Bytes, U64, U128, U256};
 use alloy_sol_types::{Revert, SolError};
-use revm::context::{
-    TxEnv,
-    result::{ExecutionResult, HaltReason},
-};
+use revm::context::TxEnv;
+use revm::context::result::{ExecutionResult, HaltReason};
 use serde::Deserialize;
 
-use crate::{
-    Error,
-    chain::Chain,
-    error::{Result, refuse_if},
-    evm::{Checks, TX_GAS_CAP},
-};
+use crate::Error;
+use crate::chain::Chain;
+use crate::error::{Result, refuse_if};
+use crate::evm::{Checks, TX_GAS_CAP};
 
 const CALL_STIPEND: u64 = 2300;
 

@@ -1,27 +1,23 @@
 //! Blocks: mining them, finding them and replacing them. No I/O.
 
-use std::{collections::BinaryHeap, sync::Arc, time::SystemTime};
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use alloy_consensus::{Header, Transaction};
-use alloy_primitives::{Address, B256, Log, U256, keccak256, logs_bloom, map::HashMap};
-use revm::{
-    context::{
-        TxEnv,
-        result::{ExecutionResult, ResultAndState},
-    },
-    state::{AccountInfo, Bytecode},
-};
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, B256, Log, U256, keccak256, logs_bloom};
+use revm::context::TxEnv;
+use revm::context::result::{ExecutionResult, ResultAndState};
+use revm::state::{AccountInfo, Bytecode};
 
-use crate::{
-    Error, Mining, Options,
-    clock::Clock,
-    contracts,
-    error::{Result, refuse_if},
-    evm::{self, ChainView, Checks},
-    pool::Pool,
-    state::{Edit, State},
-    tx::Tx,
-};
+use crate::clock::Clock;
+use crate::error::{Result, refuse_if};
+use crate::evm::{self, ChainView, Checks};
+use crate::pool::Pool;
+use crate::state::{Edit, State};
+use crate::tx::Tx;
+use crate::{Error, Mining, Options, contracts};
 
 /// Tips go here, where no test is likely to look for a payment.
 const MINER: Address = Address::repeat_byte(0xc0);

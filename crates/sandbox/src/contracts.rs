@@ -3,7 +3,10 @@
 use alloy_primitives::{Address, B256, Bytes, U256, address, keccak256};
 use alloy_sol_types::{SolValue, sol};
 
-use crate::{Error, error::Result, state::Edit, tx::address_of};
+use crate::Error;
+use crate::error::Result;
+use crate::state::Edit;
+use crate::tx::address_of;
 
 /// The test ERC-20, symbol `TEST`. It exists from the first block.
 pub const TOKEN: Address = address!("0x7e57000000000000000000000000000000007e57");

@@ -1,6 +1,8 @@
 //! One provider of the chain: its gateway, its faults, and what it makes of a request.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use alloy_eips::BlockId;
 use alloy_primitives::B256;
@@ -8,12 +10,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::{
-    Error, Faults, Gateway, Reply, Upstream,
-    chain::Chain,
-    reply::envelope,
-    rpc::{Counts, Rpc, SEND, Showing},
-};
+use crate::chain::Chain;
+use crate::reply::envelope;
+use crate::rpc::{Counts, Rpc, SEND, Showing};
+use crate::{Error, Faults, Gateway, Reply, Upstream};
 
 /// The chain, as the handle, the miner and the endpoints share it.
 pub(crate) struct Node {

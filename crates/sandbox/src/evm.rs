@@ -4,14 +4,16 @@ use std::convert::Infallible;
 
 use alloy_consensus::{Header, Transaction};
 use alloy_primitives::{Address, B256, U256};
-use revm::{
-    Context, Database, ExecuteEvm, MainBuilder, MainContext,
-    context::{BlockEnv, CfgEnv, TxEnv, result::ResultAndState},
-    primitives::hardfork::SpecId,
-    state::{AccountInfo, Bytecode},
-};
+use revm::context::result::ResultAndState;
+use revm::context::{BlockEnv, CfgEnv, TxEnv};
+use revm::primitives::hardfork::SpecId;
+use revm::state::{AccountInfo, Bytecode};
+use revm::{Context, Database, ExecuteEvm, MainBuilder, MainContext};
 
-use crate::{Error, error::Result, state::State, tx::Tx};
+use crate::Error;
+use crate::error::Result;
+use crate::state::State;
+use crate::tx::Tx;
 
 pub(crate) const SPEC: SpecId = SpecId::OSAKA;
 /// EIP-7825.

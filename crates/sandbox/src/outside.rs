@@ -1,10 +1,14 @@
 //! Transactions that an outside party signs, as its wallet would.
 
-use alloy_consensus::{SignableTransaction, TxEip1559, TxEnvelope, TxLegacy, crypto::secp256k1::sign_message};
+use alloy_consensus::crypto::secp256k1::sign_message;
+use alloy_consensus::{SignableTransaction, TxEip1559, TxEnvelope, TxLegacy};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, B256, Bytes, U256};
 
-use crate::{Error, Options, chain::Chain, error::Result, evm::TX_GAS_CAP};
+use crate::chain::Chain;
+use crate::error::Result;
+use crate::evm::TX_GAS_CAP;
+use crate::{Error, Options};
 
 /// A transaction for the handle to sign. What is left out is filled in as a wallet would.
 #[derive(Clone, Debug, Default)]

@@ -1,17 +1,18 @@
 //! The transaction pool. Its checks, their order and their wording follow geth, except where a rule names reth.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use alloy_consensus::Transaction;
-use alloy_primitives::{Address, B256, U256, map::HashMap};
-use revm::{context_interface::cfg::gas::calculate_initial_tx_gas, state::AccountInfo};
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, B256, U256};
+use revm::context_interface::cfg::gas::calculate_initial_tx_gas;
+use revm::state::AccountInfo;
 
-use crate::{
-    ETHER, Error, Options, PoolRules, SenderLimit,
-    error::{Result, refuse_if},
-    evm::{SPEC, TX_GAS_CAP},
-    tx::Tx,
-};
+use crate::error::{Result, refuse_if};
+use crate::evm::{SPEC, TX_GAS_CAP};
+use crate::tx::Tx;
+use crate::{ETHER, Error, Options, PoolRules, SenderLimit};
 
 const MAX_TX_BYTES: usize = 128 * 1024;
 const MAX_GAPPED_PER_SENDER: usize = 64;

@@ -6,7 +6,8 @@ use alloy_consensus::Transaction;
 use alloy_primitives::logs_bloom;
 use serde_json::{Value, json};
 
-use crate::{chain::Block, tx::Tx};
+use crate::chain::Block;
+use crate::tx::Tx;
 
 pub(crate) fn quantity(number: impl LowerHex) -> Value {
     format!("{number:#x}").into()

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{Error, error::Result};
+use crate::Error;
+use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {

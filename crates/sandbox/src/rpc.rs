@@ -1,21 +1,21 @@
 //! The JSON-RPC methods, as one endpoint with its faults answers them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use alloy_eips::{BlockId, BlockNumberOrTag as Tag};
 use alloy_primitives::{Address, B256, Bytes, U64, keccak256};
 use revm::state::AccountInfo;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{
-    Error, Faults,
-    call::Call,
-    chain::{Block, Chain, Place},
-    error::{Result, refuse_if},
-    evm::{self, Checks},
-    render::{self, quantity},
-};
+use crate::call::Call;
+use crate::chain::{Block, Chain, Place};
+use crate::error::{Result, refuse_if};
+use crate::evm::{self, Checks};
+use crate::render::{self, quantity};
+use crate::{Error, Faults};
 
 pub(crate) const SEND: &str = "eth_sendRawTransaction";
 const MAX_FEE_HISTORY_BLOCKS: u64 = 1024;

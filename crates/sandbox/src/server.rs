@@ -1,29 +1,25 @@
 //! HTTP and WebSocket, on one loopback port.
 
-use std::{
-    io,
-    net::{Ipv4Addr, TcpListener},
-    sync::Arc,
-};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
 
 use alloy_primitives::B256;
-use axum::{
-    Router,
-    body::{Body, Bytes},
-    extract::{
-        DefaultBodyLimit, State, WebSocketUpgrade,
-        ws::{Message, WebSocket},
-    },
-    http::{StatusCode, header},
-    response::{IntoResponse, Response},
-    routing::post,
-    serve::ListenerExt,
-};
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{DefaultBodyLimit, State, WebSocketUpgrade};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::serve::ListenerExt;
 use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use crate::{Endpoint, Reply, endpoint::Node, render, reply::envelope};
+use crate::endpoint::Node;
+use crate::reply::envelope;
+use crate::{Endpoint, Reply, render};
 
 /// geth's limit.
 const MAX_REQUEST_BYTES: usize = 5 * 1024 * 1024;

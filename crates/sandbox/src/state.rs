@@ -2,7 +2,8 @@
 
 use std::hash::Hash;
 
-use alloy_primitives::{Address, Bytes, U256, map::HashMap};
+use alloy_primitives::map::HashMap;
+use alloy_primitives::{Address, Bytes, U256};
 use revm::state::{AccountInfo, EvmState};
 
 #[derive(Clone, Default)]

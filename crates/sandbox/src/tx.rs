@@ -1,14 +1,13 @@
 //! Signed transactions: who sent them, and what they cost.
 
-use alloy_consensus::{
-    Transaction, TxEnvelope,
-    crypto::secp256k1::{recover_signer, sign_message},
-    transaction::SignerRecoverable,
-};
+use alloy_consensus::crypto::secp256k1::{recover_signer, sign_message};
+use alloy_consensus::transaction::SignerRecoverable;
+use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
 use alloy_primitives::{Address, B256, U256};
 
-use crate::{Error, Options, error::Result};
+use crate::error::Result;
+use crate::{Error, Options};
 
 pub(crate) struct Tx {
     pub signed: TxEnvelope,

@@ -1,6 +1,7 @@
 //! How requests, lanes and the supervisor wake each other. Every ring is a hint: the journal holds the facts.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Notify;
 

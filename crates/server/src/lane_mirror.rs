@@ -1,6 +1,7 @@
 //! What a lane's own entries say of it, for admission on any instance: its pause and its outside transactions.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use sendonce_core::ledger::LaneState;
 use sendonce_core::{Entry, Fact, LaneId};

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use sendonce_core::port::TxId;
 use sendonce_core::step::ClosedSlots;
 use sendonce_core::tally::{Share, Tallies};
-use sendonce_core::{Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, Ledger, Position, SlotFact};
-use sendonce_core::{LaneFact, State, Summary};
+use sendonce_core::{
+    Commit, Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, Ledger, Position, SlotFact, State, Summary,
+};
 
 use crate::chain::TxNumber;
 use crate::check::{Checked, require};

@@ -6,20 +6,22 @@ use alloy_consensus::{SignableTransaction, TxEip1559, TxLegacy, TypedTransaction
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, B256, Bytes, Signature, U64, U128, U256, hex, keccak256};
 use anyhow::{Context, Result, ensure};
-use axum::{
-    Json, Router,
-    extract::State,
-    http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Response},
-    routing::{MethodRouter, post},
-};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, post};
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, Mac};
-use secp256k1::{Message, PublicKey, SECP256K1, SecretKey, constants::CURVE_ORDER, ecdsa};
+use secp256k1::constants::CURVE_ORDER;
+use secp256k1::{Message, PublicKey, SECP256K1, SecretKey, ecdsa};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 
 /// The one key that the KMS double knows, and the credentials that it takes.
 pub const KMS_KEY_ID: &str = "alias/sendonce-test";

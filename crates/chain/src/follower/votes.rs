@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use sendonce_core::Millis;
 use sendonce_core::port::ProviderTip;
-use sendonce_core::quorum;
+use sendonce_core::{Millis, quorum};
 use tokio::time::Instant;
 
 use super::Follower;

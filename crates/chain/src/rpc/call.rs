@@ -1,9 +1,13 @@
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{RpcError, error::shorten};
+use super::RpcError;
+use super::error::shorten;
 
 /// What became of one call. A `null` result is `Ok`.
 pub type Reply = Result<Box<RawValue>, RpcError>;

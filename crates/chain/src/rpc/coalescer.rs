@@ -1,17 +1,13 @@
 //! Shares round trips among concurrent callers, without holding a lone one back.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, timeout},
-};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 
 use super::{Call, Providers, RpcError, SharedReply};
 

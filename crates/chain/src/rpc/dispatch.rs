@@ -1,18 +1,14 @@
 //! Sends what a provider's scheduler decides, and reports back to it and to the provider's health.
 
 use reqwest::StatusCode;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{
-    Call, Provider, ProviderStatus, Reply, RpcError,
-    call::is_answer,
-    http::Response,
-    scheduler::{Job, JobId, JobKind, Request},
-    wire::{self, Outcome, Received},
-};
+use super::call::is_answer;
+use super::http::Response;
+use super::scheduler::{Job, JobId, JobKind, Request};
+use super::wire::{self, Outcome, Received};
+use super::{Call, Provider, ProviderStatus, Reply, RpcError};
 
 /// Whether a provider's background tasks are running. They exist only while calls wait.
 #[derive(Default)]

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::header::HeaderValue;
 use url::Url;
 use zeroize::Zeroizing;
 
-use super::{InvalidUrl, RpcError, error::shorten};
+use super::error::shorten;
+use super::{InvalidUrl, RpcError};
 
 const REDACTED: &str = "[redacted]";
 /// Shorter parts of a path or query, such as `v3`, are not keys.

@@ -1,30 +1,22 @@
 //! New blocks, from `eth_subscribe` on each WebSocket provider.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
-use serde::{Deserialize, de::IgnoredAny};
-use tokio::{
-    sync::watch,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use super::{
-    Call, Provider, RpcError,
-    call::only,
-    scheduler::JobKind,
-    socket::{self, Socket},
-    wire,
-};
+use super::call::only;
+use super::scheduler::JobKind;
+use super::socket::{self, Socket};
+use super::{Call, Provider, RpcError, wire};
 
 const RECONNECT_AFTER: Duration = Duration::from_secs(1);
 /// For a node that has no subscriptions, where each try is a call that may be charged for.

@@ -1,16 +1,11 @@
 //! HTTP for requests that carry secrets: no redirects, bounded replies, and errors that do not name the URL.
 
-use std::{
-    error::Error,
-    sync::OnceLock,
-    time::{Duration, SystemTime},
-};
+use std::error::Error;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
-use reqwest::{
-    Client, StatusCode,
-    header::{HeaderMap, RETRY_AFTER},
-    redirect,
-};
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::{Client, StatusCode, redirect};
 use url::Url;
 
 use super::RpcError;

@@ -1,13 +1,15 @@
 //! The check that a provider must pass before its first call, and again after each outage.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
-use super::{
-    Call, Priority, Provider, ProviderStatus, RpcError, call::only, health::IdentityVerdict, scheduler::JobKind,
-};
+use super::call::only;
+use super::health::IdentityVerdict;
+use super::scheduler::JobKind;
+use super::{Call, Priority, Provider, ProviderStatus, RpcError};
 
 /// How long a call waits for a provider that is down to pass its check.
 const RECOVERY_WAIT: Duration = Duration::from_secs(2);

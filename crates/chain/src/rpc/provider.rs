@@ -1,22 +1,25 @@
 //! One node.
 
-use std::{collections::VecDeque, fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::collections::VecDeque;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join;
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
-use tokio::{sync::Notify, task::AbortHandle, time::Instant};
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
-use super::{
-    Call, Health, Identity, InvalidUrl, Priority, ProviderStatus, Reply, RpcError, Transport,
-    call::only,
-    decode,
-    dispatch::Tasks,
-    endpoint::Endpoint,
-    health::State,
-    scheduler::{JobKind, Scheduler},
-    transport::Connection,
-};
+use super::call::only;
+use super::dispatch::Tasks;
+use super::endpoint::Endpoint;
+use super::health::State;
+use super::scheduler::{JobKind, Scheduler};
+use super::transport::Connection;
+use super::{Call, Health, Identity, InvalidUrl, Priority, ProviderStatus, Reply, RpcError, Transport, decode};
 
 /// How many tasks that nobody waits for may go on asking a provider.
 const MAX_STRAGGLERS: usize = 1_024;

@@ -1,25 +1,19 @@
 //! A chain's list of providers.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use sendonce_core::quorum;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::{
-    sync::watch,
-    task::JoinSet,
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{
-    Call, Health, InvalidUrl, Priority, Provider, ProviderOptions, Reply, RpcError,
-    call::{is_answer, only},
-    decode,
-    heads::Heads,
-};
+use super::call::{is_answer, only};
+use super::heads::Heads;
+use super::{Call, Health, InvalidUrl, Priority, Provider, ProviderOptions, Reply, RpcError, decode};
 
 /// A provider further than this behind the others is lagging.
 pub(crate) const MAX_LAG_BLOCKS: u64 = 2;

@@ -3,19 +3,19 @@
 
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use parking_lot::Mutex;
-use reqwest::{StatusCode, header::AUTHORIZATION};
-use tokio::{net::TcpStream, time::Instant};
-use tokio_tungstenite::{
-    MaybeTlsStream, WebSocketStream, connect_async_with_config,
-    tungstenite::{Error, Message, client::IntoClientRequest, protocol::WebSocketConfig},
-};
+use reqwest::StatusCode;
+use reqwest::header::AUTHORIZATION;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
-use super::{
-    RpcError,
-    endpoint::Endpoint,
-    http::{self, IDLE_CONNECTION_LIFE, Response},
-    wire::rate_limited,
-};
+use super::RpcError;
+use super::endpoint::Endpoint;
+use super::http::{self, IDLE_CONNECTION_LIFE, Response};
+use super::wire::rate_limited;
 
 /// The library's default of 128 KiB is cleared before each read.
 const READ_BUFFER_BYTES: usize = 16 << 10;

@@ -1,18 +1,15 @@
 //! How a request reaches a node: over HTTP, over a WebSocket, or by a [`Transport`] of the caller's own.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::{
-    StatusCode,
-    header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue},
-};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 
-use super::{
-    Endpoint, ProviderOptions, RpcError,
-    http::{Poster, Response},
-    socket::SocketPool,
-};
+use super::http::{Poster, Response};
+use super::socket::SocketPool;
+use super::{Endpoint, ProviderOptions, RpcError};
 
 const MAX_HTTP_REQUESTS: usize = 64;
 const MAX_SOCKET_REQUESTS: usize = 16;

@@ -1,12 +1,15 @@
 //! JSON-RPC as bytes: writing requests, and telling what a reply means. No I/O.
 
-use std::{borrow::Cow, fmt::Write, time::Duration};
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Call, NodeError, Reply, RpcError, endpoint::Endpoint};
+use super::endpoint::Endpoint;
+use super::{Call, NodeError, Reply, RpcError};
 
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);

@@ -5,7 +5,8 @@ use sendonce_chain::rpc::{Call, ProviderStatus, RpcError, TransportReply, decode
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{gateway::*, node::*};
+use crate::gateway::*;
+use crate::node::*;
 
 fn calls_of(method: &'static str, count: u64) -> Vec<Call> {
     (0..count).map(|number| Call::new(method, [number])).collect()

@@ -1,9 +1,7 @@
 //! A hosted provider in memory, for tests on the paused clock. It echoes each call's first parameter.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sendonce_chain::rpc::{Provider, ProviderOptions, Providers, RpcError, Transport, TransportReply};

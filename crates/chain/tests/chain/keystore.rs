@@ -1,4 +1,5 @@
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use sendonce_chain::keystore::{Problem, read, write};
 use serde_json::{Value, json};

@@ -1,27 +1,19 @@
 //! A scripted node that takes calls over HTTP and WebSocket, on any path.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use axum::{
-    Json, Router,
-    body::to_bytes,
-    extract::{
-        State, WebSocketUpgrade,
-        ws::{Message, WebSocket},
-    },
-    http::HeaderMap,
-    response::{IntoResponse, Response},
-    routing::get,
-};
+use axum::body::to_bytes;
+use axum::extract::ws::{Message, WebSocket};
+use axum::extract::{State, WebSocketUpgrade};
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
 use sendonce_chain::rpc::{Call, Identity, Provider, ProviderOptions, Reply, decode};
 use serde_json::{Value, json};
-use tokio::{
-    net::TcpListener,
-    sync::{broadcast, watch},
-};
+use tokio::net::TcpListener;
+use tokio::sync::{broadcast, watch};
 
 type Script = Arc<dyn Fn(&Value) -> Response + Send + Sync>;
 

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use axum::{Json, response::IntoResponse};
+use axum::Json;
+use axum::response::IntoResponse;
 use sendonce_chain::rpc::{Limits, Provider, ProviderOptions, ProviderStatus, Providers, RpcError};
 use serde_json::Value;
 

@@ -1,18 +1,15 @@
 //! Learning a provider's rate. All times are on the paused clock.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use sendonce_chain::rpc::{Call, Provider, ProviderOptions, ProviderStatus, RpcError, TransportReply};
 use tokio::time::sleep;
 
-use crate::{gateway::*, node::*};
+use crate::gateway::*;
+use crate::node::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Load {

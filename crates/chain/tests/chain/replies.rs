@@ -1,20 +1,17 @@
 //! What a provider makes of each kind of reply.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
-use axum::{
-    Json,
-    body::{Body, Bytes},
-    http::StatusCode,
-    response::{IntoResponse, Redirect, Response},
-};
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
 use sendonce_chain::rpc::{Call, Limits, Provider, ProviderOptions, ProviderStatus, RpcError, decode};
 use serde_json::{Value, json};
 
-use crate::{
-    gateway::{Gateway, reply},
-    node::*,
-};
+use crate::gateway::{Gateway, reply};
+use crate::node::*;
 
 #[tokio::test]
 async fn replies_come_in_the_order_asked_over_both_transports() {

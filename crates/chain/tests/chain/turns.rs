@@ -4,7 +4,8 @@ use futures_util::future::join_all;
 use sendonce_chain::rpc::{Call, Coalescer, Priority, Provider, RpcError, decode};
 use tokio::time::{sleep, timeout};
 
-use crate::{gateway::*, node::*};
+use crate::gateway::*;
+use crate::node::*;
 
 /// A provider that has learnt its gateway's rate.
 async fn warm(gateway: &Gateway, calls: u64) -> Provider {

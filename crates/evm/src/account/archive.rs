@@ -1,7 +1,8 @@
 //! Reads the chain's past from whichever provider has it, within a budget.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use alloy_primitives::{B256, U64};

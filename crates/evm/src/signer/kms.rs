@@ -2,18 +2,16 @@
 
 use std::time::SystemTime;
 
-use alloy_consensus::{SignableTransaction, TxEnvelope, TypedTransaction, crypto::secp256k1::recover_signer};
+use alloy_consensus::crypto::secp256k1::recover_signer;
+use alloy_consensus::{SignableTransaction, TxEnvelope, TypedTransaction};
 use alloy_primitives::{Address, B256, Signature};
 use aws_credential_types::Credentials;
-use aws_sigv4::{
-    http_request::{SignableBody, SignableRequest, SigningSettings, sign},
-    sign::v4::SigningParams,
-};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use reqwest::{
-    StatusCode, Url,
-    header::{HeaderMap, HeaderName, HeaderValue},
-};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{StatusCode, Url};
 use sendonce_chain::rpc::http::{Poster, Response};
 use serde::Deserialize;
 

@@ -1,10 +1,12 @@
 //! A key held in this process.
 
-use std::{fmt, path::Path};
+use std::fmt;
+use std::path::Path;
 
 use alloy_consensus::{SignableTransaction, TypedTransaction};
 use alloy_primitives::{Address, Signature, hex};
-use secp256k1::{Message, PublicKey, SECP256K1, SecretKey, ecdsa::RecoveryId};
+use secp256k1::ecdsa::RecoveryId;
+use secp256k1::{Message, PublicKey, SECP256K1, SecretKey};
 use secrecy::SecretString;
 use sendonce_chain::keystore;
 use sendonce_core::intent::hash_parts;

@@ -6,9 +6,12 @@ mod local;
 mod tests;
 mod web3signer;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use alloy_consensus::{Transaction, TxEnvelope, TypedTransaction, transaction::SignerRecoverable};
+use alloy_consensus::transaction::SignerRecoverable;
+use alloy_consensus::{Transaction, TxEnvelope, TypedTransaction};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, B256, Bytes, keccak256};
 use futures_util::{StreamExt, stream};
@@ -17,7 +20,8 @@ pub use local::LocalKey;
 use sendonce_chain::keystore::KeystoreError;
 use tokio::time::timeout;
 
-use self::{kms::Kms, web3signer::Web3Signer};
+use self::kms::Kms;
+use self::web3signer::Web3Signer;
 
 const REMOTE_CALLS_IN_FLIGHT: usize = 16;
 const DEFAULT_REMOTE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -9,7 +9,8 @@ mod rate;
 mod screen;
 mod usage;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_eips::BlockId;
 use parking_lot::Mutex;
@@ -18,10 +19,13 @@ use rate::Limiter;
 pub use rate::{OverLimit, RateLimit, Refill};
 use screen::{Refusal, screen};
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 pub use usage::Usage;
 
-use crate::{Error, Reply, reply::envelope, rpc::SEND};
+use crate::reply::envelope;
+use crate::rpc::SEND;
+use crate::{Error, Reply};
 
 /// The node behind a gateway.
 pub trait Upstream: Sync {

@@ -1,11 +1,13 @@
 //! What a gateway lets through, and the policies of well-known kinds of provider.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{OverLimit, RateLimit, Refill};
-use crate::{Error, Reply, reply::envelope};
+use crate::reply::envelope;
+use crate::{Error, Reply};
 
 /// A provider's limits. The default is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use alloy_consensus::{SignableTransaction, TxEip2930, TxEnvelope, crypto::secp256k1::sign_message};
+use alloy_consensus::crypto::secp256k1::sign_message;
+use alloy_consensus::{SignableTransaction, TxEip2930, TxEnvelope};
 use alloy_eips::Encodable2718;
 use alloy_sol_types::{Revert, SolCall, SolError, sol};
 use futures_util::{SinkExt, StreamExt};

@@ -1,6 +1,7 @@
 //! `audit`: quiet after honest work, and loud about anything planted.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use alloy_primitives::{hex, keccak256};
 use bdk_wallet::bitcoin::consensus::encode::serialize_hex;

@@ -37,7 +37,8 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 /// As many as the limit on descriptors allows, once that has been raised as far as it goes.
 fn connection_limit() -> usize {
-    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    use nix::sys::resource::Resource::RLIMIT_NOFILE;
+    use nix::sys::resource::{getrlimit, setrlimit};
     let raised =
         getrlimit(RLIMIT_NOFILE).map(|(soft, hard)| setrlimit(RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard));
     let usable = raised.map_or(u64::MAX, |limit| limit.saturating_sub(SPARE_DESCRIPTORS).max(limit / 2));

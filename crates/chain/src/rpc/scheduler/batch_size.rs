@@ -1,6 +1,7 @@
 //! How many calls one request may hold: as many as the provider takes, and answers well within the timeout.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 

@@ -1,8 +1,10 @@
 //! One caller's calls, from the queue to their replies.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::rpc::{Call, Priority, Reply, RpcError};
 

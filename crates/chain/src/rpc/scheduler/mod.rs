@@ -16,15 +16,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::{
-    batch_size::{BatchLimit, MethodSpeeds},
-    pace::{CAREFUL_CALLS, Pace, Ticket},
-    queue::Queue,
-};
-pub use self::{
-    job::{Job, JobKind},
-    queue::JobId,
-};
+use self::batch_size::{BatchLimit, MethodSpeeds};
+pub use self::job::{Job, JobKind};
+use self::pace::{CAREFUL_CALLS, Pace, Ticket};
+pub use self::queue::JobId;
+use self::queue::Queue;
 use super::{Call, ProviderOptions, RpcError};
 
 /// Under the smallest limit that nodes put on a request. A larger call goes alone.

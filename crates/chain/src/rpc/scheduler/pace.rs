@@ -8,10 +8,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    limit::{Limit, Reading},
-    window::{WINDOW, Window},
-};
+use super::limit::{Limit, Reading};
+use super::window::{WINDOW, Window};
 
 /// The calls in flight to a provider of which nothing is known. Nearly every gateway takes a batch of this size.
 pub const CAREFUL_CALLS: usize = 10;

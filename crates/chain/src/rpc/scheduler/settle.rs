@@ -1,12 +1,15 @@
 //! What the end of a request means for its calls, and what it teaches.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{Job, Request, Scheduler};
-use crate::rpc::{Call, Reply, RpcError, call::is_answer, wire::Outcome};
+use crate::rpc::call::is_answer;
+use crate::rpc::wire::Outcome;
+use crate::rpc::{Call, Reply, RpcError};
 
 impl Scheduler {
     /// Ends a request that only stood for its caller's turn, and so teaches nothing.

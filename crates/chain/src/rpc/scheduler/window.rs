@@ -1,6 +1,7 @@
 //! The calls that were sent in the last second.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::time::Instant;
 

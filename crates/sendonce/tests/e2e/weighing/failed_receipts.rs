@@ -1,7 +1,8 @@
 //! A chain gives a failed receipt for a transaction that it turned away, and leaves the nonce unspent, as Hedera does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use sendonce_testkit::{Action, Answer, Proxy, Rpc, eventually};
 use serde_json::{Value, json};
