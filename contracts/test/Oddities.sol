@@ -62,3 +62,31 @@ contract L1FeeOracle {
         return transaction.length * 1000;
     }
 }
+
+/// Charges a whole coin and 7,000 gwei for each unit of gas, and no L1 fee.
+contract OperatorFeeOracle {
+    function getL1Fee(bytes calldata) external pure returns (uint256) {
+        return 0;
+    }
+
+    function getOperatorFee(uint256 gasUsed) external pure returns (uint256) {
+        return 1 ether + gasUsed * 7000 gwei;
+    }
+}
+
+/// Succeeds even if its inner call runs out of gas.
+contract Swallower {
+    uint256[] public filled;
+
+    function fill() external {
+        for (uint256 index = 1; index <= 40; index++) filled.push(index);
+    }
+
+    function tryToFill() external {
+        try this.fill() {} catch {}
+    }
+
+    function count() external view returns (uint256) {
+        return filled.length;
+    }
+}

@@ -90,3 +90,27 @@ contract FeeToken is Ledger {
         return true;
     }
 }
+
+/// Moves a hundredth of what it is asked to.
+contract StingyToken is Ledger {
+    constructor(uint8 decimals_) Ledger(decimals_) {}
+
+    function transfer(address to, uint256 amount) external returns (bool) {
+        _move(msg.sender, to, amount / 100);
+        return true;
+    }
+}
+
+/// Keeps allowances of its own on top of a token's, under the selectors that Permit2 uses.
+contract AllowanceKeeper {
+    mapping(address owner => mapping(address token => mapping(address spender => uint160 amount))) public allowance;
+
+    function approve(address token, address spender, uint160 amount, uint48) external {
+        allowance[msg.sender][token][spender] = amount;
+    }
+
+    function transferFrom(address from, address to, uint160 amount, address token) external {
+        allowance[from][token][msg.sender] -= amount;
+        require(Token(token).transferFrom(from, to, amount));
+    }
+}

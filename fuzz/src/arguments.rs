@@ -35,7 +35,7 @@ fn is_kept_faithfully(item: &Item, data: &[u8]) {
 }
 
 fn encodes_exactly(item: &Item, arguments: &str) {
-    let Ok(calldata) = abi::encode_call(item, arguments, None) else { return };
+    let Ok(calldata) = abi::encode_call(item, arguments, None, 1) else { return };
     let words = calldata.bytes.strip_prefix(&item.selector()).expect("it begins with the selector");
     assert!(calldata.bytes.len() <= MAX_CALLDATA_BYTES && words.len() % WORD == 0);
     let values = abi::decode(&item.inputs, words).expect("what was encoded decodes");
@@ -52,12 +52,12 @@ fn encodes_exactly(item: &Item, arguments: &str) {
             assert_eq!(*value, text);
         }
     }
-    assert_eq!(abi::encode_call(item, &Value::from(values).to_string(), None), Ok(calldata));
+    assert_eq!(abi::encode_call(item, &Value::from(values).to_string(), None, 1), Ok(calldata));
 }
 
 fn decodes_to_what_encodes_back(item: &Item, data: &[u8]) {
     let Some(values) = abi::decode(&item.inputs, data) else { return };
-    match abi::encode_call(item, &Value::from(values.clone()).to_string(), None) {
+    match abi::encode_call(item, &Value::from(values.clone()).to_string(), None, 1) {
         Ok(calldata) => assert_eq!(abi::decode(&item.inputs, &calldata.bytes[4..]), Some(values)),
         Err(error) => assert!(error.message.contains("limit") || error.message.contains(abi::WORK_ID), "{error}"),
     }

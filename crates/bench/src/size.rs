@@ -133,9 +133,10 @@ async fn fill(server: &Server, from: usize, to: usize) {
         low_balance: None,
         tagging: None,
         pause_on_outside_transaction: false,
+        notation: Default::default(),
     };
     let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
-    let clock = |instant: Instant| Now { wall: started + instant.0, instant };
+    let clock = |instant: Instant| Now { wall: started + instant.0, instant, chain: started };
     let mut now = clock(Instant::default());
     let mut lane = Lane::recover(rules, recovered.intents, &recovered.entries, None, now).unwrap();
     let mut sent = from as u64;
@@ -184,6 +185,7 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        counts_from_acceptance: false,
     }
 }
 
@@ -232,7 +234,7 @@ fn observe(query: Query, sent: u64) -> Observation {
             })
         }
         Query::OutsideUse { .. } => Observation::NoOutsideUse,
-        Query::Fees => Observation::Fees { height: sent, market: Market { base: 1, tip: 1, one_price: false } },
+        Query::Fees => Observation::Fees { height: sent, market: Market { base: 1, tip: 1, ..Market::default() } },
         Query::Balance { asset, .. } => Observation::Balance { asset, amount: U256::MAX },
         Query::Spenders(query) => {
             let (verdict, fee) = (Verdict::Success, U256::from(21_000));

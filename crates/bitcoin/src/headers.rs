@@ -54,6 +54,9 @@ struct BlockchainInfo {
     #[serde(default)]
     pruneheight: u64,
     initialblockdownload: bool,
+    /// Nodes give it from version 23 on.
+    time: Option<u64>,
+    mediantime: Option<u64>,
 }
 
 struct SharedSource(Arc<Source>);
@@ -73,6 +76,10 @@ impl HeaderSource for SharedSource {
     async fn at(&self, provider: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError> {
         let hashes = Node(provider.clone()).hashes(heights).await?;
         Ok(heights.iter().zip(hashes).filter_map(|(height, hash)| Some(header(*height, hash?))).collect())
+    }
+
+    fn time_of(&self, provider: &Provider, _: &Header) -> Option<u64> {
+        self.0.infos.lock().get(provider.name()).and_then(|info| info.time.or(info.mediantime))
     }
 
     /// Every regtest chain has the same block 0.

@@ -53,7 +53,10 @@ async fn ask_all(follower: &Follower, config: &Config) -> Result<Quote, RpcError
     let quotes: Vec<&Quote> = votes.answers().filter_map(|(_, quote)| quote.as_ref().ok()).collect();
     let of = |part: fn(&Quote) -> u64| median(quotes.iter().copied().map(part));
     match (of(|(height, _)| *height), of(|(_, market)| market.base), of(|(_, market)| market.tip)) {
-        (Some(height), Some(base), Some(tip)) => Ok((follower.believed(height), Market { base, tip, one_price: true })),
+        (Some(height), Some(base), Some(tip)) => {
+            let least = of(|(_, market)| market.least).unwrap_or(floor);
+            Ok((follower.believed(height), Market { base, tip, one_price: true, least, max_fee: None }))
+        }
         _ => Err(votes.answers().find_map(|(_, quote)| quote.clone().err()).unwrap_or(RpcError::Timeout)),
     }
 }
@@ -79,6 +82,8 @@ async fn ask(provider: &Provider, target: u64, floor: u64) -> Result<Quote, RpcE
         base: estimate.map_or(0, Amount::to_sat).max(least),
         tip: decode::<Relay>(relay)?.incrementalfee.to_sat(),
         one_price: true,
+        least,
+        max_fee: None,
     };
     Ok((decode(height)?, market))
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bdk_wallet::bitcoin::address::NetworkUnchecked;
 use bdk_wallet::bitcoin::{Address, AddressType, Amount};
 use sendonce_chain::{Parsed, Problem, Request, Work};
-use sendonce_client::wire::TransferRequest;
+use sendonce_client::wire::{Literal, TransferRequest};
 use sendonce_core::intent::{Digest, digest};
 use sendonce_core::{Action, Decimal, U256};
 
@@ -13,6 +13,8 @@ use crate::settings::{Config, DECIMALS};
 pub struct Payment {
     meaning: Digest,
     action: Action,
+    /// A known key is answered even after the settings have changed, so this is not a fault of parsing.
+    rate_fault: Option<Problem>,
 }
 
 #[async_trait]
@@ -22,7 +24,7 @@ impl Parsed for Payment {
     }
 
     async fn resolve(self: Box<Self>, _from: &str) -> Result<Work, Problem> {
-        Ok(Work::Write(Box::new(self.action)))
+        self.rate_fault.map_or(Ok(Work::Write(Box::new(self.action))), Err)
     }
 }
 
@@ -38,8 +40,13 @@ pub fn parse(config: &Config, request: &Request) -> Result<Payment, Problem> {
     let script = to.script_pubkey();
     let value =
         sats(transfer.amount.as_str(), script.minimal_non_dust()).map_err(|why| Problem::invalid("amount", why))?;
-    let action = Action { to: to.to_string(), value, data: script.into_bytes().into(), ..Action::default() };
-    Ok(Payment { meaning: digest(&[config.info.identity.as_bytes(), action.digest().as_slice()]), action })
+    let info = &config.info;
+    let rate = |text: &Literal| Decimal::parse(text.as_str()).and_then(|rate| rate.to_units(info.price_decimals));
+    let tip = transfer.fee_rate.as_ref().map(rate).transpose().map_err(|why| Problem::invalid("feeRate", why))?;
+    let tip = tip.map(|rate| rate.saturating_to());
+    let rate_fault = tip.and_then(|rate| info.check_price("feeRate", rate, info.fee_cap).err());
+    let action = Action { to: to.to_string(), value, data: script.into_bytes().into(), tip, ..Action::default() };
+    Ok(Payment { meaning: digest(&[info.identity.as_bytes(), action.digest().as_slice()]), action, rate_fault })
 }
 
 fn evm_field(transfer: &TransferRequest) -> Option<&'static str> {

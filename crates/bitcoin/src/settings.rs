@@ -79,6 +79,8 @@ impl Config {
                 decimals: DECIMALS,
                 confirmations,
                 fee_cap,
+                least_price: fee_floor,
+                takes_fee_rate: true,
                 price_decimals: PRICE_DECIMALS,
                 price_unit: "sat/vB",
                 has_contracts: false,

@@ -11,7 +11,7 @@ use sendonce_core::port::{
     Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Market, Observation, Query, RelayAnswer,
     RelayCall, Signed, TxId,
 };
-use sendonce_core::rules::SlotKind;
+use sendonce_core::rules::{Notation, SlotKind};
 use sendonce_core::{Action, Millis, U256};
 use serde_json::Value;
 
@@ -30,6 +30,10 @@ pub struct ChainInfo {
     pub confirmations: u64,
     /// In the units of [`Market`].
     pub fee_cap: u64,
+    /// The least tip, or the least of the one price, that is ever offered.
+    pub least_price: u64,
+    /// Whether a payment and a `bump` can name a `feeRate`.
+    pub takes_fee_rate: bool,
     /// The decimal places between the price that people write (gwei, sat/vB) and those units.
     pub price_decimals: u8,
     /// The unit that people write prices in.
@@ -41,6 +45,26 @@ pub struct ChainInfo {
     pub default_fee_budget: U256,
     /// What goes before a transaction hash's hex digits.
     pub hash_prefix: &'static str,
+}
+
+impl ChainInfo {
+    pub fn notation(&self) -> Notation {
+        let Self { decimals, price_unit, price_decimals, .. } = *self;
+        Notation { symbol: self.listing.symbol.clone(), decimals, price_unit, price_decimals }
+    }
+
+    /// For a tip or a fee rate that someone has named.
+    pub fn check_price(&self, field: &str, price: u64, cap: u64) -> Result<u64, Problem> {
+        let least = self.least_price.max(1);
+        if (least..=cap).contains(&price) {
+            return Ok(price);
+        }
+        let [least, cap] = [least, cap].map(|price| self.notation().price(price));
+        Err(Problem::invalid(
+            field,
+            format!("must be from {least} to the fee cap of {cap}; leave it out for the going rate"),
+        ))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -162,6 +186,9 @@ pub trait Chain: Send + Sync {
 
     /// Concurrent calls share round trips.
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem>;
+
+    /// An outcome of this wallet, in this block, is being reported. Its caller's next request may build on it.
+    fn note_outcome(&self, _wallet: &str, _height: u64) {}
 
     /// `native` or a token's address, as an operator wrote it.
     async fn asset(&self, text: &str) -> Result<Asset, Problem>;

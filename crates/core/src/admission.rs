@@ -148,12 +148,21 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(intent: Intent, key_limits: Vec<Limit>, balance: &Balance, max_queued: u64) -> Self {
+    /// `least_fee` is the smallest reservation with which it could be sent now.
+    pub fn new(intent: Intent, key_limits: Vec<Limit>, least_fee: U256, balance: &Balance, max_queued: u64) -> Self {
         let funds = balance.funds();
         let mut limits = key_limits;
         limits.extend(funds.limits(&intent.lane, &intent.action));
-        limits.push(Limit::queue_depth(&intent.lane, max_queued));
-        limits.extend(Limit::queue_bytes(&intent.lane, max_queued, &intent.action));
+        limits.extend(Limit::of_queue(&intent, max_queued));
+        for limit in &mut limits {
+            limit.beyond_share = match &limit.rule {
+                // Its gas is only a generous allowance.
+                LimitRule::FeeBudget if intent.observed.deferred => U256::ONE,
+                LimitRule::FeeBudget => least_fee,
+                LimitRule::Balance { asset } if asset == NATIVE && intent.is_budgeted() => intent.observed.fee,
+                _ => U256::ZERO,
+            };
+        }
         let freshness = balance.freshness(intent.observed.block);
         Self { intent: Arc::new(intent), limits, funds, freshness }
     }
@@ -182,8 +191,7 @@ impl Candidate {
     fn share_of(&self, limit: &Limit) -> U256 {
         let mut tallies = Tallies::new();
         Share::opening(&self.intent).add_to(&self.intent, &mut tallies);
-        let share = tallies.into_iter().find(|(key, _)| key.name == limit.name);
-        share.map_or(U256::ZERO, |(_, share)| share.unsigned_abs())
+        limit.needed(&tallies)
     }
 }
 

@@ -24,6 +24,8 @@ pub enum Order {
     Withdraw(ExecutionId),
     /// With no price, to twice the configured cap.
     Bump(ExecutionId, Option<u64>),
+    /// The same, with the price of the next attempt.
+    BumpTo(ExecutionId, Option<u64>, u64),
     Resume(ExecutionId),
     Resolve(ExecutionId, bool),
     /// The same, whatever the evidence says.
@@ -88,6 +90,7 @@ impl Ledger {
     pub fn may_bump(&self, execution: &Execution) -> Ruling {
         match self.state(execution) {
             State::Uncertain => Err("it is uncertain; resume it first"),
+            State::DecidedUnsent => Ok(Needed::Yes),
             _ => self.unspent_slot(execution).map(|_| Needed::Yes),
         }
     }

@@ -12,7 +12,7 @@ use crate::port::{
     Spend, Terms, TxId,
 };
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
-use crate::{Millis, Position, is_default};
+use crate::{Millis, Position, U256, is_default};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -36,6 +36,18 @@ pub enum ExecutionFact {
     },
     Waiting {
         wait: Wait,
+    },
+    /// An operator has bumped it before it had a slot. Its slot takes that over.
+    Bumped {
+        cap: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rate: Option<u64>,
+        by: Decider,
+    },
+    /// By the chain's clock it had been mined, or had ended otherwise, by this time. It counts against its key's limits
+    /// for a day from then.
+    Dated {
+        chain_time: Millis,
     },
     Abandoned {
         reason: Reason,
@@ -102,6 +114,14 @@ pub enum SlotFact {
         inputs: Vec<Coin>,
         height: u64,
     },
+    /// The most that its attempts can cost, divided among its intents. Only slots with budgeted work have this.
+    Reserved {
+        shares: Vec<U256>,
+    },
+    /// It holds up another key's work, so the wallet pays whatever its own key's fee budget does not cover.
+    WalletPays {
+        detail: String,
+    },
     Signed {
         hash: TxId,
         bytes: Bytes,
@@ -162,6 +182,9 @@ pub enum SlotFact {
     },
     CapRaised {
         cap: u64,
+        /// The price of the next attempt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rate: Option<u64>,
         by: Decider,
     },
     Resumed {

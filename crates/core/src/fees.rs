@@ -16,9 +16,17 @@ pub fn opening(market: &Market, tip: Option<u64>, cap: u64) -> Price {
     if market.one_price {
         return Price { max: market.base.max(tip.unwrap_or(0)).min(cap), tip: None };
     }
-    let tip = tip.unwrap_or(market.tip);
+    let tip = tip.unwrap_or(market.tip).max(market.least);
     let max = market.base.saturating_mul(2).saturating_add(tip).min(cap);
     Price { max, tip: Some(tip.min(max)) }
+}
+
+/// What a unit would cost in the next block.
+pub fn going(market: &Market, tip: Option<u64>) -> u64 {
+    match market.one_price {
+        true => market.base.max(tip.unwrap_or(0)),
+        false => market.base.saturating_add(tip.unwrap_or(market.tip).max(market.least)),
+    }
 }
 
 /// The least that a fee field must be for pools to replace a transaction that has `old` there.
@@ -63,7 +71,7 @@ mod tests {
 
     #[test]
     fn an_opening_price_keeps_its_tip_under_the_cap() {
-        let market = Market { base: 100, tip: 7, one_price: false };
+        let market = Market { base: 100, tip: 7, ..Market::default() };
         assert_eq!(opening(&market, None, 1_000), price(207, 7));
         assert_eq!(opening(&market, Some(5_000), 1_000), price(1_000, 1_000));
         assert_eq!(opening(&Market { one_price: true, ..market }, None, 1_000), Price { max: 100, tip: None });

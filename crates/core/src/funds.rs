@@ -88,7 +88,14 @@ mod tests {
 
     fn token_call(amount: u64, from_wallet: bool) -> Action {
         let recipient = "0xpayee".into();
-        let token = TokenMovement { recipient, amount: units(amount), from_wallet, decimals: None, symbol: None };
+        let token = TokenMovement {
+            address: None,
+            recipient,
+            amount: units(amount),
+            from_wallet,
+            decimals: None,
+            symbol: None,
+        };
         Action { to: TOKEN.into(), token: Some(Box::new(token)), ..Default::default() }
     }
 

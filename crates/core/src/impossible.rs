@@ -17,6 +17,8 @@ pub enum Impossible {
     IntentBoundTwice(ExecutionId),
     #[error("slot {0} is for a relay, but does not hold exactly one execution")]
     RelayBatch(Position),
+    #[error("slot {0} reserves more than its key's fee budget has left")]
+    OverBudget(Position),
     #[error("{answered} answer(s) came for {asked} {what}")]
     ReplyLength { what: &'static str, asked: usize, answered: usize },
     #[error("an answer came that this lane did not ask for: {0}")]

@@ -90,9 +90,17 @@ pub struct Intent {
     /// For a retry, the idempotency key of the work that it repeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original_key: Option<String>,
+    /// It is from format 1, whose totals count it for a day from its acceptance, with the fee that it expected then.
+    #[serde(default, skip_serializing)]
+    pub counts_from_acceptance: bool,
 }
 
 impl Intent {
+    /// Whether its lane reserves its fees against a budget, and dates what it has spent.
+    pub fn is_budgeted(&self) -> bool {
+        self.permission.capped && !self.counts_from_acceptance && !self.observed.unchecked
+    }
+
     /// The key that names the work, through all of its retries.
     pub fn work_key(&self) -> Option<&str> {
         self.key.as_deref().or(self.original_key.as_deref())
@@ -112,13 +120,13 @@ pub struct Action {
     /// Calldata on EVM; the output's script on Bitcoin.
     #[serde(default, skip_serializing_if = "is_default")]
     pub data: Bytes,
-    /// Set when `data` moves or approves the token at `to`, by whichever route it was asked for.
+    /// Set when `data` moves or approves a token, by whichever route it was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Box<TokenMovement>>,
     /// The called function's signature, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
-    /// The tip that the caller asked for, in place of the market's.
+    /// The tip that the caller asked for, in place of the market's. Where there is one price, it is that price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tip: Option<u64>,
     /// The work id that the called contract's guard records.
@@ -138,6 +146,9 @@ pub struct Action {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenMovement {
+    /// The token, if it is not the contract that is called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Who receives the tokens, or the right to spend them.
     pub recipient: String,
     #[serde(with = "units")]
@@ -159,10 +170,15 @@ impl Action {
         self.token.as_ref().map_or(&self.to, |token| &token.recipient)
     }
 
+    pub fn token_address(&self) -> Option<&String> {
+        self.token.as_ref().map(|token| token.address.as_ref().unwrap_or(&self.to))
+    }
+
     /// What counts against a credential's caps.
     pub fn movements(&self) -> impl Iterator<Item = (&str, U256)> {
         let coin = Some((NATIVE, self.value)).filter(|(_, value)| !value.is_zero());
-        coin.into_iter().chain(self.token.as_ref().map(|token| (self.to.as_str(), token.amount)))
+        let token = self.token_address().zip(self.token.as_ref());
+        coin.into_iter().chain(token.map(|(address, token)| (address.as_str(), token.amount)))
     }
 
     /// What the wallet must hold to send it for this fee.
@@ -196,6 +212,9 @@ pub struct Observed {
     pub block: u64,
     /// The gas limit on EVM; the output's size in virtual bytes on Bitcoin.
     pub units: u64,
+    /// How much of that is a margin over the estimate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub margin: u64,
     /// A fee outside the unit price, such as an L1 data fee.
     #[serde(default, skip_serializing_if = "is_default")]
     pub surcharge: u64,

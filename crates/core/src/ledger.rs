@@ -29,6 +29,10 @@ pub struct Execution {
     pub index: usize,
     pub checked: Option<Box<(Millis, Observed)>>,
     pub waiting: Option<Box<Wait>>,
+    /// The fee cap, and any rate, that an operator gave it while it had no slot.
+    pub bumped: Option<Box<(u64, Option<u64>)>>,
+    /// The chain time from which it counts against its key's limits for a day.
+    pub dated: Option<Millis>,
     /// The outside transaction that has its tag, and when it was given it. That decides its outcome, and no slot does.
     pub matched: Option<Box<(Millis, Match)>>,
     /// The block that speaks against that transaction, and whether it is final.
@@ -88,6 +92,8 @@ impl Ledger {
                 index: 0,
                 checked: None,
                 waiting: None,
+                bumped: None,
+                dated: None,
                 matched: None,
                 match_judged_in: None,
                 doubt: None,
@@ -116,7 +122,12 @@ impl Ledger {
         }
         let is_owed = matches!(fact, SlotFact::Orphaned { .. })
             && self.slot(position).is_some_and(|slot| self.did_resolved_work(slot));
+        let is_operators_cancel = matches!(fact, SlotFact::CancelWanted { by: Some(by), .. }
+        if self.slot(position).is_some_and(|slot| {
+            self.members(slot).any(|member| member.intent.permission.credential != by.credential)
+        }));
         let slot = self.slots.get_mut(&position).ok_or(Impossible::UnknownSlot(position))?;
+        slot.may_pass_budget |= is_operators_cancel;
         if is_owed {
             slot.owed = true;
             slot.cancel = None;
@@ -146,6 +157,7 @@ impl Ledger {
         if self.slots.contains_key(&position) {
             return Err(Impossible::SlotBoundTwice(position));
         }
+        let mut slot = Slot { position, ..Slot::default() };
         for (index, id) in intents.iter().enumerate() {
             let Some(execution) = self.executions.get_mut(id) else { continue };
             if execution.position.replace(position).is_some() {
@@ -153,8 +165,11 @@ impl Ledger {
             }
             execution.index = index;
             execution.waiting = None;
+            if let Some(&(cap, rate)) = execution.bumped.as_deref() {
+                slot.raise(cap, rate);
+            }
         }
-        self.slots.insert(position, Box::new(Slot { position, ..Slot::default() }));
+        self.slots.insert(position, Box::new(slot));
         self.lane.next_position = self.lane.next_position.max(position.saturating_add(1));
         self.lane.bound_below = self.lane.bound_below.max(position.saturating_add(1));
         self.lane.height = self.lane.height.max(Some(height));
@@ -250,6 +265,8 @@ impl Execution {
         match fact {
             ExecutionFact::Checked { observed } => self.checked = Some(Box::new((at, (**observed).clone()))),
             ExecutionFact::Waiting { wait } => self.waiting = Some(Box::new(wait.clone())),
+            ExecutionFact::Bumped { cap, rate, .. } => self.bumped = Some(Box::new((*cap, *rate))),
+            ExecutionFact::Dated { chain_time } => self.dated = Some(*chain_time),
             ExecutionFact::Abandoned { reason, detail, .. } => {
                 end(End::Abandoned { reason: *reason, detail: detail.clone() });
             }
@@ -259,6 +276,8 @@ impl Execution {
             ExecutionFact::Resolved { executed, by } => end(End::Resolved { executed: *executed, by: by.clone() }),
             ExecutionFact::GuardSeen { tx, block } => end(End::Guarded { tx: *tx, block: *block, is_final: false }),
             ExecutionFact::Matched { with } => {
+                // A payment counts before the failure that it was given first.
+                self.end.take_if(|end| matches!(end.1, End::Recovered { is_final: false, .. }));
                 self.matched = Some(Box::new((at, *with)));
                 self.match_judged_in = None;
                 self.doubt = None;
@@ -315,6 +334,16 @@ impl Execution {
     /// Whether the transaction that spent its slot did this work. None while no spender has been read.
     pub fn work_done(&self, slot: &Slot) -> Option<WorkDone> {
         Some(slot.work_done_by(slot.spender()?, self.index, &self.intent.action))
+    }
+
+    /// The tip, or the one price, that its first attempt is to offer in place of the market's.
+    pub fn asked_price(&self) -> Option<u64> {
+        self.bumped.as_deref().and_then(|(_, rate)| *rate).or(self.intent.action.tip)
+    }
+
+    /// For its first attempt.
+    pub fn fee_cap(&self, configured: u64) -> u64 {
+        self.bumped.as_deref().map_or(configured, |(cap, _)| configured.max(*cap))
     }
 
     pub fn is_unsent(&self) -> bool {

@@ -17,7 +17,7 @@
 //!   the chain that the journal lacks. It reads them, and their [`tags`] say which work they did.
 //! - Providers may be silent, slow, behind, on a fork or wrong in their errors. They do not forge blocks or receipts.
 //! - A final block stays.
-//! - The clock may be anything. It decides when the lane acts, never whether that is safe.
+//! - The wall clock may be anything. It decides when the lane acts, never whether that is safe.
 
 pub mod admission;
 pub mod amount;
@@ -36,6 +36,7 @@ pub mod policy;
 pub mod port;
 pub mod quorum;
 pub mod rules;
+mod share;
 pub mod slot;
 pub mod states;
 pub mod status;

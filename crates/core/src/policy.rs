@@ -99,7 +99,7 @@ impl Credential {
         Permission {
             credential: self.id.clone(),
             policy_version: alloy_primitives::hex::encode(&digest(&[&policy])[..4]),
-            capped: self.policy.is_capped() || !self.policy.fee_budgets.is_empty(),
+            capped: self.policy.has_daily_limits(),
             until: self.expires_at,
         }
     }
@@ -110,12 +110,12 @@ impl Credential {
         chain: &str,
         action: &Action,
         default_fee_budget: U256,
-        now: Millis,
+        chain_time: Millis,
     ) -> Result<Vec<Limit>, Denied> {
         let policy = &self.policy;
         policy.check_contract(chain, action)?;
         policy.check_recipients(action)?;
-        let since_bucket = tally::day_ending(now);
+        let since_bucket = tally::day_ending(chain_time);
         let mut limits = Vec::new();
         for (asset, amount) in action.movements() {
             if let Some(cap) = find(&policy.transaction_caps, chain, asset).filter(|cap| amount > cap.amount) {
@@ -125,7 +125,7 @@ impl Credential {
                 Some(cap) => {
                     let name = tally::spent(&self.id, chain, asset);
                     let rule = LimitRule::DailyCap { asset: asset.into() };
-                    limits.push(Limit { name, since_bucket, max: cap.amount, rule });
+                    limits.push(Limit::new(name, since_bucket, cap.amount, rule));
                 }
                 None if policy.is_capped() => {
                     return denied("daily_cap", format!("this key has no daily cap for {asset} on chain {chain}"));
@@ -134,7 +134,7 @@ impl Credential {
             }
         }
         if let Some(max) = policy.fee_budget(chain, default_fee_budget) {
-            limits.push(Limit { name: tally::fees(&self.id, chain), since_bucket, max, rule: LimitRule::FeeBudget });
+            limits.push(Limit::new(tally::fees(&self.id, chain), since_bucket, max, LimitRule::FeeBudget));
         }
         Ok(limits)
     }
@@ -143,6 +143,10 @@ impl Credential {
 impl Policy {
     pub fn is_capped(&self) -> bool {
         !self.daily_caps.is_empty()
+    }
+
+    pub fn has_daily_limits(&self) -> bool {
+        self.is_capped() || !self.fee_budgets.is_empty()
     }
 
     pub fn fee_budget(&self, chain: &str, default: U256) -> Option<U256> {
@@ -161,7 +165,7 @@ impl Policy {
         // A capped token may have other ways to move it, which the cap cannot see.
         let has_cap =
             [&self.daily_caps, &self.transaction_caps].iter().any(|caps| find(caps, chain, &action.to).is_some());
-        let must_be_named = has_cap && action.token.is_none();
+        let must_be_named = has_cap && action.token_address() != Some(&action.to);
         if self.contracts.iter().any(|rule| rule.admits(action) && (rule.selector.is_some() || !must_be_named)) {
             return Ok(());
         }

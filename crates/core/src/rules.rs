@@ -1,8 +1,9 @@
 //! A lane's settings, and the deadlines that follow from them and the chain's pace.
 
 use crate::Millis;
-use crate::amount::U256;
+use crate::amount::{Decimal, U256};
 use crate::port::Conditions;
+use crate::states::Wait;
 use crate::tags::Tagging;
 
 pub const SECOND: Millis = 1_000;
@@ -33,6 +34,26 @@ pub struct Rules {
     pub tagging: Option<Tagging>,
     /// Any outside transaction pauses the wallet, since it may mean a stolen key.
     pub pause_on_outside_transaction: bool,
+    pub notation: Notation,
+}
+
+/// How people write the chain's coin and its prices.
+#[derive(Clone, Debug, Default)]
+pub struct Notation {
+    pub symbol: String,
+    pub decimals: u8,
+    pub price_unit: &'static str,
+    pub price_decimals: u8,
+}
+
+impl Notation {
+    pub fn coin(&self, units: U256) -> String {
+        format!("{} {}", Decimal::from_units(units, self.decimals), self.symbol)
+    }
+
+    pub fn price(&self, price: u64) -> String {
+        format!("{} {}", Decimal::from_units(U256::from(price), self.price_decimals), self.price_unit)
+    }
 }
 
 /// What makes two attempts of one intent exclude each other.
@@ -61,6 +82,16 @@ impl Rules {
     /// A cancel has to outbid an attempt that is already at the cap.
     pub fn cancel_cap(cap: u64) -> u64 {
         cap.saturating_mul(2)
+    }
+
+    /// The cap that an operator's `bump` sets if they name none.
+    pub fn bumped_cap(&self) -> u64 {
+        self.fee_cap.saturating_mul(2)
+    }
+
+    pub(crate) fn over_cap(&self, cap: u64, going: u64) -> Wait {
+        let [cap, going] = [cap, going].map(|price| self.notation.price(price));
+        Wait::FeeCap { figures: format!("the cap is {cap}, and the market is at {going}") }
     }
 
     pub fn pace(&self, conditions: Conditions) -> Pace {

@@ -5,7 +5,7 @@ use crate::impossible::Impossible;
 use crate::intent::{Action, ExecutionId};
 use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxId, Verdict};
 use crate::states::{Outcome, Reason};
-use crate::{Millis, Position};
+use crate::{Millis, Position, U256};
 
 pub(crate) const LOST_CANCEL: &str = "it was cancelled, and the journal has lost the record of why";
 
@@ -37,6 +37,12 @@ pub struct Slot {
     pub doubt: Option<Box<Doubt>>,
     pub cancel: Option<Box<(Reason, String)>>,
     pub raised_cap: Option<u64>,
+    /// The price that an operator has named.
+    pub asked_rate: Option<u64>,
+    /// Each intent's share of the most that it can cost. Empty unless it has budgeted work.
+    pub reserved: Vec<U256>,
+    /// The wallet pays what goes beyond that, by an operator's word or because other work is held up.
+    pub may_pass_budget: bool,
     pub resumed: bool,
     pub handoff: Option<Box<Handoff>>,
 }
@@ -158,7 +164,9 @@ impl Slot {
                 // Only an operator's cancel ends the stop that uncertainty puts on a slot.
                 self.doubt.take_if(|_| by.is_some());
             }
-            SlotFact::CapRaised { cap, .. } => self.raised_cap = Some(*cap),
+            SlotFact::CapRaised { cap, rate, .. } => self.raise(*cap, *rate),
+            SlotFact::Reserved { shares } => self.reserved.clone_from(shares),
+            SlotFact::WalletPays { .. } => self.may_pass_budget = true,
             SlotFact::Resumed { .. } => {
                 self.doubt = None;
                 self.resumed = true;
@@ -176,6 +184,12 @@ impl Slot {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn raise(&mut self, cap: u64, rate: Option<u64>) {
+        self.raised_cap = self.raised_cap.max(Some(cap));
+        self.asked_rate = self.asked_rate.max(rate);
+        self.may_pass_budget = true;
     }
 
     fn attempt_mut(&mut self, attempt: usize) -> Result<&mut Attempt, Impossible> {
@@ -289,6 +303,12 @@ impl Slot {
         self.attempts.iter().filter(|attempt| attempt.terms.purpose != Purpose::Child)
     }
 
+    /// The most that any child of this transaction pays.
+    pub(crate) fn child_fee(&self, parent: TxId) -> u64 {
+        let is_child = |attempt: &&Attempt| attempt.terms.inputs.iter().any(|coin| coin.outpoint.tx == parent);
+        self.attempts.iter().filter(is_child).map(|child| child.terms.fee).max().unwrap_or(0)
+    }
+
     pub fn purpose_of(&self, tx: TxId) -> Option<Purpose> {
         self.candidates().find(|(hash, _)| *hash == tx).map(|(_, purpose)| purpose)
     }
@@ -305,7 +325,23 @@ impl Slot {
 
 impl Attempt {
     fn is_hopeless(&self) -> bool {
-        let for_good = |rejection: &Rejection| matches!(rejection, Rejection::Permanent | Rejection::InsufficientFunds);
-        !self.acknowledged && !self.refusals.is_empty() && self.refusals.iter().all(|(_, why, _)| for_good(why))
+        self.is_only_refused_as(|why| why.is_for_good() || why == Rejection::InsufficientFunds)
+    }
+
+    /// Whether its gas or its whole fee has kept it out of every pool, so that there is nothing to outbid.
+    pub(crate) fn is_out_of_bounds(&self) -> bool {
+        self.is_only_refused_as(Rejection::is_over_bounds)
+    }
+
+    pub(crate) fn was_refused_as(&self, rejection: Rejection) -> bool {
+        self.refusals.iter().any(|(_, why, _)| *why == rejection)
+    }
+
+    pub(crate) fn was_refused_for_its_price(&self) -> bool {
+        self.was_refused_as(Rejection::Underpriced) || self.was_refused_as(Rejection::ReplacementUnderpriced)
+    }
+
+    fn is_only_refused_as(&self, is_of_kind: impl Fn(Rejection) -> bool) -> bool {
+        !self.acknowledged && !self.refusals.is_empty() && self.refusals.iter().all(|(_, why, _)| is_of_kind(*why))
     }
 }

@@ -194,7 +194,19 @@ pub enum Wait {
     },
     Coins,
     Batch,
-    FeeCap,
+    FeeCap {
+        #[serde(default)]
+        figures: String,
+    },
+    FeeBudget {
+        key: String,
+        needed: String,
+        figures: String,
+    },
+    /// A bump would pay more than ten times this.
+    GoingPrice {
+        price: String,
+    },
     PoolRoom,
     Signer {
         error: String,
@@ -226,6 +238,11 @@ pub enum Wait {
 }
 
 impl Wait {
+    /// Whether an operator's `bump` lifts it.
+    pub fn is_for_fees(&self) -> bool {
+        matches!(self, Self::FeeCap { .. } | Self::FeeBudget { .. } | Self::GoingPrice { .. })
+    }
+
     /// Whether a lane that stalls on this may need a person.
     pub fn blocks_wallet(&self) -> bool {
         matches!(self, Self::Operator { .. } | Self::OutsidePending { .. } | Self::Stranded { .. })
@@ -245,7 +262,14 @@ impl fmt::Display for Wait {
             Self::Funds { asset } => write!(out, "funds: the wallet's {asset} balance does not cover it with its fee"),
             Self::Coins => write!(out, "coins: those that the wallet holds are in use or not yet confirmed"),
             Self::Batch => write!(out, "the batch interval to end"),
-            Self::FeeCap => write!(out, "fees to fall under the fee cap"),
+            Self::FeeCap { figures } if figures.is_empty() => write!(out, "fees to fall under the fee cap"),
+            Self::FeeCap { figures } => write!(out, "fees to fall under the fee cap, or an operator's bump: {figures}"),
+            Self::FeeBudget { key, needed, figures } => {
+                write!(out, "room in the fee budget of {key}, or an operator's bump: it needs {needed}, and {figures}")
+            }
+            Self::GoingPrice { price } => {
+                write!(out, "a block, or an operator's bump: a higher fee would pass ten times the going {price}")
+            }
             Self::PoolRoom => write!(out, "room in the nodes' pools, as earlier transactions are mined"),
             Self::Signer { error } => write!(out, "the signer: {error}"),
             Self::Node { message } => write!(out, "a node to accept it: {message}"),

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::Millis;
-use crate::amount::U256;
 use crate::intent::{ExecutionId, Intent};
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict};
 use crate::slot::{Doubt, LOST_CANCEL, Slot};
 use crate::states::{Decision, Outcome, Reason, State, Wait, WireStatus};
 use crate::summary::Summary;
-use crate::tally::Share;
+use crate::{Decimal, Millis};
 
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -36,6 +34,17 @@ pub struct Status {
     pub retried_as: Option<ExecutionId>,
     pub closed: bool,
     pub allowed: Vec<Decision>,
+}
+
+impl Status {
+    /// How much less the token logged than a transfer asked for.
+    pub fn shortfall(&self) -> Option<Decimal> {
+        let token = self.intent.action.token.as_ref().filter(|token| token.from_wallet)?;
+        let decimals = token.decimals.unwrap_or(0);
+        let logged = self.proof.as_ref()?.1.as_ref()?.result.as_ref()?.get(Receipt::LOGGED_AMOUNT)?.as_str()?;
+        let missing = token.amount.saturating_sub(Decimal::parse(logged).ok()?.to_units(decimals).ok()?);
+        (!missing.is_zero()).then(|| Decimal::from_units(missing, decimals))
+    }
 }
 
 impl Ledger {
@@ -80,26 +89,6 @@ impl Ledger {
         }
     }
 
-    pub fn share(&self, execution: &Execution) -> Share {
-        let slot = self.slot_of(execution);
-        let failed_for_good = self.executed(execution) == Some(false) && self.is_final(execution);
-        let paid = slot.and_then(|slot| Some(slot.receipt()?.fee / U256::from(slot.intents.len().max(1))));
-        let nothing_sent = slot.is_none() && failed_for_good;
-        // Such a transaction succeeded and took its coin along, and any contract can pose as a Safe.
-        let only_inside =
-            matches!(slot.and_then(|slot| slot.verdict_of(execution.index)), Some(Verdict::SafeInnerFailure(_)));
-        let opening = Share::opening(&execution.intent);
-        Share {
-            holding: opening.holding
-                && execution.end.is_none()
-                && execution.matched.is_none()
-                && execution.doubt.is_none()
-                && slot.is_none_or(|slot| slot.spend.is_none()),
-            spending: opening.spending && (!failed_for_good || only_inside),
-            fee: paid.unwrap_or(if nothing_sent { U256::ZERO } else { execution.intent.observed.fee }),
-        }
-    }
-
     pub fn status(&self, execution: &Execution, lane: &Summary, now: Millis) -> Status {
         let (state, executed) = (self.state(execution), self.executed(execution));
         // The slot of a matched execution only has to be got rid of, and says nothing of its outcome.
@@ -131,6 +120,12 @@ impl Ledger {
             }
             _ => (None, None),
         };
+        let waiting_for = executed.is_none().then(|| waiting_for(execution, slot, state, lane));
+        let mut allowed = self.allowed(execution);
+        // Any unsent work may be bumped, but that changes nothing unless it waits for fees.
+        if state == State::DecidedUnsent && !waiting_for.as_ref().is_some_and(Wait::is_for_fees) {
+            allowed.retain(|decision| *decision != Decision::Bump);
+        }
         let paying = slot.map_or(0, |slot| slot.candidates().filter(|(_, purpose)| *purpose == Purpose::Pay).count());
         let settled_at = execution.end.as_deref().map(|(at, _)| *at).or(slot.and_then(|slot| Some(slot.outcome?.0)));
         Status {
@@ -141,7 +136,7 @@ impl Ledger {
             reason,
             detail,
             evidence: doubt.map(|doubt| doubt.evidence).unwrap_or_default(),
-            waiting_for: executed.is_none().then(|| waiting_for(execution, slot, state, lane)),
+            waiting_for,
             hash,
             proof,
             output_index: slot.filter(|slot| hash.is_some() && !slot.inputs.is_empty()).map(|_| execution.index),
@@ -150,7 +145,7 @@ impl Ledger {
             settled_at: settled_at.filter(|_| executed.is_some()),
             retried_as: execution.retried_as,
             closed: execution.closed,
-            allowed: self.allowed(execution),
+            allowed,
         }
     }
 }
@@ -256,7 +251,11 @@ fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &
     }
     let Some(slot) = slot else {
         let limited = lane.stall.clone().filter(|stall| *stall == Wait::RateLimit);
-        return lane.hold.clone().or(execution.waiting.as_deref().cloned()).or(limited).unwrap_or(Wait::Turn);
+        let mut own = execution.waiting.as_deref().cloned();
+        if let Some(Wait::FeeBudget { key, figures, .. }) = &mut own {
+            figures.clone_from(lane.short_budgets.get(key).unwrap_or(&figures.clone()));
+        }
+        return lane.hold.clone().or(own).or(limited).unwrap_or(Wait::Turn);
     };
     match slot.spender().map(|spend| &spend.finding) {
         _ if let Some(stall @ (Wait::Provider | Wait::Repair { .. })) = &lane.stall => stall.clone(),

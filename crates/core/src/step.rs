@@ -13,7 +13,7 @@ use crate::port::{
 use crate::states::{State, Wait, fixed_words};
 use crate::status::Status;
 use crate::summary::Summary;
-use crate::tally::Tallies;
+use crate::tally::{Budget, Limit, Tallies};
 use crate::{Millis, Position};
 
 /// Each effect must be answered by its one input, also when it fails.
@@ -27,6 +27,10 @@ pub enum Effect {
     ReadDependencies(Vec<Arc<Intent>>),
     /// Reads the lane's highest closed slots from the journal. Answered by [`Input::ClosedSlots`].
     ReadClosedSlots,
+    /// Reads the fee budgets of these credentials on the lane's chain. Answered by [`Input::Budgets`], in the same order.
+    ReadBudgets(Vec<String>),
+    /// Simulates work again whose gas or fee the nodes have refused. Answered by [`Input::Estimated`], in the same order.
+    Estimate(Vec<Check>),
     /// Answered by [`Input::Signed`], in the same order.
     Sign(Vec<Draft>),
     /// Answered by [`Input::Broadcast`]. Lowest position first, which is the order to send them in.
@@ -63,6 +67,9 @@ pub enum Input {
     Dependencies(Vec<Dependency>),
     /// None if the journal could not be read.
     ClosedSlots(Option<ClosedSlots>),
+    /// None if the journal could not be read.
+    Budgets(Option<Vec<Budget>>),
+    Estimated(Vec<Checked>),
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     /// None if it should be tried again.
@@ -111,6 +118,8 @@ pub struct Commit {
     pub closed_slots: Vec<Position>,
     /// Amounts to add to the totals.
     pub tallies: Tallies,
+    /// The fee budgets that it reserves from. If another lane has taken the room, the journal refuses the commit.
+    pub limits: Vec<Limit>,
     pub summary: Option<Summary>,
     /// Each command's number, and why it was refused if it was.
     pub answers: Vec<(u64, Result<(), String>)>,
@@ -157,6 +166,7 @@ fixed_words!(
         LowBalance = "wallet.low_balance",
         OutsideTransaction = "wallet.outside_transaction",
         Duplicate = "wallet.duplicate",
+        OverBudget = "wallet.over_budget",
     }
 );
 

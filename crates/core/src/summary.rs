@@ -1,5 +1,7 @@
 //! A lane's state in brief.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
@@ -18,6 +20,9 @@ pub struct Summary {
     pub hold: Option<Wait>,
     /// Why the oldest transaction is not being mined.
     pub stall: Option<Wait>,
+    /// The figures of each key's fee budget that unsent work waits for.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub short_budgets: BTreeMap<String, String>,
     /// Where slots are mined in order, when one last was.
     pub progress_at: Millis,
     pub overdue_after: Millis,
@@ -39,6 +44,16 @@ pub struct Summary {
     pub unexplained: Vec<OutsideTx>,
 }
 
+impl Summary {
+    /// What keeps the lane from moving, if that may need a person.
+    pub fn blocker(&self) -> Option<&Wait> {
+        let holds_up_others = self.unsent + self.in_flight > 1;
+        self.stall.as_ref().filter(|wait| {
+            wait.blocks_wallet() || matches!(wait, Wait::FeeBudget { .. }) || (wait.is_for_fees() && holds_up_others)
+        })
+    }
+}
+
 impl Default for Summary {
     fn default() -> Self {
         Self {
@@ -46,6 +61,7 @@ impl Default for Summary {
             pause: None,
             hold: None,
             stall: None,
+            short_budgets: BTreeMap::new(),
             progress_at: 0,
             overdue_after: Millis::MAX,
             balance: None,

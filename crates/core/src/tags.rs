@@ -44,6 +44,7 @@ pub(crate) struct Room {
     /// The fee cap may be anywhere in this range.
     pub lowest_cap: u64,
     pub highest_cap: u64,
+    pub max_units: u64,
     /// The most that the gas limit times the fee cap may come to.
     pub affordable: U256,
 }
@@ -88,11 +89,18 @@ impl Tagging {
                 max = max.checked_sub(1 << cap_bits)?;
             }
             let fits = max >= room.lowest_cap.max(room.base_fee.checked_add(tip)?)
-                && units <= self.max_units
+                && units <= self.max_units.min(room.max_units)
                 && U256::from(units) * U256::from(max) <= room.affordable;
             fits.then_some((Price { max, tip: Some(tip) }, units))
         };
-        LAYOUTS.into_iter().filter(|(tip_bits, _)| (1 << tip_bits) - 1 <= paid / PAID_PARTS).find_map(lay_out)
+        layouts_at(paid).find_map(lay_out)
+    }
+
+    /// The highest fee cap and gas limit that the codes can make of these, where they have all the room that they want.
+    pub(crate) fn most(price: Price, units: u64, base_fee: u64) -> Option<(u64, u64)> {
+        let (tip_bits, gas_bits) = layouts_at(base_fee.checked_add(price.tip?)?).next()?;
+        let cap_bits = TAG_BITS + MARK_BITS - tip_bits - gas_bits;
+        price.max.checked_add(1 << cap_bits).zip(units.checked_add(1 << gas_bits))
     }
 
     /// The transaction's tag, if it has our mark.
@@ -126,6 +134,11 @@ pub fn sheet_row(key: &str) -> Option<(&str, u32)> {
     let number = digits.parse().ok().filter(|number: &u32| (1..ROW_NUMBERS).contains(number))?;
     let is_payee = hash.len() == 40 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
     (is_payee && number.to_string() == digits).then_some((payee, number))
+}
+
+/// The layouts that add next to nothing to this price, best first.
+fn layouts_at(paid: u64) -> impl Iterator<Item = (u32, u32)> {
+    LAYOUTS.into_iter().filter(move |(tip_bits, _)| (1 << tip_bits) - 1 <= paid / PAID_PARTS)
 }
 
 fn low_bits(value: u64, bits: u32) -> u64 {

@@ -1,4 +1,5 @@
-//! The two clocks. The wall clock dates records and decides expiry. Timers run on the monotonic one, which never jumps.
+//! The three clocks. The wall clock dates records and decides expiry. Timers run on the monotonic one, which never jumps.
+//! Caps and fee budgets go by the chain's, which nothing on this machine can set.
 
 use crate::Millis;
 
@@ -7,6 +8,8 @@ pub struct Now {
     /// Since the Unix epoch.
     pub wall: Millis,
     pub instant: Instant,
+    /// By the timestamps of blocks.
+    pub chain: Millis,
 }
 
 /// A reading of a monotonic clock. It means nothing outside the run of the lane that it was given to.

@@ -16,7 +16,7 @@ use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
 
-use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, TRANSFER_GAS, Traffic};
+use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, Outcomes, TRANSFER_GAS, Traffic};
 use crate::request::Contracts;
 use crate::settings::{Defaults, EvmSettings};
 
@@ -42,6 +42,7 @@ pub struct Network {
     pub(crate) balances: Balances,
     pub(crate) block_receipts: BlockReceipts,
     pub(crate) traffic: Traffic,
+    pub(crate) outcomes: Outcomes,
     /// None leaves it to whether the chain has the oracle.
     l1_fee: Option<bool>,
     has_l1_oracle: Cached<bool>,
@@ -99,6 +100,8 @@ impl Network {
             decimals: COIN_DECIMALS,
             confirmations,
             fee_cap,
+            least_price: min_tip,
+            takes_fee_rate: false,
             price_decimals: GWEI_DECIMALS,
             price_unit: "gwei",
             has_contracts: true,
@@ -123,6 +126,7 @@ impl Network {
             balances: Balances::new(providers.clone()),
             block_receipts: BlockReceipts::new(methods.clone()),
             traffic: Traffic::default(),
+            outcomes: Outcomes::default(),
             l1_fee: settings.l1_fee.or(defaults.l1_fee),
             has_l1_oracle: Cached::default(),
             methods,

@@ -23,9 +23,10 @@ type Upgrade = fn(Shape, String) -> Result<String>;
 /// The first starts from format 1. A new format does not compile until it has its step here.
 const UPGRADES: [Upgrade; FORMAT as usize - 1] = [from_format_1];
 
-/// Format 2 only adds variants and optional fields, so every record of format 1 is valid as it stands.
-fn from_format_1(_: Shape, json: String) -> Result<String> {
-    Ok(json)
+/// Format 2 adds variants and optional fields. It also counts work differently in the stored totals, which hold the
+/// older intents as format 1 counted them.
+fn from_format_1(shape: Shape, json: String) -> Result<String> {
+    Ok(if shape == Shape::Intent { json.replacen('{', r#"{"countsFromAcceptance":true,"#, 1) } else { json })
 }
 
 /// Bodies are too short to repeat themselves, so they are compressed against the text that most of them share.

@@ -16,6 +16,8 @@ pub enum JournalError {
     Unavailable(String),
     #[error("the lease on this wallet has been lost")]
     Fenced,
+    #[error("another wallet has just taken the room in a key's fee budget")]
+    BudgetTaken,
     #[error("the journal refused a write that breaks its rules: {0}")]
     Refused(String),
     #[error("the journal is damaged: {0}")]

@@ -1,6 +1,7 @@
 //! What any instance may read of a lane.
 
 use sendonce_core::port::{Checkpoint, TxId};
+use sendonce_core::tally::{self, Tallies};
 use sendonce_core::{Entry, Fact, LaneFact, LaneId, Position, Summary, U256};
 
 use crate::db::{Connection, Rows, values};
@@ -62,11 +63,15 @@ impl Journal {
         Ok(checkpoints)
     }
 
-    /// A tally, summed from this bucket on.
-    pub async fn total(&self, name: &str, since_bucket: u64) -> Result<U256> {
+    /// A tally's buckets, from this one on.
+    pub async fn tally(&self, name: &str, since_bucket: u64) -> Result<Tallies> {
         let sql = "SELECT name, bucket, total FROM tallies WHERE name = ? AND bucket >= ?";
-        let buckets = tallies::read(&self.store.read(sql, &values![name, since_bucket]).await?)?;
-        Ok(tallies::sum(&buckets, name, since_bucket))
+        tallies::read(&self.store.read(sql, &values![name, since_bucket]).await?)
+    }
+
+    /// The sum of those.
+    pub async fn total(&self, name: &str, since_bucket: u64) -> Result<U256> {
+        Ok(tally::sum(&self.tally(name, since_bucket).await?, name, since_bucket..=tally::PENDING))
     }
 
     /// Up to `limit` bound positions, in order, starting at `from`.

@@ -1,27 +1,28 @@
 //! The handle that starts the chain and steers it.
 
-use std::{collections::BTreeMap, io, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::SolCall;
 use parking_lot::Mutex;
-use tokio::{
-    runtime::{Builder, Handle},
-    sync::{Notify, oneshot, watch},
-    task::AbortHandle,
-    time::MissedTickBehavior,
-};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::task::AbortHandle;
+use tokio::time::MissedTickBehavior;
 
+use crate::call::Call;
+use crate::chain::Chain;
+use crate::contracts::{self, OWNER_KEY, balanceOfCall, setReturnsFalseCall};
+use crate::endpoint::Node;
+use crate::error::Result;
+use crate::pool::Pool;
+use crate::state::Edit;
 use crate::{
-    Endpoint, Error, Faults, Gateway, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of,
-    call::Call,
-    chain::Chain,
-    contracts::{self, OWNER_KEY, balanceOfCall, setReturnsFalseCall},
-    endpoint::Node,
-    error::Result,
-    pool::Pool,
-    server,
-    state::Edit,
+    Endpoint, Error, Faults, Gateway, Mining, Options, Orphans, OutsideTx, Receipt, TOKEN, address_of, server,
 };
 
 /// A running chain. Its reads are the truth, whatever an endpoint's faults; dropping it stops the chain.
@@ -123,6 +124,11 @@ impl Sandbox {
 
     pub fn block_number(&self) -> u64 {
         self.node.chain.lock().height()
+    }
+
+    /// In seconds.
+    pub fn timestamp_at(&self, height: u64) -> Option<u64> {
+        self.node.chain.lock().block(height).map(|block| block.header.timestamp)
     }
 
     pub fn balance(&self, of: Address) -> U256 {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use axum::http::{Request, request::Builder};
+use axum::http::Request;
+use axum::http::request::Builder;
 use sendonce_client::wire::Execution;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -34,18 +35,23 @@ pub async fn post<T: DeserializeOwned>(world: &World, request: Builder, body: &V
 }
 
 /// Gives only a failure, as the execution's status shows what came of a success.
-pub async fn decide(world: &World, id: &str, decision: &str, body: &Value) -> Option<Failure> {
-    let request = Request::post(format!("/api/execute/{id}/{decision}")).header("prefer", "wait=0");
+pub async fn decide(world: &World, key: &str, id: &str, decision: &str, body: &Value) -> Option<Failure> {
+    let request = signed_in(Request::post(format!("/api/execute/{id}/{decision}")), key).header("prefer", "wait=0");
     let failure = post::<Value>(world, request, body).await.err();
     tracing::info!(?failure, "{decision} {id} {body}");
     failure
 }
 
-/// Goes to any instance, as through a load balancer.
+pub fn signed_in(request: Builder, key: &str) -> Builder {
+    request.header("authorization", format!("Bearer {key}"))
+}
+
+/// Goes to any instance, as through a load balancer, and with the admin's key unless it has one.
 async fn send<T: DeserializeOwned>(world: &World, request: Builder, body: Body) -> Result<T, Failure> {
     let Process { link, router, .. } = world.any_machine().process();
     let exchange = async {
-        let request = request.header("authorization", format!("Bearer {ADMIN_KEY}")).body(body).ok()?;
+        let has_key = request.headers_ref()?.contains_key("authorization");
+        let request = if has_key { request } else { signed_in(request, ADMIN_KEY) }.body(body).ok()?;
         let Ok(response) = router?.call(request).await;
         Some((response.status(), to_bytes(response.into_body(), usize::MAX).await.ok()?))
     };

@@ -131,15 +131,17 @@ impl TrueChain {
         self.signed.lock().iter().filter(has_paid).cloned().collect()
     }
 
+    /// A cancel or a no-op goes back to its wallet.
+    pub fn wallet_of(&self, signed: &Signed) -> Option<usize> {
+        let to_itself = || self.wallets.iter().position(|wallet| signed.tx.to() == Some(*wallet));
+        signed.pays.map(|work| work.wallet).or_else(to_itself)
+    }
+
     /// Whether a later payment passed this one's nonce, with nothing else sent on that. Its signer then knew of this one.
     pub fn steps_over(&self, later: &Signed, payment: &Signed) -> bool {
         let Some(work) = payment.pays else { return false };
         let is_rival = |other: &Signed| {
-            let is_same_wallet = match other.pays {
-                Some(paid) => paid.wallet == work.wallet,
-                None => other.tx.to() == Some(self.wallets[work.wallet]),
-            };
-            is_same_wallet && other.tx.nonce() == payment.tx.nonce() && !other.is_for(&work)
+            self.wallet_of(other) == Some(work.wallet) && other.tx.nonce() == payment.tx.nonce() && !other.is_for(&work)
         };
         later.tx.nonce() > payment.tx.nonce() && !self.signed.lock().iter().any(is_rival)
     }

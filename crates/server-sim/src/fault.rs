@@ -9,7 +9,8 @@ pub enum Fault {
     /// Reads and commits fail, some of them after they were made.
     JournalErrors,
     OperatorPause,
-
+    /// The wall clock is more than a day ahead or behind, for a while.
+    ClockJump,
     /// The journal is replaced by an older copy or an empty one, with or without a restart.
     Rollback,
 
@@ -76,7 +77,7 @@ impl Fault {
     pub fn all() -> impl Iterator<Item = Self> {
         Self::GENERAL
             .into_iter()
-            .chain([Self::Rollback, Self::ProviderRemoved])
+            .chain([Self::Rollback, Self::ProviderRemoved, Self::ClockJump])
             .chain(Self::OMISSIONS)
             .chain(Self::LIES)
     }

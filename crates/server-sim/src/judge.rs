@@ -206,6 +206,10 @@ impl Judge {
         self.report_on_server(Kind::LeftUnread, gap.into(), was_misled.then_some(Excuse::Misled));
     }
 
+    pub fn saw_excess(&self, excess: String) {
+        self.report_on_server(Kind::OverLimit, excess, None);
+    }
+
     pub fn crashed(&self, detail: String) {
         self.report_on_server(Kind::Crash, detail, None);
     }

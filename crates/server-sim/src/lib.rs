@@ -15,6 +15,7 @@ mod dice;
 mod disk;
 mod fault;
 mod judge;
+mod limits;
 mod link;
 mod machine;
 mod network;

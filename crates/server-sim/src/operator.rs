@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{self, Failure};
 use crate::judge::is_uncertain;
+use crate::machine::ADMIN_KEY;
 use crate::plan::{Work, wallet_name};
 use crate::world::World;
 
@@ -17,6 +18,9 @@ pub async fn attend(world: &World, work: &Work, execution: &Execution) {
     let waits_for_unpause = execution.waiting_for.as_ref().is_some_and(|wait| wait.contains("unpause"));
     if waits_for_unpause || is_uncertain(execution) {
         unpause(world, work.wallet).await;
+    }
+    if execution.waiting_for.as_ref().is_some_and(|wait| wait.contains("bump")) && world.dice.percent(10) {
+        api::decide(world, ADMIN_KEY, &execution.execution_id, "bump", &json!({})).await;
     }
     if !is_uncertain(execution) {
         return;
@@ -32,7 +36,7 @@ pub async fn attend(world: &World, work: &Work, execution: &Execution) {
         (world.dice.one_of(["resume", "cancel"]), json!({}))
     };
     if allows(decision) {
-        api::decide(world, &execution.execution_id, decision, &body).await;
+        api::decide(world, ADMIN_KEY, &execution.execution_id, decision, &body).await;
     }
 }
 

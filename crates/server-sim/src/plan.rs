@@ -6,6 +6,7 @@ use sendonce_sandbox::{Address, B256};
 
 use crate::dice::Dice;
 use crate::fault::Fault;
+use crate::limits::Limits;
 
 /// Work comes in, and faults begin, within this many milliseconds.
 const BUSY_MILLIS: u64 = 24_000;
@@ -25,6 +26,8 @@ pub struct Plan {
     pub only_throttled: bool,
     /// One provider of several is wrong in one way, and no operator helps.
     pub is_unattended: bool,
+    /// Those of the key that some of the works use.
+    pub limits: Option<Limits>,
     pub works: Vec<Work>,
     pub strikes: Vec<Strike>,
 }
@@ -35,6 +38,7 @@ pub struct Work {
     pub number: usize,
     pub wallet: usize,
     pub in_token: bool,
+    pub is_capped: bool,
     /// Works that share a payee are equal in all but their keys.
     pub payee_number: usize,
     pub starts: Duration,
@@ -68,6 +72,7 @@ impl Work {
             number,
             wallet: dice.index(wallets),
             in_token: dice.percent(20),
+            is_capped: false,
             payee_number: number,
             starts: bursts[dice.index(bursts.len())] + dice.millis(0..=100),
             cancels_after: dice.percent(30).then(|| soon(dice)),
@@ -91,12 +96,17 @@ impl Plan {
         let is_unattended = dice.percent(10);
         let providers = if is_unattended { dice.one_of([2, 3]) } else { dice.one_of([1, 2, 2, 2, 3]) };
         let bursts = [(); 4].map(|()| dice.millis(0..=BUSY_MILLIS));
-        let works = draw_works(wallets, &bursts, dice);
+        let mut works = draw_works(wallets, &bursts, dice);
         let only_throttled = !is_unattended && dice.percent(6);
+        let limits = (!is_unattended && !only_throttled && dice.percent(12)).then(|| Limits::draw(dice));
+        for work in works.iter_mut().filter(|_| limits.is_some()) {
+            work.is_capped = dice.percent(80);
+        }
         let strikes = match () {
+            () if limits.is_some() => schedule(faults_for_limits(dice), providers, &works, dice),
             () if is_unattended => one_wrong_provider(providers, &works, dice),
             () if only_throttled => Vec::new(),
-            () => draw_strikes(providers, &works, dice),
+            () => schedule(draw_faults(providers, dice), providers, &works, dice),
         };
         let is_shared = strikes.iter().any(|strike| strike.fault == Fault::Takeover);
         let confirmations = dice.number(1..=3);
@@ -109,6 +119,7 @@ impl Plan {
             finality_depth: confirmations + dice.number(1..=3),
             only_throttled,
             is_unattended,
+            limits,
             works,
             strikes,
         }
@@ -126,6 +137,7 @@ impl Plan {
             finality_depth: 3,
             only_throttled: false,
             is_unattended: false,
+            limits: None,
             works: (0..wallets).map(work).collect(),
             strikes: Vec::new(),
         }
@@ -167,9 +179,16 @@ fn one_wrong_provider(providers: usize, works: &[Work], dice: &Dice) -> Vec<Stri
     strikes
 }
 
-fn draw_strikes(providers: usize, works: &[Work], dice: &Dice) -> Vec<Strike> {
+/// A rollback would take the key and its totals with it, and an outsider spends what no key is charged for.
+fn faults_for_limits(dice: &Dice) -> Vec<(Fault, Option<usize>)> {
+    let aimed = [Fault::FeeSpike, Fault::Congestion, Fault::ClockJump].into_iter().filter(|_| dice.percent(60));
+    let others = Fault::GENERAL.into_iter().filter(|fault| *fault != Fault::OutsideTransaction && dice.percent(12));
+    aimed.chain(others).map(|fault| (fault, None)).collect()
+}
+
+fn schedule(faults: Vec<(Fault, Option<usize>)>, providers: usize, works: &[Work], dice: &Dice) -> Vec<Strike> {
     let mut strikes = Vec::new();
-    for (fault, provider) in draw_faults(providers, dice) {
+    for (fault, provider) in faults {
         for _ in 0..dice.one_of([1, 1, 2, 3]) {
             let provider = provider.unwrap_or_else(|| dice.index(providers));
             let (starts, lasts) = timing(fault, works, &strikes, dice);

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::fault::Fault;
 use crate::world::World;
-use crate::{client, server, strike};
+use crate::{client, limits, server, strike};
 
 /// How long after the last fault all work must be done. It is enough for providers that serve one call a second.
 const TIME_TO_FINISH: Duration = Duration::from_mins(6);
@@ -31,10 +31,16 @@ async fn work_and_wait(world: &World) -> Result<()> {
         biased;
         ended = strike_then_wait(world) => ended?,
         () = watch_providers(world), if world.plan.has(Fault::Rollback) => {}
+        () = async { if let Some(limits) = world.plan.limits { limits::let_days_pass(world, limits).await } }, if world.plan.limits.is_some() => {}
         _ = clients => {}
     }
     // Whatever is still pooled may yet pay somebody.
     world.chain.sandbox.mine(2);
+    if let Some(limits) = world.plan.limits
+        && let Some(excess) = limits::excess(world, limits).await
+    {
+        world.judge.saw_excess(excess);
+    }
     if world.plan.works.iter().any(|work| world.chain.times_paid(work) > 1) {
         sleep(TIME_TO_ANNOUNCE).await;
         note_announcements(world).await?;

@@ -1,6 +1,6 @@
 //! Carries out one fault, and ends it.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use alloy_consensus::Transaction;
 use anyhow::Result;
@@ -16,7 +16,7 @@ use crate::fault::Fault;
 use crate::machine::LEASE;
 use crate::operator;
 use crate::plan::{Strike, wallet_key};
-use crate::world::World;
+use crate::world::{START, World};
 
 /// The code `PUSH0 PUSH0 REVERT`.
 const ALWAYS_REVERTS: [u8; 3] = [0x5f, 0x5f, 0xfd];
@@ -52,6 +52,12 @@ pub async fn run(world: &World, strike: Strike) -> Result<()> {
             world.disk.announce_reconnection();
         }
         Fault::OperatorPause => operator::order(world, dice.index(world.plan.wallets), "pause").await,
+        Fault::ClockJump => {
+            let (jump, true_time) = (Duration::from_hours(25), || UNIX_EPOCH + START + world.started.elapsed());
+            clock::simulate_from(if dice.percent(50) { true_time() + jump } else { true_time() - jump });
+            lasting.await;
+            clock::simulate_from(true_time());
+        }
         Fault::Rollback => roll_back(world, strike.lasts).await?,
         Fault::Throttling => {
             throttle(provider, dice);

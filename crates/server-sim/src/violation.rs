@@ -16,6 +16,8 @@ pub enum Kind {
     TooEarly,
     /// One key gave two executions, though the journal lost nothing.
     KeyReused,
+    /// In some day of chain time, a key moved more than its cap or paid more than its fee budget.
+    OverLimit,
     /// A repeat that could not be prevented was not announced either.
     Unannounced,
     /// A wallet gave up on reading transactions that its providers had.

@@ -13,9 +13,9 @@ use crate::chain::TrueChain;
 use crate::dice::Dice;
 use crate::disk::{Disk, Image};
 use crate::judge::Judge;
-use crate::machine::Machine;
+use crate::machine::{ADMIN_KEY, Machine};
 use crate::network::Network;
-use crate::plan::Plan;
+use crate::plan::{Plan, Work};
 
 /// Every run starts at this Unix time.
 pub const START: Duration = Duration::from_secs(1_800_000_000);
@@ -36,6 +36,8 @@ pub struct World {
     pub judge: Judge,
     /// The provider that has been taken out of the configuration.
     pub removed: OnceLock<usize>,
+    /// The secret of the capped key, once it has been made.
+    pub capped_key: OnceLock<String>,
     /// Cancelled once the last fault has ended.
     pub calm: CancellationToken,
 }
@@ -59,11 +61,17 @@ impl World {
             machines: (0..plan.instances).map(|_| Arc::default()).collect(),
             judge: Judge::new(chain.clone(), &plan),
             removed: OnceLock::new(),
+            capped_key: OnceLock::new(),
             calm: CancellationToken::new(),
             chain,
             plan,
             dice,
         })
+    }
+
+    /// The API key that its client uses.
+    pub fn key_of(&self, work: &Work) -> &str {
+        if work.is_capped { self.capped_key.get().map_or("", String::as_str) } else { ADMIN_KEY }
     }
 
     pub fn any_machine(&self) -> &Machine {

@@ -46,7 +46,9 @@ impl World {
             }
         }
         if self.dice.strikes(Revocation, 10) {
-            let credential = self.dice.below(self.works.len() as u64).to_string();
+            let work = self.dice.below(self.works.len() as u64) as usize;
+            let credential =
+                if self.limits.works.contains(&work) { crate::limits::CAPPED_KEY.into() } else { work.to_string() };
             self.revoked.push(credential.clone());
             self.tell(Input::Revoked(credential));
         }

@@ -6,7 +6,7 @@ use sendonce_core::{Decision, ExecutionFact, Fact, LaneFact, Reason, SlotFact, S
 use crate::dice::Fault;
 use crate::excuses::Excuse;
 
-const RARE_PATHS: [&str; 18] = [
+const RARE_PATHS: [&str; 21] = [
     "orphaned",
     "guard_seen",
     "gap_filled",
@@ -25,6 +25,9 @@ const RARE_PATHS: [&str; 18] = [
     "ruled_out",
     "announced",
     "read_again",
+    "waits_for_budget",
+    "wallet_pays",
+    "bumped_unsent",
 ];
 
 /// Each count is of the runs that reached it.
@@ -74,6 +77,11 @@ impl Counts {
             Fact::Slot(_, SlotFact::Bound { intents, .. }) if intents.len() > 1 => took("batch"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.purpose == Purpose::Child => took("child_pays"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
+            Fact::Execution(_, ExecutionFact::Waiting { wait: sendonce_core::Wait::FeeBudget { .. } }) => {
+                took("waits_for_budget")
+            }
+            Fact::Execution(_, ExecutionFact::Bumped { .. }) => took("bumped_unsent"),
+            Fact::Slot(_, SlotFact::WalletPays { .. }) => took("wallet_pays"),
             Fact::Lane(LaneFact::Unpaused { .. }) => took("unpaused"),
             Fact::Lane(LaneFact::HistoryScanAdvanced { .. }) => took("scan_advanced"),
             Fact::Lane(LaneFact::HistoryScanWaived { .. }) => took("scan_waived"),

@@ -53,6 +53,7 @@ pub fn explore(blocks: u64) -> Result<Explored, Broken> {
     let mut world = World::new(Kind::Account, dice);
     (world.rules.confirmations, world.rules.max_in_flight, world.providers) = (1, INTENTS, vec![Provider::default()]);
     (world.jitter, world.subscribed, world.works) = (1, false, vec![Plan::default(); INTENTS]);
+    world.limits = Default::default();
     world.conditions = Conditions { block_time: Some(BLOCK_TIME), steady: true, ..Conditions::default() };
     world.start(0)?;
     world.take_steps()?;

@@ -88,12 +88,16 @@ impl Instance {
 
 /// A skew moves only the wall clock.
 fn clock(time: Millis, skew: Millis) -> Now {
-    Now { wall: time + skew, instant: Instant(time) }
+    Now { wall: time + skew, instant: Instant(time), chain: crate::limits::chain_time(time) }
 }
 
 impl World {
     pub fn skew(&mut self) -> Millis {
-        self.dice.below(if self.chain.kind == Kind::Relay { RELAY_SLACK } else { 20 * BLOCK_TIME })
+        match self.chain.kind {
+            Kind::Relay => self.dice.below(RELAY_SLACK),
+            _ if self.dice.one_in(8) => 2 * sendonce_core::rules::DAY,
+            _ => self.dice.below(20 * BLOCK_TIME),
+        }
     }
 
     /// Takes the lease, whoever holds it.
@@ -211,7 +215,10 @@ impl World {
     fn commit(&mut self, mut commit: Commit, instance: &Instance) -> Result<bool, crate::Broken> {
         let epoch = instance.epoch;
         let recorded = !commit.entries.is_empty();
-        if self.journal.is_fenced(epoch) || (recorded && self.dice.strikes(Fault::CommitFails, 8)) {
+        if self.journal.is_fenced(epoch)
+            || !self.fits_budget(&commit)
+            || (recorded && self.dice.strikes(Fault::CommitFails, 8))
+        {
             return Ok(false);
         }
         for entry in &commit.entries {
@@ -286,6 +293,8 @@ impl World {
             }
             Effect::ReadClosedSlots => Input::ClosedSlots(Some(self.journal.read_closed_slots())),
             Effect::Check(checks) => Input::Checked(checks.iter().map(|check| self.simulate(check)).collect()),
+            Effect::ReadBudgets(keys) => Input::Budgets(Some(vec![self.read_budget(); keys.len()])),
+            Effect::Estimate(checks) => Input::Estimated(checks.iter().map(|check| self.simulate(check)).collect()),
             Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
             Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
             Effect::Broadcast(transactions) => Input::Broadcast(self.broadcast(transactions)),
@@ -319,6 +328,8 @@ pub fn silence(effect: &Effect) -> Input {
         Effect::ReadDependencies(intents) => Input::Dependencies(vec![Dependency::Unread; intents.len()]),
         Effect::ReadClosedSlots => Input::ClosedSlots(None),
         Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
+        Effect::ReadBudgets(_) => Input::Budgets(None),
+        Effect::Estimate(checks) => Input::Estimated(vec![Simulation::NotYet; checks.len()]),
         Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
         Effect::Broadcast(_) => Input::Broadcast(Vec::new()),
         Effect::HistoryScan(_) => Input::HistoryScanned(None),

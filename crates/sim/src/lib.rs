@@ -12,6 +12,7 @@ mod follower;
 mod history;
 mod instance;
 mod journal;
+mod limits;
 mod people;
 mod pool;
 mod providers;
@@ -20,13 +21,12 @@ mod roll_call;
 mod trace;
 mod world;
 
+use chain::Kind;
 pub use check::Broken;
 pub use counts::Counts;
+use dice::Dice;
 pub use excuses::Excuse;
 pub use explore::{Explored, explore};
-
-use chain::Kind;
-use dice::Dice;
 use world::World;
 
 pub struct Run {

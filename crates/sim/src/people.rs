@@ -14,6 +14,7 @@ use sendonce_core::{
 use crate::chain::{BLOCK_TIME, Kind, Tx, Work, hash_of, id_of, number_of, work_of};
 use crate::check::Checked;
 use crate::dice::Fault;
+use crate::limits::CAPPED_KEY;
 use crate::pool::GAS;
 use crate::world::{Event, SIZES, World};
 
@@ -39,17 +40,18 @@ impl World {
         if work % 2 == 1 && is_plain(work) && is_plain(work - 1) && dice.one_in(3) {
             self.chain.twins.push(work);
         }
+        self.limits.works.extend((dice.below(100) < self.limits.percent).then_some(work));
         let (conditional, requires) = (has_contracts && dice.one_in(6), has_contracts && dice.one_in(6));
         self.works.push(Plan { conditional, requires, after: work.checked_sub(1).filter(|_| dice.one_in(6)) });
     }
 
     /// A client that is turned away comes back with the same key.
     pub fn request(&mut self, work: Work) {
-        if self.journal.accepts_work() {
-            let intent = self.intent(work, None);
-            self.admit(intent);
-        } else {
-            self.schedule(BLOCK_TIME, Event::Request(work));
+        let intent = self.journal.accepts_work().then(|| self.intent(work, None));
+        let is_known = |intent: &Intent| self.journal.rows.iter().any(|row| row.intent.key == intent.key);
+        match intent.filter(|intent| is_known(intent) || self.fits_cap(intent)) {
+            Some(intent) => self.admit(intent),
+            None => self.schedule(BLOCK_TIME, Event::Request(work)),
         }
     }
 
@@ -67,7 +69,8 @@ impl World {
         action.guard = self.chain.guarded.contains(&work).then(|| hash_of(work));
         if work == 2 && self.chain.kind == Kind::Account {
             let (recipient, amount) = ("holder".into(), U256::from(5));
-            let movement = TokenMovement { recipient, amount, from_wallet: true, decimals: None, symbol: None };
+            let movement =
+                TokenMovement { address: None, recipient, amount, from_wallet: true, decimals: None, symbol: None };
             action.token = Some(Box::new(movement));
         }
         let before = self.journal.rows.iter().rfind(|row| Some(work_of(&row.intent)) == plan.after);
@@ -75,6 +78,8 @@ impl World {
         let units = if self.chain.kind == Kind::Coins { SIZES.change } else { GAS };
         let fee = self.rules.reserve(&self.chain.market(&self.dice), &action, units, 0);
         let block = self.chain.height();
+        let capped = self.limits.works.contains(&work);
+        let credential = if capped { CAPPED_KEY.into() } else { work.to_string() };
         self.last_id += 1;
         let mut intent = Intent {
             id: ExecutionId::from_u128(self.last_id),
@@ -84,7 +89,7 @@ impl World {
             wallet: String::new(),
             lane: LaneId { chain: String::new(), address: String::new() },
             action,
-            permission: Permission { credential: work.to_string(), capped: work == 1, ..Permission::default() },
+            permission: Permission { credential, capped, ..Permission::default() },
             observed: Observed { block, units, fee, deferred: after.is_some(), ..Observed::default() },
             created_at: now,
             expires_at: self.dice.strikes(Fault::Expiry, 2).then(|| now + self.dice.below(5 * BLOCK_TIME)),
@@ -92,6 +97,7 @@ impl World {
             after,
             retry_of,
             original_key: retry_of.map(|_| work.to_string()),
+            counts_from_acceptance: false,
         };
         // As in the server, work that an outside transaction answers for is let in without a simulation.
         if self.precedent(&intent).is_some() {
@@ -129,7 +135,7 @@ impl World {
         Simulation::Simulated(observed)
     }
 
-    fn order(&mut self, order: Order) {
+    pub fn order(&mut self, order: Order) {
         self.tell(Input::Command(0, Command { order, by: Decider::default() }));
     }
 
@@ -143,7 +149,11 @@ impl World {
             1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * self.rules.fee_cap)),
             2 if !self.is_held_by_payment(id) => Order::Resume(id),
             3 | 4 if is_provable => Order::Resolve(id, false),
-            5 => Order::Withdraw(id),
+            5 => {
+                let by = Decider { credential: execution.intent.permission.credential.clone(), ..Decider::default() };
+                return self.tell(Input::Command(0, Command { order: Order::Withdraw(id), by }));
+            }
+            8 if self.chain.kind == Kind::Coins => Order::BumpTo(id, None, 1 + self.dice.below(self.rules.fee_cap)),
             6 => Order::ReplacePending,
             7 => Order::Unpause { dismiss: Vec::new(), dismiss_all: false, keep_marked: false },
             _ => Order::Cancel(id),
@@ -297,6 +307,9 @@ impl World {
             ExecutionFact::Closed { by }
         } else if may_grow && ledger.may_retry(execution) == Ok(Needed::Yes) {
             let intent = self.intent(work, Some(id));
+            if !self.fits_cap(&intent) {
+                return Ok(());
+            }
             let retried_as = intent.id;
             self.admit(intent);
             ExecutionFact::Retried { retried_as, by }

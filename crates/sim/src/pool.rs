@@ -24,6 +24,7 @@ impl Chain {
             base: USUAL_FEE * spike * self.price_unit,
             tip: INCREMENT * self.price_unit,
             one_price: self.kind == Kind::Coins,
+            ..Market::default()
         }
     }
 

@@ -1,7 +1,7 @@
 //! One run: a storm of faults, then calm, in which everything has to finish.
 
 use sendonce_core::port::{Conditions, Topic};
-use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, SlotKind};
+use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, Notation, SlotKind};
 use sendonce_core::tags::Tagging;
 use sendonce_core::{Effect, ExecutionId, Input, Millis, Rules};
 
@@ -11,6 +11,7 @@ use crate::counts::Counts;
 use crate::dice::{Dice, Fault};
 use crate::instance::{Instance, silence};
 use crate::journal::Journal;
+use crate::limits::Limits;
 use crate::people::Plan;
 use crate::pool::FEE_CAP;
 use crate::relay::Relay;
@@ -21,6 +22,8 @@ pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, ma
 const CALM_BLOCKS: (usize, usize) = (100, 10);
 /// It is given this many times as long if the providers stay slow.
 const SLOW_PATIENCE: usize = 4;
+/// The blocks for which an operator lets work wait for a fee budget.
+const BUDGET_PATIENCE: usize = 40;
 /// Longer than any fault's last delay and the lane's longest back-off together.
 const STILL_TIME: Millis = 24 * BLOCK_TIME;
 /// How long a lane that has finished gets to deal with what it has yet to notice of other transactions.
@@ -75,6 +78,7 @@ pub struct World {
     pub last_id: u128,
     pub works: Vec<Plan>,
     pub revoked: Vec<String>,
+    pub limits: Limits,
     /// New heads are announced, so the follower sees them while nobody waits.
     pub subscribed: bool,
     pub conditions: Conditions,
@@ -122,6 +126,7 @@ impl World {
             low_balance: None,
             tagging: has_secret.then(|| Tagging::new(b"secret", 1_000)),
             pause_on_outside_transaction: dice.one_in(8),
+            notation: Notation::default(),
         };
         for _ in (0..=dice.below(3)).filter(|_| kind == Kind::Coins) {
             chain.deposit(if dice.one_in(3) { 400_000 } else { 10_200 + 10_100 * dice.below(3) });
@@ -132,7 +137,8 @@ impl World {
         let keeps_order = dice.one_in(2);
         let slowness = dice.below(4) * BLOCK_TIME;
         let conditions = conditions(&mut dice);
-        dice.say(|| format!("{rules:?}, {conditions:?}, {} provider(s)", providers.len()));
+        let limits = Limits::draw(&chain, &mut dice);
+        dice.say(|| format!("{rules:?}, {conditions:?}, {limits:?}, {} provider(s)", providers.len()));
         Self {
             dice,
             rules,
@@ -154,6 +160,7 @@ impl World {
             last_id: 0,
             works: Vec::new(),
             revoked: Vec::new(),
+            limits,
             subscribed,
             conditions,
             troubled_topic: Topic::Account,
@@ -230,6 +237,9 @@ impl World {
             if needs_operator {
                 self.attend();
             }
+            if block % BUDGET_PATIENCE == BUDGET_PATIENCE - 1 {
+                self.bump_what_no_budget_covers();
+            }
             self.run_for(BLOCK_TIME)?;
         }
         let invariant = if needs_operator { "it finishes" } else { "it finishes without an operator" };
@@ -247,12 +257,23 @@ impl World {
     }
 
     pub fn idle(&mut self) -> Checked {
+        let mut steps = self.stand_idle()?;
+        // Its check every five minutes has found work, such as a reorg of outside transactions. That needs blocks.
+        if !self.is_finished() {
+            self.schedule(0, Event::Block);
+            self.calm()?;
+            steps = self.stand_idle()?;
+        }
+        require!(steps <= 12, "an idle lane asks rarely", "{steps} steps in six minutes");
+        self.check_past_is_read()?;
+        self.check_limits()
+    }
+
+    fn stand_idle(&mut self) -> Result<usize, crate::Broken> {
         self.events.retain(|(_, event)| !matches!(event, Event::Block));
         self.instances.iter_mut().for_each(|instance| instance.steps = 0);
         self.run_for(6 * MINUTE)?;
-        let steps: usize = self.instances.iter().map(|instance| instance.steps).sum();
-        require!(steps <= 12, "an idle lane asks rarely", "{steps} steps in six minutes");
-        self.check_past_is_read()
+        Ok(self.instances.iter().map(|instance| instance.steps).sum())
     }
 
     fn has_outside_activity(&self) -> bool {
@@ -322,6 +343,7 @@ impl World {
                 let delay = self.dice.below(2 * BLOCK_TIME);
                 self.schedule(delay, Event::Chaos);
                 self.chaos()?;
+                self.check_limits()?;
                 return self.check_chain();
             }
             Event::Restart if self.instances.iter().any(|instance| instance.epoch == self.journal.epoch) => {}

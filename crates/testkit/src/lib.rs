@@ -24,6 +24,7 @@ mod server;
 pub mod signers;
 pub mod tools;
 mod wait;
+mod wall_clock;
 
 pub use alloy_primitives::{Address, B256, Bytes, U256};
 pub use api::{Api, Reply};
@@ -42,3 +43,4 @@ pub use reqwest::Method;
 pub use rpc::Rpc;
 pub use server::{ADMIN_KEY, Server, ServerBuilder, Snapshot};
 pub use wait::{PATIENCE, eventually};
+pub use wall_clock::WallClock;

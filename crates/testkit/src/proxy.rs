@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use alloy_consensus::{Transaction, TxEnvelope};
+use alloy_eips::Decodable2718;
 use axum::body::Bytes;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Request, Response, StatusCode};
@@ -23,6 +25,12 @@ pub struct Call {
 }
 
 impl Call {
+    /// The gas limit of the EVM transaction that it broadcasts.
+    pub fn gas_limit(&self) -> Option<u64> {
+        let raw: alloy_primitives::Bytes = self.params[0].as_str()?.parse().ok()?;
+        Some(TxEnvelope::decode_2718_exact(&raw).ok()?.gas_limit())
+    }
+
     /// Whether it broadcasts a transaction, on either kind of chain.
     pub fn is_send(&self) -> bool {
         matches!(self.method.as_str(), "eth_sendRawTransaction" | "eth_sendRawTransactionSync" | "sendrawtransaction")

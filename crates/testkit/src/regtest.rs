@@ -9,10 +9,11 @@ use std::process::Command;
 use alloy_primitives::keccak256;
 use bdk_wallet::bitcoin::absolute::LockTime;
 use bdk_wallet::bitcoin::consensus::encode::serialize_hex;
+use bdk_wallet::bitcoin::secp256k1::Secp256k1;
 use bdk_wallet::bitcoin::transaction::Version;
 use bdk_wallet::bitcoin::{
     Address, Amount, BlockHash, CompressedPublicKey, Network, OutPoint, PrivateKey, Script, ScriptBuf, Transaction,
-    TxIn, TxOut, Txid, Witness, secp256k1::Secp256k1,
+    TxIn, TxOut, Txid, Witness,
 };
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -148,21 +149,26 @@ impl Regtest {
 
     /// Pays `sats` to `script`, and mines one block. There are 50 coins to give out.
     pub async fn fund(&self, script: &Script, sats: u64) -> OutPoint {
+        self.fund_many(script, sats, 1).await
+    }
+
+    /// The same with this many coins, of which it gives the first.
+    pub async fn fund_many(&self, script: &Script, sats: u64, coins: u32) -> OutPoint {
         let mut faucet = self.faucet.lock().await;
         let (coin, held) = *faucet;
         let value = Amount::from_sat(sats);
-        let change = held.checked_sub(value + FAUCET_FEE).expect("the faucet holds enough");
+        let change = held.checked_sub((value + FAUCET_FEE) * u64::from(coins)).expect("the faucet holds enough");
         let transaction = Transaction {
             version: Version::TWO,
             lock_time: LockTime::ZERO,
             input: vec![TxIn { previous_output: coin, witness: Witness::from_slice(&[OP_TRUE]), ..TxIn::default() }],
-            output: vec![
-                TxOut { value, script_pubkey: script.into() },
-                TxOut { value: change, script_pubkey: faucet_script() },
-            ],
+            output: (0..coins)
+                .map(|_| TxOut { value, script_pubkey: script.into() })
+                .chain([TxOut { value: change, script_pubkey: faucet_script() }])
+                .collect(),
         };
         let txid = parse(&self.rpc("sendrawtransaction", json!([serialize_hex(&transaction)])).await);
-        *faucet = (OutPoint::new(txid, 1), change);
+        *faucet = (OutPoint::new(txid, coins), change);
         self.mine(1).await;
         OutPoint::new(txid, 0)
     }

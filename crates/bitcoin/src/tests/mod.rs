@@ -261,6 +261,7 @@ impl Rig {
             after: None,
             retry_of: None,
             original_key: None,
+            counts_from_acceptance: false,
         })
     }
 

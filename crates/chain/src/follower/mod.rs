@@ -7,6 +7,7 @@
 mod attendance;
 mod block_time;
 mod branch;
+mod clock;
 mod pacer;
 mod roll_call;
 mod source;
@@ -15,7 +16,8 @@ mod votes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -54,6 +56,8 @@ struct Inner {
     by_provider: BTreeMap<String, Followed>,
     /// The latest round of asking every provider for its head.
     round: Cached<()>,
+    /// The latest such round for the sake of the clock.
+    clock_round: Cached<()>,
     pacer: Mutex<Pacer>,
     started_at: Instant,
     news: Mutex<News>,
@@ -65,6 +69,7 @@ struct Inner {
 struct Followed {
     branch: Mutex<Branch>,
     head: Cached<Header>,
+    stamp: Mutex<Option<clock::Stamp>>,
     finalized: Cached<Option<Header>>,
     /// Held while hashes are read, so that the lanes that want the same ones ask once.
     reading_hashes: tokio::sync::Mutex<()>,
@@ -107,6 +112,7 @@ impl Follower {
             has_sampled: AtomicBool::new(false),
             is_split: AtomicBool::new(false),
             round: Cached::default(),
+            clock_round: Cached::default(),
             pacer: Mutex::new(Pacer::new(usual_block_time)),
             started_at: Instant::now(),
             news: Mutex::default(),
@@ -260,6 +266,7 @@ impl Follower {
             let asked_at = Instant::now();
             let head = self.0.source.newest(provider).await.inspect_err(|_| followed.branch.lock().head = None)?;
             let answered_at = Instant::now();
+            self.note_time(provider, &head);
             if self.has_several_providers() {
                 self.extend_branch(followed, head);
                 followed.attendance.lock().note_late_head(head.height);

@@ -35,6 +35,11 @@ pub trait HeaderSource: Send + Sync {
     /// The headers at those of these heights that the provider has. An error if it did not answer for any.
     async fn at(&self, provider: &Provider, heights: &[u64]) -> Result<Vec<Header>, RpcError>;
 
+    /// When the head that this provider has just shown was made, in seconds.
+    fn time_of(&self, _provider: &Provider, head: &Header) -> Option<u64> {
+        head.timestamp
+    }
+
     /// When the chain's first block was made, in seconds.
     async fn began_at(&self, provider: &Provider) -> Result<Option<u64>, RpcError> {
         Ok(self.at(provider, &[0]).await?.first().and_then(|header| header.timestamp))

@@ -44,6 +44,9 @@ pub struct DecisionRequest {
     /// For `bump`: the new fee cap, in gwei, or on Bitcoin in sat/vB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_fee: Option<Literal>,
+    /// For `bump` on Bitcoin: the fee rate to offer next, in sat/vB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fee_rate: Option<Literal>,
     /// For `resolve`: record the outcome although the evidence contradicts it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub confirm: bool,

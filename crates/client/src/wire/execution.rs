@@ -40,7 +40,7 @@ pub struct Execution {
     /// The receipt that decides the outcome, or the unreadable one. Superseded attempts are in the history.
     #[serde(deserialize_with = "null_as_default")]
     pub receipts: Vec<Receipt>,
-    /// The fee paid, in wei: gas used times its price.
+    /// The fee paid, in wei: gas used times its price, and any L1 or operator fee.
     pub gas_used_wei: Option<String>,
     /// The price paid for a unit of gas, in wei.
     pub gas_price_wei: Option<String>,
@@ -96,6 +96,9 @@ pub struct Execution {
     pub from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<ActionSummary>,
+    /// How much less the token logged than was asked for, in whole tokens. Some tokens take a fee from each transfer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
     /// On Bitcoin, the output of the transaction that makes this payment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_index: Option<u32>,

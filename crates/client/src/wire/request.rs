@@ -132,6 +132,9 @@ write_request! {
         /// Facts about a token that does not state them itself, such as `{"decimals":6,"symbol":"USDC"}`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub token_config: Option<EmbeddedJson>,
+        /// On Bitcoin, the fee rate to offer first, in sat/vB, in place of the going rate.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub fee_rate: Option<Literal>,
     }
 }
 

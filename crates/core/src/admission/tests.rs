@@ -28,6 +28,7 @@ fn intent() -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        counts_from_acceptance: false,
     }
 }
 
@@ -45,12 +46,12 @@ fn from_lane(amount: u64, block: u64) -> Balance {
 
 fn daily_cap(max: u64) -> Limit {
     let rule = LimitRule::DailyCap { asset: NATIVE.into() };
-    Limit { name: tally::spent("key", "1", NATIVE), since_bucket: 0, max: U256::from(max), rule }
+    Limit::new(tally::spent("key", "1", NATIVE), 0, U256::from(max), rule)
 }
 
 /// The refusal by the first limit, of which this much is used.
 fn over_first_limit(key_limits: Vec<Limit>, balance: &Balance, used: u64) -> Refused<()> {
-    let candidate = Candidate::new(intent(), key_limits, balance, 5);
+    let candidate = Candidate::new(intent(), key_limits, U256::ZERO, balance, 5);
     Refused::OverLimit(candidate.check(&candidate.limits[0], U256::from(used)).unwrap_err())
 }
 
@@ -87,6 +88,7 @@ fn the_kind_of_slot_says_who_knows_the_balance() {
             low_balance: None,
             tagging: None,
             pause_on_outside_transaction: false,
+            notation: Default::default(),
         };
         BalanceSource::of(&rules, deferred)
     };
@@ -99,17 +101,18 @@ fn the_kind_of_slot_says_who_knows_the_balance() {
 
 #[test]
 fn the_keys_limits_come_first_and_deferred_work_has_no_balance_limit() {
-    let limits = |balance| Candidate::new(intent(), vec![daily_cap(7)], &balance, 5).limits;
-    let balance = Limit::balance(&lane(), NATIVE, U256::from(3));
-    let queue = Limit::queue_depth(&lane(), 5);
-    assert_eq!(limits(simulated(3)), [daily_cap(7), balance.clone(), queue.clone()]);
-    assert_eq!(limits(from_lane(3, BLOCK)), [daily_cap(7), balance, queue.clone()]);
-    assert_eq!(limits(Balance::NotNeeded), [daily_cap(7), queue]);
+    let limits = |balance| Candidate::new(intent(), vec![daily_cap(7)], U256::ZERO, &balance, 5).limits;
+    // A capped key's fee has to be there, though it is not yet held.
+    let balance = Limit { beyond_share: U256::from(FEE), ..Limit::balance(&lane(), NATIVE, U256::from(3)) };
+    let with_queue = |first: &[Limit]| [first, &Limit::of_queue(&intent(), 5)].concat();
+    assert_eq!(limits(simulated(3)), with_queue(&[daily_cap(7), balance.clone()]));
+    assert_eq!(limits(from_lane(3, BLOCK)), with_queue(&[daily_cap(7), balance]));
+    assert_eq!(limits(Balance::NotNeeded), with_queue(&[daily_cap(7)]));
 }
 
 #[test]
 fn the_balance_must_cover_the_value_the_fee_and_unsettled_work() {
-    let candidate = Candidate::new(intent(), Vec::new(), &simulated(VALUE + FEE + 5), 5);
+    let candidate = Candidate::new(intent(), Vec::new(), U256::ZERO, &simulated(VALUE + FEE + 5), 5);
     let check = |used: u64| candidate.check(&candidate.limits[0], U256::from(used));
     assert_eq!(check(5), Ok(()));
     let over = check(6).unwrap_err();
@@ -128,7 +131,7 @@ fn only_a_condition_that_fails_stops_the_work() {
     for (condition, stops) in [(None, false), (Some(reading(true)), false), (Some(reading(false)), true)] {
         let mut intent = intent();
         intent.observed.condition = condition.map(Box::new);
-        assert_eq!(Candidate::new(intent, Vec::new(), &simulated(0), 5).unmet_condition().is_some(), stops);
+        assert_eq!(Candidate::new(intent, Vec::new(), U256::ZERO, &simulated(0), 5).unmet_condition().is_some(), stops);
     }
 }
 

@@ -5,6 +5,7 @@
 use super::context::{Context, GiveUp, Output};
 use super::reconciler::{self, GivenUp, Reconciler};
 use super::refresh;
+use crate::Position;
 use crate::decision::{CONTRADICTED, Command, MAY_HAVE_BEEN_PAID, Needed, Order, Ruling, STILL_READING};
 use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
@@ -30,7 +31,8 @@ pub(super) fn apply(
             }
             cancel(cx, reconciler, id, by, out)?;
         }
-        Order::Bump(id, cap) => raise_cap(cx, id, cap, &by, out)?,
+        Order::Bump(id, cap) => bump(cx, id, cap, None, &by, out)?,
+        Order::BumpTo(id, cap, rate) => bump(cx, id, cap, Some(rate), &by, out)?,
         Order::Resume(id) => {
             if let Some(position) = ruled(cx, id, Ledger::may_resume)?.and_then(|execution| execution.position) {
                 out.record_slot(position, SlotFact::Resumed { by });
@@ -97,15 +99,34 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
     }
 }
 
-fn raise_cap(cx: &Context, id: ExecutionId, cap: Option<u64>, by: &Decider, out: &mut Output) -> Answer {
-    let Some(last) = ruled(cx, id, Ledger::may_bump)?.and_then(|execution| execution.position) else { return Ok(()) };
+fn bump(cx: &Context, id: ExecutionId, cap: Option<u64>, rate: Option<u64>, by: &Decider, out: &mut Output) -> Answer {
+    let Some(execution) = ruled(cx, id, Ledger::may_bump)? else { return Ok(()) };
     if cap.is_some_and(|cap| cap <= cx.rules.fee_cap) {
         return Err("maxFee must be above the chain's configured fee cap".into());
     }
-    let cap = cap.unwrap_or(cx.rules.fee_cap.saturating_mul(2));
-    let is_raised = |slot: &&Slot| !slot.is_spent() && slot.doubt.is_none() && slot.raised_cap < Some(cap);
-    for slot in cx.ledger.slots_in(..=last).filter(is_raised) {
-        out.record_slot(slot.position, SlotFact::CapRaised { cap, by: by.clone() });
+    let cap = cap.unwrap_or(cx.rules.bumped_cap());
+    let slot = cx.ledger.slot_of(execution);
+    if let Some((slot, rate)) = slot.zip(rate).filter(|(slot, rate)| slot.asked_rate != Some(*rate)) {
+        let offered = slot.attempts.iter().map(|attempt| attempt.terms.price.max).max().max(slot.asked_rate);
+        if let Some(offered) = offered.filter(|offered| rate <= *offered) {
+            return Err(format!("feeRate must be above the {} that it offers now", cx.rules.notation.price(offered)));
+        }
+    }
+    if slot.is_none() {
+        let (earlier_cap, earlier_rate) = execution.bumped.as_deref().copied().unwrap_or_default();
+        let bumped = (cap.max(earlier_cap), rate.or(earlier_rate));
+        if execution.bumped.as_deref() != Some(&bumped) {
+            out.record_execution(id, ExecutionFact::Bumped { cap: bumped.0, rate: bumped.1, by: by.clone() });
+        }
+    }
+    // Where slots are mined in order, it can go no sooner than those before it.
+    let last = execution.position.unwrap_or(Position::MAX);
+    let first = if cx.model.is_ordered() { 0 } else { last };
+    let is_raised = |slot: &&Slot| {
+        !slot.is_spent() && slot.doubt.is_none() && (slot.raised_cap < Some(cap) || slot.asked_rate < rate)
+    };
+    for slot in cx.ledger.slots_in(first..=last).filter(is_raised) {
+        out.record_slot(slot.position, SlotFact::CapRaised { cap, rate, by: by.clone() });
     }
     Ok(())
 }

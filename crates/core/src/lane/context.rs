@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::budgets::Budgets;
 use super::chain_view::{ChainView, Readiness};
 use super::timers::Timer;
 use crate::amount::U256;
@@ -24,7 +25,10 @@ pub(super) struct Context {
     pub model: Box<dyn SlotModel>,
     pub ledger: Ledger,
     pub chain: ChainView,
+    pub budgets: Budgets,
     pub now: Now,
+    /// Unsent work waits for the slots in flight, as the queue last found.
+    pub is_queue_held_up: bool,
     /// The coin that no unmined slot needs, as the queue last counted it.
     pub spare: U256,
     /// The lane's next position when the coin's balance was last read.
@@ -44,6 +48,8 @@ pub(super) struct Output {
     pub needs: Vec<Topic>,
     /// What was read on these topics may no longer be acted on.
     pub needs_afresh: Vec<Topic>,
+    /// The credentials whose fee budgets are to be read.
+    pub budget_needs: Vec<String>,
     pub timers: Vec<(Timer, Instant)>,
 }
 
@@ -102,13 +108,23 @@ impl Context {
             rules,
             ledger,
             now,
+            budgets: Budgets::default(),
+            is_queue_held_up: false,
             spare: U256::ZERO,
         }
     }
 
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Impossible> {
+        if let Fact::Slot(position, SlotFact::Reserved { shares }) = &entry.fact
+            && let Some(slot) = self.ledger.slot(*position)
+        {
+            self.budgets.note_reserved(&self.ledger, slot, shares)?;
+        }
         self.ledger.apply(entry)?;
         match entry.fact {
+            Fact::Execution(id, ExecutionFact::Dated { .. }) if let Some(execution) = self.ledger.execution(id) => {
+                self.budgets.outdate(&execution.intent.permission.credential);
+            }
             Fact::Slot(position, SlotFact::Mined { .. }) => {
                 self.model.note_mined(position);
                 self.deduct(position);
@@ -180,6 +196,7 @@ impl Context {
             balances: &self.chain.balances,
             cancel_units: self.chain.cancel_units,
             spare: self.spare,
+            max_cost: U256::MAX,
             signing,
             now: self.now.wall,
         })

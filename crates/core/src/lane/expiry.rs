@@ -9,7 +9,7 @@ use super::context::{Context, Output};
 use super::timers::Timer;
 use crate::Millis;
 use crate::entry::{Fact, SlotFact};
-use crate::intent::{ExecutionId, Permission};
+use crate::intent::ExecutionId;
 use crate::ledger::Execution;
 use crate::rules::{DAY, MINUTE, SECOND};
 use crate::slot::Slot;
@@ -69,7 +69,8 @@ impl Expiry {
         if self.revoked.contains(&intent.permission.credential) {
             return Some((0, Reason::PermissionLost, "its credential was revoked"));
         }
-        let lifetime = unsent_lifetime(cx.rules.unsent_lifetime, intent.expires_at, &intent.permission);
+        let may_be_saved_up = intent.permission.capped && intent.counts_from_acceptance;
+        let lifetime = unsent_lifetime(cx.rules.unsent_lifetime, intent.expires_at, may_be_saved_up);
         let unsent =
             lifetime.filter(|_| execution.position.is_none()).map(|time| intent.created_at.saturating_add(time));
         unsent
@@ -101,12 +102,11 @@ fn wake_at_wall_time(cx: &Context, at: Millis, out: &mut Output) {
     out.wake_by(Timer::Expiry, cx.after(at.saturating_sub(cx.now.wall).min(LONGEST_SLEEP)));
 }
 
-/// Work counts against a cap for a day. If it could wait for longer, many days' caps could be saved up and sent at
-/// once.
-fn unsent_lifetime(configured: Millis, expires_at: Option<Millis>, permission: &Permission) -> Option<Millis> {
+/// Work that counts against a cap from its acceptance could be saved up, if it could wait for over a day.
+fn unsent_lifetime(configured: Millis, expires_at: Option<Millis>, may_be_saved_up: bool) -> Option<Millis> {
     match expires_at {
         None => Some(configured),
-        Some(_) => permission.capped.then_some(configured.max(DAY)),
+        Some(_) => may_be_saved_up.then_some(configured.max(DAY)),
     }
 }
 
@@ -116,10 +116,9 @@ mod tests {
     use crate::rules::HOUR;
 
     #[test]
-    fn a_far_expiry_does_not_keep_capped_work_waiting_past_its_day() {
-        let (uncapped, capped) = (Permission::default(), Permission { capped: true, ..Permission::default() });
-        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), &capped), Some(DAY));
-        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), &uncapped), None);
-        assert_eq!(unsent_lifetime(HOUR, None, &capped), Some(HOUR));
+    fn a_far_expiry_does_not_let_work_be_saved_up() {
+        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), true), Some(DAY));
+        assert_eq!(unsent_lifetime(HOUR, Some(Millis::MAX), false), None);
+        assert_eq!(unsent_lifetime(HOUR, None, true), Some(HOUR));
     }
 }

@@ -6,6 +6,7 @@
 //! | [`expiry`] | Which work has expired or lost its permission? |
 //! | [`queue`] | Which unsent work may go now, and why does the rest wait? |
 //! | [`sender`], [`relayer`] | For each bound slot: sign, offer again, bump or cancel? Or: call the relay? |
+//! | [`budgets`] | What is left of each key's fee budget, and from when does spending age? |
 //! | [`confirmer`] | What has to be read next to settle a slot? It weighs the answers with [`evidence`]. |
 //! | [`final_blocks`] | Has a final block been replaced all the same? |
 //! | [`proofs`] | Does a guard's event, or an outside transaction with its tag, settle this work? |
@@ -17,6 +18,7 @@
 //! facts in the ledger and shows each one to every part, which is how parts learn of each other's work. All private
 //! state is a hint: it decides when to act, and a crash may lose it.
 
+mod budgets;
 mod chain_view;
 mod commands;
 mod confirmer;
@@ -57,7 +59,7 @@ use crate::intent::Intent;
 use crate::ledger::Ledger;
 use crate::model::Delivery;
 use crate::port::Topic;
-use crate::rules::{Pace, Rules};
+use crate::rules::{Pace, Rules, SECOND};
 use crate::states::Wait;
 use crate::step::{Effect, Input, Step};
 use crate::time::{Instant, Now};
@@ -158,6 +160,14 @@ impl Lane {
             Input::ClosedSlots(read) => {
                 self.run(|lane, out| lane.final_blocks.on_closed_slots(&lane.context, read, out))?
             }
+            Input::Budgets(budgets) => {
+                if budgets.is_none() {
+                    self.timers.wake_by(Timer::Budgets, self.context.after(SECOND));
+                }
+                self.queue.reconsider();
+                self.context.budgets.answered(budgets, now.instant)
+            }
+            Input::Estimated(results) => self.on_reply(Reply::Estimated(results)),
             Input::Signed(results) => self.on_reply(Reply::Signed(results)),
             Input::Broadcast(answers) => self.on_reply(Reply::Broadcast(answers)),
             Input::Relayed(position, answer) => self.on_reply(Reply::Relayed(position, answer)),
@@ -176,6 +186,8 @@ impl Lane {
         self.fire_timers()?;
         self.bind()?;
         self.context.spare = self.queue.spare_coin();
+        self.context.is_queue_held_up =
+            matches!(self.queue.hold(), Some(Wait::PoolRoom | Wait::FirstSlot | Wait::Coins));
         self.run(|lane, out| {
             if !lane.final_blocks.holds_sending(&lane.context.ledger) {
                 lane.strategy.flush(&lane.context, out);
@@ -185,7 +197,8 @@ impl Lane {
         })?;
         self.ask();
         let condition = self.condition();
-        let commit = self.projection.finish(&self.context, condition, &mut self.timers);
+        let mut commit = self.projection.finish(&self.context, condition, &mut self.timers);
+        commit.limits = self.context.budgets.take_limits();
         Projection::forget_closed(&commit, &mut self.context.ledger);
         Ok(Step { commit, effects: std::mem::take(&mut self.effects) })
     }
@@ -258,7 +271,7 @@ impl Lane {
                     Timer::Balance => refresh::balance(cx, out),
                     Timer::Summary => lane.projection.on_timer(),
                     Timer::HistoryScan => lane.reconciler.resume_history_scan(),
-                    Timer::Retry(_) => {}
+                    Timer::Budgets | Timer::Retry(_) => {}
                 }
             })?;
         }
@@ -300,6 +313,11 @@ impl Lane {
             Some((permit, lane.queue.select(cx, &lane.expiry, room, out)))
         })?;
         let Some((permit, ready)) = selected else { return Ok(()) };
+        // Giving work up may have put a no-op in the slot, to test a provider's claim on it.
+        if !permit.is_for(self.context.ledger.lane.next_position) {
+            self.queue.reconsider();
+            return Ok(());
+        }
         self.run(|lane, out| lane.queue.bind(&lane.context, permit, &ready, lane.strategy.signing(), out))
     }
 
@@ -323,6 +341,9 @@ impl Lane {
         }
         for topic in out.needs_afresh {
             self.context.chain.need_afresh(self.context.model.source(topic));
+        }
+        for credential in out.budget_needs {
+            self.context.budgets.need(credential);
         }
         for (timer, at) in out.timers {
             self.timers.wake_by(timer, at);
@@ -348,6 +369,7 @@ impl Lane {
             lane.reconciler.on_fact(cx, &fact, out);
             Expiry::on_fact(cx, &fact, out);
             proofs::on_fact(&fact, out);
+            budgets::on_fact(cx, &fact, out);
             lane.queue.on_fact(&fact);
             lane.confirmer.on_fact(cx, &fact, out);
             lane.final_blocks.on_fact(cx, &fact, out);
@@ -367,6 +389,7 @@ impl Lane {
         LaneCondition {
             compared: self.reconciler.has_compared(),
             hold: self.queue.hold().cloned(),
+            short_budgets: self.queue.short_budgets().clone(),
             stall,
             progress_at: delivery.progress_at,
             surveying: reconciler::runnable_history_scan(cx).is_some(),

@@ -1,9 +1,8 @@
 //! Asks the queries that the parts need, and hands each observation to the parts that act on it.
 
-use super::Lane;
 use super::confirmer::dispute;
 use super::timers::Timer;
-use super::{evidence, final_blocks, proofs, refresh};
+use super::{Lane, evidence, final_blocks, proofs, refresh};
 use crate::Position;
 use crate::entry::LaneFact;
 use crate::impossible::Impossible;
@@ -17,6 +16,9 @@ const RESTS_FOR_A_READING: u64 = 4;
 
 impl Lane {
     pub(super) fn ask(&mut self) {
+        if !self.timers.is_set(&Timer::Budgets) {
+            self.effects.extend(self.context.budgets.ask());
+        }
         for topic in self.context.chain.needed() {
             let yields = self.is_crowding(&topic) && self.context.chain.is_out(&Topic::Spenders);
             if yields || self.timers.is_set(&Timer::Retry(topic.clone())) {

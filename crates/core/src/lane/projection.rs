@@ -40,6 +40,7 @@ pub(super) struct Projection {
 pub(super) struct LaneCondition {
     pub compared: bool,
     pub hold: Option<Wait>,
+    pub short_budgets: BTreeMap<String, String>,
     pub stall: Option<Wait>,
     pub progress_at: Millis,
     pub surveying: bool,
@@ -170,8 +171,12 @@ impl Projection {
         let mut rows = BTreeMap::new();
         let mut notices = Vec::new();
         for entry in &commit.entries {
-            if let Fact::Lane(fact) = &entry.fact {
-                notices.append(&mut notices_of(cx, fact));
+            match &entry.fact {
+                Fact::Lane(fact) => notices.append(&mut notices_of(cx, fact)),
+                Fact::Slot(_, SlotFact::WalletPays { detail }) => {
+                    notices.push(Notice::Wallet(Event::OverBudget, detail.clone()));
+                }
+                _ => {}
             }
         }
         for (execution, before, now) in changes {
@@ -232,7 +237,12 @@ impl Projection {
         if let Some((_, detail)) = summary.pause.as_ref().filter(|_| summary.pause != before.pause) {
             notify(Event::Paused, detail.clone());
         }
-        if let Some(wait) = summary.stall.as_ref().filter(|wait| wait.blocks_wallet() && summary.stall != before.stall)
+        // The figures of a wait for fees move with the market, and are no news.
+        let is_known = |wait: &Wait, known: &Wait| {
+            wait == known || (wait.is_for_fees() && std::mem::discriminant(wait) == std::mem::discriminant(known))
+        };
+        if let Some(wait) =
+            summary.blocker().filter(|wait| !before.blocker().is_some_and(|known| is_known(wait, known)))
         {
             notify(Event::Blocked, format!("the wallet waits for {wait}"));
         }
@@ -253,6 +263,7 @@ impl Projection {
             hold: lane.pause.as_ref().map(|_| Wait::Unpause).or(condition.hold.filter(|_| unsent > 0)),
             low_balance: cx.is_balance_low() || lacking_funds > 0 || matches!(stall, Some(Wait::Funds { .. })),
             stall,
+            short_budgets: condition.short_budgets,
             progress_at: condition.progress_at,
             overdue_after: cx.pace().overdue,
             balance: cx.chain.balances.get(NATIVE),

@@ -188,6 +188,7 @@ pub(super) fn recheck(cx: &Context, tips: &[ProviderTip], may_be_unread: bool, o
             matches!(execution.ending(), Some(End::Recovered { outcome, .. }) if *outcome != Outcome::Confirmed);
         match canon(tips, block) {
             Canon::Canonical { .. } if has_failed && (may_be_unread || cx.ledger.lane.history_scan.is_some()) => {}
+            Canon::Canonical { .. } if reconciler::lost_retry(cx, execution).is_some() => {}
             Canon::Canonical { is_final: true, .. } => out.record_execution(id, made_final),
             Canon::Orphaned => out.record_execution(id, orphaned),
             _ => {}

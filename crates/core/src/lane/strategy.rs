@@ -39,6 +39,7 @@ pub(super) trait Strategy: DynClone + Send + Sync + std::fmt::Debug {
 dyn_clone::clone_trait_object!(Strategy);
 
 pub(super) enum Reply {
+    Estimated(Vec<crate::port::Checked>),
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     Relayed(Position, RelayAnswer),

@@ -34,6 +34,8 @@ pub(super) enum Timer {
     Balance,
     /// The summary has changed, and no commit has carried it.
     Summary,
+    /// The fee budgets could not be read, and are not asked for again before this.
+    Budgets,
     /// A query failed or has to rest, and is not asked again before this.
     Retry(Topic),
 }

@@ -1,14 +1,15 @@
 //! Slots that are pinned outpoints: all waiting payments share one, and its attempts keep every earlier input.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::interface::{Binding, OutsideUse, PricingContext, SlotModel, Standing, WRONG_STATES};
+use super::{Quote, Reserve};
 use crate::amount::U256;
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::ledger::{Execution, LaneState};
-use crate::port::{Coin, CoinSet, Outpoint, Price, Purpose, Rejection, SlotStates, Terms, Topic};
+use crate::ledger::{Execution, LaneState, Ledger};
+use crate::port::{Coin, CoinSet, Market, Outpoint, Price, Purpose, Rejection, SlotStates, Terms, Topic};
 use crate::rules::CoinSizes;
 use crate::slot::{Attempt, Slot};
 use crate::states::Wait;
@@ -81,12 +82,56 @@ impl Coins {
             .saturating_add(outputs.size)
     }
 
+    /// As many of these as the free coins and their keys' budgets cover. Each reserves what it adds to the fee.
+    fn batch(&self, payments: &[&Execution], going: u64, free: &[Coin], reserve: Reserve) -> Option<Binding> {
+        let rate = going.saturating_add(going / 4);
+        let limit = self
+            .sizes
+            .max_transaction
+            .saturating_sub(SPARE_INPUTS * self.sizes.input + MAX_CHANGE_OUTPUTS * self.sizes.change);
+        let (mut batch, mut outputs, mut taken, mut held) = (Binding::default(), Outputs::default(), 0, 0);
+        for execution in payments {
+            let grown = outputs.with(execution);
+            let mut count = taken;
+            let mut value = held;
+            let covers = |count: usize, value: u64| {
+                value >= grown.value.saturating_add(fee_at(rate, self.size(count, grown, 1)))
+            };
+            while let Some(coin) = free.get(count).filter(|_| !covers(count, value)) {
+                count += 1;
+                value = value.saturating_add(coin.value);
+            }
+            let added = |rate: u64, change: u64| match taken {
+                // Change that is too small to keep goes to the fee.
+                0 => fee_at(rate, self.size(count, grown, change)).saturating_add(self.sizes.dust),
+                _ => fee_at(rate, self.size(count, grown, 0) - self.size(taken, outputs, 0)),
+            };
+            let [wanted, least] = [added(rate, MAX_CHANGE_OUTPUTS), added(going, 1)].map(U256::from);
+            // One that cannot be covered waits, and blocks nobody.
+            if covers(count, value)
+                && self.size(count, grown, 1) <= limit
+                && let Some(share) = reserve(execution, Quote { wanted: [wanted, least], least })
+            {
+                batch.intents.push(execution.intent.id);
+                batch.shares.push(share);
+                outputs = grown;
+                taken = count;
+                held = value;
+            }
+        }
+        if !payments.iter().any(|execution| execution.intent.is_budgeted()) {
+            batch.shares.clear();
+        }
+        batch.inputs = free.iter().copied().take(taken).collect();
+        (!batch.intents.is_empty()).then_some(batch)
+    }
+
     /// A child that spends the change of the attempt in the pool, when that cannot be replaced.
     fn child(&self, pricing: &PricingContext, slot: &Slot, cap: u64) -> Option<Terms> {
         let pooled = self.seen.pooled.get(&slot.position)?;
         let parent = slot.rivals().find(|attempt| attempt.signed.hash == *pooled)?;
         let newest = slot.rivals().next_back()?;
-        let outbid = newest.refusals.iter().any(|(_, why, _)| *why == Rejection::ReplacementUnderpriced);
+        let outbid = newest.was_refused_as(Rejection::ReplacementUnderpriced);
         if !outbid || newest.acknowledged || newest.signed.hash == *pooled || parent.terms.purpose != Purpose::Pay {
             return None;
         }
@@ -94,11 +139,11 @@ impl Coins {
         let input = Coin { outpoint: Outpoint { tx: *pooled, index }, value: *parent.terms.change.first()? };
         let units = self.size(1, Outputs::default(), 1);
         let both = units.saturating_add(parent.terms.units);
-        let rate = next_rate(pricing, slot.attempts.iter(), cap);
+        let rate = next_rate(pricing, slot, slot.attempts.iter(), cap);
 
         let fee = fee_at(rate, both)
             .saturating_sub(parent.terms.fee)
-            .max(child_fee(slot, parent).saturating_add(fee_at(pricing.market.tip, units)));
+            .max(slot.child_fee(*pooled).saturating_add(fee_at(pricing.market.tip, units)));
         let change = input.value.checked_sub(fee).filter(|change| *change >= self.sizes.dust)?;
         let price = Price { max: rate, tip: None };
         (fee.saturating_add(parent.terms.fee) <= fee_at(cap, both)).then(|| Terms {
@@ -112,19 +157,15 @@ impl Coins {
     }
 }
 
-/// The most that any child of this attempt pays.
-fn child_fee(slot: &Slot, parent: &Attempt) -> u64 {
-    let is_child = |attempt: &&Attempt| attempt.terms.inputs.iter().any(|coin| coin.outpoint.tx == parent.signed.hash);
-    slot.attempts.iter().filter(is_child).map(|child| child.terms.fee).max().unwrap_or(0)
-}
-
-/// The market's rate, or a quarter over the highest so far.
-fn next_rate<'a>(pricing: &PricingContext, earlier: impl Iterator<Item = &'a Attempt>, cap: u64) -> u64 {
-    let highest = earlier.map(|attempt| attempt.terms.price.max).max();
-    highest
-        .map_or(0, |rate| rate.saturating_add((rate / 4).max(pricing.market.tip).max(1)))
-        .max(pricing.market.base)
-        .min(cap)
+/// A rate that was asked for, the market's, or a quarter over the highest so far.
+fn next_rate<'a>(pricing: &PricingContext, slot: &Slot, earlier: impl Iterator<Item = &'a Attempt>, cap: u64) -> u64 {
+    let market = &pricing.market;
+    let rate = match earlier.map(|attempt| attempt.terms.price.max).max() {
+        None => slot.asked_rate.or_else(|| pricing.ledger.members(slot).next()?.asked_price()).unwrap_or(market.base),
+        Some(highest) if let Some(asked) = slot.asked_rate.filter(|asked| *asked > highest) => asked,
+        Some(highest) => highest.saturating_add((highest / 4).max(market.tip).max(1)).max(market.base),
+    };
+    rate.max(market.least).min(cap)
 }
 
 impl SlotModel for Coins {
@@ -171,41 +212,38 @@ impl SlotModel for Coins {
         U256::from(fee_at(price, self.size(1, Outputs { value: 0, size: units }, 1)))
     }
 
-    fn bind(&self, pricing: &PricingContext, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
+    fn going_price(&self, market: &Market, asked: Option<u64>) -> u64 {
+        asked.map_or(market.base, |rate| rate.max(market.least))
+    }
+
+    /// Only its own output is sure to be its cost. The rest shows when the batch is put together.
+    fn quote(&self, pricing: &PricingContext, execution: &Execution) -> Quote {
+        let rate = self.going_price(&pricing.market, execution.asked_price());
+        let least = U256::from(fee_at(rate, execution.intent.observed.units));
+        Quote { wanted: [least; 2], least }
+    }
+
+    /// A batch has one rate, so payments that ask for another, or that an operator has bumped, go by themselves.
+    fn bind(&self, pricing: &PricingContext, ready: &[&Execution], reserve: Reserve) -> Result<Vec<Binding>, Wait> {
         let oldest = ready.iter().map(|execution| execution.intent.created_at).min().unwrap_or(pricing.now);
-        if pricing.now.saturating_sub(oldest) < pricing.rules.batch_interval {
+        let is_urgent = ready.iter().any(|execution| execution.bumped.is_some());
+        if pricing.now.saturating_sub(oldest) < pricing.rules.batch_interval && !is_urgent {
             return Err(Wait::Batch);
         }
-        let free = self.free_coins(pricing);
-        let rate = pricing.market.base.saturating_add(pricing.market.base / 4);
-        let limit = self
-            .sizes
-            .max_transaction
-            .saturating_sub(SPARE_INPUTS * self.sizes.input + MAX_CHANGE_OUTPUTS * self.sizes.change);
-        let (mut intents, mut outputs, mut taken, mut held) = (Vec::new(), Outputs::default(), 0, 0);
+        let mut groups: BTreeMap<_, Vec<&Execution>> = BTreeMap::new();
         for execution in ready {
-            let grown = outputs.with(execution);
-            let mut count = taken;
-            let mut value = held;
-            let covers = |count: usize, value: u64| {
-                value >= grown.value.saturating_add(fee_at(rate, self.size(count, grown, 1)))
-            };
-            while let Some(coin) = free.get(count).filter(|_| !covers(count, value)) {
-                count += 1;
-                value = value.saturating_add(coin.value);
-            }
-            // One that the free coins cannot cover waits, and blocks nobody.
-            if covers(count, value) && self.size(count, grown, 1) <= limit {
-                intents.push(execution.intent.id);
-                outputs = grown;
-                taken = count;
-                held = value;
-            }
+            let rate = self.going_price(&pricing.market, execution.asked_price());
+            let group = (execution.bumped.is_none(), Reverse(rate), execution.asked_price().is_some());
+            groups.entry(group).or_default().push(execution);
         }
-        if intents.is_empty() {
-            return Err(Wait::Coins);
-        }
-        Ok(vec![Binding { intents, inputs: free.into_iter().take(taken).collect() }])
+        let free = self.free_coins(pricing);
+        let batch = groups.iter().find_map(|((_, Reverse(rate), _), group)| self.batch(group, *rate, &free, reserve));
+        batch.map(|batch| vec![batch]).ok_or(Wait::Coins)
+    }
+
+    fn cost(&self, _: &Ledger, slot: &Slot, terms: &Terms) -> U256 {
+        let is_parent = |rival: &&Attempt| terms.inputs.iter().any(|coin| coin.outpoint.tx == rival.signed.hash);
+        U256::from(terms.fee.saturating_add(slot.rivals().find(is_parent).map_or(0, |parent| parent.terms.fee)))
     }
 
     fn terms(&self, pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> Result<Terms, Wait> {
@@ -224,11 +262,19 @@ impl SlotModel for Coins {
         }
         let batch = pricing.ledger.members(slot).fold(Outputs::default(), Outputs::with);
         let outputs = if purpose == Purpose::Pay { batch } else { Outputs::default() };
-        let rate = next_rate(pricing, slot.rivals(), cap);
+        let smallest = self.size(inputs.len(), outputs, 1);
+        let budgeted = pricing.max_cost.saturating_to::<u64>().saturating_sub(self.sizes.dust);
+        let rate = next_rate(pricing, slot, slot.rivals(), cap.min(budgeted.saturating_mul(1_000) / smallest));
+        let asked = pricing.ledger.members(slot).next().and_then(Execution::asked_price);
+        let going = pricing.market.base.max(asked.unwrap_or(0));
+        if pricing.bump_ceiling(slot, purpose, going).is_some_and(|ceiling| rate > ceiling) {
+            return Err(pricing.over_ceiling(going));
+        }
         // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in
         // no pool.
         let evictable = slot.rivals().filter(|attempt| attempt.terms.inputs.iter().all(|coin| inputs.contains(coin)));
-        let evicted = evictable.map(|attempt| attempt.terms.fee.saturating_add(child_fee(slot, attempt))).max();
+        let evicted =
+            evictable.map(|attempt| attempt.terms.fee.saturating_add(slot.child_fee(attempt.signed.hash))).max();
         let fee_for = |size: u64| {
             fee_at(rate, size).max(evicted.map_or(0, |fee| fee.saturating_add(fee_at(pricing.market.tip.max(1), size))))
         };
@@ -242,7 +288,8 @@ impl SlotModel for Coins {
         while left_over(&inputs, 1).is_none_or(|left| left < least_change) {
             inputs.push(spare.next().ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?);
         }
-        let most_pieces = if purpose == Purpose::Pay && spare.len() < ENOUGH_COINS { MAX_CHANGE_OUTPUTS } else { 1 };
+        let may_split = purpose == Purpose::Pay && pricing.max_cost == U256::MAX;
+        let most_pieces = if may_split && spare.len() < ENOUGH_COINS { MAX_CHANGE_OUTPUTS } else { 1 };
         let worth_splitting = |pieces: &u64| {
             left_over(&inputs, *pieces).is_some_and(|left| left / pieces >= SMALLEST_PIECE * self.sizes.dust)
         };
@@ -256,7 +303,7 @@ impl SlotModel for Coins {
             units.max(self.size(inputs.len(), batch, MAX_CHANGE_OUTPUTS * u64::from(purpose == Purpose::Cancel))),
         );
         if fee_for(units) > ceiling {
-            return Err(Wait::FeeCap);
+            return Err(pricing.over_cap(cap));
         }
         if units > self.sizes.max_transaction {
             return Err(Wait::Coins);

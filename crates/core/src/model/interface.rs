@@ -13,7 +13,11 @@ use crate::port::{Coin, HistoryScan, Market, Purpose, SlotStates, Spend, Terms, 
 use crate::rules::Rules;
 use crate::slot::Slot;
 use crate::states::Wait;
+use crate::tags::Tagging;
 use crate::{Millis, Position, fees};
+
+/// A transaction that is not mined at this many times the going price is not waiting for a higher fee.
+const TIMES_THE_GOING_PRICE: u64 = 10;
 
 pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
     // What the chain shows.
@@ -119,9 +123,40 @@ pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
         fee + fee / U256::from(4)
     }
 
+    /// What a unit would cost in the next block, with the tip or the price that was asked for.
+    fn going_price(&self, market: &Market, asked: Option<u64>) -> u64 {
+        fees::going(market, asked)
+    }
+
+    /// What its first attempt is sure to need of a fee budget.
+    fn quote(&self, pricing: &PricingContext, execution: &Execution) -> Quote {
+        let (market, (_, observed)) = (&pricing.market, execution.observed());
+        let (asked, cap) = (execution.asked_price(), execution.fee_cap(pricing.rules.fee_cap));
+        let fee = |price: u64, units| self.fee(price.min(cap), units, with_margin(observed.surcharge));
+        let plain = fees::opening(market, asked, cap);
+        let marked = pricing.rules.tagging.as_ref().and_then(|_| Tagging::most(plain, observed.units, market.base));
+        let (max, units) = marked.unwrap_or((plain.max, observed.units));
+        Quote {
+            wanted: [fee(max, units), fee(plain.max, observed.units)],
+            least: fee(self.going_price(market, asked), observed.units),
+        }
+    }
+
     /// Gives slots to as many of these as can have one now. An error says why none can.
-    fn bind(&self, _pricing: &PricingContext, ready: &[&Execution]) -> Result<Vec<Binding>, Wait> {
-        Ok(ready.iter().map(|execution| Binding { intents: vec![execution.intent.id], inputs: Vec::new() }).collect())
+    fn bind(&self, pricing: &PricingContext, ready: &[&Execution], reserve: Reserve) -> Result<Vec<Binding>, Wait> {
+        let bind = |execution: &&Execution| {
+            let shares = match execution.intent.is_budgeted() {
+                true => vec![reserve(execution, self.quote(pricing, execution))?],
+                false => Vec::new(),
+            };
+            Some(Binding { intents: vec![execution.intent.id], inputs: Vec::new(), shares })
+        };
+        Ok(ready.iter().filter_map(bind).collect())
+    }
+
+    /// The most that the slot costs if this attempt is mined.
+    fn cost(&self, ledger: &Ledger, slot: &Slot, terms: &Terms) -> U256 {
+        self.fee(terms.price.max, terms.units, with_margin(surcharge_of(ledger, slot)))
     }
 
     /// The slot's next attempt, which outbids all its earlier ones.
@@ -186,12 +221,37 @@ pub(crate) struct Gap {
 }
 
 /// A slot to bind.
+#[derive(Default)]
 pub(crate) struct Binding {
     pub intents: Vec<ExecutionId>,
     pub inputs: Vec<Coin>,
+    /// What each intent reserves. Empty if none is budgeted.
+    pub shares: Vec<U256>,
+}
+
+/// What an intent adds to the most that its slot's first attempt can cost.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quote {
+    /// With room for its mark or for a rise in fees, and then with less of that.
+    pub wanted: [U256; 2],
+    /// With no room at all.
+    pub least: U256,
+}
+
+/// Sets aside an intent's fee, and says how much. None if it has to wait.
+pub(crate) type Reserve<'a> = &'a mut dyn FnMut(&Execution, Quote) -> Option<U256>;
+
+/// No transaction can cap its L1 fee, so twice the quote is reserved.
+pub(crate) fn with_margin(surcharge: u64) -> u64 {
+    surcharge.saturating_mul(2)
+}
+
+pub(super) fn surcharge_of(ledger: &Ledger, slot: &Slot) -> u64 {
+    ledger.members(slot).map(|member| member.observed().1.surcharge).fold(0, u64::saturating_add)
 }
 
 /// What a model prices from, beside its own states.
+#[derive(Clone, Copy)]
 pub(crate) struct PricingContext<'a> {
     pub rules: &'a Rules,
     pub ledger: &'a Ledger,
@@ -200,6 +260,8 @@ pub(crate) struct PricingContext<'a> {
     pub cancel_units: u64,
     /// The coin that is left once every unmined slot has what it needs.
     pub spare: U256,
+    /// The most that the attempt may cost.
+    pub max_cost: U256,
     /// Attempts that are with the signer, and so not yet in the ledger.
     pub signing: &'a [(Position, Terms)],
     /// By the wall clock.
@@ -210,5 +272,20 @@ impl PricingContext<'_> {
     pub fn cap(&self, slot: &Slot, purpose: Purpose) -> u64 {
         let cap = slot.raised_cap.unwrap_or(0).max(self.rules.fee_cap);
         if purpose == Purpose::Cancel { Rules::cancel_cap(cap) } else { cap }
+    }
+
+    pub fn over_cap(&self, cap: u64) -> Wait {
+        self.rules.over_cap(cap, self.market.base)
+    }
+
+    /// The most that a bump may pay for a unit. None if a node has asked for more, or an operator has allowed it.
+    pub fn bump_ceiling(&self, slot: &Slot, purpose: Purpose, going: u64) -> Option<u64> {
+        let current = slot.attempts.get(slot.current(purpose)?)?;
+        let is_lifted = slot.raised_cap.is_some() || current.was_refused_for_its_price();
+        (!is_lifted).then(|| going.saturating_mul(TIMES_THE_GOING_PRICE))
+    }
+
+    pub fn over_ceiling(&self, going: u64) -> Wait {
+        Wait::GoingPrice { price: self.rules.notation.price(going) }
     }
 }

@@ -4,6 +4,7 @@
 //! through [`SlotModel`].
 
 mod coins;
+mod gas_terms;
 mod interface;
 mod relay;
 mod sequence;
@@ -30,7 +31,12 @@ impl Rules {
 
     /// What an action would cost if it were mined now, for dry runs.
     pub fn expected_fee(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
-        let going = market.base.saturating_add(if market.one_price { 0 } else { action.tip.unwrap_or(market.tip) });
-        self.model().fee(going, units, surcharge)
+        let model = self.model();
+        model.fee(model.going_price(market, action.tip), units, surcharge)
+    }
+
+    /// The smallest reservation with which an action could be sent now.
+    pub fn least_fee(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
+        self.expected_fee(market, action, units, with_margin(surcharge))
     }
 }

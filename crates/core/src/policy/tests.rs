@@ -42,7 +42,7 @@ fn call(to: &str, selector: [u8; 4], words: &[u8]) -> Action {
 
 fn token_payment(route: Route, recipient: &str, amount: u64) -> Action {
     let (recipient, amount) = (recipient.into(), U256::from(amount));
-    let movement = TokenMovement { recipient, amount, from_wallet: true, decimals: None, symbol: None };
+    let movement = TokenMovement { address: None, recipient, amount, from_wallet: true, decimals: None, symbol: None };
     Action { route, token: Some(Box::new(movement)), ..call("token", TRANSFER, &[]) }
 }
 

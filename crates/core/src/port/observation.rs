@@ -195,6 +195,10 @@ pub struct Market {
     pub tip: u64,
     /// The chain has no base fee: a transaction names one price and pays all of it.
     pub one_price: bool,
+    /// The least tip, or the least of the one price, that nodes take.
+    pub least: u64,
+    /// The most that nodes let a whole transaction offer, once they have refused one for that.
+    pub max_fee: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]

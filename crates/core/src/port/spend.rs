@@ -72,6 +72,8 @@ impl Spend {
 }
 
 impl Receipt {
+    /// The field of `result` that has what a token logged, in whole tokens.
+    pub const LOGGED_AMOUNT: &str = "loggedAmount";
     pub fn verdict_of(&self, index: usize) -> &Verdict {
         self.exceptions.iter().find(|(place, _)| *place == index).map_or(&self.verdict, |(_, verdict)| verdict)
     }

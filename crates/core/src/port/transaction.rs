@@ -95,11 +95,27 @@ fixed_words!(
         Underpriced = "underpriced",
         InsufficientFunds = "insufficient_funds",
         PoolFull = "pool_full",
-        /// No wait will help: too large, or a gas limit or fee outside the node's bounds.
+        GasTooLow = "gas_too_low",
+        GasTooHigh = "gas_too_high",
+        /// The gas limit times the fee cap is more than the node lets a transaction offer.
+        FeeTooHigh = "fee_too_high",
+        /// No wait and no other attempt will help, as when it is too large.
         Permanent = "permanent",
         Other = "other",
     }
 );
+
+impl Rejection {
+    /// Whether another attempt, with other gas or another fee cap, may be taken.
+    pub fn is_over_bounds(self) -> bool {
+        matches!(self, Self::GasTooLow | Self::GasTooHigh | Self::FeeTooHigh)
+    }
+
+    /// Whether offering the same bytes again is unlikely to help.
+    pub fn is_for_good(self) -> bool {
+        self.is_over_bounds() || self == Self::Permanent
+    }
+}
 
 /// One provider's answer to one broadcast. "Already known" is an acceptance.
 #[derive(Clone, Debug, PartialEq, Eq)]

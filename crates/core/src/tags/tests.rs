@@ -12,7 +12,7 @@ fn plain(position: Position, base_fee: u64, tip: u64) -> Envelope {
 }
 
 fn room(base_fee: u64) -> Room {
-    Room { base_fee, lowest_cap: 0, highest_cap: 500 * GWEI, affordable: U256::MAX }
+    Room { base_fee, lowest_cap: 0, highest_cap: 500 * GWEI, max_units: u64::MAX, affordable: U256::MAX }
 }
 
 fn marked(key: &str, plain: &Envelope, room: Room) -> Option<Envelope> {

@@ -14,6 +14,8 @@ use super::{Item, MAX_ARGUMENTS_BYTES, MAX_ARRAY_ITEMS, MAX_CALLDATA_BYTES, Para
 /// The argument that `guard` replaces.
 pub const WORK_ID: &str = "$workId";
 
+/// Rootstock and its testnet, whose checksums also cover the chain's id.
+const EIP_1191_CHAINS: [u64; 2] = [30, 31];
 const MAX_EXCERPT_CHARS: usize = 100;
 /// A sign and the 78 digits of the largest number, with room for leading zeros.
 const MAX_INTEGER_CHARS: usize = 100;
@@ -47,7 +49,12 @@ impl ArgumentError {
 }
 
 /// Encodes a call of `function`. `work_id` is what [`WORK_ID`] stands for; without one, that argument is refused.
-pub fn encode_call(function: &Item, arguments: &str, work_id: Option<B256>) -> Result<Calldata, ArgumentError> {
+pub fn encode_call(
+    function: &Item,
+    arguments: &str,
+    work_id: Option<B256>,
+    chain_id: u64,
+) -> Result<Calldata, ArgumentError> {
     if arguments.len() > MAX_ARGUMENTS_BYTES {
         return Err(format!("is over the limit of {MAX_ARGUMENTS_BYTES} bytes").into());
     }
@@ -56,7 +63,7 @@ pub fn encode_call(function: &Item, arguments: &str, work_id: Option<B256>) -> R
         let (signature, wanted) = (excerpt(&function.signature), function.inputs.len());
         return Err(format!("has {} arguments, but {signature} takes {wanted}", given.len()).into());
     }
-    let mut reader = Reader { work_id, uses_work_id: false, words_left: MAX_CALLDATA_BYTES / WORD };
+    let mut reader = Reader { work_id, chain_id, uses_work_id: false, words_left: MAX_CALLDATA_BYTES / WORD };
     let values = reader.members(&function.inputs, &given, "")?;
     let bytes = [&function.selector()[..], &DynSolValue::Tuple(values).abi_encode_params()].concat();
     if bytes.len() > MAX_CALLDATA_BYTES {
@@ -71,6 +78,7 @@ fn too_long() -> String {
 
 struct Reader {
     work_id: Option<B256>,
+    chain_id: u64,
     uses_work_id: bool,
     words_left: usize,
 }
@@ -131,7 +139,7 @@ impl Reader {
             DynSolType::String => Err("must be a JSON string".into()),
             DynSolType::Bytes => hex_bytes(&text).map(DynSolValue::Bytes),
             // Every other value is one word, and is encoded the same whatever its type.
-            _ => word(kind, &text).map(|word| DynSolValue::FixedBytes(word, WORD)),
+            _ => word(kind, &text, self.chain_id).map(|word| DynSolValue::FixedBytes(word, WORD)),
         }
     }
 
@@ -186,10 +194,10 @@ impl<'de> Visitor<'de> for Fields {
 }
 
 /// Encodes a value of a type that takes one word.
-pub fn word(kind: &DynSolType, text: &str) -> Result<B256, String> {
+pub fn word(kind: &DynSolType, text: &str, chain_id: u64) -> Result<B256, String> {
     let out_of_range = || format!("is out of range for {kind}");
     match kind {
-        DynSolType::Address => address(text).map(|address| address.into_word()),
+        DynSolType::Address => address(text, chain_id).map(|address| address.into_word()),
         DynSolType::Bool => match text {
             "true" | "false" => Ok(B256::with_last_byte(u8::from(text == "true"))),
             _ => Err("must be true or false".into()),
@@ -210,7 +218,7 @@ pub fn word(kind: &DynSolType, text: &str) -> Result<B256, String> {
             bytes if bytes.len() == *size && *size <= WORD => Ok(B256::right_padding_from(&bytes)),
             bytes => Err(format!("must be {size} bytes long, not {}", bytes.len())),
         },
-        DynSolType::Function => word(&DynSolType::FixedBytes(24), text),
+        DynSolType::Function => word(&DynSolType::FixedBytes(24), text, chain_id),
         _ => Err(format!("has the type {kind}, which is not one word")),
     }
 }
@@ -237,11 +245,13 @@ pub fn hex_bytes(text: &str) -> Result<Vec<u8>, String> {
 }
 
 /// Reads an address that is checksummed, or all in one letter case.
-pub fn address(text: &str) -> Result<Address, String> {
+pub fn address(text: &str, chain_id: u64) -> Result<Address, String> {
     let bytes = hex_bytes(text).unwrap_or_default();
     let address = Address::try_from(&bytes[..]).map_err(|_| "must be an address: 0x and 40 hex digits")?;
     let has = |case: fn(&u8) -> bool| text.bytes().skip(2).any(|digit| case(&digit));
-    if has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase) && address.to_checksum(None) != text {
+    let is_eip_1191 = || EIP_1191_CHAINS.contains(&chain_id) && address.to_checksum(Some(chain_id)) == text;
+    if has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase) && address.to_checksum(None) != text && !is_eip_1191()
+    {
         return Err("has a wrong checksum, so it may be mistyped: copy the address again".into());
     }
     Ok(address)

@@ -11,7 +11,7 @@ fn function(signature: &str) -> Item {
 }
 
 fn refusal(signature: &str, arguments: &str) -> String {
-    encode_call(&function(signature), arguments, None).unwrap_err().to_string()
+    encode_call(&function(signature), arguments, None, 1).unwrap_err().to_string()
 }
 
 fn words(numbers: impl IntoIterator<Item = usize>) -> Vec<u8> {
@@ -26,7 +26,7 @@ fn the_built_in_abis_parse() {
 
 #[test]
 fn a_bare_json_number_keeps_every_digit() {
-    let call = encode_call(&function("f(uint,int256)"), &format!("[{}, {}]", U256::MAX, I256::MIN), None).unwrap();
+    let call = encode_call(&function("f(uint,int256)"), &format!("[{}, {}]", U256::MAX, I256::MIN), None, 1).unwrap();
     assert_eq!(call.bytes[4..], [U256::MAX.to_be_bytes::<32>(), I256::MIN.to_be_bytes::<32>()].concat());
     assert_eq!(call.bytes[..4], alloy_primitives::keccak256("f(uint256,int256)")[..4]);
 }
@@ -50,7 +50,7 @@ fn a_value_that_does_not_fit_is_refused() {
             assert!(error.starts_with("argument wanted "), "{kind} {value}: {error}");
         }
     }
-    assert!(encode_call(&function("f(int8,int8,uint8)"), r#"[-128, "127", "0xff"]"#, None).is_ok());
+    assert!(encode_call(&function("f(int8,int8,uint8)"), r#"[-128, "127", "0xff"]"#, None, 1).is_ok());
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn an_error_names_the_member_at_fault() {
     let abi = Abi::parse(&abi.to_string()).unwrap();
     let encode = |order: &str| {
         let arguments = format!(r#"[[["{SOMEONE}", 1], {}]]"#, order.replace("TO", &format!(r#""to":"{SOMEONE}""#)));
-        encode_call(abi.by_name(Sort::Function, "f")[0], &arguments, None).map_err(|error| error.path)
+        encode_call(abi.by_name(Sort::Function, "f")[0], &arguments, None, 1).map_err(|error| error.path)
     };
     assert_eq!(encode(r#"{"amount":2,TO}"#).unwrap(), encode(&format!(r#"["{SOMEONE}",2]"#)).unwrap());
     assert_eq!(encode(r#"{TO,"amount":300}"#).unwrap_err(), "orders[1].amount");
@@ -201,7 +201,7 @@ fn random_call(seed: u64) -> (fastrand::Rng, Item, Value, Vec<u8>) {
 fn encoding_agrees_with_alloy_and_decoding_undoes_it() {
     for seed in 0..400 {
         let (_, function, json, encoded) = random_call(seed);
-        assert_eq!(encode_call(&function, &json.to_string(), None).unwrap().bytes[4..], encoded, "seed {seed}");
+        assert_eq!(encode_call(&function, &json.to_string(), None, 1).unwrap().bytes[4..], encoded, "seed {seed}");
         assert_eq!(Value::from(decode(&function.inputs, &encoded).unwrap()), json, "seed {seed}");
         assert_eq!(Item::from_entry(&function.entry).unwrap().unwrap().hash, function.hash, "seed {seed}");
     }
@@ -214,12 +214,12 @@ fn damaged_input_is_refused_or_gives_a_value_of_the_type() {
         let mut text: Vec<char> = json.to_string().chars().collect();
         let at = rng.usize(..text.len());
         text[at] = rng.choice("[]{}\",-.e0x9\\ é".chars().collect::<Vec<_>>()).unwrap();
-        if let Ok(call) = encode_call(&function, &String::from_iter(text), None) {
+        if let Ok(call) = encode_call(&function, &String::from_iter(text), None, 1) {
             assert!(decode(&function.inputs, &call.bytes[4..]).is_some(), "seed {seed}");
         }
         encoded.chunks_exact_mut(32).filter(|_| rng.u8(..8) == 0).for_each(|word| word[31] ^= 0x60);
         if let Some(values) = decode(&function.inputs, &encoded) {
-            assert!(encode_call(&function, &Value::from(values).to_string(), None).is_ok(), "seed {seed}");
+            assert!(encode_call(&function, &Value::from(values).to_string(), None, 1).is_ok(), "seed {seed}");
         }
     }
 }

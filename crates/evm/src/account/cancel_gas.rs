@@ -8,7 +8,7 @@ use super::observer::Observer;
 use crate::node::TRANSFER_GAS;
 
 /// For an account whose code refuses the no-op, which spends the nonce all the same, and for when no node answers.
-const UNESTIMATED: u64 = 200_000;
+const UNESTIMATED: u64 = 300_000;
 
 impl Observer {
     pub async fn cancel_gas(&self) -> u64 {

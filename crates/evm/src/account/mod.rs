@@ -5,6 +5,7 @@
 
 mod archive;
 mod audit_reader;
+mod bounds;
 mod cancel_gas;
 mod failures;
 mod guard;
@@ -38,7 +39,10 @@ use sendonce_core::port::{
 use sendonce_core::rules::SlotKind;
 
 pub(crate) use self::audit_reader::audit_reader;
-use self::{guard::GuardSearch, observer::Observer, spenders::Spenders};
+use self::bounds::Bounds;
+use self::guard::GuardSearch;
+use self::observer::Observer;
+use self::spenders::Spenders;
 use crate::Network;
 use crate::network::providers_of;
 use crate::node::send_answer;
@@ -87,6 +91,7 @@ impl EvmWallet {
             matches: Spenders::default(),
             opened_at: tokio::time::Instant::now(),
             guards: GuardSearch::default(),
+            bounds: Bounds::default(),
         }
     }
 }
@@ -124,6 +129,7 @@ struct EvmAccount {
     matches: Spenders,
     opened_at: tokio::time::Instant,
     guards: GuardSearch,
+    bounds: Bounds,
 }
 
 #[async_trait]
@@ -180,7 +186,7 @@ impl EvmAccount {
             },
             Query::Fees => {
                 let (height, market) = network.fees.current().await.ok()?;
-                Observation::Fees { height, market }
+                Observation::Fees { height, market: self.bounds.apply(market) }
             }
             Query::CancelUnits => Observation::CancelUnits(observer.cancel_gas().await),
             Query::Balance { asset, afresh } => {
@@ -269,6 +275,13 @@ impl EvmAccount {
         };
         let replies = private.as_ref().unwrap_or(&network.providers).all_in_order(&calls).await;
         network.follower.note_sent();
-        replies.into_iter().map(read).collect()
+        let counts = |(provider, _): &(Provider, _)| private.is_some() || !network.follower.is_left_out(provider);
+        let counted: Vec<bool> = replies.iter().map(counts).collect();
+        let providers: Vec<Answers> = replies.into_iter().map(read).collect();
+        for index in 0..transactions.len() {
+            let voices = providers.iter().zip(&counted).filter(|(_, counts)| **counts);
+            self.bounds.learn(&voices.filter_map(|(provider, _)| provider.answers.get(index)).collect::<Vec<_>>());
+        }
+        providers
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, U64, U256};
+use alloy_primitives::{Address, B256, U64};
 use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
 use sendonce_core::port::{self, Finding, Purpose, Spend, Verdict, Watched};
 use sendonce_core::{Action, Position};
@@ -107,7 +107,7 @@ pub fn spend(
     // A result describes one action, so a batch has none.
     let result = <[_; 1]>::try_from(results).ok().and_then(|[result]| result);
     let price = receipt.effective_gas_price.unwrap_or_default();
-    let fee = price.saturating_mul(U256::from(receipt.gas_used)).saturating_add(receipt.l1_fee.unwrap_or_default());
+    let fee = receipt.fee();
     let verified =
         port::Receipt { verdict, exceptions, units: receipt.gas_used, price: price.saturating_to(), fee, result };
     let (tx, block) = (receipt.transaction_hash.into(), receipt.block()?);

@@ -1,6 +1,7 @@
 //! The prices that one provider quotes, by the cheapest methods that it serves.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use alloy_primitives::{U64, U256};
@@ -97,7 +98,7 @@ impl Quoter {
         if one_price {
             self.needs_price.store(true, Relaxed);
             let base = quote(PRICE).await?.max(base.saturating_add(self.min_tip));
-            return Ok((height, Market { base, tip: self.min_tip, one_price }));
+            return Ok((height, Market { base, tip: self.min_tip, one_price, least: self.min_tip, max_fee: None }));
         }
         self.needs_price.store(false, Relaxed);
         let suggested = match calls {
@@ -108,7 +109,7 @@ impl Quoter {
             Some(tip) => tip,
             None => quote(PRICE).await?.saturating_sub(base),
         };
-        Ok((height, Market { base, tip: tip.max(self.min_tip), one_price }))
+        Ok((height, Market { base, tip: tip.max(self.min_tip), one_price, least: self.min_tip, max_fee: None }))
     }
 
     /// The height and the base fee. If the node would not give its fee history, its newest block serves.

@@ -22,7 +22,7 @@ const ALREADY_KNOWN: [&str; 5] =
 const KNOWN_TRANSACTION: &str = "knowntransaction";
 
 /// The first match wins, so "replacement" comes before "underpriced".
-const REJECTIONS: [(Rejection, &[&str]); 7] = [
+const REJECTIONS: [(Rejection, &[&str]); 10] = [
     (Rejection::SlotUsed, &["noncetoolow", "oldnonce"]),
     (Rejection::ReplacementUnderpriced, &["replacement", "couldnotreplace"]),
     (
@@ -36,23 +36,21 @@ const REJECTIONS: [(Rejection, &[&str]); 7] = [
         &["underpriced", "feetoolow", "belowminimum", "belowconfiguredminimum", "basefee", "toolowforthenextblock"],
     ),
     (
-        Rejection::Permanent,
+        Rejection::GasTooHigh,
         &[
-            "intrinsicgas",
-            "floordatagas",
+            "gastoohigh",
             "exceedsblockgaslimit",
             "exceedsmaxtransactiongaslimit",
             "gaslimittoohigh",
             "gaslimitistoohigh",
             "gaslimitreached",
             "gaslimitexceeded",
-            "capexceeded",
-            "exceedstheconfiguredcap",
-            "oversizeddata",
-            "transactiontoolarge",
-            "rlptoolong",
+            "gaslimitcapexceeded",
         ],
     ),
+    (Rejection::GasTooLow, &["intrinsicgas", "floordatagas"]),
+    (Rejection::FeeTooHigh, &["capexceeded", "exceedstheconfiguredcap"]),
+    (Rejection::Permanent, &["oversizeddata", "transactiontoolarge", "rlptoolong"]),
 ];
 
 /// Nodes write one phrase as `nonce too low`, `NonceTooLow` or `NONCE_TOO_LOW`.
@@ -96,7 +94,7 @@ mod tests {
     use super::*;
 
     /// As geth, bor, reth, Nethermind, Besu, Erigon, anvil, Arbitrum and zkSync word them.
-    const MESSAGES: [(Option<Rejection>, &str); 9] = [
+    const MESSAGES: [(Option<Rejection>, &str); 12] = [
         (
             None,
             "already known|AlreadyKnown|OwnNonceAlreadyUsed|Known transaction|INTERNAL_ERROR: existing tx with same hash|\
@@ -140,13 +138,22 @@ mod tests {
              authority already reserved",
         ),
         (
-            Some(Rejection::Permanent),
-            "intrinsic gas too low|insufficient gas for floor data gas cost|Intrinsic gas exceeds gas limit|IntrinsicGas|\
-             exceeds block gas limit|transaction gas limit too high|exceeds max transaction gas limit|gas limit too high|\
+            Some(Rejection::GasTooLow),
+            "intrinsic gas too low|insufficient gas for floor data gas cost|Intrinsic gas exceeds gas limit|IntrinsicGas",
+        ),
+        (
+            Some(Rejection::GasTooHigh),
+            "exceeds block gas limit|transaction gas limit too high|exceeds max transaction gas limit|gas limit too high|\
              gas limit reached|GasLimitExceeded|Transaction gas limit exceeds block gas limit|\
-             Transaction gas limit cap exceeded|gas limit is too high|intrinsic gas too high -- tx.gas_limit > env|\
-             tx fee (1.20 ether) exceeds the configured cap (1.00 ether)|Transaction fee cap exceeded|oversized data|\
-             transaction too large|RLPTooLong|oversized data. max: 10; actual: 11",
+             Transaction gas limit cap exceeded|gas limit is too high|intrinsic gas too high -- tx.gas_limit > env",
+        ),
+        (
+            Some(Rejection::FeeTooHigh),
+            "tx fee (1.20 ether) exceeds the configured cap (1.00 ether)|Transaction fee cap exceeded",
+        ),
+        (
+            Some(Rejection::Permanent),
+            "oversized data|transaction too large|RLPTooLong|oversized data. max: 10; actual: 11",
         ),
         (
             Some(Rejection::Other),

@@ -82,12 +82,32 @@ pub struct Receipt {
     /// The OP stack's charge beside the gas.
     #[serde(default)]
     pub l1_fee: Option<U256>,
+    #[serde(default)]
+    pub operator_fee_scalar: Option<U256>,
+    #[serde(default)]
+    pub operator_fee_constant: Option<U256>,
+    /// Only receipts since the Jovian fork have it.
+    #[serde(default)]
+    pub da_footprint_gas_scalar: Option<U256>,
     pub logs: Vec<Log>,
 }
 
 impl Receipt {
     pub fn block(&self) -> Option<BlockRef> {
         block_ref(self.block_number, self.block_hash)
+    }
+
+    /// All that it cost: its gas, and on the OP stack its L1 and operator fees.
+    pub fn fee(&self) -> U256 {
+        let gas = U256::from(self.gas_used);
+        let scaled = gas.saturating_mul(self.operator_fee_scalar.unwrap_or_default());
+        let for_operator = match self.da_footprint_gas_scalar {
+            Some(_) => scaled.saturating_mul(U256::from(100)),
+            None => scaled / U256::from(1_000_000),
+        };
+        let for_gas = gas.saturating_mul(self.effective_gas_price.unwrap_or_default());
+        let parts = [Some(for_gas), self.l1_fee, Some(for_operator), self.operator_fee_constant];
+        parts.into_iter().flatten().fold(U256::ZERO, U256::saturating_add)
     }
 
     pub fn succeeded(&self) -> bool {

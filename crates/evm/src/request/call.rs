@@ -7,7 +7,7 @@ use sendonce_chain::Problem;
 use sendonce_client::wire::EmbeddedJson;
 use serde::de::IgnoredAny;
 
-use super::{EvmChain, address};
+use super::EvmChain;
 use crate::abi::{self, Abi, Item, MAX_CALLDATA_BYTES, Sort, excerpt};
 
 /// The most overloads that an error lists.
@@ -49,8 +49,8 @@ impl Fields<'_> {
             }),
         };
         let function = function.map_err(|why| self.invalid("functionName", why))?;
-        let calldata =
-            abi::encode_call(&function, arguments, work_id).map_err(|why| self.invalid("functionArgs", why))?;
+        let calldata = abi::encode_call(&function, arguments, work_id, chain.network.chain_id)
+            .map_err(|why| self.invalid("functionArgs", why))?;
         Ok(Encoded { to, data: calldata.bytes, function: Some(function), abis, uses_work_id: calldata.uses_work_id })
     }
 
@@ -70,7 +70,7 @@ impl Fields<'_> {
     }
 
     fn target(&self, chain: &EvmChain) -> Result<(Address, Vec<Arc<Abi>>), Problem> {
-        let to = address(&format!("{}contractAddress", self.prefix), self.contract)?;
+        let to = chain.address(&format!("{}contractAddress", self.prefix), self.contract)?;
         let given = text(self.abi).map(Abi::cached).transpose().map_err(|why| self.invalid("abi", why))?;
         Ok((to, given.into_iter().chain(chain.registered.get(&to).cloned()).collect()))
     }

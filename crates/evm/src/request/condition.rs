@@ -35,7 +35,7 @@ enum Scalar {
 
 impl ViewCondition {
     /// `prefix` goes before the names of fields in errors.
-    pub fn new(prefix: &str, call: Encoded, condition: &Condition) -> Result<Self, Problem> {
+    pub fn new(prefix: &str, call: Encoded, condition: &Condition, chain_id: u64) -> Result<Self, Problem> {
         let invalid = |field: &str, message: String| Problem::invalid(format!("{prefix}{field}"), message);
         let outputs = call.function.iter().flat_map(|function| &function.outputs);
         // A target need not be in the range of the type that it is compared with.
@@ -60,7 +60,7 @@ impl ViewCondition {
             (Scalar::Bool, "0") => "false",
             (_, text) => text,
         };
-        let target = abi::word(&target_kind, text).map_err(|why| invalid("condition.value", why))?;
+        let target = abi::word(&target_kind, text, chain_id).map_err(|why| invalid("condition.value", why))?;
         let function = call.function.map(|function| function.signature.clone()).unwrap_or_default();
         Ok(Self { to: call.to, data: call.data, function, kind, operator, target })
     }

@@ -8,9 +8,10 @@ use crate::node::TRANSFER_GAS;
 
 const MILLION: u64 = 1_000_000;
 const MAX_MULTIPLIER: u64 = 10;
-/// Two storage slots that held a value at the estimate and are empty by the time it is mined cost 34,200 more.
-const STORAGE_MARGIN_GAS: u64 = 40_000;
-const DEFERRED_PAYMENT_GAS: u64 = 150_000;
+/// What a new storage slot costs from the Amsterdam fork on. Gas that is not used is not paid, so these serve before it too.
+const NEW_SLOT_GAS: u64 = 97_920;
+const NEW_ACCOUNT_GAS: u64 = 183_600;
+const DEFERRED_PAYMENT_GAS: u64 = 100_000 + NEW_ACCOUNT_GAS;
 const DEFERRED_CALL_GAS: u64 = 1_000_000;
 
 /// In millionths.
@@ -22,13 +23,21 @@ pub fn multiplier(field: &str, text: Option<&str>) -> Result<Option<u64>, Proble
     }
 }
 
-pub fn limit(estimate: u64, millionths: Option<u64>, max_gas: u64) -> u64 {
+/// A storage slot that held a value at the estimate may be empty by the time it is mined. For a token that is the
+/// recipient's balance. Any other call gets room for two.
+pub fn limit(action: &Action, estimate: u64, millionths: Option<u64>, max_gas: u64) -> u64 {
+    let slots = if action.token.is_some() { 1 } else { 2 };
     let wanted = match millionths {
         Some(millionths) => estimate.saturating_mul(millionths).div_ceil(MILLION),
-        None if estimate == TRANSFER_GAS => estimate,
-        None => estimate.saturating_add(estimate / 4).saturating_add(STORAGE_MARGIN_GAS),
+        None if estimate <= TRANSFER_GAS && action.data.is_empty() => TRANSFER_GAS,
+        None => estimate.saturating_add(estimate / 4).saturating_add(slots * NEW_SLOT_GAS),
     };
     wanted.min(max_gas)
+}
+
+/// What a call needs that used this much when it had plenty. A refund can be a fifth of it.
+pub fn before_refunds(used: u64) -> u64 {
+    used.saturating_add(used / 4)
 }
 
 /// For a step that cannot be tried yet. It is estimated before it is signed.
@@ -49,10 +58,11 @@ mod tests {
 
     #[test]
     fn only_a_plain_transfer_goes_without_a_margin() {
-        assert_eq!(limit(21_000, None, MILLION), 21_000);
-        assert_eq!(limit(40_000, None, MILLION), 90_000);
-        assert_eq!(limit(21_001, multiplier("field", Some("1.1")).unwrap(), MILLION), 23_102);
-        assert_eq!(limit(u64::MAX, None, MILLION), MILLION);
+        let (coin, call) = (Action::default(), Action { data: [1].into(), ..Action::default() });
+        assert_eq!(limit(&coin, 21_000, None, MILLION), 21_000);
+        assert_eq!(limit(&call, 40_000, None, MILLION), 50_000 + 2 * 97_920);
+        assert_eq!(limit(&call, 21_001, multiplier("field", Some("1.1")).unwrap(), MILLION), 23_102);
+        assert_eq!(limit(&call, u64::MAX, None, MILLION), MILLION);
     }
 
     #[test]

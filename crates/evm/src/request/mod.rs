@@ -1,5 +1,6 @@
 //! From a request to an [`Action`], its simulation, and the verdict on its receipt.
 
+mod ample_run;
 mod call;
 mod condition;
 mod contracts;
@@ -7,7 +8,9 @@ mod detail;
 mod fields;
 mod gas;
 mod l1_fee;
+mod operator_fee;
 mod parse;
+mod permit2;
 mod resolve;
 mod revert;
 mod rule;
@@ -22,6 +25,8 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
+pub(crate) use contracts::{Contracts, TokenFacts};
+pub(crate) use detail::Detail;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::Providers;
 use sendonce_chain::{
@@ -29,15 +34,12 @@ use sendonce_chain::{
 };
 use sendonce_core::policy::ContractRule;
 use sendonce_core::{Action, NATIVE};
+pub(crate) use token::{Logged, TokenCall, Verb};
+pub(crate) use verify::WorkDone;
 pub use verify::verify;
-pub(crate) use {
-    contracts::{Contracts, TokenFacts},
-    detail::Detail,
-    token::{Logged, TokenCall, Verb},
-    verify::WorkDone,
-};
 
 use self::l1_fee::L1Fees;
+use self::operator_fee::OperatorFees;
 use crate::Network;
 use crate::abi::{self, Abi};
 
@@ -46,6 +48,7 @@ pub struct EvmChain {
     network: Arc<Network>,
     registered: BTreeMap<Address, Arc<Abi>>,
     l1_fees: L1Fees,
+    operator_fees: OperatorFees,
 }
 
 impl EvmChain {
@@ -56,7 +59,11 @@ impl EvmChain {
             Err(why) => Err(SettingsError::new("abis", format!("the ABI of {address}: {why}"))),
         };
         let registered = network.abis.iter().map(parse).collect::<Result<_, _>>()?;
-        Ok(Arc::new(Self { l1_fees: L1Fees::default(), registered, network }))
+        Ok(Arc::new(Self { l1_fees: L1Fees::default(), operator_fees: OperatorFees::default(), registered, network }))
+    }
+
+    fn address(&self, field: &str, text: &str) -> Result<Address, Problem> {
+        abi::address(text, self.network.chain_id).map_err(|why| Problem::invalid(field, why))
     }
 }
 
@@ -79,7 +86,11 @@ impl Chain for EvmChain {
     }
 
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
-        simulate::simulate(&self.network, &self.l1_fees, address("wallet", from)?, action, depth).await
+        simulate::simulate(self, from, action, depth).await
+    }
+
+    fn note_outcome(&self, wallet: &str, height: u64) {
+        self.network.outcomes.note(wallet, height);
     }
 
     /// A token without decimals is counted in base units, and an NFT by the piece.
@@ -87,8 +98,8 @@ impl Chain for EvmChain {
         if text == NATIVE {
             return Ok(Asset { id: NATIVE.into(), decimals: self.info().decimals });
         }
-        let token =
-            abi::address(text).map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
+        let token = abi::address(text, self.network.chain_id)
+            .map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
         Ok(Asset {
             id: canonical(token),
             decimals: self.network.contracts.token("asset", token).await?.decimals.unwrap_or(0),
@@ -96,11 +107,11 @@ impl Chain for EvmChain {
     }
 
     fn canonical_address(&self, text: &str) -> Option<String> {
-        abi::address(text).ok().map(canonical)
+        abi::address(text, self.network.chain_id).ok().map(canonical)
     }
 
     fn display_address(&self, canonical: &str) -> String {
-        abi::address(canonical).map_or_else(|_| canonical.into(), |address| address.to_string())
+        canonical.parse::<Address>().map_or_else(|_| canonical.into(), |address| address.to_string())
     }
 
     fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem> {
@@ -108,20 +119,16 @@ impl Chain for EvmChain {
     }
 
     fn registered_abi(&self, address: &str) -> Option<Vec<serde_json::Value>> {
-        serde_json::from_str(self.network.abis.get(&abi::address(address).ok()?)?).ok()
+        serde_json::from_str(self.network.abis.get(&address.parse::<Address>().ok()?)?).ok()
     }
 
     fn audit_reader(self: Arc<Self>, wallet: &str, relayed: bool) -> Result<Box<dyn AuditReader>, Problem> {
-        Ok(crate::account::audit_reader(self.network.clone(), address("wallet", wallet)?, relayed))
+        Ok(crate::account::audit_reader(self.network.clone(), self.address("wallet", wallet)?, relayed))
     }
 }
 
 fn canonical(address: Address) -> String {
     format!("{address:#x}")
-}
-
-fn address(field: &str, text: &str) -> Result<Address, Problem> {
-    abi::address(text).map_err(|why| Problem::invalid(field, why))
 }
 
 fn unavailable(error: impl std::fmt::Display) -> Problem {

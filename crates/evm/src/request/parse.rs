@@ -16,7 +16,7 @@ use super::condition::ViewCondition;
 use super::detail::{Detail, Expected};
 use super::fields::units;
 use super::token::TokenCall;
-use super::{EvmChain, address, gas};
+use super::{EvmChain, gas};
 use crate::abi::{self, Abi, Item, Sort, WORK_ID, excerpt};
 
 const MAX_REQUIRES: usize = 8;
@@ -57,7 +57,7 @@ pub fn parse(chain: Arc<EvmChain>, request: &Request, work_id: Option<B256>) -> 
     };
     let mut detail = Detail {
         requires: requires(&chain, shared.requires, guard)?,
-        safe: shared.safe.map(|safe| address("safe", safe)).transpose()?,
+        safe: shared.safe.map(|safe| chain.address("safe", safe)).transpose()?,
         gas_millionths: gas::multiplier("gasLimitMultiplier", shared.gas_limit_multiplier)?,
         ..Detail::default()
     };
@@ -92,12 +92,16 @@ pub fn parse(chain: Arc<EvmChain>, request: &Request, work_id: Option<B256>) -> 
     detail.events = expected.iter().map(expect).collect();
     detail.events.sort();
     detail.events.dedup();
-    let tip = shared.priority_fee_gwei.map(|gwei| tip(&chain, gwei)).transpose()?;
+    let tip = shared.priority_fee_gwei.map(|gwei| units("priorityFeeGwei", gwei, chain.network.info.price_decimals));
+    let tip = tip.transpose()?.map(|wei| wei.saturating_to());
     Ok(Plan { chain, route, effect, detail, tip, guard })
 }
 
 fn transfer(chain: &EvmChain, request: &TransferRequest) -> Result<Effect, Problem> {
-    let to = address("recipientAddress", &request.recipient_address)?;
+    if request.fee_rate.is_some() {
+        return Err(Problem::invalid("feeRate", "is for Bitcoin only: on this chain, name a tip as priorityFeeGwei"));
+    }
+    let to = chain.address("recipientAddress", &request.recipient_address)?;
     if to.is_zero() {
         return Err(Problem::invalid("recipientAddress", "is the zero address, from which nothing can be recovered"));
     }
@@ -108,7 +112,7 @@ fn transfer(chain: &EvmChain, request: &TransferRequest) -> Result<Effect, Probl
     match (&request.token_address, text(request.token_config.as_ref())) {
         (Some(token), config) => {
             let config = config.map(token_config).transpose()?.unwrap_or_default();
-            Ok(Effect::Token { token: address("tokenAddress", token)?, to, amount, config })
+            Ok(Effect::Token { token: chain.address("tokenAddress", token)?, to, amount, config })
         }
         (None, Some(_)) => {
             Err(Problem::invalid("tokenAddress", "is needed with tokenConfig; without it, coin would be paid"))
@@ -175,7 +179,8 @@ fn conditional(
     }
     let fields =
         Fields { prefix: "", contract: contract_address, arguments: function_args.as_ref(), abi: abi.as_ref() };
-    detail.condition = Some(ViewCondition::new("", fields.encode(chain, function_name, work_id)?, condition)?);
+    detail.condition =
+        Some(ViewCondition::new("", fields.encode(chain, function_name, work_id)?, condition, chain.network.chain_id)?);
     let multiplier = action.gas_limit_multiplier.as_ref().map(Literal::as_str);
     detail.gas_millionths = gas::multiplier("action.gasLimitMultiplier", multiplier)?.or(detail.gas_millionths);
     let (arguments, abi) = (action.function_args.as_ref(), action.abi.as_ref());
@@ -194,7 +199,7 @@ fn requires(chain: &EvmChain, list: &[Requirement], work_id: Option<B256>) -> Re
         let prefix = &format!("requires[{index}].");
         let fields =
             Fields { prefix, contract: contract_address, arguments: function_args.as_ref(), abi: abi.as_ref() };
-        ViewCondition::new(prefix, fields.encode(chain, function_name, work_id)?, condition)
+        ViewCondition::new(prefix, fields.encode(chain, function_name, work_id)?, condition, chain.network.chain_id)
     };
     at_most("requires", list, MAX_REQUIRES)?.iter().enumerate().map(check).collect()
 }
@@ -207,7 +212,7 @@ fn expected_events(
 ) -> Result<Vec<(Address, Arc<Item>)>, Problem> {
     let find = |(index, expected): (usize, &ExpectedEvent)| {
         let field = |name| format!("expectEvents[{index}].{name}");
-        let emitter = expected.address.as_ref().map_or(Ok(called), |text| address(&field("address"), text))?;
+        let emitter = expected.address.as_ref().map_or(Ok(called), |text| chain.address(&field("address"), text))?;
         let known = abis.iter().chain(chain.registered.get(&emitter)).chain([&*abi::COMMON]);
         let event = find_event(known, expected.event.trim()).map_err(|why| Problem::invalid(field("event"), why))?;
         let unknown = "is in no known ABI: write its signature, such as Paid(address,uint256)";
@@ -230,13 +235,6 @@ fn error_abis(list: &[EmbeddedJson]) -> Result<Vec<Arc<Abi>>, Problem> {
     let list = at_most("errorAbis", list, MAX_ERROR_ABIS)?.iter().enumerate();
     list.map(|(index, json)| read(json.as_str()).map_err(|why| Problem::invalid(format!("errorAbis[{index}]"), why)))
         .collect()
-}
-
-fn tip(chain: &EvmChain, gwei: &str) -> Result<u64, Problem> {
-    match units("priorityFeeGwei", gwei, chain.network.info.price_decimals)?.saturating_to() {
-        0 => Err(Problem::invalid("priorityFeeGwei", "must be above zero; leave it out for the going rate")),
-        wei => Ok(wei),
-    }
 }
 
 fn at_most<'a, T>(field: &str, list: &'a [T], limit: usize) -> Result<&'a [T], Problem> {

@@ -11,10 +11,11 @@ use super::condition::ViewCondition;
 use super::contracts::{TokenFacts, short_symbol};
 use super::fields::{contract_field, function_field};
 use super::parse::{Effect, Plan, TokenConfig};
+use super::permit2::Permit2Call;
 use super::simulate::read_condition;
 use super::token::{TokenCall, transfer_data};
 use super::transaction::{Trial, outcome};
-use super::{address, canonical, revert};
+use super::{canonical, revert};
 use crate::abi::{self, Item, MAX_RETURN_BYTES};
 
 #[async_trait]
@@ -48,8 +49,8 @@ impl Parsed for Plan {
     }
 
     async fn resolve(self: Box<Self>, from: &str) -> Result<Work, Problem> {
-        let from = address("wallet", from)?;
-        self.check_tip()?;
+        let from = self.chain.address("wallet", from)?;
+        self.check_for_new_work()?;
         self.chain.network.contracts.require_code(&self.contracts()).await?;
         if let Some((call, function)) = self.view() {
             return self.read(from, call, function).await;
@@ -84,12 +85,13 @@ impl Plan {
         Some((call, call.function.as_deref().filter(|function| function.is_view)?))
     }
 
-    /// Not in `parse`: a known key must be answered even after the cap has been lowered.
-    fn check_tip(&self) -> Result<(), Problem> {
+    /// Not in `parse`: a known key must be answered even after the settings or the rules have changed.
+    fn check_for_new_work(&self) -> Result<(), Problem> {
         let info = &self.chain.network.info;
-        if self.tip.is_some_and(|tip| tip > info.fee_cap) {
-            let cap = Decimal::from_units(U256::from(info.fee_cap), info.price_decimals);
-            return Err(Problem::invalid("priorityFeeGwei", format!("is over this chain's fee cap of {cap} gwei")));
+        self.tip.map(|tip| info.check_price("priorityFeeGwei", tip, info.fee_cap)).transpose()?;
+        if matches!(self.effect, Effect::Token { token, to, .. } if token == to) {
+            let message = "is the token's own contract, from which nothing can be recovered";
+            return Err(Problem::invalid("recipientAddress", message));
         }
         Ok(())
     }
@@ -131,6 +133,18 @@ impl Plan {
 
     async fn movement(&self, wallet: Address, call: &Encoded) -> Result<Option<TokenMovement>, Problem> {
         let field = contract_field(self.route);
+        if let Some(moved) = Permit2Call::decode(&call.data).map_err(|why| Problem::invalid(field, why))? {
+            let TokenFacts { decimals, symbol, .. } = self.chain.network.contracts.token(field, moved.token).await?;
+            let (address, recipient) = (Some(canonical(moved.token)), canonical(moved.recipient));
+            return Ok(Some(TokenMovement {
+                address,
+                recipient,
+                amount: moved.amount,
+                from_wallet: false,
+                decimals,
+                symbol,
+            }));
+        }
         let Some(moved) = TokenCall::decode(&call.data).map_err(|why| Problem::invalid(field, why))? else {
             return Ok(None);
         };
@@ -139,7 +153,14 @@ impl Plan {
         let (amount, decimals) =
             if is_nft && moved.is_shared_with_erc721() { (U256::ONE, Some(0)) } else { (moved.amount, decimals) };
         let from_wallet = !moved.is_approval() && moved.owner(wallet) == wallet;
-        Ok(Some(TokenMovement { recipient: canonical(moved.recipient), amount, from_wallet, decimals, symbol }))
+        Ok(Some(TokenMovement {
+            address: None,
+            recipient: canonical(moved.recipient),
+            amount,
+            from_wallet,
+            decimals,
+            symbol,
+        }))
     }
 }
 
@@ -162,8 +183,14 @@ fn token_payment(
     }?;
     let amount = amount.to_units(decimals).map_err(|why| Problem::invalid("amount", why))?;
     let symbol = facts.symbol.or_else(|| short_symbol(config.symbol.as_deref()?));
-    let movement =
-        TokenMovement { recipient: canonical(to), amount, from_wallet: true, decimals: Some(decimals), symbol };
+    let movement = TokenMovement {
+        address: None,
+        recipient: canonical(to),
+        amount,
+        from_wallet: true,
+        decimals: Some(decimals),
+        symbol,
+    };
     Ok(Action {
         to: canonical(token),
         data: transfer_data(to, amount),

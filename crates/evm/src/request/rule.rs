@@ -16,14 +16,14 @@ pub fn parse(chain: &EvmChain, text: &str) -> Result<ContractRule, Problem> {
 
 fn read(chain: &EvmChain, text: &str) -> Result<ContractRule, String> {
     let (address, function) = text.split_once(':').map_or((text, None), |(address, rest)| (address, Some(rest.trim())));
-    let address = abi::address(address.trim()).map_err(|why| format!("the contract {why}"))?;
+    let address = abi::address(address.trim(), chain.network.chain_id).map_err(|why| format!("the contract {why}"))?;
     let (selector, pins) = match function {
         None => (None, Pins::new()),
         Some(hex) if hex.starts_with("0x") => {
             (Some(hex.parse().map_err(|_| "a selector is 0x and 8 hex digits")?), Pins::new())
         }
         Some(signature) if signature.contains('(') => {
-            pinned(signature).map(|(selector, pins)| (Some(selector), pins))?
+            pinned(signature, chain.network.chain_id).map(|(selector, pins)| (Some(selector), pins))?
         }
         Some(name) => {
             let abis = chain.registered.get(&address).into_iter().chain([&*abi::TOKEN]);
@@ -35,7 +35,7 @@ fn read(chain: &EvmChain, text: &str) -> Result<ContractRule, String> {
 }
 
 /// Reads `pay(address=0x…,uint256)`.
-fn pinned(signature: &str) -> Result<(Selector, Pins), String> {
+fn pinned(signature: &str, chain_id: u64) -> Result<(Selector, Pins), String> {
     let (name, list) =
         signature.strip_suffix(')').and_then(|open| open.split_once('(')).ok_or("the signature must end in )")?;
     let mut depth = 0i64;
@@ -61,7 +61,10 @@ fn pinned(signature: &str) -> Result<(Selector, Pins), String> {
     let (mut pins, mut word) = (Pins::new(), 0usize);
     for (index, (input, value)) in function.inputs.iter().zip(values).enumerate() {
         if let Some(value) = value {
-            pins.push((word, abi::word(&input.kind, value).map_err(|why| format!("pinned argument {index} {why}"))?));
+            pins.push((
+                word,
+                abi::word(&input.kind, value, chain_id).map_err(|why| format!("pinned argument {index} {why}"))?,
+            ));
         }
         word = word.saturating_add(if input.kind.is_dynamic() { 1 } else { input.kind.minimum_words() });
     }

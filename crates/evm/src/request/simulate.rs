@@ -13,38 +13,39 @@ use sendonce_client::wire::Simulation;
 use sendonce_core::intent::{Reading, Route, TokenMovement};
 use sendonce_core::{Action, Decimal, Funds, NATIVE, fees};
 use serde_json::Value;
+use tokio::time::sleep;
 
 use super::condition::ViewCondition;
 use super::detail::Detail;
 use super::fields::{contract_field, function_field};
-use super::l1_fee::{L1Fees, NO_ORACLE};
+use super::l1_fee::NO_ORACLE;
+use super::operator_fee::OperatorFee;
 use super::revert::{self, WOULD_REVERT, fails, refuse};
 use super::token::TokenCall;
 use super::transaction::{Failed, Trial, number_at, outcome, rehearsal};
-use super::{address, gas, safe, unavailable};
+use super::{EvmChain, ample_run, gas, safe, unavailable};
 use crate::Network;
 use crate::abi::{self, Sort};
 use crate::node::decode_at;
 
 /// So many sends in a second are a stream.
 const BUSY_SENDS: usize = 16;
+/// The rest before a provider that lacks the wallet's last outcome is asked again.
+const CATCH_UP: Duration = Duration::from_millis(250);
 
-pub async fn simulate(
-    network: &Network,
-    l1_fees: &L1Fees,
-    from: Address,
-    action: &Action,
-    depth: Depth,
-) -> Result<Simulated, Problem> {
+pub async fn simulate(chain: &EvmChain, wallet: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
+    let (network, from) = (chain.network.as_ref(), chain.address("wallet", wallet)?);
     let detail = Detail::of(action).map_err(Problem::Unavailable)?;
-    let trial = Trial { value: action.value, ..Trial::view(address("to", &action.to)?, action.data.clone()).by(from) };
-    let run = Run { network, l1_fees, from, action, detail, trial, depth };
+    let trial =
+        Trial { value: action.value, ..Trial::view(chain.address("to", &action.to)?, action.data.clone()).by(from) };
+    let run = Run { network, chain, wallet, from, action, detail, trial, depth };
     if matches!(depth, Depth::Requires { .. }) { run.requires_only().await } else { run.whole().await }
 }
 
 struct Run<'a> {
     network: &'a Network,
-    l1_fees: &'a L1Fees,
+    chain: &'a EvmChain,
+    wallet: &'a str,
     from: Address,
     action: &'a Action,
     detail: Detail,
@@ -96,7 +97,7 @@ impl Run<'_> {
         let Self { network, from, action, ref detail, ref trial, depth, .. } = *self;
         if depth == Depth::Deferred {
             let units = gas::allowance(action, network.max_gas);
-            return Ok(Simulated { estimate: units, units, ..self.shared_facts().await? });
+            return Ok(Simulated { estimate: units, units, ..self.shared_facts().await?.0 });
         }
         let mut batch = Batch(Vec::new());
         // A reading is tied to its block, so that the lane knows when it may have changed.
@@ -106,14 +107,13 @@ impl Run<'_> {
         let requires = batch.add_checks(&detail.requires, from);
         let estimate = batch.add(trial.estimate());
         let call = (depth == Depth::DryRun || self.reports_failure()).then(|| batch.add(trial.call()));
-        let own = self.coalescer().ask(batch.0);
+        let own = join(self.ask_after_last_outcome(batch.0), self.gas_used_with_plenty());
         // Under a rate limit a request may wait long for its turn, and the balance should be from after that wait.
-        let (replies, shared) = match network.providers.is_backlogged() {
+        let ((replies, ample_use), shared) = match network.providers.is_backlogged() {
             true => (own.await, self.shared_facts().await),
             false => join(own, self.shared_facts()).await,
         };
-
-        let mut simulated = shared?;
+        let (mut simulated, operator_fee) = shared?;
         if let Some(index) = block {
             let stated = self.read_block(&replies, index)?;
             // The block is journaled, so among several providers it is no higher than they agreed on for the fees.
@@ -127,8 +127,10 @@ impl Run<'_> {
         if simulated.condition.iter().chain(&simulated.requires).any(|reading| !reading.met) {
             return Ok(simulated);
         }
-        let judged = self.judge(&replies, estimate, call).await;
-        let funds = self.funds_for(&mut simulated, judged.as_ref().ok().map(|(_, units, _)| *units)).await?;
+        let judged = self.judge(&replies, estimate, call, ample_use).await;
+        let units = judged.as_ref().ok().map(|(_, units, _)| *units);
+        simulated.surcharge = simulated.surcharge.saturating_add(operator_fee.of(units.unwrap_or(0)));
+        let funds = self.funds_for(&mut simulated, units).await?;
         if funds.left_for_fee(action).is_none() {
             return Err(self.short_of_coin(funds.get(NATIVE).unwrap_or_default()));
         }
@@ -141,22 +143,50 @@ impl Run<'_> {
         }
     }
 
-    /// The market, the balances and any L1 fee, which other requests may have read a moment ago.
-    async fn shared_facts(&self) -> Result<Simulated, Problem> {
+    /// A caller who was told `completed` builds on that, and a load balancer may hand the call to a node that lags.
+    async fn ask_after_last_outcome(&self, mut calls: Vec<Call>) -> Vec<SharedReply> {
+        let last_outcome = || self.network.outcomes.recent(self.wallet);
+        // Under a backlog the call would be taken from a payment, and the wait for a turn lets the nodes catch up.
+        if last_outcome().is_none() || self.network.providers.is_backlogged() {
+            return self.coalescer().ask(calls).await;
+        }
+        let head = calls.len();
+        calls.push(Call::new("eth_blockNumber", ()));
+        loop {
+            let replies = self.coalescer().ask(calls.clone()).await;
+            if !decode_at::<U64>(&replies, head).is_ok_and(|head| Some(head.to()) < last_outcome()) {
+                return replies;
+            }
+            sleep(CATCH_UP).await;
+        }
+    }
+
+    /// A plain payment has no inner call, and a Safe's is tried with more and more gas.
+    async fn gas_used_with_plenty(&self) -> Option<u64> {
+        let data = &self.action.data;
+        let is_plain = data.is_empty() || self.action.token.is_some() || safe::is_execution(data);
+        if is_plain { None } else { Box::pin(ample_run::gas_used(self.network, self.coalescer(), &self.trial)).await }
+    }
+
+    /// The market, the balances and any L1 and operator fees, which other requests may have read a moment ago.
+    async fn shared_facts(&self) -> Result<(Simulated, OperatorFee), Problem> {
         let network = self.network;
         // A balance is read for each request, unless that would take calls from a stream of others.
         let is_busy =
             network.providers.is_limited() || network.traffic.sent_within(Duration::from_secs(1)) >= BUSY_SENDS;
         let max_age = if is_busy { network.follower.shelf_life() } else { Duration::ZERO };
-        let l1_fee = self.l1_fees.quote(network, self.action.data.len());
-        let (fees, balances, l1_fee) = join3(network.fees.current(), self.balances(max_age), l1_fee).await;
+        let beside_gas =
+            join(self.chain.l1_fees.quote(network, self.action.data.len()), self.chain.operator_fees.quote(network));
+        let (fees, balances, (l1_fee, operator_fee)) =
+            join3(network.fees.current(), self.balances(max_age), beside_gas).await;
         let (block, market) = fees.map_err(unavailable)?;
         let surcharge = l1_fee.map_err(unavailable)?.ok_or_else(|| match self.not_before() {
             // Work that has been accepted waits for the setting to be put right.
             Some(_) => unavailable(NO_ORACLE),
             None => Problem::invalid("network", NO_ORACLE),
         })?;
-        Ok(Simulated { block, market, balances: balances?, surcharge, ..Simulated::default() })
+        let simulated = Simulated { block, market, balances: balances?, surcharge, ..Simulated::default() };
+        Ok((simulated, operator_fee.map_err(unavailable)?))
     }
 
     async fn balances(&self, max_age: Duration) -> Result<Vec<(String, U256)>, Problem> {
@@ -193,6 +223,7 @@ impl Run<'_> {
         replies: &[SharedReply],
         estimate: usize,
         call: Option<usize>,
+        ample_use: Option<u64>,
     ) -> Result<(u64, u64, Value), Problem> {
         let refusal = |failed| revert::refusal(self.field(), &self.detail, &failed);
         let returned: Bytes = call.map_or(Ok(Bytes::new()), |index| outcome(replies, index)?.map_err(refusal))?;
@@ -206,13 +237,12 @@ impl Run<'_> {
         if self.reports_failure() && is_false(&returned) {
             self.excuse_false().await?;
         }
-        let mut units = gas::limit(estimate, self.detail.gas_millionths, max_gas);
+        let swallowed = ample_use.filter(|used| *used > estimate);
+        let mut estimate = swallowed.map_or(estimate, |used| gas::before_refunds(used).min(max_gas));
         if safe::is_execution(&self.action.data) || self.detail.safe.is_some() {
-            units = self
-                .gas_for_safe(estimate)
-                .await?
-                .map_or(units, |enough| gas::limit(enough, self.detail.gas_millionths, max_gas));
+            estimate = self.gas_for_safe(estimate).await?.unwrap_or(estimate);
         }
+        let units = gas::limit(self.action, estimate, self.detail.gas_millionths, max_gas);
         Ok((estimate, units, self.decode_returned(&returned)))
     }
 

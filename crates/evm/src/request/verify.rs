@@ -26,7 +26,9 @@ pub fn verify(action: &Action, wallet: Address, receipt: &Receipt) -> (Verdict, 
     if !receipt.succeeded() {
         return (Verdict::Reverted("the transaction reverted".into()), None);
     }
-    let (detail, to) = match Detail::of(action).and_then(|detail| Ok((detail, abi::address(&action.to)?))) {
+    let (detail, to) = match Detail::of(action)
+        .and_then(|detail| Ok((detail, action.to.parse::<Address>().map_err(|why| why.to_string())?)))
+    {
         Ok(read) => read,
         Err(why) => return (Verdict::EffectNotObserved(why), None),
     };
@@ -54,7 +56,9 @@ fn token_effect(
     let Some(call) = TokenCall::decode(&action.data)? else { return Ok(()) };
     let decimals = action.token.as_ref().and_then(|movement| movement.decimals).unwrap_or(0);
     let (name, value) = match call.logged(token, wallet, logs) {
-        Some(Logged::Amount(units)) => ("loggedAmount", Decimal::from_units(units, decimals).to_string()),
+        Some(Logged::Amount(units)) => {
+            (sendonce_core::port::Receipt::LOGGED_AMOUNT, Decimal::from_units(units, decimals).to_string())
+        }
         Some(Logged::Nft(id)) => ("tokenId", id.to_string()),
         None => {
             let event = if call.is_approval() { "Approval" } else { "Transfer" };

@@ -2,6 +2,7 @@
 
 use sendonce_core::states::PauseCause;
 use sendonce_core::step::{Event, Notice};
+use sendonce_core::tally::Tallies;
 use sendonce_core::{Commit, Fact, LaneFact};
 
 use super::batch::Batch;
@@ -43,6 +44,9 @@ impl Batch {
             Some(lane) if again && lane.commits == mark.commits + 1 => return Ok(Ok(Admitted::New)),
             _ => return Ok(Err(JournalError::Fenced)),
         };
+        if self.totals.first_exceeded(&commit.limits, &Tallies::new()).is_some() {
+            return Ok(Err(JournalError::BudgetTaken));
+        }
         lane.commits += 1;
         if let Some(summary) = &commit.summary {
             lane.compared = summary.compared;

@@ -8,7 +8,7 @@ use sendonce_core::tally::{Limit, Share, Tallies, TallyKey};
 
 use super::work::Work;
 use crate::db::{Connection, Values, values};
-use crate::tallies::{read, sum};
+use crate::tallies::read;
 use crate::{Result, rows};
 
 #[derive(Default)]
@@ -27,7 +27,10 @@ impl Totals {
                     Share::opening(&admission.intent).add_to(&admission.intent, &mut touched);
                     touched.extend(admission.limits.iter().map(key));
                 }
-                Work::Commit(asked) => touched.extend(asked.commit.tallies.clone()),
+                Work::Commit(asked) => {
+                    touched.extend(asked.commit.tallies.clone());
+                    touched.extend(asked.commit.limits.iter().map(key));
+                }
                 Work::Close { .. } => {}
             }
         }
@@ -49,8 +52,8 @@ impl Totals {
     /// The first limit that this share would exceed, and how much of that limit is used already.
     pub fn first_exceeded<'a>(&self, limits: &'a [Limit], share: &Tallies) -> Option<(&'a Limit, U256)> {
         limits.iter().find_map(|limit| {
-            let used = sum(&self.totals, &limit.name, limit.since_bucket);
-            (used.saturating_add(sum(share, &limit.name, 0)) > limit.max).then_some((limit, used))
+            let used = limit.used(&self.totals);
+            (used.saturating_add(limit.needed(share)) > limit.max).then_some((limit, used))
         })
     }
 

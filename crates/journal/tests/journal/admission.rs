@@ -1,9 +1,9 @@
 //! Keys, the gate, limits, and retry against close.
 
-use alloy_primitives::B256;
+use alloy_primitives::{B256, I256};
 use futures_util::future::join_all;
 use sendonce_core::states::PauseCause;
-use sendonce_core::tally::{self, Limit, LimitRule};
+use sendonce_core::tally::{self, Limit, LimitRule, TallyKey};
 use sendonce_core::{Commit, Intent, NATIVE, Summary, rules};
 use sendonce_journal::{Admission, Admitted, JournalError};
 
@@ -16,7 +16,8 @@ on_both!(
     the_gate_refuses_new_keys_and_still_answers_known_ones,
     a_revoked_credential_admits_nothing_new,
     racing_payments_from_two_wallets_stop_at_the_cap,
-    spending_ages_out_and_a_failure_gives_it_back,
+    unmined_work_never_ages_out_and_a_failure_gives_it_back,
+    a_commit_that_reserves_more_than_its_budget_has_left_writes_nothing,
     a_retry_that_races_a_close_has_one_winner,
     a_write_that_breaks_a_rule_fails_alone,
 );
@@ -95,13 +96,9 @@ async fn a_revoked_credential_admits_nothing_new(database: &Database) {
 }
 
 fn capped(intent: Intent, payments: u64) -> Admission {
-    let limit = Limit {
-        name: tally::spent(CREDENTIAL, "31337", NATIVE),
-        since_bucket: tally::day_ending(intent.created_at),
-        max: amount(payments),
-        rule: LimitRule::DailyCap { asset: NATIVE.into() },
-    };
-    Admission { limits: vec![Limit::queue_depth(&intent.lane, 1000), limit], ..admission(intent) }
+    let (name, rule) = (tally::spent(CREDENTIAL, "31337", NATIVE), LimitRule::DailyCap { asset: NATIVE.into() });
+    let limit = Limit::new(name, tally::day_ending(intent.created_at), amount(payments), rule);
+    Admission { limits: [vec![limit], Limit::of_queue(&intent, 1000)].concat(), ..admission(intent) }
 }
 
 async fn racing_payments_from_two_wallets_stop_at_the_cap(database: &Database) {
@@ -111,7 +108,7 @@ async fn racing_payments_from_two_wallets_stop_at_the_cap(database: &Database) {
     for round in 1..=10 {
         let ask = |n: usize| capped(intent_of(["main", "other"][n % 2], &format!("{round}/{n}")), 5 * round);
         let outcomes = join_all((0..40).map(|n| instances[n % 2].admit(ask(n)))).await;
-        let over = Ok(Admitted::OverLimit { limit: ask(0).limits.remove(1), used: amount(5 * round) });
+        let over = Ok(Admitted::OverLimit { limit: ask(0).limits.remove(0), used: amount(5 * round) });
         let count = |wanted| outcomes.iter().filter(|outcome| **outcome == wanted).count();
         assert_eq!((count(Ok(Admitted::New)), count(over)), (5, 35));
     }
@@ -119,7 +116,7 @@ async fn racing_payments_from_two_wallets_stop_at_the_cap(database: &Database) {
     assert_eq!(journal.verify().await, Ok(vec![]));
 }
 
-async fn spending_ages_out_and_a_failure_gives_it_back(database: &Database) {
+async fn unmined_work_never_ages_out_and_a_failure_gives_it_back(database: &Database) {
     let journal = database.open().await;
     let mut writer = Writer::start(&journal).await;
     let first = writer.admit("first").await;
@@ -127,7 +124,22 @@ async fn spending_ages_out_and_a_failure_gives_it_back(database: &Database) {
     assert!(matches!(admit("second", rules::DAY).await, Ok(Admitted::OverLimit { .. })));
     writer.write([abandoned(&first)]).await;
     assert_eq!(admit("second", 0).await, Ok(Admitted::New));
-    assert_eq!(admit("third", rules::DAY + 10 * rules::MINUTE).await, Ok(Admitted::New));
+    assert!(matches!(admit("third", 9 * rules::DAY).await, Ok(Admitted::OverLimit { .. })));
+}
+
+async fn a_commit_that_reserves_more_than_its_budget_has_left_writes_nothing(database: &Database) {
+    let journal = database.open().await;
+    let mut writers = [Writer::start(&journal).await, Writer::start_on(&journal, "other").await];
+    let name = tally::fees(CREDENTIAL, "31337");
+    let budget = Limit::new(name.clone(), 0, amount(3), LimitRule::FeeReservation);
+    let reserve = Commit {
+        limits: vec![Limit { beyond_share: amount(2), ..budget }],
+        tallies: [(TallyKey { name, bucket: tally::PENDING }, I256::from_raw(amount(2)))].into(),
+        ..Commit::default()
+    };
+    let outcomes = join_all(writers.iter_mut().map(|writer| journal.commit(&mut writer.lease, &reserve, &[]))).await;
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
+    assert!(outcomes.contains(&Err(JournalError::BudgetTaken)), "{outcomes:?}");
 }
 
 async fn a_retry_that_races_a_close_has_one_winner(database: &Database) {

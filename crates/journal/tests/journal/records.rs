@@ -53,6 +53,7 @@ pub fn intent(key: &str) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        counts_from_acceptance: false,
     }
 }
 

@@ -20,7 +20,7 @@ pub enum Command {
     /// Give work up. If it is sent already, a cancel races it and the chain decides
     #[command(after_help = "Example:\n  sendonce cancel --state decided_unsent --note 'wrong sheet' --dry-run")]
     Cancel(Selection),
-    /// Raise the fee cap of a transaction that is not being mined
+    /// Raise the fee cap of work that waits for fees, and let it pass its key's fee budget
     #[command(after_help = "Example:\n  sendonce bump ID --max-fee 800 --note 'due today'")]
     Bump {
         #[command(flatten)]
@@ -28,6 +28,9 @@ pub enum Command {
         /// The new cap, in gwei, or on Bitcoin in sat/vB
         #[arg(long, value_name = "FEE")]
         max_fee: Option<String>,
+        /// On Bitcoin, the fee rate to offer next
+        #[arg(long, value_name = "SAT/VB")]
+        fee_rate: Option<String>,
     },
     /// Drive an uncertain execution again, on the same slot
     Resume(Selection),
@@ -100,14 +103,15 @@ struct Failure {
 
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     let confirm = matches!(command, Command::Resolve { confirm: true, .. });
-    let (decision, selection, outcome, max_fee) = match command {
+    let (decision, selection, outcome, prices) = match command {
         Command::Cancel(selection) => (Decision::Cancel, selection, None, None),
-        Command::Bump { selection, max_fee } => (Decision::Bump, selection, None, max_fee),
+        Command::Bump { selection, max_fee, fee_rate } => (Decision::Bump, selection, None, Some((max_fee, fee_rate))),
         Command::Resume(selection) => (Decision::Resume, selection, None, None),
         Command::Resolve { selection, outcome, .. } => (Decision::Resolve, selection, Some(outcome), None),
         Command::Retry(selection) => (Decision::Retry, selection, None, None),
         Command::Close(selection) => (Decision::Close, selection, None, None),
     };
+    let (max_fee, fee_rate) = prices.unwrap_or_default();
     let body = DecisionRequest {
         note: selection.note.clone().unwrap_or_default(),
         outcome: outcome.map(|finding| match finding {
@@ -115,6 +119,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             Finding::NotExecuted => Resolution::NotExecuted,
         }),
         max_fee: max_fee.map(Into::into),
+        fee_rate: fee_rate.map(Into::into),
         confirm,
     };
     match selection.ids.as_slice() {

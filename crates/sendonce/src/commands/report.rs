@@ -58,6 +58,7 @@ pub fn details(execution: &Execution) -> Text {
         ("Status", Some(e.status.clone())),
         ("State", state),
         ("Action", e.action.as_ref().map(action)),
+        ("Shortfall", e.shortfall.as_ref().map(|missing| format!("the token logged {missing} less than that"))),
         ("Chain", e.network.clone()),
         ("Wallet", e.wallet.clone()),
         ("Key", e.idempotency_key.clone()),

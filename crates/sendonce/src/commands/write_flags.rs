@@ -32,6 +32,9 @@ pub struct Transfer {
     /// The ERC-20 token to pay in [default: the chain's coin]
     #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     token_address: Option<String>,
+    /// On Bitcoin, the fee rate to offer [default: the going rate]
+    #[arg(long, value_name = "SAT/VB")]
+    fee_rate: Option<String>,
     #[command(flatten)]
     terms: SharedFlags,
     #[command(flatten)]
@@ -153,6 +156,7 @@ impl Transfer {
                 recipient_address: self.to.clone(),
                 amount: self.amount.as_str().into(),
                 token_address: self.token_address.clone(),
+                fee_rate: self.fee_rate.clone().map(Into::into),
             }
         ))
     }

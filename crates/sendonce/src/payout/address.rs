@@ -9,23 +9,20 @@ pub(super) fn canonical(text: &str, chain: &Chain) -> Result<String, String> {
     let text = text.trim_start_matches('\'');
     match chain.bitcoin_network.as_deref() {
         Some(network) => on_bitcoin(text, network),
-        None => on_evm(text),
+        None => on_evm(text, chain.chain_id.unwrap_or_default()),
     }
 }
 
-fn on_evm(text: &str) -> Result<String, String> {
+fn on_evm(text: &str, chain_id: u64) -> Result<String, String> {
     let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or_default();
-    let address = digits.parse::<Address>().ok().filter(|_| digits.len() == 40);
-    let address = address.ok_or("is not an address (0x and 40 hex digits)")?;
-    let checksummed = address.to_checksum(None);
-    let is_mixed_case = digits != digits.to_lowercase() && digits != digits.to_uppercase();
-    if is_mixed_case && !checksummed.ends_with(digits) {
-        return Err("has a wrong checksum, so it may be mistyped: copy it again from its source".into());
+    if digits.len() != 40 || digits.parse::<Address>().is_err() {
+        return Err("is not an address (0x and 40 hex digits)".into());
     }
+    let address = sendonce_evm::abi::address(&format!("0x{digits}"), chain_id)?;
     if address.is_zero() {
         return Err("is the zero address".into());
     }
-    Ok(checksummed)
+    Ok(address.to_checksum(None))
 }
 
 fn on_bitcoin(text: &str, network_name: &str) -> Result<String, String> {

@@ -16,6 +16,7 @@ mod console;
 mod contracts;
 mod crashes;
 mod faults;
+mod fee_limits;
 mod finality;
 mod fixtures;
 mod formats;

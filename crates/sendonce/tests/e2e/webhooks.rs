@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, StatusCode};
@@ -141,8 +142,11 @@ async fn every_kind_of_event_is_delivered_signed_and_only_to_those_who_may_and_w
     let kinds = |receiver: &Receiver| {
         receiver.taken().into_values().map(|body| body["type"].to_string()).collect::<BTreeSet<_>>()
     };
-    // These two need a journal that is damaged or lost, and have tests of their own.
-    let expected = Event::ALL.iter().filter(|event| ![Event::Stopped, Event::Duplicate].contains(event)).count();
+    // These need a journal that is damaged or lost, or a fee spike, and have tests of their own.
+    let expected = Event::ALL
+        .iter()
+        .filter(|event| ![Event::Stopped, Event::Duplicate, Event::OverBudget].contains(event))
+        .count();
     assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [expected, 1, 0]);
 }
 

@@ -213,6 +213,7 @@ impl Config {
                 low_balance: low_balance.map_err(|error| at("low_balance", &error))?,
                 tagging: self.tagging(name, table, secret.as_ref(), built)?,
                 pause_on_outside_transaction: table.pause_on_outside_transaction,
+                notation: info.notation(),
             };
             let id = LaneId { chain: info.identity.clone(), address };
             let org = table.org.as_deref().unwrap_or(DEFAULT_ORG);

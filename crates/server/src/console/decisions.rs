@@ -34,6 +34,7 @@ pub async fn decide(
             note: form.required("note")?,
             outcome: OUTCOMES.iter().find(|(_, word)| given.as_deref() == Some(word)).map(|(outcome, _)| *outcome),
             max_fee: form.optional("maxFee").map(Into::into),
+            fee_rate: form.optional("feeRate").map(Into::into),
             confirm: form.optional("confirm").is_some(),
         };
         let no_wait = Arrival::now(Some(Duration::ZERO));
@@ -105,6 +106,12 @@ fn choose(details: &ExecutionDetails, choice: Choice, chain: OnChain) -> Markup 
                 "New fee cap, in " (chain.price_unit()) span.hint { "Left empty, it is twice the configured cap." }
                 input name="maxFee" inputmode="decimal" autocomplete="off";
             }
+            @if chain.takes_fee_rate() {
+                label {
+                    "Fee rate, in " (chain.price_unit()) span.hint { "Left empty, it follows the market." }
+                    input name="feeRate" inputmode="decimal" autocomplete="off";
+                }
+            }
         }
     };
     let (title, effect) = describe(details, choice);
@@ -129,7 +136,9 @@ fn describe(
             ),
             Some(_) => ("Cancel", "Races it with a transaction that pays nobody. The chain decides which one wins."),
         },
-        (Decision::Bump, _) => ("Raise the fee cap", "Lets it, and those before it, offer a higher fee."),
+        (Decision::Bump, _) => {
+            ("Raise the fee cap", "Lets it, and any that hold it up, offer a higher fee, also past a key's fee budget.")
+        }
         (Decision::Resume, _) => ("Resume", "Sends it again in the same place, so it can still land only once."),
         (Decision::Resolve, Some(Resolution::NotExecuted)) => {
             ("Resolve as not executed", "Records for good that the work was not done. It can then be retried.")

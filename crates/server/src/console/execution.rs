@@ -50,6 +50,9 @@ fn standing(ExecutionDetails { execution, status, .. }: &ExecutionDetails) -> Ma
             WireStatus::Unconfirmed => "The outcome is not known, so do not send this work again. ",
             WireStatus::Pending | WireStatus::Running => {}
         }
+        @if let Some(missing) = &execution.shortfall {
+            strong #shortfall { "The token logged " (missing) " less than was asked for." } " "
+        }
         @if let Some(detail) = &status.detail {
             bdi { @if status.state == State::Resolved { (detail) } @else { (show::sentence(detail)) } } " "
         }

@@ -32,6 +32,10 @@ impl<'a> OnChain<'a> {
         self.listing().map_or("", |listing| &listing.symbol)
     }
 
+    pub fn takes_fee_rate(self) -> bool {
+        self.0.is_some_and(|chain| chain.info().takes_fee_rate)
+    }
+
     pub fn price_unit(self) -> &'static str {
         self.0.map_or("base units", |chain| chain.info().price_unit)
     }

@@ -58,6 +58,7 @@ pub fn state(execution: &Execution) -> Markup {
         (Some(State::SubmissionPrepared | State::SentUnmined), Some(WireStatus::Unconfirmed)) => {
             (Tone::Warn, "Overdue")
         }
+        (Some(State::Confirmed), _) if execution.shortfall.is_some() => (Tone::Warn, "Confirmed, but short"),
         (Some(state), _) => state_name(state),
         (None, _) => (Tone::Plain, execution.status.as_str()),
     };

@@ -88,6 +88,9 @@ fn rejection_in_words(rejection: Rejection) -> &'static str {
         Rejection::Underpriced => "The fee is too low for it.",
         Rejection::InsufficientFunds => "It finds the balance too low.",
         Rejection::PoolFull => "Its pool is full.",
+        Rejection::GasTooLow => "The gas limit is too low for it.",
+        Rejection::GasTooHigh => "The gas limit is too high for it.",
+        Rejection::FeeTooHigh => "The fee on offer passes its cap.",
         Rejection::Permanent => "It will never take these bytes.",
         Rejection::Other => "",
     }
@@ -105,6 +108,12 @@ impl TimelineWriter<'_> {
         match fact {
             ExecutionFact::Checked { observed } => event(Tone::Plain, "Checked again", simulation(observed)),
             ExecutionFact::Waiting { wait } => event(Tone::Plain, "Waiting", html! { "For " bdi { (wait) } "." }),
+            ExecutionFact::Bumped { cap, rate, by } => self.bumped(*cap, *rate, by),
+            ExecutionFact::Dated { chain_time } => {
+                let detail =
+                    html! { "For 24 hours from " (show::time(&clock::show(*chain_time))) ", by the chain's clock." };
+                event(Tone::Plain, "Counted against its key's limits", detail)
+            }
             ExecutionFact::Abandoned { detail, by, .. } => {
                 event(Tone::Bad, "Abandoned, with nothing sent", because(detail, by.as_ref()))
             }
@@ -196,9 +205,12 @@ impl TimelineWriter<'_> {
             SlotFact::CancelWanted { detail, by, .. } => {
                 event(Tone::Warn, "To be cancelled", because(detail, by.as_ref()))
             }
-            SlotFact::CapRaised { cap, by } => {
-                event(Tone::Busy, "Fee cap raised", html! { "To " (self.chain.price(*cap)) ". " (decided(by)) })
+            SlotFact::CapRaised { cap, rate, by } => self.bumped(*cap, *rate, by),
+            SlotFact::Reserved { shares } => {
+                let most = shares.iter().copied().fold(U256::ZERO, U256::saturating_add);
+                event(Tone::Plain, "Fee reserved", html! { "Up to " (self.chain.coin(most)) "." })
             }
+            SlotFact::WalletPays { detail } => event(Tone::Warn, "The wallet pays for it", because(detail, None)),
             SlotFact::Resumed { by } => event(Tone::Busy, "Resumed", decided(by)),
             SlotFact::RelayCalled { key } => {
                 event(Tone::Busy, "Handed to the relay", html! { "Under its key " code { (key) } "." })
@@ -215,6 +227,14 @@ impl TimelineWriter<'_> {
                 )
             }
         }
+    }
+
+    fn bumped(&self, cap: u64, rate: Option<u64>, by: &Decider) -> Event {
+        let detail = html! {
+            "To " (self.chain.price(cap))
+            @if let Some(rate) = rate { ", offering " (self.chain.price(rate)) } ". " (decided(by))
+        };
+        event(Tone::Busy, "Fee cap raised", detail)
     }
 
     fn signed(&mut self, hash: TxId, terms: &Terms) -> Event {

@@ -148,9 +148,11 @@ impl Scrape {
             ("wallet_in_flight", "Executions that have a slot and no outcome.", |lane| lane.in_flight),
             ("wallet_uncertain", "Executions that need an operator.", |lane| lane.uncertain),
             ("wallet_paused", "Whether the wallet refuses new work.", |lane| lane.pause.is_some().into()),
-            ("wallet_blocked", "Whether an uncertain execution or an outside transaction holds it up.", |lane| {
-                lane.stall.as_ref().is_some_and(Wait::blocks_wallet).into()
-            }),
+            (
+                "wallet_blocked",
+                "Whether a fee limit, an uncertain execution or an outside transaction holds it up.",
+                |lane| lane.blocker().is_some().into(),
+            ),
             ("wallet_stopped", "Whether an internal error has stopped the wallet.", |lane| {
                 matches!(lane.stall, Some(Wait::Repair { .. })).into()
             }),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use sendonce_chain::Wallet;
+use sendonce_chain::{Follower, Wallet};
 use sendonce_core::rules::Pace;
 use sendonce_core::step::Notice;
 use sendonce_core::{Commit, Impossible, Input, Lane, Now};
@@ -39,18 +39,26 @@ pub(super) enum Stopped {
     Impossible(#[from] Impossible),
 }
 
-/// Reads both of a lane's clocks. Its monotonic one starts with the run.
+/// Reads a lane's clocks. Its monotonic one starts with the run.
 #[derive(Clone, Copy)]
-struct Clock(Instant);
+struct Clock<'a> {
+    started: Instant,
+    follower: &'a Follower,
+}
 
-impl Clock {
+impl Clock<'_> {
     fn now(self) -> Now {
-        let elapsed = self.0.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-        Now { wall: now(), instant: sendonce_core::Instant(elapsed) }
+        let wall = now();
+        // Work has an outcome only after a head has been read, unless an operator resolves it while no provider answers.
+        Now { wall, instant: self.instant(), chain: self.follower.known_time().unwrap_or(wall) }
+    }
+
+    fn instant(self) -> sendonce_core::Instant {
+        sendonce_core::Instant(self.started.elapsed().as_millis().try_into().unwrap_or(u64::MAX))
     }
 
     fn at(self, instant: sendonce_core::Instant) -> Instant {
-        self.0 + Duration::from_millis(instant.0.min(self.now().instant.plus(Pace::IDLE).0))
+        self.started + Duration::from_millis(instant.0.min(self.instant().plus(Pace::IDLE).0))
     }
 }
 
@@ -79,7 +87,9 @@ impl Run<'_> {
     }
 
     async fn run(&mut self, signer: &dyn Wallet, stop: &CancellationToken) -> Result<(), Stopped> {
-        let (service, setup, clock) = (self.service, self.setup, Clock(Instant::now()));
+        let (service, setup) = (self.service, self.setup);
+        let follower = setup.chain.follower();
+        let clock = Clock { started: Instant::now(), follower };
         let last = *self.mark.lock();
         let recovered = service.journal.recover(self.lease, last).await?;
         let account = signer.open(&recovered.checkpoints).map_err(Stopped::Wallet)?;
@@ -92,7 +102,6 @@ impl Run<'_> {
         service.keyring.refresh(&service.journal).await?;
         let (mut revoked, mut outcomes) = (service.keyring.revocations(), service.outcomes.subscribe());
         revoked.mark_changed();
-        let follower = setup.chain.follower();
         // It is kept across steps, so that a reading of the head that is under way is not dropped.
         let mut awaited_height = None;
         let mut head = follower.reach(awaited_height).boxed();
@@ -110,9 +119,10 @@ impl Run<'_> {
             while let Some(input) = tasks.try_join_next() {
                 inputs.push(input?);
             }
-            lane.handle(Input::Conditions(follower.conditions()), clock.now())?;
+            let arrived_at = clock.now();
+            lane.handle(Input::Conditions(follower.conditions()), arrived_at)?;
             for input in inputs.drain(..) {
-                lane.handle(input, clock.now())?;
+                lane.handle(input, arrived_at)?;
             }
             for effect in lane.step(clock.now())?.commit(|commit| self.write(commit)).await? {
                 tasks.spawn(effects::perform(effect, service.clone(), setup.clone(), account.clone()));
@@ -172,6 +182,9 @@ impl Run<'_> {
         for notice in &commit.notices {
             self.log(notice);
             if let Notice::Execution(_, status) = notice {
+                if let Some((block, _)) = &status.proof {
+                    self.setup.chain.note_outcome(&self.setup.id.address, block.height);
+                }
                 self.service.waiters.wake(status);
             }
         }

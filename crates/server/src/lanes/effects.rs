@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use sendonce_chain::{Account, Depth, Problem};
 use sendonce_core::port::{Check, Checked, Dependency, HistoryScanRound};
 use sendonce_core::step::ClosedSlots;
-use sendonce_core::{Effect, Input, Intent};
+use sendonce_core::tally::{self, Budget};
+use sendonce_core::{Effect, Input, Intent, U256};
 
 use crate::catalog::LaneSetup;
 use crate::clock::now;
@@ -29,6 +30,8 @@ pub(super) async fn perform(
         }
         Effect::ReadClosedSlots => Input::ClosedSlots(closed_slots(&service, &setup).await),
         Effect::Check(checks) => Input::Checked(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
+        Effect::ReadBudgets(credentials) => Input::Budgets(budgets(&credentials, &service, &setup).await),
+        Effect::Estimate(checks) => Input::Estimated(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),
         Effect::HistoryScan(history_scan) => {
@@ -56,6 +59,22 @@ async fn strangers(
 async fn closed_slots(service: &Service, setup: &LaneSetup) -> Option<ClosedSlots> {
     let closed = service.journal.closed_slots(&setup.id).await.ok()?;
     Some(ClosedSlots { chain_began_at: setup.chain.follower().began_at().await, ..closed })
+}
+
+async fn budgets(credentials: &[String], service: &Service, setup: &LaneSetup) -> Option<Vec<Budget>> {
+    let (info, mut budgets) = (setup.chain.info(), Vec::new());
+    let since_bucket = tally::day_ending(setup.chain.follower().known_time().unwrap_or(0));
+    for id in credentials {
+        // Another instance may have made the key a moment ago.
+        if service.keyring.by_id(id).is_none() {
+            service.keyring.refresh(&service.journal).await.ok()?;
+        }
+        let max = service.keyring.by_id(id)?.policy.fee_budget(&info.identity, info.default_fee_budget);
+        let name = tally::fees(id, &info.identity);
+        let totals = service.journal.tally(&name, since_bucket).await.ok()?;
+        budgets.push(Budget::read(&totals, &name, since_bucket, max.unwrap_or(U256::MAX)));
+    }
+    Some(budgets)
 }
 
 async fn check(Check { intent, requires_only, not_before }: Check, setup: &LaneSetup) -> Checked {

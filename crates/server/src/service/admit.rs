@@ -66,6 +66,7 @@ impl Proposal<'_> {
             after: self.after,
             retry_of: self.retry.as_ref().map(|(original, _)| original.intent.id),
             original_key: self.original_key.clone(),
+            counts_from_acceptance: false,
         }
     }
 }
@@ -81,6 +82,7 @@ pub(crate) fn observed(rules: &Rules, action: &Action, simulated: &Simulated, de
     Observed {
         block: simulated.block,
         units: simulated.units,
+        margin: simulated.units.saturating_sub(simulated.estimate),
         surcharge: simulated.surcharge,
         fee: rules.reserve(&simulated.market, action, simulated.units, simulated.surcharge),
         deferred,
@@ -119,7 +121,7 @@ impl Service {
         let (candidate, simulated) = assessed.map_err(refusal)?;
         if candidate.unmet_condition().is_none() {
             for limit in &candidate.limits {
-                let used = self.journal.total(&limit.name, limit.since_bucket).await?;
+                let used = limit.used(&self.journal.tally(&limit.name, limit.since_bucket).await?);
                 if let Err(over) = candidate.check(limit, used) {
                     lane.bells.refresh.notify_one();
                     return Err(refusal(Refused::OverLimit(over)));
@@ -167,8 +169,13 @@ impl Service {
             return Err(Refused::Outdated(refusal.clone()));
         }
         let default_fee_budget = lane.chain.info().default_fee_budget;
+        let chain_time = match credential.policy.has_daily_limits() {
+            true => proposal.deadlines.ask_chain(async { Ok(lane.chain.follower().time().await) }).await,
+            false => Ok(0),
+        };
+        let chain_time = chain_time.map_err(simulation_failed)?;
         let key_limits =
-            credential.admit(&lane.id.chain, action, default_fee_budget, now()).map_err(Refused::Policy)?;
+            credential.admit(&lane.id.chain, action, default_fee_budget, chain_time).map_err(Refused::Policy)?;
         let depth = if *deferred { Depth::Deferred } else { depth };
         let simulation = lane.chain.simulate(&lane.id.address, action, depth);
         let simulated = proposal.deadlines.ask_chain(simulation).await.map_err(simulation_failed)?;
@@ -182,7 +189,8 @@ impl Service {
             }
         };
         let intent = proposal.intent(observed(&lane.rules, action, &simulated, *deferred));
-        Ok((Candidate::new(intent, key_limits, &balance, lane.max_queued), simulated))
+        let least_fee = lane.rules.least_fee(&simulated.market, action, simulated.units, simulated.surcharge);
+        Ok((Candidate::new(intent, key_limits, least_fee, &balance, lane.max_queued), simulated))
     }
 
     async fn try_to_admit(&self, proposal: &Proposal<'_>) -> Result<Admission<'_>, Refused> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sendonce_client::wire::{DecisionRequest, Execution, Resolution};
+use sendonce_client::wire::{DecisionRequest, Execution, Literal, Resolution};
 use sendonce_core::decision::{CONTRADICTED, Command, Needed, Order};
 use sendonce_core::policy::Scope;
 use sendonce_core::{Decider, Decimal, Decision, ExecutionId, Intent, LaneId, Status, WireStatus};
@@ -59,11 +59,7 @@ impl Service {
             (_, None) => false,
             (_, Some(_)) => return Err(Refusal::invalid("outcome", "is only for resolve")),
         };
-        let cap = request
-            .max_fee
-            .as_ref()
-            .map(|text| self.price(&record.intent.lane, decision, text.as_str()))
-            .transpose()?;
+        let bump = self.bump_order(&record.intent, decision, request)?;
         let needed = ruling(&record, decision, executed)? == Needed::Yes;
         let order = match decision {
             Decision::Retry => {
@@ -82,7 +78,7 @@ impl Service {
             Decision::Close => None,
             Decision::Cancel if caller.scope.may_operate() => Some(Order::Cancel(id)),
             Decision::Cancel => Some(Order::Withdraw(id)),
-            Decision::Bump => Some(Order::Bump(id, cap)),
+            Decision::Bump => Some(bump),
             Decision::Resume => Some(Order::Resume(id)),
             Decision::Resolve if request.confirm => Some(Order::ResolveAnyway(id, executed)),
             Decision::Resolve => Some(Order::Resolve(id, executed)),
@@ -101,15 +97,26 @@ impl Service {
         Ok(self.present(&self.record(caller, id).await?.status(now())))
     }
 
-    fn price(&self, lane: &LaneId, decision: Decision, text: &str) -> Result<u64, Refusal> {
-        if decision != Decision::Bump {
-            return Err(Refusal::invalid("maxFee", "is only for bump"));
+    /// Reads the request's prices, which are refused with any other decision.
+    fn bump_order(&self, intent: &Intent, decision: Decision, request: &DecisionRequest) -> Result<Order, Refusal> {
+        let price = |field: &str, text: &Option<Literal>| -> Result<Option<u64>, Refusal> {
+            let Some(text) = text else { return Ok(None) };
+            if decision != Decision::Bump {
+                return Err(Refusal::invalid(field, "is only for bump"));
+            }
+            let decimals = self.configured(&intent.lane, decision)?.chain.info().price_decimals;
+            let units = Decimal::parse(text.as_str()).and_then(|price| price.to_units(decimals));
+            let units = units.map_err(|error| Refusal::invalid(field, error))?;
+            units.try_into().map(Some).map_err(|_| Refusal::invalid(field, "is too large"))
+        };
+        let cap = price("maxFee", &request.max_fee)?;
+        let Some(rate) = price("feeRate", &request.fee_rate)? else { return Ok(Order::Bump(intent.id, cap)) };
+        let lane = self.configured(&intent.lane, decision)?;
+        let info = lane.chain.info();
+        if !info.takes_fee_rate {
+            return Err(Refusal::invalid("feeRate", "is for Bitcoin only: on this chain, name a cap as maxFee"));
         }
-        let decimals = self.configured(lane, decision)?.chain.info().price_decimals;
-        let units = Decimal::parse(text)
-            .and_then(|price| price.to_units(decimals))
-            .map_err(|error| Refusal::invalid("maxFee", error))?;
-        units.try_into().map_err(|_| Refusal::invalid("maxFee", "is too large"))
+        Ok(Order::BumpTo(intent.id, cap, info.check_price("feeRate", rate, cap.unwrap_or(lane.rules.bumped_cap()))?))
     }
 
     fn configured(&self, lane: &LaneId, decision: Decision) -> Result<&LaneSetup, Refusal> {

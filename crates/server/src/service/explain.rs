@@ -66,21 +66,22 @@ fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
     let [max, used, needed] = [limit.max, over.used, over.needed].map(|units| Decimal::from_units(units, decimals));
     let figures = format!("{max} {symbol} a day, of which {used} is used, and this needs {needed}");
     let queue_full = |error: String| Refusal::new(RefusalKind::TooMany, "queue_full", error);
+    let whose = if limit.name.ends_with(&lane.id.address) { "for all keys together" } else { "for one key" };
     match limit.rule {
         LimitRule::DailyCap { .. } => Refusal::forbidden(
             "daily_cap",
             format!("Daily spending cap exceeded (rule daily_cap): this key may move {figures}"),
         ),
-        LimitRule::FeeBudget => Refusal::forbidden(
+        LimitRule::FeeBudget | LimitRule::FeeReservation => Refusal::forbidden(
             "fee_budget",
             format!("Refused by rule fee_budget: this key's fees may come to {figures}"),
         ),
         LimitRule::QueueDepth => queue_full(format!(
-            "Wallet {wallet} already holds the limit of {} unmined executions (max_queued)",
+            "Wallet {wallet} already holds the limit of {} unmined executions {whose} (max_queued)",
             limit.max
         )),
         LimitRule::QueueBytes => queue_full(format!(
-            "The large calls that wallet {wallet} has yet to get mined are at the limit of {} bytes",
+            "The large calls that wallet {wallet} has yet to get mined are at the limit of {} bytes {whose}",
             limit.max
         )),
         LimitRule::Balance { .. } => {

@@ -194,7 +194,9 @@ impl Service {
             self.catalog.chain(&cap.chain).map_or(cap.chain.clone(), |chain| chain.info().listing.id.clone())
         };
         let in_use = async |cap: &Cap, tally: String| {
-            let used = Decimal::from_units(self.journal.total(&tally, tally::day_ending(now())).await?, cap.decimals);
+            let chain_time = self.catalog.chain(&cap.chain).and_then(|chain| chain.follower().known_time());
+            let since_bucket = tally::day_ending(chain_time.unwrap_or_else(now));
+            let used = Decimal::from_units(self.journal.total(&tally, since_bucket).await?, cap.decimals);
             Ok::<_, Refusal>(CapUse {
                 chain: chain_name(cap),
                 asset: cap.asset.clone(),

@@ -30,6 +30,9 @@ impl Service {
         let link = listing.and_then(|listing| listing.explorer_url.as_deref()).zip(hash.as_deref());
         let settled = matches!(status.wire, WireStatus::Completed | WireStatus::Failed);
         let receipt = status.proof.as_ref().and_then(|(_, receipt)| receipt.as_ref());
+        if let Some((chain, (block, _))) = chain.zip(status.proof.as_ref()).filter(|_| !status.is_final) {
+            chain.note_outcome(&intent.lane.address, block.height);
+        }
         let relayed =
             self.catalog.lane(&intent.lane).is_some_and(|lane| matches!(lane.rules.slots, SlotKind::Relay { .. }));
         let amount =
@@ -39,7 +42,7 @@ impl Service {
         let summary = match &action.token {
             Some(token) => ActionSummary {
                 amount: amount(token.amount, token.decimals),
-                token_address: Some(address(&action.to)),
+                token_address: action.token_address().map(|token| address(token)),
                 symbol: token.symbol.clone(),
                 ..summary
             },
@@ -102,6 +105,7 @@ impl Service {
             wallet: Some(intent.wallet.clone()),
             from: Some(address(&intent.lane.address)),
             action: Some(summary),
+            shortfall: status.shortfall().map(|missing| missing.to_string()),
             output_index: status.output_index.and_then(|index| index.try_into().ok()),
             guarantee: (relayed || status.relayed).then(|| RELAY_GUARANTEE.into()),
             allowed_decisions: status.allowed.iter().map(ToString::to_string).collect(),

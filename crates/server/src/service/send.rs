@@ -241,8 +241,8 @@ impl Service {
         if let Some(reading) = candidate.unmet_condition() {
             return Ok(unsent(None, Some(reading.clone()), true));
         }
-        let (asset, decimals, symbol) = match &action.token {
-            Some(token) => (action.to.as_str(), token.decimals, token.symbol.clone()),
+        let (asset, decimals, symbol) = match action.token_address().zip(action.token.as_ref()) {
+            Some((address, token)) => (address.as_str(), token.decimals, token.symbol.clone()),
             None => (NATIVE, Some(info.decimals), Some(info.listing.symbol.clone())),
         };
         let balance = candidate.funds.get(asset);

@@ -17,8 +17,12 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
             "Run `sendonce wallet unpause {wallet}`. It shows what the journal does not explain before it asks."
         ),
         Event::Stopped => "Run `sendonce audit`, and report the error. The wallet is tried again every 30 s.".into(),
+        Event::OverBudget => {
+            "If that key needs more for fees, replace it with one that has a larger --fee-budget.".into()
+        }
         Event::Blocked => format!(
-            "Resume or cancel the uncertain execution that holds the wallet up. If an outside transaction does, wait \
+            "If it waits for fees, `sendonce bump` the execution or let them fall. Resume or cancel an uncertain \
+             execution that holds the wallet up. If an outside transaction does, wait \
              for it or run `sendonce wallet unpause {wallet} --replace-pending`."
         ),
         Event::OutsideTransaction => format!(

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::entry::ExecutionFact;
 use crate::impossible::{Impossible, pair_up};
-use crate::intent::{ExecutionId, Intent, Observed};
+use crate::intent::{ExecutionId, Observed};
 use crate::lane::context::{Context, Output};
 use crate::lane::expiry::can_be_stopped;
 use crate::lane::timers::Timer;
@@ -21,9 +21,6 @@ use crate::time::Instant;
 const MAX_CHECKS: usize = 1_024;
 /// Under a rate limit, so few that the first are still fresh when the last are answered.
 const MAX_LIMITED_CHECKS: usize = 16;
-/// A capped credential's fee budget was charged for the first simulation, and allows this many times its gas.
-const GAS_GROWTH: u64 = 2;
-
 #[derive(Clone, Debug, Default)]
 pub(super) struct Checks {
     out: Vec<Check>,
@@ -103,7 +100,7 @@ impl Checks {
             let id = intent.id;
             self.put_off.remove(&id);
             match result {
-                Checked::Simulated(observed) => match objection(&intent, &observed, requires_only) {
+                Checked::Simulated(observed) => match objection(&observed, requires_only) {
                     Some((reason, detail)) => out.give_up(id, reason, detail),
                     None if requires_only => {}
                     None => {
@@ -126,17 +123,13 @@ impl Checks {
 }
 
 /// Why work that was simulated like this may not be sent.
-fn objection(intent: &Intent, observed: &Observed, requires_only: bool) -> Option<(Reason, String)> {
+fn objection(observed: &Observed, requires_only: bool) -> Option<(Reason, String)> {
     if let Some(lost) = observed.requires.iter().find(|reading| !reading.met) {
         return Some((Reason::PermissionLost, lost.to_string()));
     }
     if requires_only {
         return None;
     }
-    if let Some(unmet) = observed.condition.as_ref().filter(|reading| !reading.met) {
-        return Some((Reason::ConditionNotMet, unmet.to_string()));
-    }
-    let outgrew_budget = intent.permission.capped && observed.units > intent.observed.units.saturating_mul(GAS_GROWTH);
-    let detail = "it now needs far more gas than its credential's fee budget was charged for";
-    outgrew_budget.then(|| (Reason::FeeBudget, detail.into()))
+    let unmet = observed.condition.as_ref().filter(|reading| !reading.met)?;
+    Some((Reason::ConditionNotMet, unmet.to_string()))
 }

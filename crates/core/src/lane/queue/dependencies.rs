@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::turns::Place;
 use crate::Millis;
 use crate::amount::U256;
 use crate::impossible::{Impossible, pair_up};
@@ -25,7 +26,7 @@ const REST_FOR_EACH: Millis = 2;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Dependencies {
     /// By the execution that they wait for, with their places in the queue.
-    parked: BTreeMap<ExecutionId, Vec<(u64, Arc<Intent>)>>,
+    parked: BTreeMap<ExecutionId, Vec<(Place, Arc<Intent>)>>,
     to_read: BTreeSet<ExecutionId>,
     reading: Vec<ExecutionId>,
     read_at: Instant,
@@ -48,7 +49,7 @@ impl Dependencies {
         self.done_at.clear();
     }
 
-    pub fn park(&mut self, cx: &Context, place: u64, intent: &Arc<Intent>, out: &mut Output) {
+    pub fn park(&mut self, cx: &Context, place: Place, intent: &Arc<Intent>, out: &mut Output) {
         if let Some(dependency) = intent.after {
             self.parked.entry(dependency).or_default().push((place, intent.clone()));
             self.to_read.insert(dependency);
@@ -94,7 +95,7 @@ impl Dependencies {
         cx: &Context,
         states: Vec<Dependency>,
         out: &mut Output,
-    ) -> Result<Vec<(u64, ExecutionId)>, Impossible> {
+    ) -> Result<Vec<(Place, ExecutionId)>, Impossible> {
         let mut released = Vec::new();
         for (dependency, state) in pair_up("dependencies", std::mem::take(&mut self.reading), states)? {
             for (place, intent) in self.parked.remove(&dependency).unwrap_or_default() {

@@ -4,22 +4,27 @@
 //! work. In a step the lane calls `has_work_to_consider`, `room`, `on_gate`, `select` and `bind`, and at the end
 //! `flush`.
 
+mod allowances;
 mod checks;
 mod dependencies;
 mod purse;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::allowances::{Allowances, Allowed};
 use self::checks::Checks;
 use self::dependencies::Dependencies;
 use self::purse::{Afford, Purse};
+use self::turns::{Place, Turns};
+use super::budgets;
 use super::context::{Context, Output};
 use super::expiry::Expiry;
 use super::reconciler::{Gate, Permit, may_yet_be_paid};
 use super::strategy::DeliveryStatus;
 use super::timers::Timer;
 use crate::Position;
-use crate::entry::{Fact, SlotFact};
+use crate::entry::{ExecutionFact, Fact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, NATIVE};
 use crate::ledger::{Execution, Ledger};
@@ -30,11 +35,13 @@ use crate::time::Instant;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Queue {
-    /// By place in the order of admission. Work that has left is removed when a pass meets it.
-    waiting: BTreeMap<u64, ExecutionId>,
-    next_place: u64,
+    /// Work that has left is removed when a pass meets it.
+    waiting: BTreeMap<Place, ExecutionId>,
+    turns: Turns,
     /// The work before this place has been considered since anything last changed.
-    considered: u64,
+    considered: Place,
+    /// The work that an operator has bumped.
+    bumped: BTreeSet<ExecutionId>,
     /// Why nothing was bound, where that holds for the whole queue.
     hold: Option<Wait>,
     was_over_fee_cap: bool,
@@ -44,6 +51,7 @@ pub(super) struct Queue {
     /// during that wait, or on a slow provider each answer would be stale by the time that the next had come.
     waiting_since: Option<Instant>,
     purse: Purse,
+    allowances: Allowances,
     checks: Checks,
     dependencies: Dependencies,
 }
@@ -63,17 +71,22 @@ enum Verdict {
 impl Queue {
     pub fn push(&mut self, cx: &Context, id: ExecutionId, out: &mut Output) {
         let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_unsent()) else { return };
-        let place = self.next_place;
-        self.next_place += 1;
+        let place = self.turns.place_for(&execution.intent.permission.credential);
+        self.bumped.extend(execution.bumped.as_ref().map(|_| id));
         if execution.observed().1.deferred && execution.intent.after.is_some() {
             self.dependencies.park(cx, place, &execution.intent, out);
         } else {
             self.waiting.insert(place, id);
+            self.considered = self.considered.min(place);
         }
     }
 
     pub fn hold(&self) -> Option<&Wait> {
         self.hold.as_ref()
+    }
+
+    pub fn short_budgets(&self) -> &BTreeMap<String, String> {
+        &self.allowances.short
     }
 
     /// The coin that no unmined slot needs.
@@ -94,13 +107,14 @@ impl Queue {
     }
 
     pub fn reconsider(&mut self) {
-        self.considered = 0;
+        self.considered = Place::FIRST;
         self.unmined = None;
     }
 
     pub fn on_fact(&mut self, fact: &Fact) {
         match fact {
             Fact::Lane(_) => self.reconsider(),
+            Fact::Execution(id, ExecutionFact::Bumped { .. }) => drop(self.bumped.insert(*id)),
             Fact::Slot(_, SlotFact::Bound { .. }) => self.unmined = self.unmined.map(|count| count + 1),
             _ => {}
         }
@@ -116,7 +130,7 @@ impl Queue {
     }
 
     pub fn on_checked(&mut self, cx: &Context, results: Vec<Checked>, out: &mut Output) -> Result<(), Impossible> {
-        self.considered = 0;
+        self.considered = Place::FIRST;
         let passed = self.checks.on_results(cx, results, out)?;
         if passed.is_empty() {
             self.waiting_since = None;
@@ -178,6 +192,7 @@ impl Queue {
             self.hold = None;
             self.waiting_since = None;
             self.purse.keep_shortages(&BTreeSet::new());
+            self.allowances.short.clear();
         }
         has_work
     }
@@ -197,23 +212,32 @@ impl Queue {
     /// One pass over the work that has not been considered. It gives the work that may go, oldest first.
     pub fn select(&mut self, cx: &Context, expiry: &Expiry, mut room: usize, out: &mut Output) -> Vec<ExecutionId> {
         let waiting_since = self.waiting_since.take();
-        let is_over_cap = cx.chain.market.is_some_and(|market| market.base > cx.rules.fee_cap);
-        if is_over_cap && cx.model.delivery() == Delivery::Signer {
+        let base = cx.chain.market.filter(|_| cx.model.delivery() == Delivery::Signer).map_or(0, |market| market.base);
+        let is_under_cap = |execution: &Execution| base <= execution.fee_cap(cx.rules.fee_cap);
+        if base > cx.rules.fee_cap {
             self.was_over_fee_cap = true;
-            self.wait_as_a_whole(cx, Wait::FeeCap, out);
-            return Vec::new();
-        }
-        // Work that has waited goes on a balance from after the wait.
-        if std::mem::take(&mut self.was_over_fee_cap) {
+            self.bumped.retain(|id| cx.ledger.execution(*id).is_some_and(Execution::is_unsent));
+            self.wait_as_a_whole(cx, cx.rules.over_cap(cx.rules.fee_cap, base), out);
+            if !self.bumped.iter().filter_map(|id| cx.ledger.execution(*id)).any(is_under_cap) {
+                self.dependencies.forget_all();
+                return Vec::new();
+            }
+        } else if std::mem::take(&mut self.was_over_fee_cap) {
+            // Work that has waited goes on a balance from after the wait.
             out.needs_afresh.push(Topic::Balance(NATIVE.into()));
             return Vec::new();
         }
-        let mut spending = self.purse.begin_pass(waiting_since);
+        let is_whole_pass = self.considered == Place::FIRST;
+        if is_whole_pass {
+            self.allowances.short.clear();
+        }
+        let mut spending = (self.purse.begin_pass(waiting_since), budgets::Pass::default());
         let (mut ready, mut checks, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         // Fresh work does not overtake older work that only waits for its check.
         let mut first_stale = None;
         let mut stopped_at = None;
-        for (&place, &id) in self.waiting.range(self.considered..) {
+        let waiting = std::mem::take(&mut self.waiting);
+        for (&place, &id) in waiting.range(self.considered..) {
             if room == 0 || (first_stale.is_some() && self.checks.are_out()) {
                 stopped_at = Some(place);
                 break;
@@ -226,7 +250,8 @@ impl Queue {
                 out.give_up(id, reason, detail);
                 continue;
             }
-            let verdict = self.judge(cx, execution, &mut spending, out);
+            let verdict =
+                if is_under_cap(execution) { self.judge(cx, execution, &mut spending, out) } else { Verdict::Wait };
             if matches!(verdict, Verdict::Go | Verdict::Stale) {
                 room -= 1;
             }
@@ -234,11 +259,15 @@ impl Queue {
                 first_stale.get_or_insert(place);
             }
             match (verdict, self.dependencies.done_at(&execution.intent)) {
-                (Verdict::Go, _) if first_stale.is_none() => ready.push(id),
+                (Verdict::Go, _) if first_stale.is_none() => {
+                    self.turns.note_served(place);
+                    ready.push(id);
+                }
                 (Verdict::Go | Verdict::Reading, _) => {}
                 (Verdict::Wait, _) => self.dependencies.forget(id),
                 (Verdict::Stale | Verdict::Check, Some(done_at)) => {
-                    let not_before = done_at.max(execution.intent.observed.block);
+                    let last_outcome = cx.ledger.lane.mined_height.unwrap_or(0).min(cx.chain.head);
+                    let not_before = done_at.max(execution.intent.observed.block).max(last_outcome);
                     checks.push(Check { intent: execution.intent.clone(), requires_only: false, not_before });
                 }
                 (Verdict::Stale | Verdict::Check, None) => {
@@ -247,12 +276,14 @@ impl Queue {
                 }
             }
         }
-        if spending.awaits_a_balance() || !checks.is_empty() {
+        self.waiting = waiting;
+        let (funds, budgets) = spending;
+        if funds.awaits_a_balance() || budgets.awaits_a_reading() || !checks.is_empty() {
             // Once some work has gone, the rest begins a wait of its own.
             self.waiting_since = waiting_since.filter(|_| ready.is_empty()).or(Some(cx.now.instant));
         }
-        self.purse.end_pass(cx, spending, self.considered == 0 && stopped_at.is_none(), out);
-        self.considered = first_stale.or(stopped_at).unwrap_or(self.next_place);
+        self.purse.end_pass(cx, funds, is_whole_pass && stopped_at.is_none(), out);
+        self.considered = first_stale.or(stopped_at).unwrap_or(Place::LAST);
         for place in gone {
             if let Some(id) = self.waiting.remove(&place) {
                 self.forget(id);
@@ -262,7 +293,13 @@ impl Queue {
         ready
     }
 
-    fn judge(&self, cx: &Context, execution: &Execution, spending: &mut purse::Pass, out: &mut Output) -> Verdict {
+    fn judge(
+        &mut self,
+        cx: &Context,
+        execution: &Execution,
+        (funds, budgets): &mut (purse::Pass, budgets::Pass),
+        out: &mut Output,
+    ) -> Verdict {
         let put_off_until = self.checks.put_off_until(execution.intent.id);
         if let Some(until) = put_off_until.filter(|until| cx.now.instant < *until) {
             out.wake_by(Timer::Queue, until);
@@ -273,10 +310,17 @@ impl Queue {
             out.wake_by(Timer::Queue, cx.after(cx.pace().stuck));
             return Verdict::Wait;
         }
-        match self.purse.afford(cx, execution, spending, self.unmined.unwrap_or(0), out) {
+        match self.purse.afford(cx, execution, funds, self.unmined.unwrap_or(0), out) {
             Afford::Yes(_) if put_off_until.is_some() || execution.observed().1.deferred => Verdict::Check,
             Afford::Yes(fee) => {
-                spending.take(execution, fee);
+                if let Some(pricing) = cx.pricing(&[]).filter(|_| execution.intent.is_budgeted()) {
+                    match self.allowances.reserve(cx, execution, cx.model.quote(&pricing, execution), budgets, out) {
+                        Allowed::Yes(_) => {}
+                        Allowed::Unknown => return Verdict::Reading,
+                        Allowed::No => return Verdict::Wait,
+                    }
+                }
+                funds.take(execution, fee);
                 if checks::is_stale(cx, execution) { Verdict::Stale } else { Verdict::Go }
             }
             Afford::Unknown => Verdict::Reading,
@@ -297,9 +341,21 @@ impl Queue {
     ) {
         let ready: Vec<&Execution> = ready.iter().filter_map(|id| cx.ledger.execution(*id)).collect();
         let Some(pricing) = cx.pricing(signing).filter(|_| !ready.is_empty()) else { return };
-        let bindings = match cx.model.bind(&pricing, &ready) {
+        let (mut budgets, mut over_budget) = (budgets::Pass::default(), 0);
+        let mut reserve = |execution: &Execution, quote| {
+            let Allowed::Yes(share) = self.allowances.reserve(cx, execution, quote, &mut budgets, out) else {
+                over_budget += 1;
+                return None;
+            };
+            Some(share)
+        };
+        let bindings = match cx.model.bind(&pricing, &ready, &mut reserve) {
             Ok(bindings) => bindings,
-            Err(wait) => return self.wait_as_a_whole(cx, wait, out),
+            Err(_) if over_budget == ready.len() => Vec::new(),
+            Err(wait) => {
+                self.dependencies.forget_all();
+                return self.wait_as_a_whole(cx, wait, out);
+            }
         };
         let mut bound = 0;
         for binding in bindings {
@@ -310,8 +366,8 @@ impl Queue {
             permit.bind(binding, out);
         }
         // What was left out of a batch belongs in the next, with whatever comes after it.
-        if bound < ready.len() {
-            self.considered = 0;
+        if bound + over_budget < ready.len() {
+            self.considered = Place::FIRST;
             out.wake_by(Timer::Queue, cx.after(cx.pace().retry));
         }
     }
@@ -327,9 +383,8 @@ impl Queue {
             _ => cx.pace().reread(unsent.map(waited).next_back().unwrap_or(0)),
         };
         out.wake_by(Timer::Queue, cx.after(delay));
-        self.considered = 0;
+        self.considered = Place::FIRST;
         self.hold = Some(wait);
-        self.dependencies.forget_all();
     }
 
     fn forget(&mut self, id: ExecutionId) {

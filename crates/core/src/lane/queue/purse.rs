@@ -133,6 +133,12 @@ fn reserve(cx: &Context, execution: &Execution) -> U256 {
         return U256::ZERO;
     }
     cx.chain.market.map_or(observed.fee, |market| {
-        cx.model.reserve(&market, cx.rules.fee_cap, &execution.intent.action, observed.units, observed.surcharge)
+        cx.model.reserve(
+            &market,
+            execution.fee_cap(cx.rules.fee_cap),
+            &execution.intent.action,
+            observed.units,
+            observed.surcharge,
+        )
     })
 }

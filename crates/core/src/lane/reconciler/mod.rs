@@ -24,7 +24,7 @@ use self::gaps::Gaps;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
 pub(super) use self::outside_txs::{accept_tag_secret, announce, note_lost_work, note_spender, pause_behind_chain};
-pub(super) use self::paid_before::{attribute, check_if_paid_before, give_the_rest, match_next, suspects};
+pub(super) use self::paid_before::{attribute, check_if_paid_before, give_the_rest, lost_retry, match_next, suspects};
 use self::read_blocks::ReadBlocks;
 pub(super) use self::read_blocks::may_yet_be_paid;
 use self::trial::Trial;
@@ -35,7 +35,7 @@ use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
-use crate::model::{Binding, Claimed, OutsideUse, Standing};
+use crate::model::{Binding, Claimed, Delivery, OutsideUse, Standing};
 use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
@@ -108,8 +108,15 @@ impl Permit {
         if self.is_probe { room.min(1) } else { room }
     }
 
-    pub fn bind(&mut self, Binding { intents, inputs }: Binding, out: &mut Output) {
+    pub fn is_for(&self, position: Position) -> bool {
+        self.next == position
+    }
+
+    pub fn bind(&mut self, Binding { intents, inputs, shares }: Binding, out: &mut Output) {
         out.record_slot(self.next, SlotFact::Bound { intents, inputs, height: self.height });
+        if !shares.is_empty() {
+            out.record_slot(self.next, SlotFact::Reserved { shares });
+        }
         self.next = self.next.saturating_add(1);
     }
 }
@@ -187,7 +194,7 @@ impl Reconciler {
                 out.wake_by(Timer::Reconcile, cx.after(cx.pace().recheck));
                 Gate::Closed(Wait::Provider)
             }
-            Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: cx.chain.head, is_probe }),
+            Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: binding_height(cx), is_probe }),
             Readiness::Reading => Gate::Reading,
             Readiness::Failing => Gate::Closed(Wait::Provider),
         }
@@ -518,7 +525,7 @@ impl Reconciler {
         // A no-op that the wallet cannot pay for would outlast the claim.
         let can_pay = cx.chain.balances.get(NATIVE).is_none_or(|held| held >= execution.observed().1.fee);
         match can_pay.then(|| self.gate(cx, None, None, out)) {
-            Some(Gate::Open(mut permit)) => permit.bind(Binding { intents: Vec::new(), inputs: Vec::new() }, out),
+            Some(Gate::Open(mut permit)) => permit.bind(Binding::default(), out),
             None if execution.waiting.is_none() => out.note_wait(execution, Wait::Nonce),
             _ => {}
         }
@@ -530,6 +537,12 @@ impl Reconciler {
         }
         GivenUp::NotYet
     }
+}
+
+/// A relay's transaction counts only above this height, so it has to be one that the providers have agreed on.
+fn binding_height(cx: &Context) -> u64 {
+    let agreed = cx.chain.account.as_ref().filter(|_| cx.model.delivery() != Delivery::Signer);
+    agreed.map_or(cx.chain.head, |(_, height)| *height)
 }
 
 fn has_waiting_work(cx: &Context) -> bool {

@@ -6,11 +6,11 @@ use crate::entry::{ExecutionFact, LaneFact, Match, SlotFact};
 use crate::intent::ExecutionId;
 use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
-use crate::ledger::Execution;
+use crate::ledger::{End, Execution};
 use crate::outside::{Precedent, Work};
 use crate::port::{OutsideTx, Purpose, TxId};
 use crate::slot::{Slot, WorkDone};
-use crate::states::{PauseCause, Reason};
+use crate::states::{Outcome, PauseCause, Reason};
 use crate::tags::sheet_row;
 
 /// The evidence names no more transactions than this.
@@ -27,7 +27,10 @@ pub(in crate::lane) fn suspects(cx: &Context) -> Vec<ExecutionId> {
 
 /// Says whether an outside transaction has paid the work, or may have.
 pub(in crate::lane) fn check_if_paid_before(cx: &Context, id: ExecutionId, out: &mut Output) -> bool {
-    let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.end.is_none()) else { return false };
+    let Some(execution) = cx.ledger.execution(id) else { return false };
+    if execution.end.is_some() {
+        return lost_retry(cx, execution).is_some() && match_next(cx, execution, out);
+    }
     // The newest transactions are read first, so until all are, a failure may hide a success.
     let precedent = precedent(cx, execution).filter(|_| cx.ledger.lane.history_scan.is_none());
     match (precedent, cx.ledger.slot_of(execution)) {
@@ -42,6 +45,17 @@ pub(in crate::lane) fn check_if_paid_before(cx: &Context, id: ExecutionId, out: 
         (precedent, None) => return hold(cx, execution, precedent, out),
     }
     true
+}
+
+/// A payment with its tag that was read after it had been given a lost failure, which is not final yet.
+pub(in crate::lane) fn lost_retry<'a>(cx: &'a Context, execution: &Execution) -> Option<&'a OutsideTx> {
+    let End::Recovered { outcome: Outcome::Reverted | Outcome::Cancelled, is_final: false, .. } = execution.ending()?
+    else {
+        return None;
+    };
+    let Precedent::Payment(payment, _) = precedent(cx, execution)? else { return None };
+    let tagged = cx.ledger.lane.unexplained.tagged(cx.rules.tagging.as_ref(), Work::of(&execution.intent));
+    tagged.contains(&payment).then_some(payment)
 }
 
 fn precedent<'a>(cx: &'a Context, execution: &Execution) -> Option<Precedent<'a>> {

@@ -92,10 +92,17 @@ pub(super) fn is_under_market(cx: &Context, slot: &Slot) -> bool {
     slot.rivals().all(|attempt| attempt.terms.price.max < going)
 }
 
-/// A transaction that no node has seen is late because of the providers, and a higher fee would not help it.
-pub(super) fn has_reached_a_node(cx: &Context, slot: &Slot) -> bool {
-    cx.model.standing(slot) == Standing::Free { pooled: true }
-        || slot.attempts.iter().any(|attempt| attempt.acknowledged || !attempt.refusals.is_empty())
+/// An attempt that no node has taken, or refused for its price, is late for another reason than its fee.
+pub(super) fn may_be_outbid(cx: &Context, slot: &Slot, attempt: usize) -> bool {
+    // A pool shows only that it holds some attempt.
+    let is_pooled = slot.attempts.len() == 1 && cx.model.standing(slot) == Standing::Free { pooled: true };
+    is_pooled || slot.attempts.get(attempt).is_some_and(|one| one.acknowledged || one.was_refused_for_its_price())
+}
+
+/// No node can take it, so another must be signed whatever the nodes have said of its price.
+pub(super) fn has_lost_an_input(slot: &Slot, attempt: usize) -> bool {
+    let mut inputs = slot.attempts.get(attempt).into_iter().flat_map(|attempt| &attempt.terms.inputs);
+    inputs.any(|coin| slot.lost_inputs.contains(&coin.outpoint))
 }
 
 impl Drive {
@@ -107,6 +114,7 @@ impl Drive {
     pub fn restart(&mut self, cx: &Context) {
         self.since = Mark::now(cx);
         self.offers = 0;
+        self.refused_for_good = 0;
     }
 
     pub fn answered(&mut self, cx: &Context, is_hopeless: bool) {

@@ -6,12 +6,16 @@
 //! their results. No answer of a node ends anything.
 
 mod drive;
+mod funding;
 mod offers;
+mod remedies;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::drive::{Drive, FOLLOWERS, Mark, Offer, PoolWatch, purpose};
+use self::funding::{Funded, Funding};
+use self::remedies::Remedies;
 use self::window::Window;
 use super::chain_view::Readiness;
 use super::context::{Context, Output};
@@ -32,6 +36,8 @@ const MAX_SIGNED_AT_ONCE: usize = 512;
 const MAX_SENT_AT_ONCE: usize = 2_048;
 /// One "permanent" refusal may be a node's passing mistake.
 const REFUSALS_TO_CANCEL: u8 = 3;
+/// The same for gas or a fee that new estimates do not bring inside the nodes' bounds.
+const REFUSALS_WITHOUT_REMEDY: u8 = 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Sender {
@@ -41,6 +47,7 @@ pub(super) struct Sender {
     /// With the attempt to offer.
     to_send: BTreeMap<Position, usize>,
     sending: Vec<(Position, usize)>,
+    remedies: Remedies,
     window: Window,
     pool: PoolWatch,
     /// When a slot was last mined.
@@ -53,6 +60,7 @@ impl Strategy for Sender {
         match fact {
             Fact::Slot(position, SlotFact::Bound { .. } | SlotFact::CancelWanted { .. }) => {
                 self.drives.insert(*position, Drive::new(cx));
+                self.remedies.take(*position);
                 self.to_sign.insert(*position);
                 let delay = if matches!(fact, Fact::Slot(_, SlotFact::Bound { .. })) { cx.pace().recheck } else { 0 };
                 out.wake_by(Timer::Deliver, cx.after(delay));
@@ -117,7 +125,9 @@ impl Strategy for Sender {
                 is_stuck
             };
             let is_urgent = std::mem::take(&mut drive.urgent);
-            if slot.spend.is_none() && (is_urgent || (is_stuck && drive::has_reached_a_node(cx, slot))) {
+            let wants_another = || drive::may_be_outbid(cx, slot, attempt) || drive::has_lost_an_input(slot, attempt);
+            if slot.spend.is_none() && (is_urgent || (is_stuck && wants_another())) {
+                self.remedies.take(position);
                 self.to_sign.insert(position);
             }
             if drive.is_due_again(cx, slot, attempt, is_stuck, &self.pool) {
@@ -169,6 +179,12 @@ impl Strategy for Sender {
 
     fn on_reply(&mut self, cx: &Context, reply: Reply, out: &mut Output) -> Result<(), Impossible> {
         match reply {
+            Reply::Estimated(results) => {
+                for position in self.remedies.on_estimates(cx, results, out)? {
+                    self.sign_as_remedy(position);
+                }
+                Ok(())
+            }
             Reply::Signed(results) => self.on_signed(cx, results, out),
             Reply::Broadcast(answers) => self.on_broadcast(cx, &answers, out),
             Reply::Relayed(..) => Err(Impossible::UnaskedReply("a relay's")),
@@ -176,6 +192,7 @@ impl Strategy for Sender {
     }
 
     fn flush(&mut self, cx: &Context, out: &mut Output) {
+        self.remedies.flush(cx, out);
         self.sign(cx, out);
         self.send(cx, out);
     }
@@ -198,6 +215,7 @@ impl Sender {
             signing: Vec::new(),
             to_send: BTreeMap::new(),
             sending: Vec::new(),
+            remedies: Remedies::default(),
             status: DeliveryStatus { window: window.size(), ..DeliveryStatus::default() },
             window,
             pool: PoolWatch::default(),
@@ -207,6 +225,12 @@ impl Sender {
 
     fn drive(&mut self, cx: &Context, position: Position) -> &mut Drive {
         self.drives.entry(position).or_insert_with(|| Drive::new(cx))
+    }
+
+    fn sign_as_remedy(&mut self, position: Position) {
+        if self.to_sign.insert(position) {
+            self.remedies.want(position);
+        }
     }
 
     fn find_blocker(&mut self, cx: &Context) {
@@ -225,15 +249,17 @@ impl Sender {
         let mut readiness: [Option<Readiness>; 3] = [None; 3];
         let mut drafts = Vec::new();
         let mut unready = Vec::new();
+        let mut funding = Funding::default();
         while drafts.len() < MAX_SIGNED_AT_ONCE
             && let Some(position) = self.to_sign.pop_first()
         {
+            let is_remedy = self.remedies.take(position);
             let Some(slot) = cx.ledger.slot(position).filter(|slot| slot.spend.is_none() && cx.is_free(slot)) else {
                 continue;
             };
             let Some(purpose) = purpose(&cx.ledger, slot) else { continue };
             if awaits_history(cx, slot, purpose) {
-                unready.push(position);
+                unready.push((position, is_remedy));
                 continue;
             }
             let extra = if purpose == Purpose::Cancel { 2 } else { usize::from(!slot.attempts.is_empty()) };
@@ -242,18 +268,31 @@ impl Sender {
                 if readiness == Readiness::Failing {
                     self.stalled(cx, position, Some(Wait::Provider));
                 }
-                unready.push(position);
+                unready.push((position, is_remedy));
                 continue;
             };
-            match cx.model.terms(&pricing, slot, purpose) {
-                Ok(terms) => {
+            let funded = match cx.model.terms(&pricing, slot, purpose) {
+                Ok(terms) if is_remedy && !remedies::cures(cx, slot, &terms) => continue,
+                Ok(terms) => funding.fund(cx, pricing, slot, terms, out),
+                Err(_) if is_remedy => continue,
+                Err(wait) => Funded::No(wait),
+            };
+            match funded {
+                Funded::Yes(terms) => {
                     drafts.push(Draft { position, intents: cx.ledger.intents_of(slot), terms: terms.clone() });
                     self.signing.push((position, terms));
                 }
-                Err(wait) => self.stalled(cx, position, Some(wait)),
+                Funded::Unknown => unready.push((position, is_remedy)),
+                Funded::No(wait) => self.stalled(cx, position, Some(wait)),
+                Funded::Cancelled => {}
             }
         }
-        self.to_sign.extend(unready);
+        for (position, is_remedy) in unready {
+            self.to_sign.insert(position);
+            if is_remedy {
+                self.remedies.want(position);
+            }
+        }
         if !drafts.is_empty() {
             out.effects.push(Effect::Sign(drafts));
         }
@@ -273,6 +312,7 @@ impl Sender {
                 Ok(Signed { hash, bytes }) if slot.spend.is_none() && may_offer(cx, slot, terms.purpose) => {
                     out.record_slot(position, SlotFact::Signed { hash, bytes, terms, height: cx.chain.head });
                     self.to_sign.remove(&position);
+                    self.remedies.take(position);
                     self.to_send.insert(position, slot.attempts.len());
                     self.drive(cx, position).restart(cx);
                 }
@@ -280,6 +320,7 @@ impl Sender {
                 Ok(_) => {}
                 Err(error) => {
                     self.to_sign.remove(&position);
+                    self.remedies.take(position);
                     self.stalled(cx, position, Some(Wait::Signer { error }));
                     let waited = cx.since(self.drive(cx, position).since.at);
                     out.wake_by(Timer::Deliver, cx.after(cx.pace().back_off(waited)));
@@ -344,7 +385,16 @@ impl Sender {
         // The errors may be false: what a pool shows counts for more than what a node says.
         let is_pooled = cx.model.standing(slot) == Standing::Free { pooled: true };
         let is_hopeless = result.is_refused_for_good && never_taken && !is_pooled;
+        let is_being_mended = self.remedies.is_under_way(slot.position);
+        let newest = slot.attempts.last().filter(|_| attempt + 1 == slot.attempts.len() && !is_being_mended);
+        if newest.is_some_and(|newest| self.remedies.on_refused(slot.position, newest.terms.purpose, result, out)) {
+            self.sign_as_remedy(slot.position);
+        }
         let drive = self.drive(cx, slot.position);
+        if result.is_taken && slot.attempts.get(attempt).is_some_and(|attempt| !attempt.acknowledged) {
+            // Its blocks in the pool count from now.
+            drive.since = Mark::now(cx);
+        }
         drive.answered(cx, is_hopeless);
         let refused_for_good = drive.refused_for_good;
         if let Some(at) = drive.repeat_at(cx, slot, attempt).filter(|_| !result.is_taken) {
@@ -354,7 +404,9 @@ impl Sender {
         if is_hopeless || result.refused_as(Rejection::SlotUsed) {
             out.need(Topic::Account);
         }
-        if refused_for_good >= REFUSALS_TO_CANCEL && purpose(&cx.ledger, slot) == Some(Purpose::Pay) {
+        let patience =
+            if result.refused_as(Rejection::Permanent) { REFUSALS_TO_CANCEL } else { REFUSALS_WITHOUT_REMEDY };
+        if refused_for_good >= patience && !is_being_mended && purpose(&cx.ledger, slot) == Some(Purpose::Pay) {
             let detail = format!("every provider refuses it: {}", result.message);
             out.record_slot(slot.position, SlotFact::CancelWanted { reason: Reason::RefusedByNodes, detail, by: None });
         }
@@ -365,9 +417,10 @@ impl Sender {
     /// Keeps what holds up the oldest unmined slot, which is what holds up the lane.
     fn stalled(&mut self, cx: &Context, position: Position, stall: Option<Wait>) {
         // Offering the same bytes again says nothing about the cap or the balance.
-        let is_kept = matches!(self.status.stall, Some(Wait::FeeCap | Wait::Funds { .. }))
-            && matches!(stall, None | Some(Wait::Node { .. }))
-            && self.drives.get(&position).is_some_and(|drive| drive.offers > 1);
+        let is_kept =
+            self.status.stall.as_ref().is_some_and(|wait| wait.is_for_fees() || matches!(wait, Wait::Funds { .. }))
+                && matches!(stall, None | Some(Wait::Node { .. }))
+                && self.drives.get(&position).is_some_and(|drive| drive.offers > 1);
         if cx.model.places_ahead(position) == 0 && !is_kept {
             self.status.stall = stall;
         }

@@ -52,7 +52,7 @@ pub(super) fn weigh(
     if let Some(provider) = taker.filter(|_| !known.acknowledged) {
         out.record_slot(position, SlotFact::Acknowledged { attempt, provider: provider.clone() });
     }
-    let permanent = rejections.iter().filter(|rejection| **rejection == Rejection::Permanent).count();
+    let permanent = rejections.iter().filter(|rejection| rejection.is_for_good()).count();
     Ok(Offered {
         is_taken: taker.is_some(),
         is_refused_for_good: permanent > 0 && permanent == providers.len(),

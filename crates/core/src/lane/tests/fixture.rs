@@ -19,9 +19,9 @@ use crate::{Lane, Slot};
 
 pub const BLOCK: Millis = 2 * SECOND;
 pub const HEAD: u64 = 100;
-pub const START: Now = Now { wall: 1_000 * HOUR, instant: Instant(HOUR) };
+pub const START: Now = Now { wall: 1_000 * HOUR, instant: Instant(HOUR), chain: 500 * HOUR };
 pub const STEADY: Conditions = Conditions { block_time: Some(BLOCK), steady: true, limited: false, backlogged: false };
-pub const MARKET: Market = Market { base: 10, tip: 1, one_price: false };
+pub const MARKET: Market = Market { base: 10, tip: 1, one_price: false, least: 1, max_fee: None };
 pub const PLENTY: u64 = 1_000_000;
 
 pub fn rules() -> Rules {
@@ -38,6 +38,7 @@ pub fn rules() -> Rules {
         low_balance: None,
         tagging: None,
         pause_on_outside_transaction: false,
+        notation: Default::default(),
     }
 }
 
@@ -67,6 +68,7 @@ pub fn intent(number: u64) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        counts_from_acceptance: false,
     }
 }
 
@@ -150,7 +152,7 @@ pub fn native() -> Topic {
 
 impl Now {
     pub(super) fn later(self, time: Millis) -> Self {
-        Self { wall: self.wall + time, instant: self.instant.plus(time) }
+        Self { wall: self.wall + time, instant: self.instant.plus(time), chain: self.chain + time }
     }
 }
 

@@ -213,3 +213,17 @@ fn a_slot_that_is_not_signed_yet_is_held_by_an_equal_outside_payment() {
     check(&mut cx, 1);
     assert_eq!(cx.doubt(), Some(Reason::PossiblyPaidBefore));
 }
+
+#[test]
+fn a_lost_failure_that_was_reported_gives_way_to_a_payment_that_is_read_later() {
+    let mut cx = after_loss(vec![intent(1)], vec![lost(5, &intent(1), Purpose::Cancel, None)]);
+    check(&mut cx, 1);
+    verify(&mut cx, 5, spend(5, success()), vec![tip(3)]);
+    assert_eq!(cx.state(1), State::Cancelled);
+    cx.record_fact(Fact::Lane(LaneFact::Unexplained { transaction: paid(6, &intent(1)) }));
+    let tips = [ProviderTip { finalized: Some(MINED_IN.height), ..tip(3) }];
+    assert_eq!(cx.call(|cx, out| proofs::recheck(cx, &tips, false, out)).facts, []);
+    assert_eq!(check(&mut cx, 1), Some(tx(6)));
+    verify(&mut cx, 6, spend(6, success()), vec![tip(3)]);
+    assert_eq!(cx.state(1), State::Confirmed);
+}

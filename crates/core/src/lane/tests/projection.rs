@@ -13,6 +13,7 @@ fn commit(projection: &mut Projection, cx: &mut Context, facts: Vec<SlotFact>) -
     let condition = LaneCondition {
         compared: true,
         hold: None,
+        short_budgets: Default::default(),
         stall: None,
         progress_at: 0,
         surveying: false,

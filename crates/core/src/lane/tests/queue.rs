@@ -5,6 +5,7 @@ use crate::lane::expiry::Expiry;
 use crate::lane::queue::Queue;
 use crate::lane::reconciler::Gate;
 use crate::lane::strategy::DeliveryStatus;
+use crate::tally::Budget;
 
 fn queued(intents: Vec<Intent>) -> (Queue, Context) {
     let (mut queue, mut cx) = (Queue::default(), Context::with(intents.clone()));
@@ -55,7 +56,7 @@ fn nothing_goes_while_fees_are_over_the_cap() {
     let (mut queue, mut cx) = queued(vec![intent(1)]);
     cx.read(Topic::Fees, Observation::Fees { height: HEAD, market: Market { base: 101, ..MARKET } });
     let (ready, out) = select(&mut queue, &mut cx, 9);
-    assert_eq!((ready, queue.hold()), (vec![], Some(&Wait::FeeCap)));
+    assert_eq!((ready, queue.hold()), (vec![], Some(&cx.rules.over_cap(100, 101))));
     assert!(out.timer(Timer::Queue).is_some());
 }
 
@@ -108,11 +109,8 @@ fn a_check_that_fails_gives_the_work_up_and_says_why() {
         (Checked::Reverts(text()), Reason::SimulationReverted),
         (Checked::Simulated(Observed { requires: vec![unmet()], ..seen() }), Reason::PermissionLost),
         (Checked::Simulated(Observed { condition: Some(Box::new(unmet())), ..seen() }), Reason::ConditionNotMet),
-        (Checked::Simulated(Observed { units: 3, ..seen() }), Reason::FeeBudget),
     ] {
-        let mut capped = stale(1);
-        capped.permission.capped = true;
-        let (mut queue, mut cx) = queued(vec![capped]);
+        let (mut queue, mut cx) = queued(vec![stale(1)]);
         select(&mut queue, &mut cx, 9);
         assert_eq!(answer_check(&mut queue, &mut cx, result).give_ups[0].reason, expected);
     }
@@ -122,6 +120,7 @@ fn a_check_that_fails_gives_the_work_up_and_says_why() {
 fn facts_do_not_age_while_a_slow_provider_reads_a_tokens_balance_and_then_a_check() {
     let mut payment = stale(1);
     let movement = TokenMovement {
+        address: None,
         recipient: String::new(),
         amount: U256::from(1),
         from_wallet: true,
@@ -199,4 +198,34 @@ fn a_check_does_not_wait_for_a_block_that_a_provider_overstated() {
         let (_, out) = select(&mut queue, &mut cx, 9);
         assert!(matches!(&out.effects[..], [Effect::Check(checks)] if checks[0].not_before == not_before));
     }
+}
+
+fn of_key(credential: &str, capped: bool, number: u64) -> Intent {
+    let mut intent = intent(number);
+    intent.permission.credential = credential.into();
+    intent.permission.capped = capped;
+    intent
+}
+
+#[test]
+fn keys_take_turns() {
+    let work = [("long", 1), ("long", 2), ("long", 3), ("short", 4)];
+    let (mut queue, mut cx) = queued(work.map(|(key, number)| of_key(key, false, number)).into());
+    assert_eq!(select(&mut queue, &mut cx, 9).0, [1, 4, 2, 3].map(id));
+}
+
+#[test]
+fn work_goes_as_far_as_half_of_its_fee_budget_reaches_and_the_rest_holds_up_nobody() {
+    let work = (1..=5).map(|number| of_key("agent", true, number)).chain([of_key("other", false, 6)]);
+    let (mut queue, mut cx) = queued(work.collect());
+    let (ready, out) = select(&mut queue, &mut cx, 9);
+    assert_eq!((ready, out.budget_needs), (vec![id(6)], vec!["agent".to_string()]));
+
+    cx.budgets.need("agent".into());
+    cx.budgets.ask();
+    let budget = Budget { max: U256::from(110), since_bucket: 0, spent: U256::from(10), reserved: U256::ZERO };
+    cx.budgets.answered(Some(vec![budget]), cx.now.instant).unwrap();
+    // Each can cost 21.
+    assert_eq!(select(&mut queue, &mut cx, 9).0, [1, 6, 2, 3].map(id));
+    assert!(matches!(waiting(&cx, 4), Some(Wait::FeeBudget { key, .. }) if key == "agent"));
 }

@@ -121,3 +121,24 @@ fn the_window_grows_while_nodes_take_everything_and_shrinks_to_a_full_pool() {
         assert_eq!(sender.status().window, window);
     }
 }
+
+#[test]
+fn bumps_stop_at_ten_times_the_going_price() {
+    let (mut sender, mut cx) = offered(Answer::Accepted);
+    cx.rules.fee_cap = 100_000;
+    let mut prices = Vec::new();
+    for number in 2..100 {
+        let (signing, mut offered) = after_blocks(&mut sender, &mut cx, 5, true);
+        if let Some(terms) = signing.first() {
+            prices.push(terms.price.max);
+            reply(&mut sender, &mut cx, Reply::Signed(vec![signature(number)]));
+        }
+        offered.extend(flush(&mut sender, &mut cx).1);
+        while !offered.is_empty() {
+            reply(&mut sender, &mut cx, Reply::Broadcast(answers(Answer::Accepted)));
+            offered = flush(&mut sender, &mut cx).1;
+        }
+    }
+    let going = MARKET.base + MARKET.tip;
+    assert!((8 * going..=10 * going).contains(prices.last().unwrap()), "{prices:?}");
+}

@@ -41,6 +41,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
         after: None,
         retry_of: None,
         original_key: None,
+        counts_from_acceptance: false,
     })
 }
 
@@ -62,6 +63,7 @@ impl Wallet {
             low_balance: None,
             tagging: None,
             pause_on_outside_transaction: false,
+            notation: Default::default(),
         };
         let ledger = Ledger::replay(payments.iter().enumerate().map(|(number, value)| intent(number, *value)), []);
         let model = Coins { seen: CoinSet { coins, ..CoinSet::default() }, ..Coins::new(SIZES) };
@@ -69,9 +71,19 @@ impl Wallet {
     }
 
     fn pricing(&self) -> PricingContext<'_> {
-        let market = Market { base: self.rate, tip: 100, one_price: true };
+        let market = Market { base: self.rate, tip: 100, one_price: true, ..Market::default() };
         let Self { rules, ledger, balances, .. } = self;
-        PricingContext { spare: U256::ZERO, rules, ledger, market, balances, cancel_units: 0, signing: &[], now: 0 }
+        PricingContext {
+            spare: U256::ZERO,
+            max_cost: U256::MAX,
+            rules,
+            ledger,
+            market,
+            balances,
+            cancel_units: 0,
+            signing: &[],
+            now: 0,
+        }
     }
 
     fn record(&mut self, position: u64, fact: SlotFact) {
@@ -81,7 +93,8 @@ impl Wallet {
     /// Binds the next batch, and says how many payments it holds.
     fn bind(&mut self) -> Result<usize, Wait> {
         let ready: Vec<&Execution> = self.ledger.executions().filter(|execution| execution.is_unsent()).collect();
-        let Binding { intents, inputs } = self.model.bind(&self.pricing(), &ready)?.remove(0);
+        let Binding { intents, inputs, .. } =
+            self.model.bind(&self.pricing(), &ready, &mut |_, quote| Some(quote.least))?.remove(0);
         let count = intents.len();
         self.record(self.ledger.lane.next_position, SlotFact::Bound { intents, inputs, height: 0 });
         Ok(count)
@@ -164,7 +177,7 @@ fn a_batch_at_the_cap_is_not_bumped_but_can_be_cancelled() {
     wallet.rate = wallet.rules.fee_cap;
     wallet.bind().unwrap();
     let batch = wallet.sign(Purpose::Pay).unwrap();
-    assert_eq!(wallet.sign(Purpose::Pay), Err(Wait::FeeCap));
+    assert!(matches!(wallet.sign(Purpose::Pay), Err(Wait::FeeCap { .. })));
     assert!(wallet.sign(Purpose::Cancel).unwrap().fee > batch.fee);
 }
 

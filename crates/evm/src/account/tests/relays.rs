@@ -31,6 +31,7 @@ async fn a_transfer_goes_as_a_transfer_and_a_call_as_its_calldata() {
     let (network, to) = (network(&["http://127.0.0.1:1"]), format!("{:#x}", recipient(0)));
     let payee = format!("{:#x}", recipient(1));
     let movement = TokenMovement {
+        address: None,
         recipient: payee.clone(),
         amount: U256::from(1_500_000),
         from_wallet: true,

@@ -56,6 +56,11 @@ impl Run<'_> {
                     funds.learn(&row.token, simulation);
                 }
                 Ok(simulation) => faults.push(Fault::at(row.line, why_it_would_fail(&simulation))),
+                // The rate is the same for every row.
+                Err(error) if matches!(&error, Error::Http { refusal: Some(refusal), .. } if refusal.field.as_deref() == Some("feeRate")) =>
+                {
+                    return Err(error.into());
+                }
                 Err(error @ Error::Http { status: 400 | 403 | 422, .. }) => {
                     faults.push(Fault::at(row.line, error.to_string()));
                 }

@@ -51,6 +51,9 @@ pub struct Args {
     /// The wallet to pay from, where several serve the chain
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
+    /// On Bitcoin, the fee rate to offer [default: the going rate]
+    #[arg(long, value_name = "SAT/VB")]
+    fee_rate: Option<String>,
     /// Pay each of several rows that have the same recipient, amount and token
     #[arg(long)]
     allow_duplicates: bool,
@@ -72,6 +75,7 @@ struct Run<'a> {
     chain: Chain,
     batch: Batch,
     wallet: Option<String>,
+    fee_rate: Option<String>,
     patience: Duration,
 }
 
@@ -82,7 +86,8 @@ pub async fn run(args: Args, Session { client, terminal }: &Session) -> Result<(
     let patience =
         args.timeout.unwrap_or(if chain.bitcoin_network.is_some() { BITCOIN_PATIENCE } else { EVM_PATIENCE });
     let batch = Batch::new(&args.batch, &chain).map_err(Exit::Usage)?;
-    let mut run = Run { client: client.clone(), terminal, chain, batch, wallet: args.wallet.clone(), patience };
+    let (wallet, fee_rate) = (args.wallet.clone(), args.fee_rate.clone());
+    let mut run = Run { client: client.clone(), terminal, chain, batch, wallet, fee_rate, patience };
 
     let sheet = payout::parse(&bytes, &run.chain, args.decimal_mark);
     let plan = payout::plan(sheet.rows, &run.batch, run.executions_by_key().await?, args.allow_duplicates);
@@ -128,6 +133,7 @@ impl Run<'_> {
             amount: payment.row.amount.to_string().into(),
             token_address: payment.row.token.clone(),
             wallet: self.wallet.clone(),
+            fee_rate: self.fee_rate.clone().map(Into::into),
             reference: payment.row.reference.clone(),
             ..TransferRequest::default()
         }

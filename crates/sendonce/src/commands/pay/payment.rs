@@ -1,6 +1,6 @@
 //! A row on its way to being paid.
 
-use sendonce::payout::{PlannedRow, Row};
+use sendonce::payout::{Amount, PlannedRow, Row};
 use sendonce_client::wire::Execution;
 use sendonce_client::{Outcome, Proof, classify, is_settled};
 
@@ -81,7 +81,12 @@ impl Payment {
         }
     }
 
-    /// Why the row is not paid, and what to do about it.
+    /// How much less the token logged than the row asks for.
+    pub fn shortfall(&self) -> Option<Amount> {
+        Amount::parse(self.execution()?.shortfall.as_deref()?).ok()
+    }
+
+    /// Why the row is not paid in full, and what to do about it.
     pub fn detail(&self) -> Option<String> {
         let execution = match &self.progress {
             Progress::NotSent => return None,
@@ -90,7 +95,9 @@ impl Payment {
         };
         let id = &execution.execution_id;
         match (self.status(), classify(execution, Proof::Status)) {
-            (RowStatus::Paid, _) => None,
+            (RowStatus::Paid, _) => {
+                self.shortfall().map(|missing| format!("short by {missing}: the token logged less than the amount"))
+            }
             (RowStatus::Pending, _) => execution.waiting_for.clone(),
             (RowStatus::Uncertain, _) => {
                 let parts = [&execution.reason, &execution.reason_detail, &execution.next_step];

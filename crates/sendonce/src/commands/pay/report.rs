@@ -43,6 +43,9 @@ struct Total {
     total: Amount,
     paid: Amount,
     unsent: Amount,
+    /// How much less than `paid` the token logged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shortfall: Option<Amount>,
     /// Before this run paid anything.
     balance: Option<Amount>,
 }
@@ -55,6 +58,8 @@ struct RowReport {
     amount: Amount,
     token: Option<String>,
     result: RowStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shortfall: Option<Amount>,
     execution_id: Option<String>,
     transaction_hash: Option<String>,
     detail: Option<String>,
@@ -127,8 +132,9 @@ impl Report {
         if self.dry_run {
             return Text::default().line("Dry run: the sheet has no faults, and nothing was sent.");
         }
-        let unpaid: Vec<&RowReport> =
-            self.rows.iter().filter(|row| !matches!(row.result, RowStatus::Paid | RowStatus::New)).collect();
+        let is_unpaid =
+            |row: &&RowReport| row.shortfall.is_some() || !matches!(row.result, RowStatus::Paid | RowStatus::New);
+        let unpaid: Vec<&RowReport> = self.rows.iter().filter(is_unpaid).collect();
         let mut text = Text::default();
         if !unpaid.is_empty() {
             let rows = unpaid.iter().take(ROWS_SHOWN).map(|row| {
@@ -163,7 +169,8 @@ impl Report {
 
     fn tally(&self) -> String {
         let parts = self.counts.iter().map(|(standing, rows)| format!("{rows} {}", standing.as_str()));
-        parts.collect::<Vec<_>>().join(", ")
+        let short = self.rows.iter().filter(|row| row.shortfall.is_some()).count();
+        parts.chain((short > 0).then(|| format!("{short} of the paid ones short"))).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -181,6 +188,8 @@ impl Total {
             total: sum(None),
             paid: sum(Some(RowStatus::Paid)),
             unsent: sum(Some(RowStatus::New)),
+            shortfall: Some(payments.iter().filter_map(|payment| payment.shortfall()).sum())
+                .filter(|sum: &Amount| !sum.is_zero()),
             balance: funds.balances.get(token).copied(),
         }
     }
@@ -194,6 +203,7 @@ impl From<&Payment> for RowReport {
             amount: payment.row.amount,
             token: payment.row.token.clone(),
             result: payment.status(),
+            shortfall: payment.shortfall(),
             execution_id: payment.execution().map(|execution| execution.execution_id.clone()),
             transaction_hash: payment.execution().and_then(|execution| execution.transaction_hash.clone()),
             detail: payment.detail(),

@@ -1,6 +1,7 @@
 //! Bitcoin, on a real regtest node. Every payment is judged by the UTXO set.
 
 mod batches;
+mod fees;
 mod input;
 mod journals;
 mod mempool;

@@ -88,3 +88,39 @@ async fn decisions_reach_the_lane_from_an_instance_that_does_not_hold_it() {
     holder.pay_and_confirm(1).await;
     assert_eq!(cluster.node.balances(&[recipient(0), recipient(1)]).await, [U256::ZERO, ether(AMOUNT)]);
 }
+
+#[tokio::test]
+async fn a_fee_budget_holds_across_instances_that_each_run_a_wallet() {
+    let mut cluster = Cluster::empty(&["--no-mining"]).await;
+    let second = cluster.node.funded_wallet().await;
+    for _ in 0..2 {
+        cluster.prepare(|builder| builder.wallet("second", &second)).await;
+    }
+    join_all(cluster.instances.iter().map(|instance| instance.restart())).await;
+    let wallets = [cluster.wallet.address, second.address];
+    let is_spread = async || {
+        let holders = [cluster.holder_now(&cluster.wallet).await, cluster.holder_now(&second).await];
+        holders[0].zip(holders[1]).is_some_and(|(one, other)| one != other)
+    };
+    eventually("a wallet on each instance", is_spread).await;
+    let before: U256 = cluster.node.balances(&wallets).await.into_iter().sum();
+    let agent = crate::fee_limits::budgeted(&cluster.instances[0], "0.0004").await;
+    let pay = async |index: usize| {
+        let body = crate::rig::with(
+            &agent.transfer_body(recipient(index), AMOUNT),
+            json!({ "wallet": (["main", "second"][index % 2]) }),
+        );
+        agent.write_until_accepted(TRANSFER, &key(index), &body).await
+    };
+    let ids = join_all((0..60).map(pay)).await;
+    cluster.node.rpc("evm_setIntervalMining", json!([1])).await;
+    for id in &ids {
+        let is_over = |status: &Value| {
+            status["state"] == "confirmed" || status["waitingFor"].to_string().contains(" 0 ETH is reserved")
+        };
+        agent.wait_for(id, is_over).await;
+    }
+    let moved: U256 = cluster.node.balances(&(0..60).map(recipient).collect::<Vec<_>>()).await.into_iter().sum();
+    let fees = before - moved - cluster.node.balances(&wallets).await.into_iter().sum::<U256>();
+    assert!((ether("0.0003")..=ether("0.0004")).contains(&fees), "{fees} wei in fees");
+}

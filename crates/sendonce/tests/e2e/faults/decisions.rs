@@ -48,11 +48,12 @@ async fn every_decision(on_the_command_line: bool) {
     let stage = &operator.stage;
 
     let unsent = stage.pay_unsent(0..1).await.remove(0);
-    operator.is_refused(&unsent, "bump", "it has no slot").await;
+
     operator.is_refused(&unsent, "close", "it has not failed").await;
     assert_eq!(operator.decide_twice(&unsent, "cancel", "abandoned").await["status"], "failed");
     assert_eq!(operator.decide_twice(&unsent, "close", "closed").await["closed"], true);
     operator.is_refused(&unsent, "retry", "it has been closed").await;
+    operator.is_refused(&unsent, "bump", "settled").await;
     stage.let_fees_fall();
 
     let sent = stage.pay_held(1).await;

@@ -4,6 +4,7 @@ mod cost;
 mod methods;
 mod past;
 mod past_progress;
+mod payroll;
 mod rates;
 mod refusals;
 
