@@ -212,7 +212,7 @@ impl World {
         self.tell(Input::Conditions(self.conditions));
         self.events.retain(|(_, event)| !matches!(event, Event::Chaos));
         let needs_operator = self.needs_operator();
-        let mut blocks = CALM_BLOCKS.0 + CALM_BLOCKS.1 * self.works.len();
+        let mut blocks = CALM_BLOCKS.0 + CALM_BLOCKS.1 * (self.works.len() + self.limits.works.len());
         if self.dice.any_struck(&[Fault::SlowProviders]) && self.dice.one_in(2) {
             // Slow is not stuck: the lane has to finish on providers that never get faster.
             blocks *= SLOW_PATIENCE;

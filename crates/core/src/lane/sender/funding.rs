@@ -52,7 +52,9 @@ impl Funding {
             Reserved::No { credential, room, wait } => (credential, room, wait),
         };
         let max_cost = total(&slot.reserved).saturating_add(room);
-        if let Ok(cheaper) = cx.model.terms(&PricingContext { max_cost, ..pricing }, slot, terms.purpose)
+        // A child is one way to pay, and only the model knows when it is the right one.
+        let purpose = if terms.purpose == Purpose::Child { Purpose::Pay } else { terms.purpose };
+        if let Ok(cheaper) = cx.model.terms(&PricingContext { max_cost, ..pricing }, slot, purpose)
             && (slot.attempts.is_empty() || cheaper.price.max >= pricing.market.base)
             && let Reserved::Yes = self.reserve(cx, slot, &cheaper, out)
         {

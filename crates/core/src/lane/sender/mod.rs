@@ -38,6 +38,8 @@ const MAX_SENT_AT_ONCE: usize = 2_048;
 const REFUSALS_TO_CANCEL: u8 = 3;
 /// The same for gas or a fee that new estimates do not bring inside the nodes' bounds.
 const REFUSALS_WITHOUT_REMEDY: u8 = 10;
+const RELEASES_UNREAD: &str = "It is unsent, but a later nonce had a transaction that was not read and may be its payment. \
+                               A cancel lets that one be mined and read.";
 
 #[derive(Clone, Debug)]
 pub(super) struct Sender {
@@ -258,6 +260,11 @@ impl Sender {
                 continue;
             };
             let Some(purpose) = purpose(&cx.ledger, slot) else { continue };
+            if would_release_unread(cx, slot, purpose) {
+                let evidence = vec![RELEASES_UNREAD.into()];
+                out.record_slot(position, SlotFact::Uncertain { reason: Reason::JournalBehindChain, evidence });
+                continue;
+            }
             if awaits_history(cx, slot, purpose) {
                 unready.push((position, is_remedy));
                 continue;
@@ -308,7 +315,9 @@ impl Sender {
             // The slot may have been settled and closed while it was with the signer.
             let Some(slot) = cx.ledger.slot(position) else { continue };
             match result {
-                Ok(_) if awaits_history(cx, slot, terms.purpose) => drop(self.to_sign.insert(position)),
+                Ok(_) if awaits_history(cx, slot, terms.purpose) || would_release_unread(cx, slot, terms.purpose) => {
+                    self.to_sign.insert(position);
+                }
                 Ok(Signed { hash, bytes }) if slot.spend.is_none() && may_offer(cx, slot, terms.purpose) => {
                     out.record_slot(position, SlotFact::Signed { hash, bytes, terms, height: cx.chain.head });
                     self.to_sign.remove(&position);
@@ -432,6 +441,14 @@ impl Sender {
 fn awaits_history(cx: &Context, slot: &Slot, purpose: Purpose) -> bool {
     let is_first_payment = purpose == Purpose::Pay && slot.attempts.is_empty();
     is_first_payment && !cx.model.is_ordered() && cx.ledger.lane.history_scan.is_some()
+}
+
+/// Whether a payment that has never left lies ahead of outside transactions that a reorg removed before they were read.
+/// One of them may be the same payment, and it could be mined again right behind this one.
+fn would_release_unread(cx: &Context, slot: &Slot, purpose: Purpose) -> bool {
+    let unread = cx.ledger.lane.history_scan.as_ref().and_then(|scan| scan.positions);
+    let is_first_payment = purpose == Purpose::Pay && slot.attempts.is_empty() && !slot.resumed;
+    is_first_payment && unread.is_some_and(|(_, end)| slot.position.saturating_add(1) < end)
 }
 
 fn may_offer(cx: &Context, slot: &Slot, attempt: Purpose) -> bool {

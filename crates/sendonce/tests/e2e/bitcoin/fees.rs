@@ -54,7 +54,9 @@ async fn a_payment_a_sheet_and_a_bump_can_each_name_a_fee_rate() {
     assert_says(&bump("401").await.expect_status(400)["error"], "400 sat/vB");
     assert_says(&bump("5").await.expect_status(409)["error"], "that it offers now");
     rig.server.cli(&["bump", &id, "--fee-rate", "77"]).await.success();
-    rig.pooled(|tx| rate(tx) == 77).await;
+    let bumped = rig.pooled(|tx| rate(tx) > 12).await;
+    // The fee is for the largest size that its signature could have had.
+    assert!((77..=78).contains(&rate(&bumped)), "{}", rate(&bumped));
 
     std::fs::write(
         rig.server.folder().join("sheet.csv"),
