@@ -143,6 +143,12 @@ fn weigh_match(cx: &Context, execution: &Execution, with: &Match, spend: &Spend,
             Reason::PossiblyPaidBefore,
             format!("Transaction {tx} has its tag, and failed. Check what spent its own slot."),
         )),
+        Some(_) if let Some(other) = reconciler::equal_unmarked(cx, execution) => {
+            let other = cx.model.format_hash(other.as_slice());
+            let evidence =
+                format!("Transaction {tx} has its tag, and failed. But {other} has no mark, and did the same action.");
+            Err((Reason::PossiblyPaidBefore, evidence))
+        }
         Some(_) => Ok(Outcome::Reverted),
         None => return,
     };

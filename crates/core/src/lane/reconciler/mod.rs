@@ -24,7 +24,9 @@ use self::gaps::Gaps;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
 pub(super) use self::outside_txs::{accept_tag_secret, announce, note_lost_work, note_spender, pause_behind_chain};
-pub(super) use self::paid_before::{attribute, check_if_paid_before, give_the_rest, lost_retry, match_next, suspects};
+pub(super) use self::paid_before::{
+    attribute, check_if_paid_before, equal_unmarked, give_the_rest, lost_retry, match_next, suspects,
+};
 use self::read_blocks::ReadBlocks;
 pub(super) use self::read_blocks::may_yet_be_paid;
 use self::trial::Trial;

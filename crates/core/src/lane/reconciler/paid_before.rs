@@ -69,6 +69,12 @@ pub(in crate::lane) fn match_next(cx: &Context, execution: &Execution, out: &mut
     true
 }
 
+/// An unmarked transaction that may be its payment, such as an outside speed-up of a lost retry.
+pub(in crate::lane) fn equal_unmarked(cx: &Context, execution: &Execution) -> Option<TxId> {
+    let Some(Precedent::SameAction(payments)) = precedent(cx, execution) else { return None };
+    payments.first().map(|payment| payment.tx)
+}
+
 /// Once an execution has ended, no other is to be matched with its remaining transactions.
 pub(in crate::lane) fn give_the_rest(cx: &Context, execution: &Execution, out: &mut Output) {
     let mut rest = cx.ledger.lane.unexplained.tagged(cx.rules.tagging.as_ref(), Work::of(&execution.intent));

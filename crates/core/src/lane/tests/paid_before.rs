@@ -227,3 +227,11 @@ fn a_lost_failure_that_was_reported_gives_way_to_a_payment_that_is_read_later() 
     verify(&mut cx, 6, spend(6, success()), vec![tip(3)]);
     assert_eq!(cx.state(1), State::Confirmed);
 }
+
+#[test]
+fn a_lost_transaction_that_turns_out_to_have_reverted_is_no_failure_beside_an_equal_unmarked_one() {
+    let mut cx = after_loss(vec![intent(1)], vec![lost(5, &intent(1), Purpose::Pay, None), outside_tx(1)]);
+    assert_eq!(check(&mut cx, 1), Some(tx(5)));
+    verify(&mut cx, 5, spend(5, receipt(Verdict::Reverted(String::new()), Vec::new())), vec![tip(3)]);
+    assert_eq!(cx.state(1), State::Uncertain);
+}
