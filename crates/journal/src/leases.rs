@@ -18,6 +18,9 @@ const FIRST_HEARTBEAT: Duration = Duration::from_secs(5);
 /// An instance that has been silent for this long is forgotten.
 const FORGOTTEN_AFTER: Duration = Duration::from_hours(7 * 24);
 
+/// A heartbeat that lasts this much longer than our own was made before the database's clock was set back.
+const FROM_THE_FUTURE: Duration = Duration::from_hours(1);
+
 const HEARTBEAT: &str = "INSERT INTO instances (holder, expires) VALUES (?, {now} + ?)
     ON CONFLICT (holder) DO UPDATE SET expires = excluded.expires";
 
@@ -117,6 +120,8 @@ impl Journal {
         // Nothing expires while the lock on a file is held, so an idle server does not write.
         if self.is_shared() {
             self.store.write(HEARTBEAT, &values![holder, millis(ttl)], &[]).await?;
+            let cut_short = "UPDATE instances SET expires = {now} + ? WHERE expires > {now} + ?";
+            self.store.write(cut_short, &values![millis(ttl), millis(ttl + FROM_THE_FUTURE)], &[]).await?;
         }
         let held = "SELECT chain, address, id, epoch, token, commits FROM lanes WHERE holder = ? ORDER BY id";
         let held = self.store.read(held, &values![holder]).await?;
