@@ -24,6 +24,7 @@ const CALM_BLOCKS: (usize, usize) = (100, 10);
 const SLOW_PATIENCE: usize = 4;
 /// The blocks for which an operator lets work wait for a fee budget.
 const BUDGET_PATIENCE: usize = 40;
+const BLOCKS_A_NO_OP: usize = 12;
 /// Longer than any fault's last delay and the lane's longest back-off together.
 const STILL_TIME: Millis = 24 * BLOCK_TIME;
 /// How long a lane that has finished gets to deal with what it has yet to notice of other transactions.
@@ -221,8 +222,11 @@ impl World {
             self.stand_still()?;
         }
         let mut looks_again_until = None;
-        // An operator's order to replace what a false nonce claims binds many no-ops.
-        for block in 0..blocks * if self.was_misled { SLOW_PATIENCE } else { 1 } {
+        // A false nonce may have to be reached with no-ops, one at a time.
+        if self.was_misled {
+            blocks = blocks * SLOW_PATIENCE + BLOCKS_A_NO_OP * self.journal.ledger.lane.next_position as usize;
+        }
+        for block in 0..blocks {
             if self.is_finished() && looks_again_until.is_none() && self.has_outside_activity() {
                 self.tell(Input::Refresh);
                 looks_again_until = Some(block + LOOK_AGAIN_BLOCKS);

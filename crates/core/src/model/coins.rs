@@ -267,7 +267,10 @@ impl SlotModel for Coins {
         let rate = next_rate(pricing, slot, slot.rivals(), cap.min(budgeted.saturating_mul(1_000) / smallest));
         let asked = pricing.ledger.members(slot).next().and_then(Execution::asked_price);
         let going = pricing.market.base.max(asked.unwrap_or(0));
-        if pricing.bump_ceiling(slot, purpose, going).is_some_and(|ceiling| rate > ceiling) {
+        // An attempt that has lost an input can never be mined, so its replacement cannot wait for the market.
+        let is_needed =
+            slot.rivals().next_back().is_some_and(|last| last.terms.inputs.iter().any(|coin| missing.contains(coin)));
+        if !is_needed && pricing.bump_ceiling(slot, purpose, going).is_some_and(|ceiling| rate > ceiling) {
             return Err(pricing.over_ceiling(going));
         }
         // A replacement pays for all that it evicts, and for its own relay on top. Attempts that lost an input are in

@@ -61,6 +61,8 @@ pub(super) struct Reconciler {
     gaps: Gaps,
     read_blocks: ReadBlocks,
     trial: Trial,
+    /// The journal has lost commits, and none of our transactions has been mined since.
+    is_after_loss: bool,
     has_probe_out: bool,
     /// The highest slot that a provider has shown a stranger in, in a block that was not agreed on.
     contested: Option<Position>,
@@ -139,6 +141,7 @@ impl Reconciler {
             gaps: Gaps::default(),
             read_blocks: ReadBlocks::default(),
             trial: Trial::default(),
+            is_after_loss: false,
             has_probe_out: false,
             contested: None,
         }
@@ -317,6 +320,7 @@ impl Reconciler {
 
     pub fn after_answer(&mut self, cx: &Context, topic: &Topic, is_complete: bool, out: &mut Output) {
         self.trial.after_answer(cx, topic, out);
+        self.is_after_loss |= cx.ledger.lane.is_paused_behind_chain();
         let is_searching = matches!(self.comparison, Comparison::AwaitingSpenders | Comparison::SearchingAgain);
         if is_searching && *topic == cx.model.source(Topic::Spenders) {
             let is_open = |slot: &Slot| is_spent_by_unknown(cx, slot) && cx.ledger.is_wanted(slot);
@@ -336,6 +340,9 @@ impl Reconciler {
     pub fn on_timer(&mut self, cx: &Context, out: &mut Output) {
         if self.waits_for_chain(cx) {
             out.need(Topic::Account);
+        }
+        if self.is_blind_after_loss(cx) && self.waits_for_chain(cx) {
+            out.need(Topic::OutsideUse);
         }
         if !cx.ledger.lane.read_blocks.is_empty() && has_waiting_work(cx) {
             out.need(Topic::Blocks);
@@ -360,6 +367,11 @@ impl Reconciler {
         }
     }
 
+    /// A lost transaction may have turned up since the nonce was last read.
+    fn is_blind_after_loss(&self, cx: &Context) -> bool {
+        self.is_after_loss && cx.chain.is_failing(&cx.model.source(Topic::OutsideUse))
+    }
+
     fn waits_for_chain(&self, cx: &Context) -> bool {
         self.is_chain_behind(cx)
             || self.comparison == Comparison::SearchingAgain
@@ -378,7 +390,10 @@ impl Reconciler {
         }
         match fact {
             Fact::Slot(_, SlotFact::Bound { .. }) => self.has_probe_out |= self.claims.is_probing(cx),
-            Fact::Slot(position, SlotFact::Mined { spend }) => self.on_mined(cx, *position, spend, out),
+            Fact::Slot(position, SlotFact::Mined { spend }) => {
+                self.is_after_loss &= spend.receipt().is_none();
+                self.on_mined(cx, *position, spend, out);
+            }
             Fact::Slot(position, SlotFact::Settled { .. }) if let Some(slot) = cx.ledger.slot(*position) => {
                 paid_before::note_duplicates(cx, slot, out);
             }
@@ -516,6 +531,7 @@ impl Reconciler {
     pub fn may_be_unread(&self, cx: &Context) -> bool {
         let is_racing = |slot: &Slot| slot.intents.is_empty() && slot.spend.is_none() && !slot.is_final;
         self.claims.is_undecided(cx)
+            || self.is_blind_after_loss(cx)
             || self.has_contested_slot(cx)
             || self.read_blocks.are_in_doubt(cx)
             || cx.ledger.slots().any(is_racing)
