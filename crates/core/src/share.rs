@@ -43,7 +43,8 @@ fn is_paid_for(slot: &Slot) -> bool {
     slot.outcome.is_some() || slot.is_final
 }
 
-/// What the intent at this place has reserved, or its part of what was paid.
+/// What the intent at this place has reserved, or its part of what was paid. What the wallet paid beyond the budget counts
+/// too, so that a key cannot bring that about again and again.
 fn charge(slot: &Slot, index: usize) -> U256 {
     let reserved = slot.reserved.get(index).copied().unwrap_or_default();
     let Some(spend) = slot.spender().filter(|_| is_paid_for(slot)) else { return reserved };
@@ -53,8 +54,8 @@ fn charge(slot: &Slot, index: usize) -> U256 {
         Finding::Foreign { .. } | Finding::Displaced => return U256::ZERO,
     };
     let all_reserved = slot.reserved.iter().copied().fold(U256::ZERO, U256::saturating_add);
-    let part = paid.saturating_mul(reserved).checked_div(all_reserved).unwrap_or_default();
-    if slot.may_pass_budget { part.min(reserved) } else { part }
+    let equal_part = || paid / U256::from(slot.intents.len().max(1));
+    paid.saturating_mul(reserved).checked_div(all_reserved).unwrap_or_else(equal_part)
 }
 
 fn bucket(execution: &Execution, slot: Option<&Slot>) -> u64 {

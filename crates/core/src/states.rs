@@ -265,7 +265,10 @@ impl fmt::Display for Wait {
             Self::FeeCap { figures } if figures.is_empty() => write!(out, "fees to fall under the fee cap"),
             Self::FeeCap { figures } => write!(out, "fees to fall under the fee cap, or an operator's bump: {figures}"),
             Self::FeeBudget { key, needed, figures } => {
-                write!(out, "room in the fee budget of {key}, or an operator's bump: it needs {needed}, and {figures}")
+                write!(
+                    out,
+                    "room in the fee budget of {key}, or an operator's bump: it needed at least {needed} at first, and {figures}"
+                )
             }
             Self::GoingPrice { price } => {
                 write!(out, "a block, or an operator's bump: a higher fee would pass ten times the going {price}")

@@ -48,9 +48,11 @@ impl Summary {
     /// What keeps the lane from moving, if that may need a person.
     pub fn blocker(&self) -> Option<&Wait> {
         let holds_up_others = self.unsent + self.in_flight > 1;
-        self.stall.as_ref().filter(|wait| {
-            wait.blocks_wallet() || matches!(wait, Wait::FeeBudget { .. }) || (wait.is_for_fees() && holds_up_others)
-        })
+        let is_for_shared_fees = |wait: &&Wait| wait.is_for_fees() && holds_up_others;
+        let stall = self.stall.as_ref();
+        stall
+            .filter(|wait| wait.blocks_wallet() || matches!(wait, Wait::FeeBudget { .. }) || is_for_shared_fees(wait))
+            .or(self.hold.as_ref().filter(is_for_shared_fees))
     }
 }
 

@@ -102,7 +102,8 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
 fn bump(cx: &Context, id: ExecutionId, cap: Option<u64>, rate: Option<u64>, by: &Decider, out: &mut Output) -> Answer {
     let Some(execution) = ruled(cx, id, Ledger::may_bump)? else { return Ok(()) };
     if cap.is_some_and(|cap| cap <= cx.rules.fee_cap) {
-        return Err("maxFee must be above the chain's configured fee cap".into());
+        let cap = cx.rules.notation.price(cx.rules.fee_cap);
+        return Err(format!("maxFee must be above the chain's configured fee cap of {cap}"));
     }
     let cap = cap.unwrap_or(cx.rules.bumped_cap());
     let slot = cx.ledger.slot_of(execution);

@@ -12,6 +12,7 @@ use crate::{U256, fees};
 /// An unmarked transaction's price varies with its intent, by up to this part of it.
 const SALT_PARTS: u64 = 256;
 const LATER_SLOTS: usize = 16;
+const MOST_TIMES_THE_ESTIMATE: u64 = 4;
 /// On a cheap chain a mark alone takes the fee cap, which is not paid, past the ceiling for bumps. The fee cap may then
 /// still grow to this many times the first attempt's.
 const GROWTH_OF_A_MARKED_CAP: u64 = 4;
@@ -78,6 +79,15 @@ fn gas_limit(pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> (u64, u
         margin = margin.saturating_add(observed.margin);
     }
     let estimate = units.saturating_sub(margin);
+    // Where a new estimate is no higher than what was refused as too low, only trying more can find what the nodes want.
+    let too_low = |attempt: &&Attempt| {
+        attempt.terms.purpose == purpose && attempt.is_out_of_bounds() && attempt.was_refused_as(Rejection::GasTooLow)
+    };
+    if let Some(refused) =
+        slot.rivals().filter(too_low).map(|attempt| attempt.terms.units).max().filter(|most| *most >= units)
+    {
+        units = refused.saturating_add(refused / 2).min(units.saturating_mul(MOST_TIMES_THE_ESTIMATE));
+    }
     let too_high =
         |attempt: &&Attempt| attempt.terms.purpose == purpose && attempt.was_refused_as(Rejection::GasTooHigh);
     match slot.rivals().filter(too_high).map(|attempt| attempt.terms.units.saturating_sub(estimate)).min() {

@@ -275,7 +275,7 @@ impl PricingContext<'_> {
     }
 
     pub fn over_cap(&self, cap: u64) -> Wait {
-        self.rules.over_cap(cap, self.market.base)
+        self.rules.over_cap(cap, self.market.base.max(self.market.least))
     }
 
     /// The most that a bump may pay for a unit. None if a node has asked for more, or an operator has allowed it.

@@ -95,7 +95,10 @@ impl Queue {
     }
 
     pub fn on_gate(&mut self, cx: &Context, gate: &Gate) {
-        self.hold = gate.wait();
+        // While the market is read again, work still waits for it to fall.
+        if !(matches!(gate, Gate::Reading) && self.was_over_fee_cap) {
+            self.hold = gate.wait();
+        }
         match gate {
             Gate::Open(_) => {}
             Gate::Reading => self.waiting_since = self.waiting_since.or(Some(cx.now.instant)),
@@ -228,9 +231,7 @@ impl Queue {
             return Vec::new();
         }
         let is_whole_pass = self.considered == Place::FIRST;
-        if is_whole_pass {
-            self.allowances.short.clear();
-        }
+        let was_short = if is_whole_pass { std::mem::take(&mut self.allowances.short) } else { BTreeMap::new() };
         let mut spending = (self.purse.begin_pass(waiting_since), budgets::Pass::default());
         let (mut ready, mut checks, mut gone) = (Vec::new(), Vec::new(), Vec::new());
         // Fresh work does not overtake older work that only waits for its check.
@@ -278,6 +279,9 @@ impl Queue {
         }
         self.waiting = waiting;
         let (funds, budgets) = spending;
+        if funds.awaits_a_balance() || budgets.awaits_a_reading() {
+            self.allowances.short = was_short.into_iter().chain(std::mem::take(&mut self.allowances.short)).collect();
+        }
         if funds.awaits_a_balance() || budgets.awaits_a_reading() || !checks.is_empty() {
             // Once some work has gone, the rest begins a wait of its own.
             self.waiting_since = waiting_since.filter(|_| ready.is_empty()).or(Some(cx.now.instant));

@@ -60,13 +60,22 @@ impl Funding {
         {
             return Funded::Yes(cheaper);
         }
+        let execution = slot.intents.first().copied().unwrap_or_default();
+        // Otherwise a stolen key could outlive its revocation, by offering all of its budget at once.
+        if slot.cancel.as_deref().is_some_and(|(reason, _)| *reason == Reason::PermissionLost) {
+            let detail = format!(
+                "execution {execution} has lost its permission, and the fee budget of {credential} does not cover its \
+                 cancel, so the wallet pays for that"
+            );
+            out.record_slot(slot.position, SlotFact::WalletPays { detail });
+            return Funded::Yes(terms);
+        }
         if !self.holds_up_another_key(cx, slot, &credential) {
             return Funded::No(wait);
         }
         let may_cancel =
             cx.model.cancels_on_expiry() && terms.purpose == Purpose::Pay && !slot.owed && slot.reported.is_none();
         let cancels = may_cancel && terms.units > MOST_GAS_AT_THE_WALLETS_COST;
-        let execution = slot.intents.first().copied().unwrap_or_default();
         let remedy = if cancels || terms.purpose == Purpose::Cancel { "cancel" } else { "bump" };
         let detail = format!(
             "execution {execution} holds up another key's work, and the fee budget of {credential} cannot move it, so \

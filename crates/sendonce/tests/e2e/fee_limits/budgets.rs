@@ -93,3 +93,18 @@ async fn wallets_that_share_a_key_share_its_budget() {
     let fees = ether("4") - left - ether(AMOUNT) * U256::from(paid());
     assert!(paid() == 10 && fees <= ether("0.00043"), "{} payments for {fees} wei", paid());
 }
+
+#[tokio::test]
+async fn a_revoked_keys_payment_is_cancelled_although_it_has_reserved_the_whole_budget() {
+    let stage = Stage::sandbox("").await;
+    let agent = budgeted(&stage, "0.01").await;
+    stage.chain.hold(true);
+    let body = with(&stage.transfer_body(recipient(0), AMOUNT), json!({ "priorityFeeGwei": "450" }));
+    let id = agent.write_until_accepted(TRANSFER, &key(0), &body).await;
+    stage.wait_for_state(&id, "sent_unmined").await;
+    stage.cli(&["key", "revoke", &agent.id]).await.success();
+    eventually("the cancel", async || stage.count_entries(&id, "acknowledged").await >= 2).await;
+    stage.chain.hold(false);
+    stage.wait_for_state(&id, "cancelled").await;
+    assert_eq!((stage.count_paid(1), stage.count_entries(&id, "wallet_pays").await), (0, 1));
+}

@@ -96,3 +96,15 @@ async fn a_simulation_waits_for_a_node_that_has_the_last_outcome() {
     rig.server.wait_for_state(&rig.pay(1).await, "confirmed").await;
     rig.assert_paid_once(0..2).await;
 }
+
+#[tokio::test]
+async fn a_node_that_wants_more_gas_than_it_estimates_gets_more() {
+    let rig = Rig::start().await;
+    rig.proxy.set_rule(|call| match call.is_send() && call.gas_limit() < Some(45_000) {
+        true => Action::Answer(Answer::error("intrinsic gas too low")),
+        false => Action::Forward,
+    });
+    let status = rig.server.wait_for(&rig.pay(0).await, |status| status["pollIntervalHint"] == 0).await;
+    rig.assert_paid_once(0..1).await;
+    assert_eq!(status["state"], "confirmed");
+}

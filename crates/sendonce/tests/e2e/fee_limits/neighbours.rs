@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{budgeted, cap};
 use crate::faults::stage::{Stage, assert_says};
-use crate::permissions::Key;
+use crate::permissions::{Key, assert_refused_by};
 use crate::rig::{AMOUNT, CONTRACT_CALL, TRANSFER, key, with};
 
 #[tokio::test]
@@ -49,7 +49,9 @@ async fn the_wallet_pays_to_move_what_holds_up_another_key_and_says_so() {
         assert_eq!(stage.count_entries(id, "wallet_pays").await, 1);
     }
     assert!(stage.logs().contains("wallet.over_budget"));
-    assert!(ether(&agent.used(&stage, "feeBudgets").await) <= ether("0.002"));
+    // It cannot bring that about again today.
+    assert!(ether(&agent.used(&stage, "feeBudgets").await) > ether("0.002"));
+    assert_refused_by(agent.write(TRANSFER, &key(2), &stage.transfer_body(recipient(2), AMOUNT)).await, "fee_budget");
     stage.finish(0..2).await;
 }
 
