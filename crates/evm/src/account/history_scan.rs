@@ -58,9 +58,8 @@ pub async fn history_scan(observer: &Observer, history_scan: &HistoryScan) -> Op
     let (providers, head) = observer.providers().await?;
     let stored = history_scan.progress.as_ref().and_then(|progress| Cursor::deserialize(&progress.cursor).ok());
     // One that began at a head that a provider made up would wait for that block for ever.
-    let is_unreal = |cursor: &Cursor| {
-        cursor.accounted_for == 0 && cursor.top.is_some() && cursor.heights.end > head.saturating_add(MAX_LAG_BLOCKS)
-    };
+    let is_unreal =
+        |cursor: &Cursor| cursor.accounted_for == 0 && cursor.heights.end > head.saturating_add(MAX_LAG_BLOCKS);
     let began_at = match stored.filter(|cursor| !is_unreal(cursor)) {
         Some(cursor) => cursor,
         None => Cursor::first(observer, history_scan).await?,
@@ -102,7 +101,10 @@ impl Cursor {
         follower.newest_height().await?;
         let (heads, _) = follower.ranked_heads().await?;
         let (_, head) = heads.first()?;
-        let heights = history_scan.since_height..history_scan.below_height.unwrap_or(head.height.saturating_add(1));
+        // A bound above the head was reckoned from a head that a provider made up.
+        let below_height =
+            history_scan.below_height.filter(|below| *below <= head.height.saturating_add(MAX_LAG_BLOCKS));
+        let heights = history_scan.since_height..below_height.unwrap_or(head.height.saturating_add(1));
         Some(Self {
             positions: wanted.clone(),
             wanted,
@@ -111,7 +113,7 @@ impl Cursor {
             authorised: BTreeSet::new(),
             can_search: true,
             nonces: Vec::new(),
-            top: history_scan.below_height.is_none().then_some((head.height, head.hash)),
+            top: below_height.is_none().then_some((head.height, head.hash)),
         })
     }
 

@@ -63,7 +63,10 @@ async fn closed_slots(service: &Service, setup: &LaneSetup) -> Option<ClosedSlot
 
 async fn budgets(credentials: &[String], service: &Service, setup: &LaneSetup) -> Option<Vec<Budget>> {
     let (info, mut budgets) = (setup.chain.info(), Vec::new());
-    let since_bucket = tally::day_ending(setup.chain.follower().known_time().unwrap_or(0));
+    let follower = setup.chain.follower().clone();
+    let since_bucket = tally::day_ending(follower.known_time().unwrap_or(0));
+    // Nothing else reads heads while all work waits for its budget. The next reading will have the newer time.
+    tokio::spawn(async move { follower.time().await });
     for id in credentials {
         // Another instance may have made the key a moment ago.
         if service.keyring.by_id(id).is_none() {

@@ -38,7 +38,7 @@ use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
 use crate::intent::NATIVE;
 use crate::model::{Binding, Claimed, Delivery, OutsideUse, Standing};
-use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Spend, Topic, Vouch};
+use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Rejection, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
 use crate::states::Wait;
@@ -66,6 +66,8 @@ pub(super) struct Reconciler {
     has_probe_out: bool,
     /// The highest slot that a provider has shown a stranger in, in a block that was not agreed on.
     contested: Option<Position>,
+    /// The highest slot whose first attempt met a stranger in a node's pool.
+    rivalled: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +146,7 @@ impl Reconciler {
             is_after_loss: false,
             has_probe_out: false,
             contested: None,
+            rivalled: None,
         }
     }
 
@@ -188,7 +191,7 @@ impl Reconciler {
         if self.trial.is_out(cx) {
             return Gate::Reading;
         }
-        if is_probing && cx.ledger.slots().any(|slot| awaits_mining(cx, slot)) {
+        if (is_probing || self.trial.is_unanswered()) && cx.ledger.slots().any(|slot| awaits_mining(cx, slot)) {
             return Gate::Closed(Wait::FirstSlot);
         }
         let is_probe = is_probing || self.trial.is_due();
@@ -390,6 +393,12 @@ impl Reconciler {
         }
         match fact {
             Fact::Slot(_, SlotFact::Bound { .. }) => self.has_probe_out |= self.claims.is_probing(cx),
+            Fact::Slot(
+                position,
+                SlotFact::Refused { attempt: 0, rejection: Rejection::ReplacementUnderpriced, .. },
+            ) if cx.model.is_ordered() => {
+                self.rivalled = self.rivalled.max(Some(*position));
+            }
             Fact::Slot(position, SlotFact::Mined { spend }) => {
                 self.is_after_loss &= spend.receipt().is_none();
                 self.on_mined(cx, *position, spend, out);
@@ -475,8 +484,10 @@ impl Reconciler {
 
     /// Until that slot's spender is known, it may be an outside transaction that has not been read.
     fn has_contested_slot(&self, cx: &Context) -> bool {
-        let slot = self.contested.and_then(|position| cx.ledger.slot(position));
-        slot.is_some_and(|slot| slot.spend.is_none() && !slot.is_final)
+        let is_untaken = |slot: &&Slot| !slot.attempts.iter().any(|attempt| attempt.acknowledged);
+        let rivalled = self.rivalled.and_then(|position| cx.ledger.slot(position)).filter(is_untaken);
+        let contested = self.contested.and_then(|position| cx.ledger.slot(position));
+        contested.into_iter().chain(rivalled).any(|slot| slot.spend.is_none() && !slot.is_final)
     }
 
     pub fn on_history_scanned(

@@ -23,8 +23,9 @@ pub(super) struct Trial {
 #[derive(Clone, Copy, Debug, Default)]
 enum FirstSlot {
     Unbound,
-    /// The others wait for its answer until then.
+    /// No node has answered. Until then, the wait is too short to be worth a word.
     Out(Position, Instant),
+    Refused(Position),
     #[default]
     Answered,
 }
@@ -47,6 +48,11 @@ impl Trial {
         matches!(self.first_slot, FirstSlot::Out(_, until) if cx.now.instant < until)
     }
 
+    /// A lost reply may have said that its position is taken.
+    pub fn is_unanswered(&self) -> bool {
+        matches!(self.first_slot, FirstSlot::Out(..))
+    }
+
     pub fn awaits_a_block(&self, cx: &Context) -> bool {
         self.head.is_some() && (self.was_steady || cx.chain.conditions.steady)
     }
@@ -59,11 +65,16 @@ impl Trial {
                 self.first_slot = FirstSlot::Out(position, until);
                 out.wake_by(Timer::Queue, until);
             }
-            (FirstSlot::Out(first, _), SlotFact::Refused { rejection, .. }) if first == position => {
-                self.first_slot = FirstSlot::Out(first, cx.now.instant);
+            (FirstSlot::Out(first, _) | FirstSlot::Refused(first), SlotFact::Refused { rejection, .. })
+                if first == position =>
+            {
+                self.first_slot = FirstSlot::Refused(first);
                 return matches!(rejection, Rejection::SlotUsed | Rejection::ReplacementUnderpriced);
             }
-            (FirstSlot::Out(first, _), SlotFact::Acknowledged { .. } | SlotFact::Mined { .. }) if first == position => {
+            (
+                FirstSlot::Out(first, _) | FirstSlot::Refused(first),
+                SlotFact::Acknowledged { .. } | SlotFact::Mined { .. } | SlotFact::Final,
+            ) if first == position => {
                 self.first_slot = FirstSlot::Answered;
             }
             _ => {}

@@ -445,3 +445,31 @@ fn a_no_op_tests_a_claimed_nonce_when_the_only_work_is_to_be_given_up() {
     cx.call(expire);
     assert_eq!(cx.state(1), State::Abandoned);
 }
+
+#[test]
+fn the_first_slot_stays_alone_for_as_long_as_no_node_answers() {
+    let (mut reconciler, mut cx) = starting();
+    read_account(&mut reconciler, &mut cx, HEAD, 0, 0);
+    for fact in [bound(&[1]), signed(1, Purpose::Pay)].map(|fact| Fact::Slot(0, fact)) {
+        cx.record_fact(fact.clone());
+        cx.call(|cx, out| reconciler.on_fact(cx, &fact, out));
+    }
+    cx.wait(MINUTE);
+    read_account(&mut reconciler, &mut cx, HEAD + 1, 0, 0);
+    cx.call(|cx, out| reconciler.after_answer(cx, &Topic::Fees, true, out));
+    assert_eq!(reconciler.gate(&cx, None, None, &mut Output::default()).wait(), Some(Wait::FirstSlot));
+}
+
+#[test]
+fn a_stranger_in_the_pool_holds_new_work_until_the_slot_is_taken() {
+    let mut cx = Context::with_sent(&[1]);
+    let mut reconciler = cx.reconciler();
+    let (provider, rejection) = (String::from("a"), Rejection::ReplacementUnderpriced);
+    let refused = SlotFact::Refused { attempt: 0, provider: provider.clone(), rejection, message: String::new() };
+    for (fact, wait) in [(refused, Some(Wait::Provider)), (SlotFact::Acknowledged { attempt: 0, provider }, None)] {
+        let fact = Fact::Slot(0, fact);
+        cx.record_fact(fact.clone());
+        cx.call(|cx, out| reconciler.on_fact(cx, &fact, out));
+        assert_eq!(reconciler.gate(&cx, None, None, &mut Output::default()).wait(), wait);
+    }
+}
