@@ -94,6 +94,10 @@ pub fn parse(chain: Arc<EvmChain>, request: &Request, work_id: Option<B256>) -> 
     detail.events.dedup();
     let tip = shared.priority_fee_gwei.map(|gwei| units("priorityFeeGwei", gwei, chain.network.info.price_decimals));
     let tip = tip.transpose()?.map(|wei| wei.saturating_to());
+    if tip == Some(0) {
+        // No settings allow this one. Any other is checked only for new work.
+        chain.network.info.check_price("priorityFeeGwei", 0, chain.network.info.fee_cap)?;
+    }
     Ok(Plan { chain, route, effect, detail, tip, guard })
 }
 
