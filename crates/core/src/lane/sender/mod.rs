@@ -38,7 +38,7 @@ const MAX_SENT_AT_ONCE: usize = 2_048;
 const REFUSALS_TO_CANCEL: u8 = 3;
 /// The same for gas or a fee that new estimates do not bring inside the nodes' bounds.
 const REFUSALS_WITHOUT_REMEDY: u8 = 10;
-const RELEASES_UNREAD: &str = "It is unsent, but a later nonce had a transaction that was not read and may be its payment. \
+const RELEASES_UNREAD: &str = "It is unsent, but a later nonce has a transaction that was not read and may be its payment. \
                                A cancel lets that one be mined and read.";
 
 #[derive(Clone, Debug)]
@@ -443,12 +443,15 @@ fn awaits_history(cx: &Context, slot: &Slot, purpose: Purpose) -> bool {
     is_first_payment && !cx.model.is_ordered() && cx.ledger.lane.history_scan.is_some()
 }
 
-/// Whether a payment that has never left lies ahead of outside transactions that a reorg removed before they were read.
-/// One of them may be the same payment, and it could be mined again right behind this one.
+/// Whether a payment that has never left lies ahead of unread outside transactions, which wait in the pools or were
+/// removed by a reorg. One of them may be the same payment, and it could be mined right behind this one.
 fn would_release_unread(cx: &Context, slot: &Slot, purpose: Purpose) -> bool {
-    let unread = cx.ledger.lane.history_scan.as_ref().and_then(|scan| scan.positions);
     let is_first_payment = purpose == Purpose::Pay && slot.attempts.is_empty() && !slot.resumed;
-    is_first_payment && unread.is_some_and(|(_, end)| slot.position.saturating_add(1) < end)
+    let removed = cx.ledger.lane.history_scan.as_ref().and_then(|scan| scan.positions).map(|(_, end)| end);
+    let pooled = || {
+        cx.model.is_ordered().then(|| cx.model.pool_edge().position).filter(|end| *end > cx.ledger.lane.next_position)
+    };
+    is_first_payment && removed.max(pooled()).is_some_and(|end| slot.position.saturating_add(1) < end)
 }
 
 fn may_offer(cx: &Context, slot: &Slot, attempt: Purpose) -> bool {
