@@ -187,6 +187,11 @@ pub trait Chain: Send + Sync {
     /// Concurrent calls share round trips.
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem>;
 
+    /// The wallet's next nonce, in the newest block. None on a chain that has no nonces.
+    async fn next_nonce(&self, _wallet: &str) -> Result<Option<u64>, Problem> {
+        Ok(None)
+    }
+
     /// An outcome of this wallet, in this block, is being reported. Its caller's next request may build on it.
     fn note_outcome(&self, _wallet: &str, _height: u64) {}
 

@@ -12,6 +12,7 @@
 use std::sync::Arc;
 
 use crate::Millis;
+use crate::Position;
 use crate::amount::U256;
 use crate::funds::Funds;
 use crate::intent::{Intent, NATIVE, Reading};
@@ -221,13 +222,21 @@ impl OverLimit {
     }
 }
 
-/// What to do before the next try.
+/// What follows a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TryAgain {
+pub enum Next {
+    Refuse,
+    /// The time is up, and nobody knows yet whether the wallet is short.
+    AskToRepeat,
     /// Wait for the lane to start. Simulating again before it has would only use up the provider's calls.
-    OnceStarted { delay: Millis },
+    TryOnceStarted {
+        delay: Millis,
+    },
     /// Ask the lane to read the chain, then wait. `first` marks the first such try of a request.
-    AfterRefresh { delay: Millis, first: bool },
+    TryAfterRefresh {
+        delay: Millis,
+        first: bool,
+    },
 }
 
 /// One request's tries at being accepted.
@@ -236,33 +245,47 @@ pub struct Retries {
     delay: Millis,
     /// What was used and what was held at the last shortage.
     last_shortage: Option<(U256, U256)>,
+    /// Since that shortage, the lane has been seen to know of all its mined work.
+    lane_caught_up: bool,
 }
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { delay: FIRST_DELAY, last_shortage: None }
+        Self { delay: FIRST_DELAY, last_shortage: None, lane_caught_up: false }
     }
 }
 
 impl Retries {
-    /// None if the refusal stands. `elapsed` is counted from the start of the first try.
-    pub fn after<E>(&mut self, refused: &Refused<E>, elapsed: Millis) -> Option<TryAgain> {
-        if elapsed >= RETRY_FOR {
-            return None;
-        }
-        let delay = self.delay;
+    /// `elapsed` is counted from the start of the first try.
+    pub fn after<E>(&mut self, refused: &Refused<E>, elapsed: Millis) -> Next {
+        let (delay, has_time) = (self.delay, elapsed < RETRY_FOR);
         self.delay = (delay * 2).min(LONGEST_DELAY);
         match refused {
-            Refused::Starting => Some(TryAgain::OnceStarted { delay }),
+            Refused::Starting if has_time => Next::TryOnceStarted { delay },
             Refused::OverLimit(over) if over.may_clear_up() => {
                 let figures = (over.used, over.limit.max);
                 let earlier = self.last_shortage.replace(figures);
-                // The lane has had time to catch up and nothing has moved, so the shortage is real.
-                let is_real = earlier == Some(figures) && delay == LONGEST_DELAY && over.freshness != Freshness::Stale;
-                (!is_real).then_some(TryAgain::AfterRefresh { delay, first: earlier.is_none() })
+                // The figures were the same before and after a moment at which no work counted twice.
+                let is_exact = std::mem::take(&mut self.lane_caught_up) && earlier == Some(figures);
+                match over.freshness {
+                    Freshness::JustRead | Freshness::MayBeStale if is_exact => Next::Refuse,
+                    _ if has_time => Next::TryAfterRefresh { delay, first: earlier.is_none() },
+                    Freshness::JustRead => Next::AskToRepeat,
+                    Freshness::MayBeStale | Freshness::Stale => Next::Refuse,
+                }
             }
-            _ => None,
+            _ => Next::Refuse,
         }
+    }
+
+    /// Whether [`Self::compare`] is worth its call to a node. A lane mostly catches up within the first short waits.
+    pub fn wants_comparison(&self) -> bool {
+        self.delay == LONGEST_DELAY
+    }
+
+    /// Takes the chain's next unspent slot, where slots are spent in order, and the lane's lowest unmined one.
+    pub fn compare(&mut self, next_on_chain: Option<Position>, unmined_from: Option<Position>) {
+        self.lane_caught_up = next_on_chain.zip(unmined_from).is_none_or(|(next, unmined)| next <= unmined);
     }
 }
 

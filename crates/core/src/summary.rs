@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Millis;
+use crate::Position;
 use crate::amount::U256;
 use crate::port::OutsideTx;
 use crate::states::{PauseCause, Wait};
@@ -32,6 +33,8 @@ pub struct Summary {
     pub low_balance: bool,
     pub unsent: usize,
     pub in_flight: usize,
+    /// The lowest slot whose work still counts against the balance, because the lane has not seen it mined.
+    pub unmined_from: Option<Position>,
     pub uncertain: usize,
     pub surveying: bool,
     /// How far the history scan has come, and how long the rest may take.
@@ -71,6 +74,7 @@ impl Default for Summary {
             low_balance: false,
             unsent: 0,
             in_flight: 0,
+            unmined_from: None,
             uncertain: 0,
             surveying: false,
             survey_progress: None,

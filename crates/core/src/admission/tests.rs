@@ -65,8 +65,11 @@ fn time_waited(refusal: impl Fn(u64) -> Refused<()>) -> Millis {
     let mut elapsed = 0;
     for number in 0.. {
         match retries.after(&refusal(number), elapsed) {
-            Some(TryAgain::OnceStarted { delay } | TryAgain::AfterRefresh { delay, .. }) => elapsed += delay,
-            None => break,
+            Next::TryOnceStarted { delay } | Next::TryAfterRefresh { delay, .. } => elapsed += delay,
+            Next::Refuse | Next::AskToRepeat => break,
+        }
+        if retries.wants_comparison() {
+            retries.compare(Some(7), Some(7));
         }
     }
     elapsed
@@ -162,9 +165,9 @@ fn a_moving_shortage_a_stale_balance_and_a_starting_lane_get_the_full_wait() {
 fn the_first_shortage_is_marked_even_after_waiting_for_the_lane() {
     let mut retries = Retries::default();
     let short = shortage(&simulated(100), 1);
-    assert_eq!(retries.after(&Refused::<()>::Starting, 0), Some(TryAgain::OnceStarted { delay: 20 }));
-    assert_eq!(retries.after(&short, 0), Some(TryAgain::AfterRefresh { delay: 40, first: true }));
-    assert_eq!(retries.after(&short, 0), Some(TryAgain::AfterRefresh { delay: 80, first: false }));
+    assert_eq!(retries.after(&Refused::<()>::Starting, 0), Next::TryOnceStarted { delay: 20 });
+    assert_eq!(retries.after(&short, 0), Next::TryAfterRefresh { delay: 40, first: true });
+    assert_eq!(retries.after(&short, 0), Next::TryAfterRefresh { delay: 80, first: false });
 }
 
 #[test]
@@ -178,4 +181,17 @@ fn a_pause_outranks_only_what_the_lost_payment_itself_could_cause() {
     for refused in [policy, cap, Refused::Revoked, Refused::Closed, Refused::Unavailable(())] {
         assert!(!refused.yields_to_pause(), "{refused:?}");
     }
+}
+
+#[test]
+fn a_shortage_is_not_reported_while_the_lane_has_yet_to_see_mined_work() {
+    let mut retries = Retries::default();
+    let short = shortage(&simulated(100), 1);
+    for _ in 0..20 {
+        assert!(matches!(retries.after(&short, 0), Next::TryAfterRefresh { .. }));
+        retries.compare(Some(8), Some(7));
+    }
+    assert_eq!(retries.after(&short, RETRY_FOR), Next::AskToRepeat);
+    retries.compare(Some(8), Some(8));
+    assert_eq!(retries.after(&short, RETRY_FOR), Next::Refuse);
 }

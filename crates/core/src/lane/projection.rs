@@ -30,6 +30,8 @@ pub(super) struct Projection {
     before: BTreeMap<ExecutionId, Snapshot>,
     slots: BTreeSet<Position>,
     counts: Counts,
+    /// The work that has a slot and counts against the balance.
+    unmined: BTreeSet<(Position, ExecutionId)>,
     /// Kept while no entry has changed it.
     unexplained: Option<Unexplained>,
     committed: Option<Summary>,
@@ -115,9 +117,18 @@ impl Projection {
     pub fn new(ledger: &Ledger) -> Self {
         let mut projection = Self::default();
         for execution in ledger.executions() {
-            projection.counts.add(Snapshot::of(ledger, execution), 1);
+            projection.count(execution, Snapshot::of(ledger, execution));
         }
         projection
+    }
+
+    fn count(&mut self, execution: &Execution, now: Snapshot) {
+        self.counts.add(now, 1);
+        match execution.position.map(|position| (position, execution.intent.id)) {
+            Some(bound) if now.share.holding => self.unmined.insert(bound),
+            Some(bound) => self.unmined.remove(&bound),
+            None => false,
+        };
     }
 
     pub fn on_admitted(&mut self) {
@@ -162,9 +173,9 @@ impl Projection {
         let changes: Vec<(&Execution, Snapshot, Snapshot)> = touched
             .filter_map(|(id, before)| ledger.execution(id).map(|one| (one, before, Snapshot::of(ledger, one))))
             .collect();
-        for (_, before, now) in &changes {
+        for (execution, before, now) in &changes {
             self.counts.add(*before, -1);
-            self.counts.add(*now, 1);
+            self.count(execution, *now);
         }
         let summary = self.summary(cx, condition);
 
@@ -270,6 +281,7 @@ impl Projection {
             balance_height: cx.chain.account.as_ref().filter(|_| cx.finds_spenders_with_account()).map(|(_, at)| *at),
             unsent,
             in_flight,
+            unmined_from: self.unmined.first().map(|(position, _)| *position),
             uncertain,
             surveying: condition.surveying,
             survey_progress: condition.survey_progress,

@@ -42,6 +42,9 @@ use self::l1_fee::L1Fees;
 use self::operator_fee::OperatorFees;
 use crate::Network;
 use crate::abi::{self, Abi};
+use crate::node::decode_at;
+use alloy_primitives::U64;
+use sendonce_chain::rpc::Call;
 
 /// One EVM chain, as requests see it.
 pub struct EvmChain {
@@ -87,6 +90,12 @@ impl Chain for EvmChain {
 
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
         simulate::simulate(self, from, action, depth).await
+    }
+
+    async fn next_nonce(&self, wallet: &str) -> Result<Option<u64>, Problem> {
+        let call = Call::new("eth_getTransactionCount", (self.address("wallet", wallet)?, "latest"));
+        let nonce: U64 = decode_at(&self.network.coalescer.ask(vec![call]).await, 0).map_err(unavailable)?;
+        Ok(Some(nonce.to()))
     }
 
     fn note_outcome(&self, wallet: &str, height: u64) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sendonce_chain::{Depth, Problem, Simulated};
-use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Retries, TryAgain};
+use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Next, Retries};
 use sendonce_core::intent::{Digest, Observed, Reading};
 use sendonce_core::outside::Work;
 use sendonce_core::step::{Event, Notice};
@@ -13,12 +13,13 @@ use sendonce_journal::{Admitted, JournalError, Retry};
 use tokio::time::{Instant, sleep};
 
 use super::deadlines::Deadlines;
-use super::explain::{Refused, explain, moved, stopped};
+use super::explain::{Refused, busy, explain, moved, stopped};
 use super::waiters::Waiter;
 use super::{Caller, Service};
 use crate::catalog::LaneSetup;
 use crate::clock::now;
 use crate::refusal::Refusal;
+use sendonce_core::rules::SlotKind;
 
 /// New work, before it has been judged.
 pub(super) struct Proposal<'a> {
@@ -115,20 +116,16 @@ impl Service {
 
     /// For a dry run: makes admission's checks, and takes nothing from any limit.
     pub(super) async fn rehearse(&self, proposal: &Proposal<'_>) -> Result<(Candidate, Simulated), Refusal> {
-        let lane = proposal.lane;
-        let refusal = |refused| explain(refused, lane, &proposal.action);
-        let assessed = self.with_retries(lane, || self.assess(proposal, Depth::DryRun)).await;
-        let (candidate, simulated) = assessed.map_err(refusal)?;
-        if candidate.unmet_condition().is_none() {
-            for limit in &candidate.limits {
-                let used = limit.used(&self.journal.tally(&limit.name, limit.since_bucket).await?);
-                if let Err(over) = candidate.check(limit, used) {
-                    lane.bells.refresh.notify_one();
-                    return Err(refusal(Refused::OverLimit(over)));
-                }
+        let attempt = || async {
+            let (candidate, simulated) = self.assess(proposal, Depth::DryRun).await?;
+            for limit in candidate.limits.iter().filter(|_| candidate.unmet_condition().is_none()) {
+                let totals = self.journal.tally(&limit.name, limit.since_bucket).await.map_err(journal_failed)?;
+                candidate.check(limit, limit.used(&totals)).map_err(Refused::OverLimit)?;
             }
-        }
-        Ok((candidate, simulated))
+            Ok((candidate, simulated))
+        };
+        let rehearsed = self.with_retries(proposal.lane, attempt).await;
+        rehearsed.map_err(|refused| explain(refused, proposal.lane, &proposal.action))
     }
 
     /// Repeats `attempt` for as long as the core finds its refusal worth waiting out.
@@ -149,18 +146,33 @@ impl Service {
                 },
             };
             let elapsed = started.elapsed().as_millis().try_into().unwrap_or(Millis::MAX);
-            match retries.after(&refused, elapsed).filter(|_| !self.stopping.is_cancelled()) {
-                None => return Err(refused),
-                Some(TryAgain::OnceStarted { delay }) => {
+            match retries.after(&refused, if self.stopping.is_cancelled() { Millis::MAX } else { elapsed }) {
+                Next::Refuse => return Err(refused),
+                Next::AskToRepeat => return Err(Refused::Unavailable(busy(lane))),
+                Next::TryOnceStarted { delay } => {
                     sleep(Duration::from_millis(delay)).await;
                     is_starting = self.is_starting(lane).await?;
                 }
-                Some(TryAgain::AfterRefresh { delay, first }) => {
+                Next::TryAfterRefresh { delay, first } => {
                     self.refresh_anywhere(lane, first).await;
                     sleep(Duration::from_millis(delay)).await;
+                    if retries.wants_comparison() {
+                        self.compare_lane_with_chain(lane, &mut retries).await?;
+                    }
                 }
             }
         }
+    }
+
+    async fn compare_lane_with_chain(&self, lane: &LaneSetup, retries: &mut Retries) -> Result<(), Refused> {
+        // A relay's slots are no nonces.
+        let next_nonce = match lane.rules.slots {
+            SlotKind::Sequence => lane.chain.next_nonce(&lane.id.address).await.map_err(simulation_failed)?,
+            SlotKind::Coins(_) | SlotKind::Relay { .. } => None,
+        };
+        let summary = self.journal.summary(&lane.id).await.map_err(journal_failed)?;
+        retries.compare(next_nonce, summary.and_then(|summary| summary.unmined_from));
+        Ok(())
     }
 
     async fn assess(&self, proposal: &Proposal<'_>, depth: Depth) -> Result<(Candidate, Simulated), Refused> {

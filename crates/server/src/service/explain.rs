@@ -46,6 +46,14 @@ pub(super) fn stopped(lane: &LaneSetup) -> Refusal {
     Refusal { retry_after_seconds: Some(30), ..Refusal::unavailable("wallet_stopped", error) }
 }
 
+pub(super) fn busy(lane: &LaneSetup) -> Refusal {
+    let (wallet, chain) = (&lane.wallet, lane.chain_name());
+    let error = format!(
+        "Wallet {wallet} is nearly empty on {chain}, and is still reading which of its payments have been mined. Try again under the same key"
+    );
+    Refusal::unavailable("wallet_busy", error)
+}
+
 pub(super) fn moved(lane: &LaneSetup) -> Refusal {
     let (wallet, chain) = (&lane.wallet, lane.chain_name());
     let error = format!(

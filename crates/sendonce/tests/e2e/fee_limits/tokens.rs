@@ -1,7 +1,7 @@
 //! Payments that would be lost, fall short, or be wrongly refused.
 
 use sendonce_sandbox::ETHER;
-use sendonce_testkit::{Address, U256, Wallet, ether, recipient};
+use sendonce_testkit::{Action, Address, Answer, U256, Wallet, ether, eventually, recipient};
 use serde_json::json;
 
 use crate::console::Visitor;
@@ -57,4 +57,25 @@ async fn rootstocks_own_checksum_is_accepted_there_and_nowhere_else() {
         server.cli(&["pay", "sheet.csv", "--chain", "local", "--batch", "wages", "--yes"]).await.success();
         assert_eq!(chain.balance(to), ether(AMOUNT) * U256::from(2));
     }
+}
+
+#[tokio::test]
+async fn a_payment_that_was_mined_unseen_does_not_make_the_wallet_look_short() {
+    let rig = Rig::start().await;
+    let token = rig.token().await;
+    rig.proxy.set_rule(|call| {
+        match call.method.contains("Receipt") || call.method.contains("TransactionBy") || call.params[1] == true {
+            true => Action::Answer(Answer::error("transactions are being indexed")),
+            false => Action::Forward,
+        }
+    });
+    rig.server.write_until_accepted(TRANSFER, &key(0), &token_transfer(&token, recipient(0), "400")).await;
+    eventually("the first payment", async || !rig.node.token_balance(&token, recipient(0)).await.is_zero()).await;
+
+    let second = token_transfer(&token, recipient(1), "600");
+    assert_eq!(rig.server.write(TRANSFER, &key(1), &second).await.expect_status(503)["code"], "wallet_busy");
+    rig.proxy.heal();
+    let id = rig.server.write_until_accepted(TRANSFER, &key(1), &second).await;
+    rig.server.wait_for_state(&id, "confirmed").await;
+    assert_eq!(rig.node.token_balance(&token, recipient(1)).await, U256::from(600_000_000));
 }
