@@ -81,6 +81,14 @@ groups:
           summary: "{{ $value }} executions of {{ $labels.wallet }} on {{ $labels.chain }} need a decision"
           description: "`sendonce ex list --state uncertain` shows them. Do not pay them again under a new key."
 
+      - alert: SendonceAwaitingApproval
+        expr: max by (wallet, chain) (sendonce_wallet_awaiting_approval) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $value }} executions of {{ $labels.wallet }} on {{ $labels.chain }} await approval"
+          description: "The console's front page lists them. Unless they say otherwise, they expire after seven days."
+
       # Too tight for Bitcoin, where an hour can pass without a block.
       - alert: SendonceNoProgress
         expr: |

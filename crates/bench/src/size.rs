@@ -143,8 +143,14 @@ async fn fill(server: &Server, from: usize, to: usize) {
     // The first round admits nothing: it lets the lane compare journal and chain.
     for batch in std::iter::once(0..0).chain((from..to).step_by(AT_ONCE).map(|first| first..first + AT_ONCE)) {
         let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now.wall))).collect();
-        let admit =
-            |intent: &Arc<Intent>| journal.admit(Admission { intent: intent.clone(), limits: Vec::new(), retry: None });
+        let admit = |intent: &Arc<Intent>| {
+            journal.admit(Admission {
+                intent: intent.clone(),
+                limits: Vec::new(),
+                retried_by: None,
+                deliveries: Vec::new(),
+            })
+        };
         assert!(join_all(intents.iter().map(admit)).await.into_iter().all(|admitted| admitted == Ok(Admitted::New)));
         for intent in intents {
             lane.handle(Input::Admitted(intent), now).unwrap();
@@ -185,6 +191,7 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     }
 }

@@ -204,6 +204,11 @@ pub trait Chain: Send + Sync {
     /// The spelling that people are shown.
     fn display_address(&self, canonical: &str) -> String;
 
+    /// The signature and arguments of the action's call, if they account for every byte of its calldata.
+    fn decode_call(&self, _action: &Action) -> Option<(String, Vec<Value>)> {
+        None
+    }
+
     /// Reads `ADDRESS[:FUNCTION]`.
     fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem>;
 

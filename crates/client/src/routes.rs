@@ -5,12 +5,16 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 
+use crate::client::header_value;
 use crate::transport::Reply;
 use crate::wire::{
-    Chain, CreatedKey, Decision, DecisionRequest, Execution, ExecutionList, History, KeyInfo, KeyList, ListQuery,
-    NewKey, WalletDecision, WalletList,
+    Chain, CreatedKey, Decision, DecisionRequest, Execution, ExecutionList, History, KeyInfo, KeyList, KeyLog,
+    KeyRotation, KeyUpdate, KeyWork, ListQuery, NewKey, WalletDecision, WalletList,
 };
 use crate::{Client, Error};
+
+/// The longest that a key can have its writes wait.
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 impl Client {
     /// The status of exactly this execution. [`Client::latest`] also follows its retries.
@@ -56,11 +60,51 @@ impl Client {
 
     /// Never repeated, as each request would make a key.
     pub async fn create_key(&self, key: &NewKey) -> Result<CreatedKey, Error> {
-        let created: CreatedKey = self.clone().without_retries().post(&["keys"], key).await?.decode()?;
+        self.new_secret(&["keys"], key).await
+    }
+
+    /// Never repeated, as each request would make a secret.
+    pub async fn rotate_key(&self, id: &str, rotation: &KeyRotation) -> Result<CreatedKey, Error> {
+        self.new_secret(&["keys", id, "rotate"], rotation).await
+    }
+
+    async fn new_secret(&self, path: &[&str], body: &impl Serialize) -> Result<CreatedKey, Error> {
+        let created: CreatedKey = self.clone().without_retries().post(path, body).await?.decode()?;
         if created.key.is_empty() {
             return Err(Error::Malformed("it holds no key".into()));
         }
         Ok(created)
+    }
+
+    pub async fn update_key(&self, id: &str, update: &KeyUpdate) -> Result<KeyInfo, Error> {
+        self.post(&["keys", id, "update"], update).await?.decode()
+    }
+
+    /// What revoking the key would give up now.
+    pub async fn key_work(&self, id: &str) -> Result<KeyWork, Error> {
+        self.get(&["keys", id, "work"]).await?.decode()
+    }
+
+    pub async fn key_log(&self) -> Result<KeyLog, Error> {
+        self.get(&["keys", "log"]).await?.decode()
+    }
+
+    /// The settings of this client's own key, and what is left of its limits.
+    pub async fn limits(&self) -> Result<KeyInfo, Error> {
+        self.get(&["limits"]).await?.decode()
+    }
+
+    /// Passes one MCP message on as it is, and gives the JSON-RPC reply, which is empty for a notification. It is never
+    /// repeated, since a tool call may have no idempotency key.
+    pub async fn mcp(&self, message: Vec<u8>, version: Option<&str>) -> Result<Vec<u8>, Error> {
+        let mut request = self.http.post(format!("{}/mcp", self.host())).headers((*self.headers).clone()).body(message);
+        if let Some(version) = version {
+            request = request.header("mcp-protocol-version", header_value("the protocol version", version)?);
+        }
+        let reply = self.clone().without_retries().exchange(request, LONGEST_WAIT).await.last?;
+        let is_rpc =
+            serde_json::from_slice::<serde_json::Value>(&reply.body).is_ok_and(|json| json["jsonrpc"] == "2.0");
+        if is_rpc || reply.status == 202 { Ok(reply.body) } else { Err(Error::from_reply(reply.status, &reply.body)) }
     }
 
     pub async fn keys(&self) -> Result<KeyList, Error> {

@@ -11,14 +11,13 @@
 
 use std::sync::Arc;
 
-use crate::Millis;
-use crate::Position;
 use crate::amount::U256;
 use crate::funds::Funds;
 use crate::intent::{Intent, NATIVE, Reading};
 use crate::policy::Denied;
 use crate::rules::{Rules, SECOND, SlotKind};
 use crate::tally::{Limit, LimitRule, Share, Tallies};
+use crate::{Millis, Position};
 
 /// How long a request waits for a lane that is starting, or for a shortage that may clear up.
 const RETRY_FOR: Millis = 10 * SECOND;
@@ -142,7 +141,8 @@ enum Freshness {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub intent: Arc<Intent>,
-    /// In the order in which a caller should hear of them: the key's, the balances, then the queue's.
+    /// In the order in which a caller should hear of them: the key's, the balances and the queue's. Approval
+    /// thresholds come last, so that nobody is asked about work that would be refused.
     pub limits: Vec<Limit>,
     pub funds: Funds,
     freshness: Freshness,
@@ -152,9 +152,10 @@ impl Candidate {
     /// `least_fee` is the smallest reservation with which it could be sent now.
     pub fn new(intent: Intent, key_limits: Vec<Limit>, least_fee: U256, balance: &Balance, max_queued: u64) -> Self {
         let funds = balance.funds();
-        let mut limits = key_limits;
+        let (thresholds, mut limits): (Vec<_>, Vec<_>) = key_limits.into_iter().partition(Limit::is_threshold);
         limits.extend(funds.limits(&intent.lane, &intent.action));
         limits.extend(Limit::of_queue(&intent, max_queued));
+        limits.extend(thresholds.into_iter().filter(|_| !intent.needs_approval));
         for limit in &mut limits {
             limit.beyond_share = match &limit.rule {
                 // Its gas is only a generous allowance.
@@ -172,6 +173,13 @@ impl Candidate {
     pub fn unchecked(mut intent: Intent) -> Self {
         intent.observed.unchecked = true;
         Self { intent: Arc::new(intent), limits: Vec::new(), funds: Funds::default(), freshness: Freshness::JustRead }
+    }
+
+    /// The same work, once it has been found to pass an approval threshold and no other limit.
+    pub fn for_approval(mut self) -> Self {
+        Arc::make_mut(&mut self.intent).needs_approval = true;
+        self.limits.retain(|limit| !limit.is_threshold() && !matches!(limit.rule, LimitRule::Balance { .. }));
+        self
     }
 
     /// With one, nothing is sent and no limit applies. That is an answer and not a refusal.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::intent::ExecutionId;
-use crate::ledger::{Execution, Ledger};
+use crate::ledger::{End, Execution, Ledger};
 use crate::port::TxId;
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Decider, Decision, Reason, State};
@@ -27,6 +27,8 @@ pub enum Order {
     /// The same, with the price of the next attempt.
     BumpTo(ExecutionId, Option<u64>, u64),
     Resume(ExecutionId),
+    Approve(ExecutionId),
+    Reject(ExecutionId),
     Resolve(ExecutionId, bool),
     /// The same, whatever the evidence says.
     ResolveAnyway(ExecutionId, bool),
@@ -90,6 +92,7 @@ impl Ledger {
     pub fn may_bump(&self, execution: &Execution) -> Ruling {
         match self.state(execution) {
             State::Uncertain => Err("it is uncertain; resume it first"),
+            State::AwaitingApproval => Err("it has not been approved"),
             State::DecidedUnsent => Ok(Needed::Yes),
             _ => self.unspent_slot(execution).map(|_| Needed::Yes),
         }
@@ -181,6 +184,18 @@ impl Ledger {
         }
     }
 
+    pub fn may_approve(&self, execution: &Execution) -> Ruling {
+        if execution.approved.is_some() { Ok(Needed::AlreadyDone) } else { while_awaiting_approval(execution) }
+    }
+
+    pub fn may_reject(&self, execution: &Execution) -> Ruling {
+        match execution.ending() {
+            Some(End::Abandoned { reason: Reason::Rejected, .. }) => Ok(Needed::AlreadyDone),
+            _ if execution.approved.is_some() => Err("it has been approved; a cancel may still stop it"),
+            _ => while_awaiting_approval(execution),
+        }
+    }
+
     fn failed_for_good(&self, execution: &Execution) -> Ruling {
         match self.executed(execution) {
             Some(false) if self.is_final(execution) => Ok(Needed::Yes),
@@ -198,6 +213,8 @@ impl Ledger {
             Decision::Resolve => self.may_resolve(execution, executed),
             Decision::Retry => self.may_retry(execution),
             Decision::Close => self.may_close(execution),
+            Decision::Approve => self.may_approve(execution),
+            Decision::Reject => self.may_reject(execution),
         }
     }
 
@@ -205,6 +222,18 @@ impl Ledger {
     pub fn allowed(&self, execution: &Execution) -> Vec<Decision> {
         let changes = |decision: &Decision| self.ruling(execution, *decision, true) == Ok(Needed::Yes);
         Decision::ALL.iter().copied().filter(changes).collect()
+    }
+}
+
+fn while_awaiting_approval(execution: &Execution) -> Ruling {
+    match execution.ending() {
+        _ if execution.awaits_approval() => Ok(Needed::Yes),
+        _ if !execution.intent.needs_approval => Err("it needs no approval"),
+        Some(End::Abandoned { reason: Reason::Rejected, .. }) => Err("it has been rejected"),
+        Some(End::Abandoned { reason: Reason::Expired, .. }) => Err("it has expired"),
+        Some(End::Abandoned { reason: Reason::PermissionLost, .. }) => Err("the key that asked for it no longer holds"),
+        Some(_) => Err(SETTLED),
+        None => Err("it may have been paid before, so it awaits approval no longer"),
     }
 }
 

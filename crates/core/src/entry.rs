@@ -30,6 +30,9 @@ pub enum Fact {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum ExecutionFact {
+    Approved {
+        by: Decider,
+    },
     /// A stale simulation or condition was repeated.
     Checked {
         observed: Box<Observed>,

@@ -15,6 +15,8 @@ pub enum Impossible {
     SlotBoundTwice(Position),
     #[error("execution {0} is bound to a second slot")]
     IntentBoundTwice(ExecutionId),
+    #[error("execution {0} is bound to a slot, and has not been approved")]
+    Unapproved(ExecutionId),
     #[error("slot {0} is for a relay, but does not hold exactly one execution")]
     RelayBatch(Position),
     #[error("slot {0} reserves more than its key's fee budget has left")]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::amount::{U256, units};
-use crate::{Millis, is_default};
+use crate::{Millis, State, is_default};
 
 pub type ExecutionId = uuid::Uuid;
 
@@ -90,12 +90,19 @@ pub struct Intent {
     /// For a retry, the idempotency key of the work that it repeats.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original_key: Option<String>,
+    /// It gets no slot until another key than its own has approved it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_approval: bool,
     /// It is from format 1, whose totals count it for a day from its acceptance, with the fee that it expected then.
     #[serde(default, skip_serializing)]
     pub counts_from_acceptance: bool,
 }
 
 impl Intent {
+    pub fn opening_state(&self) -> State {
+        if self.needs_approval && !self.observed.unchecked { State::AwaitingApproval } else { State::DecidedUnsent }
+    }
+
     /// Whether its lane reserves its fees against a budget, and dates what it has spent.
     pub fn is_budgeted(&self) -> bool {
         self.permission.capped && !self.counts_from_acceptance && !self.observed.unchecked
@@ -172,6 +179,11 @@ impl Action {
 
     pub fn token_address(&self) -> Option<&String> {
         self.token.as_ref().map(|token| token.address.as_ref().unwrap_or(&self.to))
+    }
+
+    /// The token that it takes out of the wallet, with its address. An approval takes none.
+    pub fn token_paid(&self) -> Option<(&str, &TokenMovement)> {
+        Some((self.token_address()?, self.token.as_deref().filter(|token| token.from_wallet)?))
     }
 
     /// What counts against a credential's caps.

@@ -11,7 +11,7 @@ pub use crate::lane_state::LaneState;
 use crate::port::{BlockRef, Finding, Spend, TxId};
 use crate::slot::{Doubt, Slot, WorkDone};
 use crate::states::{Decider, Outcome, Reason, Wait};
-use crate::{Millis, Position};
+use crate::{Millis, Position, State};
 
 /// Some of one lane's executions and slots, and what is known of the lane itself.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,7 @@ pub struct Execution {
     pub position: Option<Position>,
     /// Its place among the slot's intents.
     pub index: usize,
+    pub approved: Option<Box<(Millis, Decider)>>,
     pub checked: Option<Box<(Millis, Observed)>>,
     pub waiting: Option<Box<Wait>>,
     /// The fee cap, and any rate, that an operator gave it while it had no slot.
@@ -90,6 +91,7 @@ impl Ledger {
                 intent,
                 position: None,
                 index: 0,
+                approved: None,
                 checked: None,
                 waiting: None,
                 bumped: None,
@@ -160,6 +162,9 @@ impl Ledger {
         let mut slot = Slot { position, ..Slot::default() };
         for (index, id) in intents.iter().enumerate() {
             let Some(execution) = self.executions.get_mut(id) else { continue };
+            if execution.lacks_approval() {
+                return Err(Impossible::Unapproved(*id));
+            }
             if execution.position.replace(position).is_some() {
                 return Err(Impossible::IntentBoundTwice(*id));
             }
@@ -263,6 +268,7 @@ impl Execution {
     fn apply(&mut self, at: Millis, fact: &ExecutionFact) {
         let mut end = |end: End| self.end = Some(Box::new((at, end)));
         match fact {
+            ExecutionFact::Approved { by } => self.approved = Some(Box::new((at, by.clone()))),
             ExecutionFact::Checked { observed } => self.checked = Some(Box::new((at, (**observed).clone()))),
             ExecutionFact::Waiting { wait } => self.waiting = Some(Box::new(wait.clone())),
             ExecutionFact::Bumped { cap, rate, .. } => self.bumped = Some(Box::new((*cap, *rate))),
@@ -344,6 +350,25 @@ impl Execution {
     /// For its first attempt.
     pub fn fee_cap(&self, configured: u64) -> u64 {
         self.bumped.as_deref().map_or(configured, |(cap, _)| configured.max(*cap))
+    }
+
+    /// Also true once it has been rejected, or has ended in some other way.
+    pub fn lacks_approval(&self) -> bool {
+        self.intent.needs_approval && self.approved.is_none()
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.intent.opening_state() == State::AwaitingApproval && self.approved.is_none() && self.is_unsent()
+    }
+
+    /// Since when it has been allowed to go.
+    pub fn ready_since(&self) -> Millis {
+        self.approved.as_deref().map_or(self.intent.created_at, |(at, _)| *at)
+    }
+
+    /// Unsent, and waiting for nobody's approval.
+    pub fn is_queued(&self) -> bool {
+        self.is_unsent() && !self.awaits_approval()
     }
 
     pub fn is_unsent(&self) -> bool {

@@ -21,6 +21,8 @@
 
 pub mod admission;
 pub mod amount;
+pub mod batch;
+mod booking;
 pub mod decision;
 pub mod entry;
 pub mod fees;
@@ -30,6 +32,7 @@ pub mod intent;
 mod lane;
 mod lane_state;
 pub mod ledger;
+mod lifetime;
 mod model;
 pub mod outside;
 pub mod policy;
@@ -48,6 +51,7 @@ mod time;
 mod tx_id;
 
 pub use amount::{Decimal, U256};
+pub use booking::Booking;
 pub use entry::{Entry, ExecutionFact, Fact, LaneFact, SlotFact};
 pub use funds::{Funds, Shortage};
 pub use impossible::Impossible;

@@ -3,11 +3,11 @@
 use alloy_primitives::{B256, FixedBytes};
 use serde::{Deserialize, Serialize};
 
-use crate::Millis;
 use crate::amount::{Decimal, U256, units};
 use crate::intent::{Action, NATIVE, Permission, Route, digest};
 use crate::states::{Decision, fixed_words};
 use crate::tally::{self, Limit, LimitRule};
+use crate::{Intent, Millis};
 
 fixed_words!(Scope {
     Read = "read",
@@ -26,12 +26,15 @@ impl Scope {
     }
 
     pub fn may_decide(self, decision: Decision, own_work: bool) -> bool {
-        let for_writers = matches!(decision, Decision::Cancel | Decision::Retry | Decision::Close);
-        self.may_operate() || (self == Self::Write && own_work && for_writers)
+        match decision {
+            Decision::Cancel | Decision::Retry | Decision::Close => self.may_operate() || (self.may_pay() && own_work),
+            Decision::Bump | Decision::Resume | Decision::Resolve => self.may_operate(),
+            Decision::Approve | Decision::Reject => self.may_operate() && !own_work,
+        }
     }
 }
 
-/// It never changes once made, but for being revoked.
+/// An identity with its settings. Its secret and its settings can change, while its id, scope and totals stay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Credential {
@@ -41,9 +44,14 @@ pub struct Credential {
     pub scope: Scope,
     pub policy: Policy,
     pub allow_keyless: bool,
+    /// It cannot see the work of other keys.
+    #[serde(default)]
+    pub own_work_only: bool,
     /// Requests a second.
     pub rate_limit: Option<u32>,
     pub created_at: Millis,
+    #[serde(default)]
+    pub updated_at: Option<Millis>,
     pub expires_at: Option<Millis>,
     pub revoked_at: Option<Millis>,
 }
@@ -58,10 +66,19 @@ pub struct Policy {
     pub contracts: Vec<ContractRule>,
     /// With any, only these may be paid or approved.
     pub recipients: Vec<String>,
-    /// How long a write may wait for its outcome when its request does not say. Left out of the stored form when
-    /// unset, since that form gives the policy its version.
+    // The fields below are left out of the stored form when unset, since that form gives the policy its version.
+    /// How long a write may wait for its outcome when its request does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_seconds: Option<u32>,
+    /// What it may move in a day with nobody's approval. With any, only the contracts in `contracts` may be called.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approval_thresholds: Vec<Cap>,
+    /// With any, it may send only from the wallets of these names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wallets: Vec<String>,
+    /// What its idempotency keys must begin with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_prefix: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +109,11 @@ pub struct Denied {
 impl Credential {
     pub fn is_valid(&self, now: Millis) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|expiry| now < expiry)
+    }
+
+    /// For work of its own organisation.
+    pub fn may_see(&self, intent: &Intent) -> bool {
+        !self.own_work_only || intent.permission.credential == self.id
     }
 
     pub fn permission(&self) -> Permission {
@@ -132,6 +154,15 @@ impl Credential {
                 }
                 None => {}
             }
+            if let Some(threshold) = find(&policy.approval_thresholds, chain, asset) {
+                let rule = LimitRule::ApprovalThreshold { asset: asset.into() };
+                limits.push(Limit::new(
+                    tally::unapproved(&self.id, chain, asset),
+                    since_bucket,
+                    threshold.amount,
+                    rule,
+                ));
+            }
         }
         if let Some(max) = policy.fee_budget(chain, default_fee_budget) {
             limits.push(Limit::new(tally::fees(&self.id, chain), since_bucket, max, LimitRule::FeeBudget));
@@ -146,15 +177,38 @@ impl Policy {
     }
 
     pub fn has_daily_limits(&self) -> bool {
-        self.is_capped() || !self.fee_budgets.is_empty()
+        self.bounds_amounts() || !self.fee_budgets.is_empty()
+    }
+
+    /// Such a key always has a fee budget, or it could burn the wallet's coin as tips.
+    fn bounds_amounts(&self) -> bool {
+        self.is_capped() || !self.approval_thresholds.is_empty()
+    }
+
+    pub fn may_use_wallet(&self, name: &str) -> bool {
+        self.wallets.is_empty() || self.wallets.iter().any(|allowed| allowed == name)
+    }
+
+    pub fn check_wallet(&self, name: &str) -> Result<(), Denied> {
+        if self.may_use_wallet(name) {
+            return Ok(());
+        }
+        denied("wallet", format!("this key may send only from {}", self.wallets.join(", ")))
+    }
+
+    pub fn check_idempotency_key(&self, key: &str) -> Result<(), Denied> {
+        match self.key_prefix.as_deref().filter(|prefix| !key.starts_with(prefix)) {
+            Some(prefix) => denied("key_prefix", format!("this key's idempotency keys must begin with {prefix}")),
+            None => Ok(()),
+        }
     }
 
     pub fn fee_budget(&self, chain: &str, default: U256) -> Option<U256> {
-        find(&self.fee_budgets, chain, NATIVE).map(|cap| cap.amount).or(self.is_capped().then_some(default))
+        find(&self.fee_budgets, chain, NATIVE).map(|cap| cap.amount).or(self.bounds_amounts().then_some(default))
     }
 
     fn check_contract(&self, chain: &str, action: &Action) -> Result<(), Denied> {
-        let restricted = self.is_capped()
+        let restricted = self.bounds_amounts()
             || !(self.contracts.is_empty() && self.recipients.is_empty() && self.transaction_caps.is_empty());
         // A transfer needs no entry, but one that pins a token's `transfer` holds whichever route that comes by.
         let unlisted_transfer =
@@ -163,8 +217,9 @@ impl Policy {
             return Ok(());
         }
         // A capped token may have other ways to move it, which the cap cannot see.
-        let has_cap =
-            [&self.daily_caps, &self.transaction_caps].iter().any(|caps| find(caps, chain, &action.to).is_some());
+        let has_cap = [&self.daily_caps, &self.transaction_caps, &self.approval_thresholds]
+            .iter()
+            .any(|caps| find(caps, chain, &action.to).is_some());
         let must_be_named = has_cap && action.token_address() != Some(&action.to);
         if self.contracts.iter().any(|rule| rule.admits(action) && (rule.selector.is_some() || !must_be_named)) {
             return Ok(());

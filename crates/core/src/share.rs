@@ -31,6 +31,7 @@ impl Ledger {
                 && execution.doubt.is_none()
                 && slot.is_none_or(|slot| slot.spend.is_none()),
             is_tentative: opening.is_tentative && slot.is_none(),
+            awaits_approval: execution.lacks_approval(),
             spending: opening.spending && (!failed_for_good || only_inside),
             fee,
             bucket,

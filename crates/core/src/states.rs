@@ -39,6 +39,7 @@ macro_rules! fixed_words {
 pub(crate) use fixed_words;
 
 fixed_words!(State {
+    AwaitingApproval = "awaiting_approval",
     DecidedUnsent = "decided_unsent",
     SubmissionPrepared = "submission_prepared",
     SentUnmined = "sent_unmined",
@@ -77,6 +78,8 @@ fixed_words!(Decision {
     Resolve = "resolve",
     Retry = "retry",
     Close = "close",
+    Approve = "approve",
+    Reject = "reject",
 });
 
 fixed_words!(PauseCause {
@@ -91,6 +94,7 @@ fixed_words!(
     /// Why an execution failed, is being cancelled or is uncertain.
     Reason {
         Requested = "cancel_requested",
+        Rejected = "rejected",
         Expired = "expired",
         PermissionLost = "permission_lost",
         SimulationReverted = "simulation_reverted",
@@ -153,8 +157,8 @@ impl Reason {
 
 impl State {
     /// The states of an execution that has no outcome.
-    pub const UNSETTLED: [Self; 4] =
-        [Self::DecidedUnsent, Self::SubmissionPrepared, Self::SentUnmined, Self::Uncertain];
+    pub const UNSETTLED: [Self; 5] =
+        [Self::AwaitingApproval, Self::DecidedUnsent, Self::SubmissionPrepared, Self::SentUnmined, Self::Uncertain];
 }
 
 /// Who made a decision, and why.
@@ -177,6 +181,7 @@ impl Decider {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "for", rename_all = "snake_case")]
 pub enum Wait {
+    Approval,
     Turn,
     Provider,
     RateLimit,
@@ -252,6 +257,7 @@ impl Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Approval => write!(out, "a person to approve it"),
             Self::Turn => write!(out, "its turn in the wallet's queue"),
             Self::Provider => write!(out, "a provider of this chain to answer"),
             Self::RateLimit => write!(out, "its turn under the provider's rate limit"),

@@ -8,7 +8,7 @@ use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict
 use crate::slot::{Doubt, LOST_CANCEL, Slot};
 use crate::states::{Decision, Outcome, Reason, State, Wait, WireStatus};
 use crate::summary::Summary;
-use crate::{Decimal, Millis};
+use crate::{Booking, Decider, Decimal, Millis};
 
 #[derive(Clone, Debug)]
 pub struct Status {
@@ -30,6 +30,8 @@ pub struct Status {
     /// How many times it was signed again at a higher fee.
     pub bumps: usize,
     pub relayed: bool,
+    pub approved: Option<(Millis, Decider)>,
+    pub booking: Booking,
     pub settled_at: Option<Millis>,
     pub retried_as: Option<ExecutionId>,
     pub closed: bool,
@@ -57,6 +59,7 @@ impl Ledger {
             (None, _) if execution.matched.is_some() && execution.doubt.is_some() => State::Uncertain,
             (None, _) if execution.matched.is_some() => State::SentUnmined,
             (None, None) if execution.doubt.is_some() => State::Uncertain,
+            (None, None) if execution.awaits_approval() => State::AwaitingApproval,
             (None, None) => State::DecidedUnsent,
             (None, Some(slot)) if slot.doubt.is_some() => State::Uncertain,
             (None, Some(slot)) => match slot.outcome_of(execution.index) {
@@ -98,7 +101,7 @@ impl Ledger {
         let wire = match (executed, state) {
             (Some(true), _) => WireStatus::Completed,
             (Some(false), _) => WireStatus::Failed,
-            (None, State::DecidedUnsent) => WireStatus::Pending,
+            (None, State::AwaitingApproval | State::DecidedUnsent) => WireStatus::Pending,
             (None, _) if overdue || state == State::Uncertain => WireStatus::Unconfirmed,
             (None, _) => WireStatus::Running,
         };
@@ -142,6 +145,8 @@ impl Ledger {
             output_index: slot.filter(|slot| hash.is_some() && !slot.inputs.is_empty()).map(|_| execution.index),
             bumps: paying.saturating_sub(1),
             relayed: slot.is_some_and(|slot| slot.handoff.is_some()),
+            approved: execution.approved.as_deref().cloned(),
+            booking: self.booking(execution),
             settled_at: settled_at.filter(|_| executed.is_some()),
             retried_as: execution.retried_as,
             closed: execution.closed,
@@ -244,6 +249,9 @@ fn explanation(execution: &Execution, slot: Option<&Slot>) -> (Option<Reason>, O
 fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &Summary) -> Wait {
     if state == State::Uncertain {
         return Wait::Operator { execution: execution.intent.id };
+    }
+    if state == State::AwaitingApproval {
+        return Wait::Approval;
     }
     if execution.matched.is_some() {
         // A lost failure is not reported while transactions are unread, and a pause can keep them so.

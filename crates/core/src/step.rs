@@ -6,6 +6,7 @@ use crate::decision::Command;
 use crate::entry::Entry;
 use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, Intent};
+use crate::ledger::{Execution, Ledger};
 use crate::port::{
     Answers, Check, Checked, Conditions, Dependency, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
     Query, RelayAnswer, RelayCall, Signed, Topic,
@@ -14,7 +15,7 @@ use crate::states::{State, Wait, fixed_words};
 use crate::status::Status;
 use crate::summary::Summary;
 use crate::tally::{Budget, Limit, Tallies};
-use crate::{Millis, Position};
+use crate::{Booking, Millis, Position};
 
 /// Each effect must be answered by its one input, also when it fails.
 #[derive(Clone, Debug)]
@@ -49,6 +50,8 @@ pub enum Input {
     Command(u64, Command),
     /// This credential has been revoked.
     Revoked(String),
+    /// This credential has been changed, and now expires at this time, if any.
+    KeyChanged(String, Option<Millis>),
     /// The chain has reached [`Lane::wanted_height`](crate::Lane::wanted_height). A lower height says that blocks have
     /// been replaced, or that no provider answers.
     Head(u64),
@@ -149,12 +152,20 @@ pub struct ExecutionRow {
     pub state: State,
     /// Recovery has to load it.
     pub open: bool,
+    pub booking: Booking,
+}
+
+impl ExecutionRow {
+    pub fn of(ledger: &Ledger, execution: &Execution, open: bool) -> Self {
+        Self { id: execution.intent.id, state: ledger.state(execution), open, booking: ledger.booking(execution) }
+    }
 }
 
 fixed_words!(
     /// Something that people or programs should hear of.
     Event {
-        Completed = "execution.completed",
+        AwaitingApproval = "execution.awaiting_approval",
+Completed = "execution.completed",
         Failed = "execution.failed",
         Final = "execution.final",
         Uncertain = "execution.uncertain",

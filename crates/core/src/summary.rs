@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Millis;
-use crate::Position;
 use crate::amount::U256;
 use crate::port::OutsideTx;
 use crate::states::{PauseCause, Wait};
+use crate::{Millis, Position};
 
 /// The lane as any instance may show it. It is a cache: the lane writes it afresh whenever it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +30,7 @@ pub struct Summary {
     /// The block that the balance is from, where it is a sum of coins that only the lane knows.
     pub balance_height: Option<u64>,
     pub low_balance: bool,
+    pub awaiting_approval: usize,
     pub unsent: usize,
     pub in_flight: usize,
     /// The lowest slot whose work still counts against the balance, because the lane has not seen it mined.
@@ -72,6 +72,7 @@ impl Default for Summary {
             balance: None,
             balance_height: None,
             low_balance: false,
+            awaiting_approval: 0,
             unsent: 0,
             in_flight: 0,
             unmined_from: None,

@@ -58,6 +58,11 @@ pub fn spent(credential: &str, chain: &str, asset: &str) -> String {
     format!("spent/{credential}/{chain}/{asset}")
 }
 
+/// The part of [`spent`] that needed nobody's approval.
+pub fn unapproved(credential: &str, chain: &str, asset: &str) -> String {
+    format!("unapproved/{credential}/{chain}/{asset}")
+}
+
 pub fn fees(credential: &str, chain: &str) -> String {
     format!("fees/{credential}/{chain}")
 }
@@ -98,6 +103,10 @@ pub enum LimitRule {
     DailyCap {
         asset: String,
     },
+    /// Work that does not fit is not refused, but needs approval.
+    ApprovalThreshold {
+        asset: String,
+    },
     /// For admission. Reservations do not count, since work can wait for them to be corrected.
     FeeBudget,
     /// For a lane's commit.
@@ -111,6 +120,8 @@ pub struct Share {
     pub holding: bool,
     /// It may wait for long, so part of what it needs is not yet kept from other work.
     pub is_tentative: bool,
+    /// It may wait for days, so it keeps none of the balance from other work.
+    pub awaits_approval: bool,
     /// Its amounts have left the wallet, or still may.
     pub spending: bool,
     /// What is reserved against its key's fee budget, or what it has paid.
@@ -130,7 +141,14 @@ impl Share {
             true => (intent.observed.fee, bucket_at(intent.created_at)),
             false => (U256::ZERO, PENDING),
         };
-        Self { holding: may_be_sent, is_tentative, spending: may_be_sent, fee, bucket }
+        Self {
+            holding: may_be_sent,
+            is_tentative,
+            awaits_approval: intent.needs_approval,
+            spending: may_be_sent,
+            fee,
+            bucket,
+        }
     }
 
     pub fn add_to(self, intent: &Intent, tallies: &mut Tallies) {
@@ -158,7 +176,8 @@ impl Share {
             // Nothing has bounded a deferred step's amount, nor the fees of a capped key's unsent work.
             let deferred = intent.observed.deferred;
             let fee = if deferred || self.is_tentative { U256::ZERO } else { intent.observed.fee };
-            for (asset, amount) in intent.action.needs(fee).filter(|_| !(deferred && self.is_tentative)) {
+            let holds_funds = !(self.awaits_approval || (deferred && self.is_tentative));
+            for (asset, amount) in intent.action.needs(fee).filter(|_| holds_funds) {
                 count(held(&intent.lane, asset), 0, amount);
             }
         }
@@ -167,6 +186,9 @@ impl Share {
             count(fees(credential, chain), self.bucket, self.fee);
             for (asset, amount) in intent.action.movements().filter(|_| self.spending) {
                 count(spent(credential, chain, asset), self.bucket, amount);
+                if !(intent.needs_approval || intent.counts_from_acceptance) {
+                    count(unapproved(credential, chain, asset), self.bucket, amount);
+                }
             }
         }
     }
@@ -194,6 +216,10 @@ impl Limit {
         totals.flat_map(for_key_and_wallet).collect()
     }
 
+    pub fn is_threshold(&self) -> bool {
+        matches!(self.rule, LimitRule::ApprovalThreshold { .. })
+    }
+
     /// How much of it these totals take.
     pub fn used(&self, tallies: &Tallies) -> U256 {
         let last = if self.rule == LimitRule::FeeBudget { PENDING - 1 } else { PENDING };
@@ -207,7 +233,9 @@ impl Limit {
 
     pub fn asset(&self) -> &str {
         match &self.rule {
-            LimitRule::Balance { asset } | LimitRule::DailyCap { asset } => asset,
+            LimitRule::Balance { asset } | LimitRule::DailyCap { asset } | LimitRule::ApprovalThreshold { asset } => {
+                asset
+            }
             LimitRule::QueueDepth | LimitRule::QueueBytes | LimitRule::FeeBudget | LimitRule::FeeReservation => NATIVE,
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use uuid::Uuid;
 
-use crate::db::{Location, sqlite, values};
+use crate::db::{Location, schema, sqlite, values};
 use crate::{Journal, JournalError, Result};
 
 const FROM_BACKUP: &str = "the journal is a backup, and lacks whatever happened after it was made";
@@ -36,6 +36,10 @@ async fn copy(from: &Path, to: &Path) -> Result<()> {
     source.close().await?;
     let mut copy = sqlite::connect(to, true).await?;
     copy.run("UPDATE lanes SET suspect = ?, compared = 0, holder = NULL", &values![FROM_BACKUP]).await?;
+    if schema::format(&mut copy).await? == crate::FORMAT {
+        // A restore must not bring back a session that has been ended since.
+        copy.script("DELETE FROM sessions").await?;
+    }
     copy.close().await
 }
 

@@ -11,10 +11,12 @@ mod activity;
 mod audit;
 mod backup;
 mod body;
+mod books;
 mod commands;
 mod credentials;
 mod db;
 mod error;
+mod filter;
 mod format;
 mod keys;
 mod lanes;
@@ -25,8 +27,11 @@ mod outbox;
 mod queue;
 mod records;
 mod recovery;
+mod replays;
 mod rows;
+mod sessions;
 mod tallies;
+mod terms;
 mod wallets;
 mod write;
 
@@ -34,18 +39,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use activity::Activity;
+pub use books::Subtotal;
+pub use credentials::{KeyChange, KeyEvent};
 use db::{Access, Rows, Store};
 pub use db::{Signal, SimulatedHost};
 pub use error::{JournalError, Result};
+pub use filter::{Filter, SEARCH_WINDOW, Search};
 pub use format::FORMAT;
 pub use leases::{Lease, LeaseId, Mark, Placement};
-pub use list::{Filter, Page, Search};
+pub use list::Page;
 pub use outbox::{Claimed, Delivery};
 pub use records::Record;
 pub use recovery::{Cursor, Inbox, Recovered};
 use tokio::sync::{broadcast, mpsc};
 pub use wallets::{ConfiguredWallet, KnownWallet, OrgConflict};
-pub use write::{Admission, Admitted, Retry};
+pub use write::{Admission, Admitted};
 
 #[derive(Clone)]
 pub struct Journal {

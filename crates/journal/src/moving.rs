@@ -27,9 +27,9 @@ struct Table {
     others: &'static [Column],
 }
 
-/// Bindings come before slots, which freeze them.
+/// Bindings come before slots, which freeze them. Console sessions stay behind.
 #[rustfmt::skip]
-const TABLES: [Table; 14] = [
+const TABLES: [Table; 19] = [
     Table::new("lanes", &[Serial("id")], &[
         Text("chain"), Text("address"), Int("epoch"), Int("token"), Int("commits"), Int("intents"), Int("entries"),
         Int("paused"), Text("suspect"), Text("summary"), Text("org"), Text("wallet_name"), Int("replaced"),
@@ -43,7 +43,13 @@ const TABLES: [Table; 14] = [
         Int("lane"), Int("number"), Int("at"), Int("kind"), Int("checksum"), Int("slot"), Blob("execution"),
         Blob("body"),
     ]),
-    Table::new("executions", &[Int("seq")], &[Int("lane"), Int("org"), Int("state"), Int("open")]),
+    Table::new("executions", &[Int("seq")], &[
+        Int("lane"), Int("org"), Int("state"), Int("open"), Int("at"), Int("token"), Text("token_amount"),
+        Text("coin_amount"), Text("label"), Blob("retried_key"), Int("executed"), Int("sent_coin"), Text("fee"),
+        Int("follow_up"),
+    ]),
+    Table::new("terms", &[Int("term"), Int("seq")], &[]),
+    Table::new("hours", &[Int("start"), Int("lane")], &[Int("first_seq"), Int("last_seq")]),
     Table::new("bindings", &[Int("seq")], &[Int("lane"), Int("slot")]),
     Table::new("slots", &[Int("lane"), Int("slot")], &[Int("open"), Blob("pinned")]),
     Table::new("hashes", &[Blob("hash"), Int("lane"), Int("guard"), Int("subject")], &[]),
@@ -54,6 +60,9 @@ const TABLES: [Table; 14] = [
     Table::new("tenures", &[Int("token")], &[Int("commits")]),
     Table::new("commands", &[Serial("seq")], &[Int("lane"), Int("answered"), Text("refusal"), Text("body")]),
     Table::new("credentials", &[Text("id")], &[Blob("secret_hash"), Int("revoked_at"), Text("body")]),
+    Table::new("retired_secrets", &[Blob("secret_hash")], &[Text("credential"), Int("ends")]),
+    Table::new("key_events", &[Serial("seq")], &[Text("body")]),
+    Table::new("replays", &[Text("credential"), Blob("key")], &[]),
     Table::new("deliveries", &[Serial("seq")], &[Int("due"), Int("tries"), Text("id"), Text("endpoint"), Text("body")]),
 ];
 

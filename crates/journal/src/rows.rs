@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sendonce_core::intent::hash_parts;
 use sendonce_core::port::TxId;
 use sendonce_core::{
-    Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Millis, Position, SlotFact, State, Summary,
+    Entry, ExecutionFact, ExecutionId, Fact, Intent, LaneFact, LaneId, Millis, Position, SlotFact, State, Summary, U256,
 };
 
 use crate::body::Shape;
@@ -200,6 +200,7 @@ pub fn state_code(state: State) -> i64 {
         State::Cancelled => 6,
         State::Uncertain => 7,
         State::Resolved => 8,
+        State::AwaitingApproval => 9,
     }
 }
 
@@ -207,6 +208,15 @@ pub fn state_code(state: State) -> i64 {
 pub const HASH_OF_SLOT: i64 = 0;
 /// In the column `guard` of `hashes`: the subject is the intent whose guard the transaction set.
 pub const HASH_OF_GUARD: i64 = 1;
+
+/// In the column `follow_up` of `executions`.
+pub const RETRIED: i64 = 1;
+pub const CLOSED: i64 = 2;
+
+/// An amount as the books hold it.
+pub fn digits(amount: U256) -> Option<String> {
+    (!amount.is_zero()).then(|| amount.to_string())
+}
 
 /// The half of a hash that is indexed.
 pub fn short(hash: &TxId) -> Vec<u8> {

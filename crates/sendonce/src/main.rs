@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, decide, demo, dev, execute, init, journal, key, pay, serve, wallet};
+use crate::commands::{audit, decide, demo, dev, execute, init, journal, key, mcp, pay, serve, wallet};
 use crate::options::GlobalOptions;
 use crate::session::Session;
 use crate::terminal::Terminal;
@@ -63,7 +63,9 @@ enum Command {
     Pay(pay::Args),
     #[command(flatten)]
     Decide(decide::Command),
-    /// Create, list and revoke API keys
+    /// Serve MCP on standard input and output, for a host that starts its tools as programs
+    Mcp,
+    /// Create, change, rotate and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
     /// List, pause and unpause wallets
@@ -100,6 +102,7 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
         Command::Decide(command) => as_client(decide::run(command, &session()?)),
         Command::Key(command) => as_client(key::run(command, &session()?)),
         Command::Wallet(command) => as_client(wallet::run(command, &session()?)),
+        Command::Mcp => as_client(mcp::run(&session()?)),
         Command::Demo => as_client(demo::run(terminal)),
         Command::Dev(args) => as_server(dev::run(args, terminal)),
         Command::Init(args) => as_client(init::run(args, terminal)),

@@ -64,7 +64,7 @@ impl Client<'_> {
             let wants_retry = execution.status != "completed" && self.lineage.lock().len() <= retries;
             // An impatient client asks before it is allowed to, and counts on the server to refuse.
             if wants_retry && (execution.status == "failed" || world.dice.percent(10)) {
-                if let Some(failure) = api::decide(world, world.key_of(work), id, "retry", &json!({})).await {
+                if let Some(failure) = api::decide(world, &world.key_of(work), id, "retry", &json!({})).await {
                     operator::attend_refusal(world, work, &failure).await;
                 }
             } else if is_final(&execution) {
@@ -130,13 +130,13 @@ impl Client<'_> {
             None => self.ask().await.map(|execution| execution.execution_id),
         };
         if let Ok(id) = id {
-            api::decide(self.world, self.world.key_of(&self.work), &id, "cancel", &json!({})).await;
+            api::decide(self.world, &self.world.key_of(&self.work), &id, "cancel", &json!({})).await;
         }
     }
 }
 
 pub async fn request_payment(world: &World, work: &Work, wait_seconds: u64) -> Result<Execution, Failure> {
-    let request = api::signed_in(Request::post("/api/execute/transfer"), world.key_of(work))
+    let request = api::signed_in(Request::post("/api/execute/transfer"), &world.key_of(work))
         .header("idempotency-key", work.key())
         .header("prefer", format!("wait={wait_seconds}"));
     let wallet = wallet_name(work.wallet);

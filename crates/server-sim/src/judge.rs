@@ -210,6 +210,16 @@ impl Judge {
         self.report_on_server(Kind::OverLimit, excess, None);
     }
 
+    pub fn saw_unapproved(&self, work: &Work) {
+        self.report(work, Kind::Unapproved, None);
+    }
+
+    pub fn saw_two_winners(&self, work: &Work, asked_at: Millis) {
+        if !self.record.lock().went_back_since(asked_at) {
+            self.report(work, Kind::TwoWinners, None);
+        }
+    }
+
     pub fn crashed(&self, detail: String) {
         self.report_on_server(Kind::Crash, detail, None);
     }

@@ -9,6 +9,7 @@
 #![allow(rustdoc::private_intra_doc_links, reason = "this page is for those who change the simulator")]
 
 mod api;
+mod approvals;
 mod chain;
 mod client;
 mod dice;

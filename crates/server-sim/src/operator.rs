@@ -5,6 +5,7 @@ use sendonce_client::wire::{Execution, WalletList};
 use serde_json::{Value, json};
 
 use crate::api::{self, Failure};
+use crate::approvals;
 use crate::judge::is_uncertain;
 use crate::machine::ADMIN_KEY;
 use crate::plan::{Work, wallet_name};
@@ -14,6 +15,9 @@ use crate::world::World;
 pub async fn attend(world: &World, work: &Work, execution: &Execution) {
     if world.plan.is_unattended || world.dice.percent(30) {
         return;
+    }
+    if execution.state.as_deref() == Some("awaiting_approval") {
+        return approvals::review(world, work, execution).await;
     }
     let waits_for_unpause = execution.waiting_for.as_ref().is_some_and(|wait| wait.contains("unpause"));
     if waits_for_unpause || is_uncertain(execution) {

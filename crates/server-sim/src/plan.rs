@@ -39,6 +39,7 @@ pub struct Work {
     pub wallet: usize,
     pub in_token: bool,
     pub is_capped: bool,
+    pub needs_approval: bool,
     /// Works that share a payee are equal in all but their keys.
     pub payee_number: usize,
     pub starts: Duration,
@@ -73,6 +74,7 @@ impl Work {
             wallet: dice.index(wallets),
             in_token: dice.percent(20),
             is_capped: false,
+            needs_approval: false,
             payee_number: number,
             starts: bursts[dice.index(bursts.len())] + dice.millis(0..=100),
             cancels_after: dice.percent(30).then(|| soon(dice)),
@@ -101,6 +103,9 @@ impl Plan {
         let limits = (!is_unattended && !only_throttled && dice.percent(12)).then(|| Limits::draw(dice));
         for work in works.iter_mut().filter(|_| limits.is_some()) {
             work.is_capped = dice.percent(80);
+        }
+        if limits.is_none() && !is_unattended && !only_throttled && dice.percent(20) {
+            works.iter_mut().for_each(|work| work.needs_approval = dice.percent(60));
         }
         let strikes = match () {
             () if limits.is_some() => schedule(faults_for_limits(dice), providers, &works, dice),

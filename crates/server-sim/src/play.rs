@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::fault::Fault;
 use crate::world::World;
-use crate::{client, limits, server, strike};
+use crate::{approvals, client, limits, server, strike};
 
 /// How long after the last fault all work must be done. It is enough for providers that serve one call a second.
 const TIME_TO_FINISH: Duration = Duration::from_mins(6);
@@ -32,10 +32,12 @@ async fn work_and_wait(world: &World) -> Result<()> {
         ended = strike_then_wait(world) => ended?,
         () = watch_providers(world), if world.plan.has(Fault::Rollback) => {}
         () = async { if let Some(limits) = world.plan.limits { limits::let_days_pass(world, limits).await } }, if world.plan.limits.is_some() => {}
+        () = approvals::keep_key(world), if world.plan.works.iter().any(|work| work.needs_approval) => {}
         _ = clients => {}
     }
     // Whatever is still pooled may yet pay somebody.
     world.chain.sandbox.mine(2);
+    approvals::judge(world);
     if let Some(limits) = world.plan.limits
         && let Some(excess) = limits::excess(world, limits).await
     {

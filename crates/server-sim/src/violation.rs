@@ -18,6 +18,10 @@ pub enum Kind {
     KeyReused,
     /// In some day of chain time, a key moved more than its cap or paid more than its fee budget.
     OverLimit,
+    /// Work was signed before anyone approved it.
+    Unapproved,
+    /// An approval and a rejection of one execution both succeeded.
+    TwoWinners,
     /// A repeat that could not be prevented was not announced either.
     Unannounced,
     /// A wallet gave up on reading transactions that its providers had.

@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::approvals::Approvals;
 use crate::chain::TrueChain;
 use crate::dice::Dice;
 use crate::disk::{Disk, Image};
@@ -38,6 +39,7 @@ pub struct World {
     pub removed: OnceLock<usize>,
     /// The secret of the capped key, once it has been made.
     pub capped_key: OnceLock<String>,
+    pub approvals: Approvals,
     /// Cancelled once the last fault has ended.
     pub calm: CancellationToken,
 }
@@ -62,6 +64,7 @@ impl World {
             judge: Judge::new(chain.clone(), &plan),
             removed: OnceLock::new(),
             capped_key: OnceLock::new(),
+            approvals: Approvals::default(),
             calm: CancellationToken::new(),
             chain,
             plan,
@@ -70,8 +73,12 @@ impl World {
     }
 
     /// The API key that its client uses.
-    pub fn key_of(&self, work: &Work) -> &str {
-        if work.is_capped { self.capped_key.get().map_or("", String::as_str) } else { ADMIN_KEY }
+    pub fn key_of(&self, work: &Work) -> String {
+        match work {
+            Work { is_capped: true, .. } => self.capped_key.get().cloned().unwrap_or_default(),
+            Work { needs_approval: true, .. } => self.approvals.key.lock().clone(),
+            _ => ADMIN_KEY.into(),
+        }
     }
 
     pub fn any_machine(&self) -> &Machine {

@@ -14,7 +14,16 @@ fn random_seeds_break_nothing() {
     }
     assert!(summary.excused_runs() <= SEEDS / 10, "{summary}");
     assert!(Fault::all().all(|fault| summary.struck.contains_key(&fault)), "{summary}");
-    for state in ["confirmed", "reverted", "abandoned", "cancelled", "uncertain", "resolved"] {
+    for state in [
+        "awaiting_approval",
+        "abandoned, rejected",
+        "confirmed",
+        "reverted",
+        "abandoned",
+        "cancelled",
+        "uncertain",
+        "resolved",
+    ] {
         assert!(summary.reached.keys().any(|words| words.starts_with(state)), "nothing was {state}:\n{summary}");
     }
 }

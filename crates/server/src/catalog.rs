@@ -106,26 +106,4 @@ impl Catalog {
                 )
             })
     }
-
-    /// The organisation's lane on the chain. With several, the request has to choose.
-    pub fn lane_for(&self, org: &str, chain: &dyn Chain, wallet: Option<&str>) -> Result<&Arc<LaneSetup>, Refusal> {
-        let serving = || self.lanes.iter().filter(|lane| lane.org == org && lane.id.chain == chain.info().identity);
-        let mut chosen = serving().filter(|lane| wallet.is_none_or(|name| lane.wallet == name));
-        match (chosen.next(), chosen.next()) {
-            (Some(lane), None) => Ok(lane),
-            _ => {
-                let names: Vec<&str> = serving().map(|lane| lane.wallet.as_str()).collect();
-                let chain = &chain.info().listing.id;
-                Err(Refusal::invalid(
-                    "wallet",
-                    match names.is_empty() {
-                        true => format!("this organisation has no wallet on {chain}"),
-                        false => {
-                            format!("must name one of this organisation's wallets on {chain}: {}", names.join(", "))
-                        }
-                    },
-                ))
-            }
-        }
-    }
 }

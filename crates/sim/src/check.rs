@@ -4,7 +4,10 @@ use sendonce_core::ledger::{End, Execution};
 use sendonce_core::port::{Coin, Draft, Journaled, Purpose, RelayCall, Spend};
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::tally::Tallies;
-use sendonce_core::{Commit, Effect, Fact, Impossible, Ledger, Position, Rules, Slot, SlotFact, State};
+use sendonce_core::{
+    Commit, Effect, Entry, ExecutionFact, ExecutionId, Fact, Impossible, Ledger, Position, Reason, Rules, Slot,
+    SlotFact, State,
+};
 
 use crate::chain::{Fate, Kind, TxNumber, id_of, number_of, work_of};
 use crate::excuses::Excuse;
@@ -56,6 +59,10 @@ macro_rules! require {
 }
 pub(crate) use require;
 
+fn is_approval_of(entry: &Entry, execution: ExecutionId) -> bool {
+    matches!(&entry.fact, Fact::Execution(id, ExecutionFact::Approved { .. }) if *id == execution)
+}
+
 fn check_announced(row: &Row, (executed, is_final): (Option<bool>, bool), notices: &[Notice]) -> Checked {
     let (id, before) = (row.intent.id, row.shown.0);
     for (event, is_due) in [
@@ -87,13 +94,31 @@ impl World {
     pub fn check_commit(&self, commit: &Commit, instance: &Instance) -> Checked {
         let Instance { epoch, revoked, .. } = instance;
         require!(*epoch == self.journal.epoch, "a stale writer changes nothing", "epoch {epoch} wrote");
+        let has_lapsed = |row: &Row, now| {
+            row.intent.expires_at.is_some_and(|at| at <= now) || revoked.contains(&row.intent.permission.credential)
+        };
         for entry in &commit.entries {
-            let Fact::Slot(position, SlotFact::Bound { intents, .. }) = &entry.fact else { continue };
-            for row in intents.iter().filter_map(|id| self.journal.row(*id)) {
-                let lapsed = row.intent.expires_at.is_some_and(|at| at <= entry.at)
-                    || revoked.contains(&row.intent.permission.credential);
-                let unsent = row.state == State::DecidedUnsent;
-                require!(unsent && !lapsed, "only live, unsent work is bound", "slot {position}: {:?}", row.state);
+            match &entry.fact {
+                Fact::Slot(position, SlotFact::Bound { intents, .. }) => {
+                    for row in intents.iter().filter_map(|id| self.journal.row(*id)) {
+                        let is_live = row.state == State::DecidedUnsent && !has_lapsed(row, entry.at);
+                        require!(is_live, "only live, unsent work is bound", "slot {position}: {:?}", row.state);
+                    }
+                }
+                Fact::Execution(id, ExecutionFact::Approved { by }) if let Some(row) = self.journal.row(*id) => {
+                    let is_given_up = commit.entries.iter().take_while(|earlier| *earlier != entry).any(|earlier| {
+                        matches!(&earlier.fact, Fact::Execution(other, ExecutionFact::Abandoned { .. }) if other == id)
+                    });
+                    let awaits = row.state == State::AwaitingApproval && !is_given_up && !has_lapsed(row, entry.at);
+                    require!(awaits, "an approval has won its race", "{id}: {:?}", row.state);
+                    require!(by.credential != row.intent.permission.credential, "no key approves its own work", "{id}");
+                }
+                Fact::Execution(id, ExecutionFact::Abandoned { reason: Reason::Rejected, .. }) => {
+                    let approves = |entry: &Entry| is_approval_of(entry, *id);
+                    let was_approved = self.journal.entries.iter().chain(&commit.entries).any(approves);
+                    require!(!was_approved, "a rejection has won its race", "{id}");
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -304,6 +329,8 @@ impl World {
     fn check_permitted(&self, slot: &Slot, purpose: Purpose) -> Checked {
         let (position, cancels) = (slot.position, purpose == Purpose::Cancel);
         for row in slot.intents.iter().filter_map(|id| self.journal.row(*id)) {
+            let is_approved = || self.journal.entries.iter().any(|entry| is_approval_of(entry, row.intent.id));
+            require!(!row.intent.needs_approval || is_approved(), "nothing unapproved is signed", "slot {position}");
             // Once a transaction has its tag, work can no longer use its own slot, which has to be cleared.
             let is_matched = self.journal.ledger.execution(row.intent.id).is_some_and(|one| one.matched.is_some());
             require!(

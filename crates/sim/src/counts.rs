@@ -66,6 +66,8 @@ impl Counts {
         };
         match fact {
             Fact::Execution(_, ExecutionFact::Resolved { .. }) => decided(Decision::Resolve),
+            Fact::Execution(_, ExecutionFact::Approved { .. }) => decided(Decision::Approve),
+            Fact::Execution(_, ExecutionFact::Abandoned { reason: Reason::Rejected, .. }) => decided(Decision::Reject),
             Fact::Execution(_, ExecutionFact::Retried { .. }) => decided(Decision::Retry),
             Fact::Execution(_, ExecutionFact::Closed { .. }) => decided(Decision::Close),
             Fact::Execution(_, ExecutionFact::GuardSeen { .. }) => took("guard_seen"),

@@ -72,7 +72,7 @@ impl Journal {
         if is_new {
             Share::opening(intent).add_to(intent, &mut self.tallies);
             self.ledger.admit(intent.clone());
-            let (intent, state) = (intent.clone(), State::DecidedUnsent);
+            let (intent, state) = (intent.clone(), intent.opening_state());
             self.rows.push(Row { intent, state, open: true, shown: (None, false), told: None });
         }
         is_new

@@ -27,6 +27,7 @@ pub struct Plan {
     conditional: bool,
     requires: bool,
     after: Option<Work>,
+    needs_approval: bool,
 }
 
 impl World {
@@ -42,7 +43,8 @@ impl World {
         }
         self.limits.works.extend((dice.below(100) < self.limits.percent).then_some(work));
         let (conditional, requires) = (has_contracts && dice.one_in(6), has_contracts && dice.one_in(6));
-        self.works.push(Plan { conditional, requires, after: work.checked_sub(1).filter(|_| dice.one_in(6)) });
+        let after = work.checked_sub(1).filter(|_| dice.one_in(6));
+        self.works.push(Plan { conditional, requires, after, needs_approval: dice.one_in(8) });
     }
 
     /// A client that is turned away comes back with the same key.
@@ -58,7 +60,7 @@ impl World {
     fn admit(&mut self, intent: Arc<Intent>) {
         if self.journal.admit(&intent) {
             self.dice.say(|| format!("work {} is admitted as {}", work_of(&intent), intent.id));
-            self.reached.states[State::DecidedUnsent as usize] = 1;
+            self.reached.states[intent.opening_state() as usize] = 1;
             self.tell(Input::Admitted(intent));
         }
     }
@@ -97,6 +99,7 @@ impl World {
             after,
             retry_of,
             original_key: retry_of.map(|_| work.to_string()),
+            needs_approval: self.works[work].needs_approval,
             counts_from_acceptance: false,
         };
         // As in the server, work that an outside transaction answers for is let in without a simulation.
@@ -144,6 +147,9 @@ impl World {
         let Some(execution) = self.dice.pick(self.journal.ledger.executions()) else { return };
         let id = execution.intent.id;
         let is_provable = execution.position.is_some() && self.chain.kind != Kind::Relay && !self.has_lost_journal();
+        if execution.intent.needs_approval && !self.dice.one_in(4) {
+            return self.review(id);
+        }
         let order = match self.dice.below(10) {
             0 => Order::Pause,
             1 => Order::Bump(id, self.dice.one_in(2).then_some(3 * self.rules.fee_cap)),
@@ -159,6 +165,25 @@ impl World {
             _ => Order::Cancel(id),
         };
         self.order(order);
+    }
+
+    /// Approves or rejects, sometimes both at once, and sometimes with the very key that asked.
+    fn review(&mut self, id: ExecutionId) {
+        let Some(row) = self.journal.row(id) else { return };
+        let own = Decider { credential: row.intent.permission.credential.clone(), ..Decider::default() };
+        match self.dice.below(8) {
+            0 => self.tell(Input::Command(0, Command { order: Order::Approve(id), by: own })),
+            1 => [Order::Reject(id), Order::Approve(id)].into_iter().for_each(|order| self.order(order)),
+            2 => [Order::Approve(id), Order::Reject(id)].into_iter().for_each(|order| self.order(order)),
+            _ => self.order(Order::Approve(id)),
+        }
+    }
+
+    pub fn review_what_awaits_approval(&mut self) {
+        let awaiting = self.journal.rows.iter().filter(|row| row.state == State::AwaitingApproval);
+        for id in awaiting.map(|row| row.intent.id).collect::<Vec<_>>() {
+            self.review(id);
+        }
     }
 
     /// Unpauses, and decides on what is uncertain as the chain's truth allows.

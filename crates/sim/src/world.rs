@@ -238,6 +238,7 @@ impl World {
             if self.chain.kind == Kind::Coins && block % 16 == 0 {
                 self.chain.deposit(400_000);
             }
+            self.review_what_awaits_approval();
             if needs_operator {
                 self.attend();
             }

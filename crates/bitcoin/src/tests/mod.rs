@@ -261,6 +261,7 @@ impl Rig {
             after: None,
             retry_of: None,
             original_key: None,
+            needs_approval: false,
             counts_from_acceptance: false,
         })
     }

@@ -15,10 +15,13 @@ pub enum Decision {
     Resolve,
     Retry,
     Close,
+    Approve,
+    Reject,
 }
 
 impl Decision {
-    pub const ALL: [Self; 6] = [Self::Cancel, Self::Bump, Self::Resume, Self::Resolve, Self::Retry, Self::Close];
+    pub const ALL: [Self; 8] =
+        [Self::Cancel, Self::Bump, Self::Resume, Self::Resolve, Self::Retry, Self::Close, Self::Approve, Self::Reject];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -28,6 +31,8 @@ impl Decision {
             Self::Resolve => "resolve",
             Self::Retry => "retry",
             Self::Close => "close",
+            Self::Approve => "approve",
+            Self::Reject => "reject",
         }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ConditionResult, Literal, null_as_default};
+use super::{Approval, ConditionResult, Literal, null_as_default};
 
 /// The most executions that one page of the list holds.
 pub const MAX_LIST_LIMIT: u32 = 1000;
@@ -52,11 +52,14 @@ pub struct Execution {
     pub error: Option<String>,
     /// When it was accepted, in RFC 3339.
     pub created_at: Option<String>,
+    /// When it is given up if it has not moved on, in RFC 3339.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<String>,
     /// When it reached its outcome, in RFC 3339.
     pub completed_at: Option<String>,
 
-    /// `decided_unsent`, `submission_prepared`, `sent_unmined`, `confirmed`, `reverted`, `abandoned`, `cancelled`,
-    /// `uncertain` or `resolved`.
+    /// `awaiting_approval`, `decided_unsent`, `submission_prepared`, `sent_unmined`, `confirmed`, `reverted`,
+    /// `abandoned`, `cancelled`, `uncertain` or `resolved`.
     pub state: Option<String>,
     /// Whether the outcome is beyond the reach of a reorg.
     #[serde(rename = "final")]
@@ -96,6 +99,9 @@ pub struct Execution {
     pub from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<ActionSummary>,
+    /// Only on work that needs a person's approval, or needed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Box<Approval>>,
     /// How much less the token logged than was asked for, in whole tokens. Some tokens take a fee from each transfer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
@@ -105,7 +111,7 @@ pub struct Execution {
     /// For a wallet that sends through a relay, what "at most once" then rests on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guarantee: Option<String>,
-    /// Which of `cancel`, `bump`, `resume`, `resolve`, `retry` and `close` are allowed now.
+    /// Which of `cancel`, `bump`, `resume`, `resolve`, `retry`, `close`, `approve` and `reject` are allowed now.
     #[serde(deserialize_with = "null_as_default")]
     pub allowed_decisions: Vec<String>,
 
@@ -197,6 +203,9 @@ pub struct ListQuery {
     /// Only executions of the wallet with this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wallet: Option<String>,
+    /// Only the rows of the payout batch with this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
     /// An execution id, idempotency key, transaction hash or address to look for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<String>,

@@ -30,50 +30,6 @@ impl Scope {
     }
 }
 
-/// A key to create. One that can send states its caps, or `noCap`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct NewKey {
-    /// Who or what will hold the key.
-    pub name: String,
-    pub scope: Scope,
-    /// The organisation that the key belongs to. By default, the creator's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub org: Option<String>,
-    /// The most that the key may move in any 24 hours. A capped key may move only the assets that it has a cap for.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub daily_caps: Vec<Cap>,
-    /// The most that the key may move in one transaction.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tx_caps: Vec<Cap>,
-    /// The most that the key may spend on fees in any 24 hours. The asset is `native`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub fee_budgets: Vec<Cap>,
-    /// `true` lets the key move any amount of anything.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub no_cap: bool,
-    /// The contracts that the key may call, each as `ADDRESS[:FUNCTION]`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allow: Vec<String>,
-    /// If not empty, the only addresses that the key may pay.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allow_recipients: Vec<String>,
-    /// `true` lets the key write without an `Idempotency-Key`. Such a write is sent again each time it is repeated.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub allow_keyless: bool,
-    /// When the key stops working, in RFC 3339.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expires_at: Option<String>,
-    /// The most requests a second.
-    #[schema(minimum = 1)]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rate_limit: Option<u32>,
-    /// How long the key's writes wait for their outcome when they have no `Prefer` header. 25 by default.
-    #[schema(maximum = 300)]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wait_seconds: Option<u32>,
-}
-
 /// A limit on one asset of one chain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -98,6 +54,8 @@ pub struct CapUse {
     pub amount: String,
     /// What was spent or reserved in the last 24 hours.
     pub used: String,
+    /// What is left of the limit.
+    pub remaining: String,
 }
 
 /// A new key. This is the only time that its secret is shown.
@@ -145,12 +103,21 @@ pub struct KeyInfo {
     pub tx_caps: Vec<Cap>,
     /// The most that the key may spend on fees in any 24 hours.
     pub fee_budgets: Vec<CapUse>,
+    /// What the key may move in any 24 hours with nobody's approval.
+    pub approval_above: Vec<CapUse>,
     /// Whether the key may move any amount of anything.
     pub no_cap: bool,
     /// The contracts that the key may call.
     pub allow: Vec<String>,
     /// If not empty, the only addresses that the key may pay.
     pub allow_recipients: Vec<String>,
+    /// If not empty, the only wallets that the key may send from.
+    pub wallets: Vec<String>,
+    /// What the key's idempotency keys must begin with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_prefix: Option<String>,
+    /// Whether the key sees the work of other keys.
+    pub read_all: bool,
     /// Whether the key may write without an `Idempotency-Key`.
     pub allow_keyless: bool,
     /// When the key stops working, in RFC 3339.
@@ -167,6 +134,32 @@ pub struct KeyInfo {
     /// When the key was revoked, in RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoked_at: Option<String>,
+}
+
+impl KeyInfo {
+    /// Its limits and settings, a phrase each. `with_use` adds what is taken of each daily limit.
+    pub fn settings(&self, with_use: bool) -> Vec<String> {
+        let daily = |cap: &CapUse| match with_use {
+            true => format!("{} of {} a day", cap.used, cap.amount),
+            false => format!("{} a day", cap.amount),
+        };
+        let of_asset = |cap: &CapUse| format!("{}:{} {}", cap.chain, cap.asset, daily(cap));
+        let mut settings: Vec<String> = self.no_cap.then(|| "no cap".into()).into_iter().collect();
+        settings.extend(self.daily_caps.iter().map(of_asset));
+        settings.extend(self.approval_above.iter().map(|cap| format!("{} without approval", of_asset(cap))));
+        settings
+            .extend(self.tx_caps.iter().map(|cap| format!("{}:{} {} a transaction", cap.chain, cap.asset, cap.amount)));
+        settings.extend(self.fee_budgets.iter().map(|cap| format!("{} fees {}", cap.chain, daily(cap))));
+        settings.extend(self.allow.iter().map(|rule| format!("may call {rule}")));
+        settings.extend(self.allow_recipients.iter().map(|address| format!("may pay {address}")));
+        settings.extend(self.wallets.iter().map(|wallet| format!("sends from {wallet}")));
+        settings.extend(self.key_prefix.iter().map(|prefix| format!("keys begin with {prefix}")));
+        settings.extend((!self.read_all).then(|| "sees only its own work".into()));
+        settings.extend(self.rate_limit.map(|limit| format!("{limit} requests a second")));
+        settings.extend(self.wait_seconds.map(|seconds| format!("writes wait {seconds} s")));
+        settings.extend(self.allow_keyless.then(|| "keyless writes".into()));
+        settings
+    }
 }
 
 /// The calling key, in the place of KeeperHub's user.

@@ -3,20 +3,24 @@
 //! Requests refuse unknown fields, so that a mistyped name cannot move the wrong money. Replies tolerate unknown and
 //! missing ones, and keep status words as text, because the client also talks to other KeeperHub-compatible servers.
 
+mod approval;
 mod chain;
 mod decision;
 mod exact;
 mod execution;
 mod key;
+mod key_changes;
 mod reply;
 mod request;
 mod wallet;
 
+pub use approval::{Approval, DecodedCall, LastPayment, PassedSimulation};
 pub use chain::{AbiQuery, Chain, RegisteredAbi};
 pub use decision::{Decision, DecisionRequest, Resolution};
 pub use exact::{EmbeddedJson, Literal};
 pub use execution::{ActionSummary, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Receipt};
-pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, NewKey, Profile, Scope};
+pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, Profile, Scope};
+pub use key_changes::{KeyLog, KeyLogEntry, KeyRotation, KeySetting, KeyUpdate, KeyWork, NewKey};
 pub use reply::{ConditionNotMet, ConditionResult, ReadReply, Refusal, Simulation};
 pub use request::{
     CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,

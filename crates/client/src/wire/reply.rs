@@ -65,6 +65,9 @@ pub struct Simulation {
     /// Whether the transaction would fail. Absent when no call was tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_revert: Option<bool>,
+    /// `true` if the work would wait for a person's approval.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_approval: bool,
     /// With an idempotency key: the transactions that the journal lacks, and that made this payment already. Nothing
     /// would be sent, so nothing was simulated.
     #[serde(skip_serializing_if = "Vec::is_empty")]

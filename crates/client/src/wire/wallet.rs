@@ -82,6 +82,8 @@ pub struct Wallet {
     /// The nonce of an outside transaction that waits in a pool, and holds up the wallet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_outside_nonce: Option<u64>,
+    /// Executions that wait for a person's approval.
+    pub awaiting_approval: u64,
     /// Executions that are accepted but not signed.
     pub queued: u64,
     /// Executions that are signed but have no outcome.

@@ -28,6 +28,7 @@ fn intent() -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     }
 }

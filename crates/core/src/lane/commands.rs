@@ -3,6 +3,7 @@
 //! What may be decided on an execution is in [`crate::decision`], which the status uses too.
 
 use super::context::{Context, GiveUp, Output};
+use super::expiry::Expiry;
 use super::reconciler::{self, GivenUp, Reconciler};
 use super::refresh;
 use crate::Position;
@@ -19,6 +20,7 @@ pub(super) type Answer = Result<(), String>;
 pub(super) fn apply(
     cx: &Context,
     reconciler: &mut Reconciler,
+    expiry: &Expiry,
     Command { order, by }: Command,
     out: &mut Output,
 ) -> Answer {
@@ -36,6 +38,23 @@ pub(super) fn apply(
         Order::Resume(id) => {
             if let Some(position) = ruled(cx, id, Ledger::may_resume)?.and_then(|execution| execution.position) {
                 out.record_slot(position, SlotFact::Resumed { by });
+            }
+        }
+        Order::Approve(id) => {
+            if let Some(execution) = ruled(cx, id, Ledger::may_approve)? {
+                require_another_key(execution, &by)?;
+                // Such work is not given up while the journal is in doubt, so it can still look alive.
+                if let Some((_, why)) = expiry.reason_to_stop(cx, execution) {
+                    return Err(why.into());
+                }
+                out.record_execution(id, ExecutionFact::Approved { by });
+            }
+        }
+        Order::Reject(id) => {
+            if let Some(execution) = ruled(cx, id, Ledger::may_reject)? {
+                require_another_key(execution, &by)?;
+                let detail = by.did("rejected it");
+                give_up(cx, reconciler, GiveUp { id, reason: Reason::Rejected, detail, by: Some(by) }, out)?;
             }
         }
         Order::Resolve(id, executed) | Order::ResolveAnyway(id, executed) => {
@@ -91,7 +110,15 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
     if ruled(cx, id, Ledger::may_cancel)?.is_none() {
         return Ok(());
     }
-    let give_up = GiveUp { id, reason: Reason::Requested, detail: by.did("cancelled it"), by: Some(by) };
+    let detail = by.did("cancelled it");
+    give_up(cx, reconciler, GiveUp { id, reason: Reason::Requested, detail, by: Some(by) }, out)
+}
+
+fn require_another_key(execution: &Execution, by: &Decider) -> Result<(), &'static str> {
+    if by.credential == execution.intent.permission.credential { Err("it is this key's own work") } else { Ok(()) }
+}
+
+fn give_up(cx: &Context, reconciler: &Reconciler, give_up: GiveUp, out: &mut Output) -> Answer {
     match reconciler.give_up(cx, give_up, out) {
         GivenUp::Yes => Ok(()),
         GivenUp::MayHaveBeenPaid => Err(MAY_HAVE_BEEN_PAID.into()),

@@ -63,6 +63,7 @@ use crate::rules::{Pace, Rules, SECOND};
 use crate::states::Wait;
 use crate::step::{Effect, Input, Step};
 use crate::time::{Instant, Now};
+use crate::{ExecutionFact, ExecutionId};
 
 /// After an error, the lane must be thrown away without committing anything more.
 #[derive(Clone, Debug)]
@@ -140,6 +141,9 @@ impl Lane {
                 Ok(())
             }
             Input::Revoked(credential) => self.run(|lane, out| lane.expiry.revoke(&lane.context, credential, out)),
+            Input::KeyChanged(credential, until) => {
+                self.run(|lane, out| lane.expiry.on_key_changed(&lane.context, credential, until, out))
+            }
             Input::Head(height) => self.on_head(height),
             Input::Conditions(conditions) => {
                 self.context.chain.set_conditions(&self.context.rules, conditions);
@@ -227,17 +231,24 @@ impl Lane {
         if self.context.ledger.execution(id).is_some() {
             return Ok(());
         }
+        self.context.ledger.admit(intent);
+        self.projection.on_admitted(&self.context.ledger, id);
+        self.enqueue(id)?;
+        self.run(|lane, out| {
+            lane.final_blocks.on_admitted(&lane.context, id, out);
+            reconciler::check_if_paid_before(&lane.context, id, out);
+        })
+    }
+
+    /// For work that has just been admitted or approved.
+    fn enqueue(&mut self, id: ExecutionId) -> Result<(), Impossible> {
         // Someone else may have used an idle wallet at any moment, so new work waits for a new reading.
         if !self.queue.has_work(&self.context.ledger) && self.context.all_slots_are_mined() {
             self.context.outdate_wallet_facts();
         }
-        self.context.ledger.admit(intent);
-        self.projection.on_admitted();
         self.run(|lane, out| {
             lane.queue.push(&lane.context, id, out);
-            lane.expiry.on_admitted(&lane.context, id, out);
-            lane.final_blocks.on_admitted(&lane.context, id, out);
-            reconciler::check_if_paid_before(&lane.context, id, out);
+            lane.expiry.on_queued(&lane.context, id, out);
         })
     }
 
@@ -292,7 +303,8 @@ impl Lane {
             return Ok(());
         }
         for (number, command) in std::mem::take(&mut self.commands) {
-            let answer = self.run(|lane, out| commands::apply(&lane.context, &mut lane.reconciler, command, out))?;
+            let answer =
+                self.run(|lane, out| commands::apply(&lane.context, &mut lane.reconciler, &lane.expiry, command, out))?;
             self.projection.on_answer(number, answer);
             self.queue.reconsider();
         }
@@ -364,6 +376,9 @@ impl Lane {
         self.context.apply(&entry)?;
         let fact = entry.fact.clone();
         self.projection.push(entry);
+        if let Fact::Execution(id, ExecutionFact::Approved { .. }) = fact {
+            self.enqueue(id)?;
+        }
         self.run(|lane, out| {
             let cx = &lane.context;
             lane.reconciler.on_fact(cx, &fact, out);

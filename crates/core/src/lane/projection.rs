@@ -17,7 +17,7 @@ use crate::states::{State, Wait};
 use crate::step::{Commit, Event, ExecutionRow, Notice};
 use crate::summary::Summary;
 use crate::tally::Share;
-use crate::{Millis, Position};
+use crate::{Booking, Millis, Position};
 
 const UNEXPLAINED_SHOWN: usize = 100;
 /// A change in the counts alone waits this long for a commit to carry it.
@@ -59,7 +59,7 @@ struct Unexplained {
 #[derive(Clone, Copy, Debug)]
 struct Snapshot {
     state: State,
-    executed: Option<bool>,
+    booking: Booking,
     is_final: bool,
     lacks_funds: bool,
     share: Share,
@@ -67,6 +67,7 @@ struct Snapshot {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Counts {
+    awaiting_approval: usize,
     unsent: usize,
     lacking_funds: usize,
     in_flight: usize,
@@ -77,7 +78,7 @@ impl Snapshot {
     fn of(ledger: &Ledger, execution: &Execution) -> Self {
         Self {
             state: ledger.state(execution),
-            executed: ledger.executed(execution),
+            booking: ledger.booking(execution),
             is_final: ledger.is_final(execution),
             lacks_funds: execution.is_unsent() && matches!(execution.waiting.as_deref(), Some(Wait::Funds { .. })),
             share: ledger.share(execution),
@@ -85,11 +86,11 @@ impl Snapshot {
     }
 
     fn events_since(self, before: Self) -> impl Iterator<Item = Event> {
-        let changed = self.executed != before.executed;
+        let changed = self.booking.executed != before.booking.executed;
         [
-            (changed && before.executed.is_some(), Event::Reorged),
-            (changed && self.executed == Some(true), Event::Completed),
-            (changed && self.executed == Some(false), Event::Failed),
+            (changed && before.booking.executed.is_some(), Event::Reorged),
+            (changed && self.booking.executed == Some(true), Event::Completed),
+            (changed && self.booking.executed == Some(false), Event::Failed),
             (self.state == State::Uncertain && before.state != State::Uncertain, Event::Uncertain),
             (self.is_final && !before.is_final, Event::Final),
         ]
@@ -101,6 +102,7 @@ impl Snapshot {
 impl Counts {
     fn add(&mut self, snapshot: Snapshot, change: isize) {
         let count = match snapshot.state {
+            State::AwaitingApproval => &mut self.awaiting_approval,
             State::DecidedUnsent => &mut self.unsent,
             State::SubmissionPrepared | State::SentUnmined => &mut self.in_flight,
             State::Uncertain => &mut self.uncertain,
@@ -131,8 +133,10 @@ impl Projection {
         };
     }
 
-    pub fn on_admitted(&mut self) {
-        self.counts.unsent += 1;
+    pub fn on_admitted(&mut self, ledger: &Ledger, id: ExecutionId) {
+        if let Some(execution) = ledger.execution(id) {
+            self.count(execution, Snapshot::of(ledger, execution));
+        }
     }
 
     pub fn on_answer(&mut self, number: u64, answer: Answer) {
@@ -194,8 +198,8 @@ impl Projection {
             let id = execution.intent.id;
             // A slot's executions close with it, below.
             let open = execution.position.is_some() || !now.is_final;
-            if now.state != before.state || !open {
-                rows.insert(id, ExecutionRow { id, state: now.state, open });
+            if now.state != before.state || now.booking != before.booking || !open {
+                rows.insert(id, ExecutionRow::of(ledger, execution, open));
             }
             if now.share != before.share {
                 before.share.take_from(&execution.intent, &mut commit.tallies);
@@ -211,8 +215,7 @@ impl Projection {
         for slot in touched.filter(|slot| !ledger.slot_is_open(slot)) {
             commit.closed_slots.push(slot.position);
             for execution in ledger.members(slot) {
-                let id = execution.intent.id;
-                rows.insert(id, ExecutionRow { id, state: ledger.state(execution), open: false });
+                rows.insert(execution.intent.id, ExecutionRow::of(ledger, execution, false));
             }
         }
         commit.tallies.retain(|_, change| !change.is_zero());
@@ -264,7 +267,8 @@ impl Projection {
     }
 
     fn summary(&mut self, cx: &Context, condition: LaneCondition) -> Summary {
-        let (lane, Counts { unsent, lacking_funds, in_flight, uncertain }) = (&cx.ledger.lane, self.counts);
+        let (lane, Counts { awaiting_approval, unsent, lacking_funds, in_flight, uncertain }) =
+            (&cx.ledger.lane, self.counts);
         let unexplained = self.unexplained.get_or_insert_with(|| newest_unexplained(lane)).clone();
         let is_throttled = cx.chain.conditions.backlogged && unsent + in_flight > 0;
         let stall = condition.stall.or(is_throttled.then_some(Wait::RateLimit));
@@ -279,6 +283,7 @@ impl Projection {
             overdue_after: cx.pace().overdue,
             balance: cx.chain.balances.get(NATIVE),
             balance_height: cx.chain.account.as_ref().filter(|_| cx.finds_spenders_with_account()).map(|(_, at)| *at),
+            awaiting_approval,
             unsent,
             in_flight,
             unmined_from: self.unmined.first().map(|(position, _)| *position),
@@ -294,7 +299,8 @@ impl Projection {
 }
 
 fn differs_only_in_counts(last: &Summary, new: &Summary) -> bool {
-    *last == Summary { unsent: last.unsent, in_flight: last.in_flight, ..new.clone() }
+    let Summary { awaiting_approval, unsent, in_flight, .. } = *last;
+    *last == Summary { awaiting_approval, unsent, in_flight, ..new.clone() }
 }
 
 fn newest_unexplained(lane: &LaneState) -> Unexplained {

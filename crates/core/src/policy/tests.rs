@@ -14,6 +14,8 @@ fn credential(policy: Policy) -> Credential {
         scope: Scope::Write,
         policy,
         allow_keyless: false,
+        own_work_only: false,
+        updated_at: None,
         rate_limit: None,
         created_at: 0,
         expires_at: None,

@@ -23,12 +23,12 @@ mod verify;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
 pub(crate) use contracts::{Contracts, TokenFacts};
 pub(crate) use detail::Detail;
 pub use revert::revert_reason;
-use sendonce_chain::rpc::Providers;
+use sendonce_chain::rpc::{Call, Providers};
 use sendonce_chain::{
     Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated,
 };
@@ -41,10 +41,8 @@ pub use verify::verify;
 use self::l1_fee::L1Fees;
 use self::operator_fee::OperatorFees;
 use crate::Network;
-use crate::abi::{self, Abi};
+use crate::abi::{self, Abi, Item, Sort};
 use crate::node::decode_at;
-use alloy_primitives::U64;
-use sendonce_chain::rpc::Call;
 
 /// One EVM chain, as requests see it.
 pub struct EvmChain {
@@ -121,6 +119,19 @@ impl Chain for EvmChain {
 
     fn display_address(&self, canonical: &str) -> String {
         canonical.parse::<Address>().map_or_else(|_| canonical.into(), |address| address.to_string())
+    }
+
+    fn decode_call(&self, action: &Action) -> Option<(String, Vec<serde_json::Value>)> {
+        // The operator's ABI comes before the asker's word on what the selector means.
+        let mut trusted = self.registered.get(&action.to.parse::<Address>().ok()?).into_iter().chain([&*abi::TOKEN]);
+        let function = match trusted.find_map(|abi| abi.by_selector(Sort::Function, &action.data)) {
+            Some(function) => function.clone(),
+            None => Arc::new(Item::parse(Sort::Function, action.function.as_deref()?).ok()?),
+        };
+        let arguments = abi::decode(&function.inputs, action.data.get(4..)?)?;
+        let encoded =
+            abi::encode_call(&function, &serde_json::to_string(&arguments).ok()?, None, self.network.chain_id);
+        (encoded.ok()?.bytes == action.data).then(|| (function.signature.clone(), arguments))
     }
 
     fn contract_rule(&self, text: &str) -> Result<ContractRule, Problem> {

@@ -6,26 +6,31 @@ use alloy_primitives::hex;
 use sendonce_core::tally::Tallies;
 
 use super::differences::Differences;
-use super::fold::PagedFold;
-use crate::db::{Connection, Rows, TableRow};
+use super::fold::{PAGE, PagedFold};
+use crate::db::{Connection, Rows, TableRow, schema};
 use crate::rows::{HASH_OF_GUARD, HASH_OF_SLOT};
-use crate::write::look_ups::{BindingRow, GuardHashRow, SlotHashRow, SlotRow, StateRow};
+use crate::write::look_ups::{BindingRow, FollowUpRow, GuardHashRow, SlotHashRow, SlotRow, StateRow};
+use crate::write::openings::{self, OpeningRow, Openings, TermRow};
 use crate::{Result, tallies};
 
 /// A row that the fold says a look-up table must have.
 trait Expected: TableRow {
     /// The tables and the condition that find its stored match. Its fields are `column1`, `column2` and so on.
-    fn stored() -> String;
+    fn stored(format: u64) -> String;
 
     /// What to report when there is no match.
     fn complaint(&self) -> String;
 }
 
 impl Expected for StateRow {
-    fn stored() -> String {
-        "intents AS i CROSS JOIN executions AS x WHERE i.id = column1 AND x.seq = i.seq AND x.org + 0 = i.org
-            AND x.lane + 0 = column2 AND x.state + 0 = column3 AND x.open + 0 = column4"
-            .into()
+    fn stored(format: u64) -> String {
+        let books = "AND x.executed IS NOT DISTINCT FROM column5 AND x.sent_coin = column6
+            AND x.fee IS NOT DISTINCT FROM column7";
+        format!(
+            "intents AS i CROSS JOIN executions AS x WHERE i.id = column1 AND x.seq = i.seq AND x.org + 0 = i.org
+            AND x.lane + 0 = column2 AND x.state + 0 = column3 AND x.open + 0 = column4 {}",
+            if format < schema::KEEPS_BOOKS { "" } else { books }
+        )
     }
 
     fn complaint(&self) -> String {
@@ -33,8 +38,43 @@ impl Expected for StateRow {
     }
 }
 
+impl Expected for OpeningRow {
+    fn stored(_: u64) -> String {
+        let same = |(name, at)| format!(" AND x.{name} IS NOT DISTINCT FROM column{at}");
+        format!(
+            "executions AS x WHERE x.seq = column1{}",
+            Self::COLUMNS.iter().zip(1..).skip(3).map(same).collect::<String>()
+        )
+    }
+
+    fn complaint(&self) -> String {
+        format!("the stored amounts or labels of intent {} differ from its record", self.seq)
+    }
+}
+
+impl Expected for TermRow {
+    fn stored(_: u64) -> String {
+        "terms WHERE term = column1 AND seq = column2".into()
+    }
+
+    fn complaint(&self) -> String {
+        format!("intent {} is missing from the index of filters", self.seq)
+    }
+}
+
+impl Expected for FollowUpRow {
+    fn stored(_: u64) -> String {
+        "intents AS i CROSS JOIN executions AS x WHERE i.id = column1 AND x.seq = i.seq AND x.follow_up = column2"
+            .into()
+    }
+
+    fn complaint(&self) -> String {
+        format!("execution {} is not stored as retried or closed", self.execution)
+    }
+}
+
 impl Expected for BindingRow {
-    fn stored() -> String {
+    fn stored(_: u64) -> String {
         "intents AS i CROSS JOIN bindings AS b
             WHERE i.id = column1 AND b.seq = i.seq AND b.lane + 0 = column2 AND b.slot + 0 = column3"
             .into()
@@ -46,7 +86,7 @@ impl Expected for BindingRow {
 }
 
 impl Expected for SlotRow {
-    fn stored() -> String {
+    fn stored(_: u64) -> String {
         "slots WHERE lane = column1 AND slot = column2 AND pinned IS NOT DISTINCT FROM column3 AND open + 0 = column4"
             .into()
     }
@@ -57,7 +97,7 @@ impl Expected for SlotRow {
 }
 
 impl Expected for SlotHashRow {
-    fn stored() -> String {
+    fn stored(_: u64) -> String {
         format!("hashes WHERE hash = column1 AND lane = column2 AND guard = {HASH_OF_SLOT} AND subject = column3")
     }
 
@@ -67,7 +107,7 @@ impl Expected for SlotHashRow {
 }
 
 impl Expected for GuardHashRow {
-    fn stored() -> String {
+    fn stored(_: u64) -> String {
         format!(
             "intents AS i CROSS JOIN hashes AS h WHERE i.id = column2
                 AND h.hash = column1 AND h.lane = i.lane AND h.guard = {HASH_OF_GUARD} AND h.subject = i.seq"
@@ -82,7 +122,7 @@ impl Expected for GuardHashRow {
 /// Reports each of these rows that is not stored, and gives the number of rows checked.
 async fn expect<T: Expected>(connection: &mut Connection, rows: Vec<T>, found: &mut Differences) -> Result<usize> {
     let fields: Vec<String> = T::COLUMNS.iter().zip(1..).map(|(name, at)| format!("column{at} AS {name}")).collect();
-    let (fields, stored) = (fields.join(", "), T::stored());
+    let (fields, stored) = (fields.join(", "), T::stored(schema::format(connection).await?));
     let sql = format!("SELECT {fields} FROM ({{rows}}) AS r WHERE (SELECT 1 FROM {stored} LIMIT 1) IS NULL");
     let count = rows.len();
     for missing in connection.each(&sql, rows).await?.all::<T>()? {
@@ -92,6 +132,7 @@ async fn expect<T: Expected>(connection: &mut Connection, rows: Vec<T>, found: &
 }
 
 pub(super) async fn check(connection: &mut Connection, found: &mut Differences) -> Result<()> {
+    let has_books = schema::format(connection).await? >= schema::KEEPS_BOOKS;
     let mut fold = PagedFold::default();
     let [mut executions, mut bindings, mut slots, mut hashes] = [0; 4];
     while let Some(mut page) = fold.next(connection).await? {
@@ -99,10 +140,16 @@ pub(super) async fn check(connection: &mut Connection, found: &mut Differences) 
             row.open = !page.closed_slots.contains(&(row.lane, row.slot));
         }
         executions += expect(connection, page.executions.into_values().collect(), found).await?;
+        if has_books {
+            expect(connection, page.follow_ups, found).await?;
+        }
         bindings += expect(connection, page.bindings, found).await?;
         slots += expect(connection, page.slots, found).await?;
         hashes += expect(connection, page.hashes.into_iter().collect(), found).await?;
         hashes += expect(connection, page.guards.into_iter().collect(), found).await?;
+    }
+    if has_books {
+        check_openings(connection, found).await?;
     }
     for (table, expected) in [("executions", executions), ("bindings", bindings), ("slots", slots), ("hashes", hashes)]
     {
@@ -120,4 +167,16 @@ pub(super) async fn check(connection: &mut Connection, found: &mut Differences) 
         }
     }
     Ok(())
+}
+
+async fn check_openings(connection: &mut Connection, found: &mut Differences) -> Result<()> {
+    let mut after = 0;
+    loop {
+        let page = openings::page_after(connection, after, PAGE).await?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.seq;
+        let Openings { executions, terms, .. } = Openings::of(connection, page).await?;
+        expect(connection, executions.into_iter().map(|(row, _)| row).collect(), found).await?;
+        expect(connection, terms, found).await?;
+    }
 }

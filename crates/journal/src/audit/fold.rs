@@ -12,7 +12,7 @@ use crate::rows::{self, ENTRY, LaneKey, StoredEntry};
 use crate::write::look_ups::LookUps;
 
 /// How many slots or intents are folded at once.
-const PAGE: u64 = 512;
+pub const PAGE: u64 = 512;
 
 pub struct PagedFold {
     /// The last lane and slot that were folded, until all have been.
@@ -81,8 +81,7 @@ impl PagedFold {
             let mut executions = Vec::new();
             for execution in ledger.executions() {
                 ledger.share(execution).add_to(&execution.intent, &mut self.tallies);
-                let (state, open) = (ledger.state(execution), ledger.is_open(execution));
-                executions.push(ExecutionRow { id: execution.intent.id, state, open });
+                executions.push(ExecutionRow::of(&ledger, execution, ledger.is_open(execution)));
             }
             let closed: Vec<Position> =
                 ledger.slots().filter(|slot| !ledger.slot_is_open(slot)).map(|slot| slot.position).collect();

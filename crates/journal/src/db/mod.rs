@@ -13,6 +13,7 @@ mod value;
 mod warnings;
 
 pub use connection::{Access, Connection};
+pub use pool::PooledConnection;
 pub use row::{FromRow, Json, Row, Rows, TableRow};
 pub(crate) use row::{table_row, typed_row};
 pub use signals::Signal;

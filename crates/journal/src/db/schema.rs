@@ -12,6 +12,9 @@ const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("format_1.sql"), inclu
 /// The first format in which `lanes` says whose wallet each lane is.
 pub const REMEMBERS_WALLETS: u64 = 2;
 
+/// The first in which `executions` has the books.
+pub const KEEPS_BOOKS: u64 = 2;
+
 /// Every write holds a weaker lock on this table from its first statement. A migration therefore waits for the writes
 /// that are under way, and each later write sees the new format.
 const KEEP_WRITERS_OUT: &str = "LOCK TABLE sendonce IN ACCESS EXCLUSIVE MODE";
@@ -31,8 +34,13 @@ const WORDS: [(&str, &str, &str); 7] = [
 ];
 
 /// A table, and the updates that it refuses.
-const GUARDED: [(&str, &str); 4] =
-    [("intents", "UPDATE"), ("entries", "UPDATE"), ("bindings", "UPDATE"), ("slots", "UPDATE OF lane, slot, pinned")];
+const GUARDED: [(&str, &str); 5] = [
+    ("key_events", "UPDATE"),
+    ("intents", "UPDATE"),
+    ("entries", "UPDATE"),
+    ("bindings", "UPDATE"),
+    ("slots", "UPDATE OF lane, slot, pinned"),
+];
 
 /// A slot's bindings are written just before its row, and none can follow.
 const SLOT_EXISTS: &str = "EXISTS (SELECT 1 FROM slots WHERE lane = NEW.lane AND slot = NEW.slot)";
@@ -77,6 +85,7 @@ pub async fn migrate(connection: &mut Connection) -> Result<()> {
         return Ok(());
     }
     if found > 0 && connection.is_postgres() {
+        connection.lift_timeouts().await?;
         connection.script(KEEP_WRITERS_OUT).await?;
     }
     for migration in MIGRATIONS.iter().skip(found as usize) {
@@ -85,6 +94,9 @@ pub async fn migrate(connection: &mut Connection) -> Result<()> {
             |sql: String, (word, sqlite, postgres)| sql.replace(word, if on_postgres { postgres } else { sqlite });
         let sql = WORDS.into_iter().fold((*migration).to_owned(), expand);
         connection.script(&sql).await?;
+    }
+    if (1..KEEPS_BOOKS).contains(&found) {
+        Box::pin(crate::audit::fill_books(connection)).await?;
     }
     connection.script(VOID_LEASES).await?;
     connection.run("UPDATE sendonce SET format = ?", &values![FORMAT]).await?;
@@ -132,7 +144,7 @@ pub async fn clear_look_ups(connection: &mut Connection) -> Result<()> {
         "DROP TRIGGER IF EXISTS no_delete_bindings; DROP TRIGGER IF EXISTS no_delete_slots"
     };
     connection.script(drop_triggers).await?;
-    for table in ["executions", "bindings", "slots", "hashes", "tallies"] {
+    for table in ["executions", "bindings", "slots", "hashes", "tallies", "terms", "hours"] {
         connection.script(&format!("DELETE FROM {table}")).await?;
     }
     create_triggers(connection).await

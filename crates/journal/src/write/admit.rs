@@ -6,13 +6,12 @@ use sendonce_core::{Decider, Entry, ExecutionFact, ExecutionId, Fact, Millis};
 use super::batch::Batch;
 use super::known::{key_of, retried_as};
 use super::work::{Admission, Admitted};
-use crate::db::values;
 use crate::rows::IntentRow;
 use crate::{JournalError, Result, Signal, body};
 
 impl Batch {
     pub fn admit(&mut self, admission: &Admission) -> Result<Admitted> {
-        let Admission { intent, limits, retry } = admission;
+        let Admission { intent, limits, retried_by, deliveries } = admission;
         let key = key_of(intent);
         if self.known.written.contains(&intent.id) {
             self.rows.signals.insert(Signal::Inbox(intent.lane.clone()));
@@ -50,13 +49,13 @@ impl Batch {
         self.known.keys.extend(key.map(|key| (key, intent.id)));
         let body = body::pack(&serde_json::to_string(intent)?);
         self.rows.intents.push(IntentRow::new(lane.key, lane.intents, intent, body));
-        self.rows.admitted.push(values![intent.id]);
+        self.rows.admitted.push(intent.clone());
+        self.rows.queue(deliveries);
         self.rows.rollups.accepted(lane.key, intent);
         self.rows.signals.insert(Signal::Inbox(intent.lane.clone()));
-        if let Some((original, retry)) = intent.retry_of.zip(retry.as_ref()) {
-            let fact = ExecutionFact::Retried { retried_as: intent.id, by: retry.by.clone() };
+        if let Some((original, by)) = intent.retry_of.zip(retried_by.clone()) {
+            let fact = ExecutionFact::Retried { retried_as: intent.id, by };
             self.record_retry_or_close(original, intent.created_at, fact)?;
-            self.rows.queue(&retry.deliveries);
         }
         Ok(Admitted::New)
     }

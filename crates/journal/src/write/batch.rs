@@ -1,15 +1,17 @@
 //! One transaction for many writes: lock and read, decide in memory, then write each table once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use sendonce_core::{Entry, LaneId};
+use sendonce_core::{Entry, Intent, LaneId};
 
 use super::known::Known;
 use super::look_ups::LookUps;
+use super::openings::{self, Openings};
 use super::totals::Totals;
 use super::work::{Admitted, Work};
 use crate::activity::Rollups;
-use crate::db::{Connection, Store, TableRow, Values, typed_row, values};
+use crate::db::{Connection, Rows, Store, TableRow, Values, typed_row, values};
 use crate::rows::{self, EntryRow, IntentRow, LaneKey};
 use crate::{Delivery, Result, Signal, body, outbox};
 
@@ -43,7 +45,7 @@ pub struct Batch {
 #[derive(Default)]
 pub struct NewRows {
     pub intents: Vec<IntentRow>,
-    pub admitted: Vec<Values>,
+    pub admitted: Vec<Arc<Intent>>,
     pub entries: Vec<EntryRow>,
     pub look_ups: LookUps,
     pub rollups: Rollups,
@@ -121,9 +123,10 @@ impl NewRows {
     }
 
     async fn write(self, connection: &mut Connection) -> Result<()> {
-        insert(connection, "intents", self.intents).await?;
-        LookUps::open_executions(connection, self.admitted).await?;
-        insert(connection, "entries", self.entries).await?;
+        let places =
+            connection.each(&(insert::<IntentRow>("intents") + " RETURNING id, seq, lane"), self.intents).await?;
+        Openings::of(connection, openings::locate(self.admitted, places.all()?)?).await?.write(connection).await?;
+        connection.each(&insert::<EntryRow>("entries"), self.entries).await?;
         self.look_ups.write(connection).await?;
         self.rollups.write(connection).await?;
         let answer = "UPDATE commands SET answered = 1, refusal = column3 FROM ({rows}) AS r
@@ -133,6 +136,6 @@ impl NewRows {
     }
 }
 
-async fn insert<T: TableRow>(connection: &mut Connection, table: &str, rows: Vec<T>) -> Result<()> {
-    connection.each(&format!("INSERT INTO {table} ({}) {{rows}}", T::COLUMNS.join(", ")), rows).await.map(drop)
+fn insert<T: TableRow>(table: &str) -> String {
+    format!("INSERT INTO {table} ({}) {{rows}}", T::COLUMNS.join(", "))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sendonce_core::port::Coin;
 use sendonce_core::step::ExecutionRow;
-use sendonce_core::{Entry, ExecutionFact, ExecutionId, Fact, Position, SlotFact, State};
+use sendonce_core::{Booking, Entry, ExecutionFact, ExecutionId, Fact, Position, SlotFact};
 
 use crate::db::{Connection, Values, table_row, values};
 use crate::rows::{self, HASH_OF_GUARD, HASH_OF_SLOT, LaneKey};
@@ -18,6 +18,7 @@ pub struct LookUps {
     pub hashes: BTreeSet<SlotHashRow>,
     pub guards: BTreeSet<GuardHashRow>,
     pub executions: BTreeMap<ExecutionId, StateRow>,
+    pub follow_ups: Vec<FollowUpRow>,
     pub closed_slots: BTreeSet<(LaneKey, Position)>,
     /// A reorg opens a slot again if it had been final. One that is in `closed_slots` as well has closed since.
     orphaned_slots: BTreeSet<Values>,
@@ -61,6 +62,16 @@ table_row! {
         pub lane: LaneKey,
         pub state: i64,
         pub open: bool,
+        pub executed: Option<bool>,
+        pub sent_coin: bool,
+        pub fee: Option<String>,
+    }
+}
+
+table_row! {
+    pub struct FollowUpRow {
+        pub execution: ExecutionId,
+        pub follow_up: i64,
     }
 }
 
@@ -80,26 +91,22 @@ impl LookUps {
             Fact::Execution(id, ExecutionFact::GuardSeen { tx, .. }) => {
                 self.guards.insert(GuardHashRow { hash: rows::short(tx), execution: *id });
             }
+            Fact::Execution(id, ExecutionFact::Retried { .. }) => {
+                self.follow_ups.push(FollowUpRow { execution: *id, follow_up: rows::RETRIED });
+            }
+            Fact::Execution(id, ExecutionFact::Closed { .. }) => {
+                self.follow_ups.push(FollowUpRow { execution: *id, follow_up: rows::CLOSED });
+            }
             _ => {}
         }
     }
 
     pub fn update(&mut self, lane: LaneKey, executions: &[ExecutionRow], closed_slots: &[Position]) {
-        for row in executions {
-            let state = rows::state_code(row.state);
-            self.executions.insert(row.id, StateRow { execution: row.id, lane, state, open: row.open });
+        for &ExecutionRow { id, state, open, booking: Booking { executed, sent_coin, fee } } in executions {
+            let (state, fee) = (rows::state_code(state), rows::digits(fee));
+            self.executions.insert(id, StateRow { execution: id, lane, state, open, executed, sent_coin, fee });
         }
         self.closed_slots.extend(closed_slots.iter().map(|slot| (lane, *slot)));
-    }
-
-    /// Gives each of these intents the row that it starts with.
-    pub async fn open_executions(connection: &mut Connection, ids: Vec<Values>) -> Result<()> {
-        let unsent = rows::state_code(State::DecidedUnsent);
-        let sql = format!(
-            "INSERT INTO executions (seq, lane, org, state, open)
-                SELECT seq, lane, org, {unsent}, 1 FROM ({{rows}}) AS r CROSS JOIN intents WHERE id = column1"
-        );
-        connection.each(&sql, ids).await.map(drop)
     }
 
     pub async fn write(self, connection: &mut Connection) -> Result<()> {
@@ -130,13 +137,25 @@ impl LookUps {
         connection.each(reopen_executions, self.orphaned_slots.clone()).await?;
         let reopen_slots = "UPDATE slots SET open = 1 FROM ({rows}) AS r WHERE lane = column1 AND slot = column2";
         connection.each(reopen_slots, self.orphaned_slots).await?;
-        let states = "UPDATE executions SET state = column3, open = column4 FROM ({rows}) AS r
-            WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1 AND i.lane = column2)";
-        connection.each(states, self.executions.into_values()).await?;
+        write_states(connection, self.executions, self.follow_ups).await?;
         let close = "UPDATE slots SET open = 0 FROM ({rows}) AS r WHERE lane = column1 AND slot = column2";
         let closed: Vec<Values> = self.closed_slots.into_iter().map(|(lane, slot)| values![lane, slot]).collect();
         connection.each(close, closed).await.map(drop)
     }
+}
+
+pub async fn write_states(
+    connection: &mut Connection,
+    executions: BTreeMap<ExecutionId, StateRow>,
+    follow_ups: Vec<FollowUpRow>,
+) -> Result<()> {
+    let states = "UPDATE executions
+        SET state = column3, open = column4, executed = column5, sent_coin = column6, fee = column7 FROM ({rows}) AS r
+        WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1 AND i.lane = column2)";
+    connection.each(states, executions.into_values()).await?;
+    let followed = "UPDATE executions SET follow_up = column2 FROM ({rows}) AS r
+        WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1)";
+    connection.each(followed, follow_ups).await.map(drop)
 }
 
 fn pinned(coin: &Coin) -> Vec<u8> {

@@ -6,6 +6,7 @@ mod batch;
 mod commit;
 mod known;
 pub mod look_ups;
+pub mod openings;
 pub mod totals;
 mod work;
 
@@ -15,7 +16,7 @@ use sendonce_core::{Decider, ExecutionId, Millis};
 use tokio::sync::{mpsc, oneshot};
 
 use self::work::Work;
-pub use self::work::{Admission, Admitted, Retry};
+pub use self::work::{Admission, Admitted};
 use crate::db::Store;
 use crate::{Journal, JournalError, Result, queue};
 
@@ -30,7 +31,7 @@ pub struct Job {
 impl Journal {
     /// Records the intent with its key and its share of the totals, or says why not.
     pub async fn admit(&self, admission: Admission) -> Result<Admitted> {
-        if admission.retry.is_some() != admission.intent.retry_of.is_some() {
+        if admission.retried_by.is_some() != admission.intent.retry_of.is_some() {
             return Err(JournalError::Refused("a retry names both its original and who asked for it".into()));
         }
         self.write(Work::Admit(admission)).await

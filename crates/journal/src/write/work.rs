@@ -19,12 +19,8 @@ pub struct Admission {
     pub intent: Arc<Intent>,
     pub limits: Vec<Limit>,
     /// Given when, and only when, the intent has `retry_of`.
-    pub retry: Option<Retry>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Retry {
-    pub by: Decider,
+    pub retried_by: Option<Decider>,
+    /// They are queued only if the intent is admitted.
     pub deliveries: Vec<Delivery>,
 }
 

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use sendonce_core::states::PauseCause;
 use sendonce_core::tally::{self, Limit, LimitRule, TallyKey};
 use sendonce_core::{Commit, Intent, NATIVE, Summary, rules};
-use sendonce_journal::{Admission, Admitted, JournalError};
+use sendonce_journal::{Admission, Admitted, JournalError, KeyChange};
 
 use crate::fixture::{Database, LATER, LONG, Writer, compared};
 use crate::records::*;
@@ -80,17 +80,20 @@ async fn a_revoked_credential_admits_nothing_new(database: &Database) {
     let journal = database.open().await;
     let other = database.beside(&journal).await;
     let mut versions = vec![journal.credentials_version().await.unwrap()];
-    other.add_credential(&credential(CREDENTIAL), B256::repeat_byte(1)).await.unwrap();
+    other
+        .add_credential(&credential(CREDENTIAL), B256::repeat_byte(1), &key_event(CREDENTIAL, KeyChange::Created, NOW))
+        .await
+        .unwrap();
     versions.push(journal.credentials_version().await.unwrap());
     let known = Writer::start(&journal).await.admit("known").await.id;
-    assert_eq!(other.revoke_credential(CREDENTIAL, NOW).await, Ok(true));
+    assert_eq!(other.revoke_credential(&key_event(CREDENTIAL, KeyChange::Revoked, NOW)).await, Ok(true));
     versions.push(journal.credentials_version().await.unwrap());
     assert!(versions[0] < versions[1] && versions[1] < versions[2]);
 
     assert_eq!(journal.admit(admission(intent("new"))).await, Ok(Admitted::Revoked));
     assert_eq!(journal.admit(admission(intent("known"))).await, Ok(Admitted::KeyTaken(known)));
-    assert_eq!(other.revoke_credential(CREDENTIAL, LATER).await, Ok(true));
-    assert_eq!(other.revoke_credential("unknown", LATER).await, Ok(false));
+    assert_eq!(other.revoke_credential(&key_event(CREDENTIAL, KeyChange::Revoked, LATER)).await, Ok(false));
+    assert_eq!(other.revoke_credential(&key_event("unknown", KeyChange::Revoked, LATER)).await, Ok(false));
     let stored = journal.credentials().await.unwrap();
     assert_eq!((stored.len(), stored[0].0, stored[0].1.revoked_at), (1, B256::repeat_byte(1), Some(NOW)));
 }

@@ -167,9 +167,9 @@ impl Writer {
         for (old, new) in before.executions().zip(after.executions()) {
             before.share(old).take_from(&old.intent, &mut commit.tallies);
             after.share(new).add_to(&new.intent, &mut commit.tallies);
-            let (state, open) = (after.state(new), after.is_open(new));
-            if (state, open) != (before.state(old), before.is_open(old)) {
-                commit.executions.push(ExecutionRow { id: new.intent.id, state, open });
+            let row = ExecutionRow::of(after, new, after.is_open(new));
+            if row != ExecutionRow::of(&before, old, before.is_open(old)) {
+                commit.executions.push(row);
             }
             if before.executed(old).is_none() && after.executed(new) == Some(true) {
                 let status = after.status(new, &Summary::default(), LATER);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use sendonce_core::{Commit, Intent};
-use sendonce_journal::{Admitted, Journal, Signal};
+use sendonce_journal::{Admitted, Journal, KeyChange, Signal};
 use sendonce_testkit::{Postgres, eventually};
 
 use crate::fixture::{Database, LATER, LONG, Writer, compared, entries, hear, open};
@@ -92,7 +92,7 @@ async fn signals_reach_other_instances_also_after_a_restart() {
 
     let mut writer = Writer::start(&journal).await;
     writer.pay("first", 0).await;
-    journal.revoke_credential("unknown", LATER).await.unwrap();
+    journal.revoke_credential(&key_event("unknown", KeyChange::Revoked, LATER)).await.unwrap();
     journal.commit(&mut writer.lease, &compared(), &[delivery("a")]).await.unwrap();
     let main = lane("main");
     for signal in [Signal::Leases, Signal::Inbox(main.clone()), Signal::Committed(main), Signal::Credentials] {

@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use sendonce_core::decision::{Command, Order};
-use sendonce_journal::{Admitted, JournalError, Result};
+use sendonce_journal::{Admitted, JournalError, KeyChange, Result};
 
 use crate::audit::mixed;
 use crate::fixture::{Database, Writer, compared};
@@ -28,7 +28,10 @@ async fn a_moved_journal_carries_on_and_its_file_is_retired() {
     let mut writer = mixed(&journal).await;
     // More entries than a page.
     let paid = writer.pay_many(2..202).await;
-    journal.add_credential(&credential("agent"), B256::repeat_byte(1)).await.unwrap();
+    journal
+        .add_credential(&credential("agent"), B256::repeat_byte(1), &key_event("agent", KeyChange::Created, NOW))
+        .await
+        .unwrap();
     journal.commit(&mut writer.lease, &compared(), &[delivery("a")]).await.unwrap();
     let pause = Command { order: Order::Pause, by: operator() };
     let command = journal.submit(&lane("main"), &pause).await.unwrap();

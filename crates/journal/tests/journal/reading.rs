@@ -61,11 +61,11 @@ async fn lists_filter_and_page_newest_first(database: &Database) {
     let theirs = their_writer.admit_all(vec![theirs]).await.remove(0);
     their_writer.write(paid(2, &[&theirs])).await;
 
-    let (any, none) = (Filter::default, Search::default);
+    let (any, none) = (Filter::default, || Search { text: "no such text".into(), ..Search::default() });
     let search = |search| Filter { search: Some(search), ..any() };
     let (confirmed, unsent) = (Some(State::Confirmed), Some(State::DecidedUnsent));
     let wide =
-        Search { key: "may/é".into(), hash: Some(hash(0)), address: Some(address("may/2")), id: Some(guarded.id) };
+        Search { text: "may/é".into(), hash: Some(hash(0)), address: Some(address("may/2")), id: Some(guarded.id) };
     for (filter, expected) in [
         (any(), "june may_3 may/é may/1 may/2"),
         (Filter { key: Some("may/1".into()), ..any() }, "may/1"),

@@ -8,7 +8,7 @@ use sendonce_core::policy::{Credential, Policy, Scope};
 use sendonce_core::port::{BlockRef, Coin, Finding, Outpoint, Price, Purpose, Receipt, Spend, Terms, TxId, Verdict};
 use sendonce_core::states::Outcome;
 use sendonce_core::{Action, Decider, ExecutionFact, Fact, Intent, LaneId, Millis, Position, Reason, SlotFact, U256};
-use sendonce_journal::{Admission, Delivery, Retry};
+use sendonce_journal::{Admission, Delivery, KeyChange, KeyEvent};
 use uuid::Uuid;
 
 pub const ORG: &str = "default";
@@ -53,6 +53,7 @@ pub fn intent(key: &str) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     }
 }
@@ -67,13 +68,13 @@ pub fn amount(payments: u64) -> U256 {
 }
 
 pub fn admission(intent: Intent) -> Admission {
-    Admission { intent: Arc::new(intent), limits: Vec::new(), retry: None }
+    Admission { intent: Arc::new(intent), limits: Vec::new(), retried_by: None, deliveries: Vec::new() }
 }
 
 pub fn retry_of(original: &Intent) -> Admission {
     let intent = Intent { id: Uuid::now_v7(), key: None, retry_of: Some(original.id), ..original.clone() };
     let deliveries = vec![delivery(&intent.id.to_string())];
-    Admission { retry: Some(Retry { by: operator(), deliveries }), ..admission(intent) }
+    Admission { retried_by: Some(operator()), deliveries, ..admission(intent) }
 }
 
 pub fn operator() -> Decider {
@@ -88,6 +89,8 @@ pub fn credential(id: &str) -> Credential {
         scope: Scope::Write,
         policy: Policy::default(),
         allow_keyless: false,
+        own_work_only: false,
+        updated_at: None,
         rate_limit: None,
         created_at: NOW,
         expires_at: None,
@@ -147,4 +150,8 @@ pub fn paid(slot: Position, intents: &[&Intent]) -> Vec<Fact> {
         SlotFact::Final,
     ];
     [bound(slot, intents)].into_iter().chain(facts.map(|fact| Fact::Slot(slot, fact))).collect()
+}
+
+pub fn key_event(key: &str, change: KeyChange, at: u64) -> KeyEvent {
+    KeyEvent { at, key: key.into(), change, by: Some(operator()), detail: String::new() }
 }

@@ -37,7 +37,8 @@ async fn exercise(journal: &Journal, writer: &mut Writer, slot: u64) {
     journal.lane_entries(&intent.lane).await.unwrap();
     journal.scan(None, 1).await.unwrap();
     let any = || Filter { limit: 1, ..Filter::default() };
-    let search = Search { id: Some(intent.id), key: key.clone(), hash: Some(hash(slot)), address: Some(address(&key)) };
+    let search =
+        Search { id: Some(intent.id), text: key.clone(), hash: Some(hash(slot)), address: Some(address(&key)) };
     for filter in [
         any(),
         Filter { key: Some(key.clone()), ..any() },

@@ -51,6 +51,11 @@ pub enum Command {
     Retry(Selection),
     /// Forbid a retry for good, before you refund or pay another way
     Close(Selection),
+    /// Let work go that awaits approval. It shows the work first
+    #[command(after_help = "Example:\n  sendonce approve --batch payroll-2027-01 --note 'matches the ledger'")]
+    Approve(Selection),
+    /// Give up work that awaits approval
+    Reject(Selection),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -62,11 +67,14 @@ pub enum Finding {
 
 #[derive(clap::Args)]
 pub struct Selection {
-    #[arg(value_name = "ID", required_unless_present = "state", conflicts_with_all = ["state", "wallet", "key_prefix"])]
+    #[arg(value_name = "ID", required_unless_present_any = ["state", "batch"], conflicts_with_all = ["state", "batch", "wallet", "key_prefix"])]
     ids: Vec<String>,
     /// In place of ids: every execution in this state
     #[arg(long)]
     state: Option<String>,
+    /// In place of ids: the rows of this payout batch
+    #[arg(long, value_name = "NAME")]
+    batch: Option<String>,
     /// With --state: only of this wallet
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
@@ -109,6 +117,8 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         Command::Resume(selection) => (Decision::Resume, selection, None, None),
         Command::Resolve { selection, outcome, .. } => (Decision::Resolve, selection, Some(outcome), None),
         Command::Retry(selection) => (Decision::Retry, selection, None, None),
+        Command::Approve(selection) => (Decision::Approve, selection, None, None),
+        Command::Reject(selection) => (Decision::Reject, selection, None, None),
         Command::Close(selection) => (Decision::Close, selection, None, None),
     };
     let (max_fee, fee_rate) = prices.unwrap_or_default();
@@ -125,6 +135,9 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
     match selection.ids.as_slice() {
         // The server knows best why a decision is not allowed, so a single one goes straight to it.
         [id] if !selection.dry_run => {
+            if decision == Decision::Approve {
+                review(id, session).await?;
+            }
             let execution = match session.client.decide(id, decision, &body).await {
                 Err(error) if is_contradicted(&error) => bail!(explain(&error)),
                 decided => decided?,
@@ -133,6 +146,16 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         _ => decide_many(decision, &body, &selection, session).await,
     }
+}
+
+/// An id names exactly one piece of work, so a script that gives one is not asked.
+async fn review(id: &str, Session { client, terminal }: &Session) -> Result<()> {
+    let execution = client.status(id).await?;
+    if execution.allowed_decisions.iter().any(|allowed| allowed == Decision::Approve.as_str()) {
+        terminal.preview(&report::details(&execution).line(""))?;
+        terminal.confirm_if_attended("Approve it?")?;
+    }
+    Ok(())
 }
 
 fn is_contradicted(error: &Error) -> bool {
@@ -158,11 +181,20 @@ async fn decide_many(
         let rows = selected.iter().map(|execution| {
             let plan = if is_allowed(execution) { word.into() } else { format!("skip: {word} is not allowed") };
             let action = execution.action.as_ref().map(report::action).unwrap_or_default();
-            [execution.execution_id.clone(), report::standing(execution).into(), action, plan]
+            let review = execution.approval.as_deref().filter(|_| is_allowed(execution)).map(report::approval_in_brief);
+            [
+                execution.execution_id.clone(),
+                report::standing(execution).into(),
+                action,
+                plan + &review.unwrap_or_default(),
+            ]
         });
         terminal.preview(&Text::default().table(["execution", "state", "action", "decision"], rows))?;
     }
 
+    if let Some(batch) = selection.batch.as_ref().filter(|_| selected.is_empty()) {
+        bail!("no execution of the batch {batch} matches");
+    }
     let (allowed, skipped): (Vec<_>, Vec<_>) = selected.into_iter().partition(is_allowed);
     let not_allowed = skipped.into_iter().map(|execution| execution.execution_id).collect();
     let mut summary = Summary { dry_run: selection.dry_run, not_allowed, ..Summary::default() };
@@ -190,6 +222,7 @@ async fn select(selection: &Selection, client: &Client) -> Result<Vec<Execution>
     if selection.ids.is_empty() {
         let query = ListQuery {
             state: selection.state.clone(),
+            batch: selection.batch.clone(),
             wallet: selection.wallet.clone(),
             idempotency_key_prefix: selection.key_prefix.clone(),
             limit: Some(MAX_LIST_LIMIT),

@@ -61,7 +61,16 @@ pub struct Filter {
 impl Filter {
     pub fn query(self, limit: u32, cursor: Option<String>) -> ListQuery {
         let Self { state, wallet, idempotency_key, key_prefix: idempotency_key_prefix, search } = self;
-        ListQuery { idempotency_key, idempotency_key_prefix, state, wallet, search, cursor, limit: Some(limit) }
+        ListQuery {
+            idempotency_key,
+            idempotency_key_prefix,
+            state,
+            wallet,
+            search,
+            cursor,
+            limit: Some(limit),
+            batch: None,
+        }
     }
 }
 

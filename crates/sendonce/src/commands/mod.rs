@@ -10,6 +10,7 @@ pub mod init;
 pub mod journal;
 pub mod key;
 mod look_up;
+pub mod mcp;
 pub mod pay;
 mod playground;
 mod report;

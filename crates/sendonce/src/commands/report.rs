@@ -1,7 +1,7 @@
 //! How an execution or a dry run is shown, and whether it makes the command fail.
 
 use anyhow::{Result, bail};
-use sendonce_client::wire::{ActionSummary, Execution, Receipt, Simulation};
+use sendonce_client::wire::{ActionSummary, Approval, Execution, Receipt, Simulation};
 use sendonce_client::{Outcome, Proof, classify, is_settled};
 use serde_json::Value;
 
@@ -25,6 +25,10 @@ pub fn judge(execution: &Execution, proof: Proof, terminal: &Terminal) -> Result
         Outcome::Success => Ok(()),
         Outcome::Pending | Outcome::Unconfirmed if proof == Proof::VerifiedReceipts => {
             bail!(Exit::Unknown(format!("execution {id} is {status}, so it is not verified")))
+        }
+        Outcome::Pending if execution.state.as_deref() == Some("awaiting_approval") => {
+            terminal.note(&format!("It is not sent until someone with another key runs: sendonce approve {id}"));
+            Ok(())
         }
         Outcome::Pending => Ok(()),
         Outcome::Unconfirmed => {
@@ -69,6 +73,7 @@ pub fn details(execution: &Execution) -> Text {
         ("Output", e.output_index.map(|index| index.to_string())),
         ("Link", e.transaction_link.clone()),
         ("Waiting for", e.waiting_for.clone()),
+        ("Expires", e.expires_at.clone()),
         ("Error", e.error.clone()),
         ("Reason", e.reason.clone()),
         ("Detail", e.reason_detail.clone().filter(|detail| e.error.as_ref() != Some(detail))),
@@ -83,7 +88,46 @@ pub fn details(execution: &Execution) -> Text {
         ("Next step", e.next_step.clone()),
         ("You may", Some(e.allowed_decisions.join(", ")).filter(|words| !words.is_empty())),
     ];
-    Text::default().fields(fields.into_iter().chain(receipts).chain(evidence).chain(advice))
+    Text::default().fields(
+        fields
+            .into_iter()
+            .chain(e.approval.iter().flat_map(|each| approval(each)))
+            .chain(receipts)
+            .chain(evidence)
+            .chain(advice),
+    )
+}
+
+fn approval(approval: &Approval) -> [(&'static str, Option<String>); 5] {
+    let paid_before = match (approval.recipient_paid_before, &approval.last_payment) {
+        (_, Some(last)) => Some(format!("yes, last on {}: {}", last.created_at, action(&last.action))),
+        (Some(_), None) => Some("no: this is a new recipient".into()),
+        (None, None) => None,
+    };
+    let call = approval.call.as_ref().map(|call| {
+        let arguments: Vec<String> = call.arguments.iter().map(plain).chain(call.data.clone()).collect();
+        let coin = call.value.as_ref().map(|value| format!(", and {value} of the coin")).unwrap_or_default();
+        let function = call.function.as_deref().unwrap_or("an unknown function");
+        format!("{function} on {} with [{}]{coin}", call.contract, arguments.join(", "))
+    });
+    let simulation = approval.simulation.as_ref().map(|passed| {
+        let first = format!("passed at block {}, for a fee of up to {}", passed.block, passed.max_fee);
+        [&[first][..], &passed.readings].concat().join("; ")
+    });
+    let approved = approval.approved_by.as_ref().zip(approval.approved_at.as_ref());
+    [
+        ("Asked by", Some(format!("{} ({})", approval.asked_by, approval.asked_by_id))),
+        ("Paid before", paid_before),
+        ("Call", call),
+        ("Simulation", simulation),
+        ("Approved", approved.map(|(name, time)| format!("by {name} at {time}"))),
+    ]
+}
+
+/// For the end of a table's row.
+pub fn approval_in_brief(approval: &Approval) -> String {
+    let recipient = if approval.recipient_paid_before == Some(true) { "paid before" } else { "NEW recipient" };
+    format!(" (asked by {}; {recipient})", approval.asked_by)
 }
 
 fn receipt(receipt: &Receipt) -> String {
@@ -118,6 +162,7 @@ pub fn simulation(simulation: &Simulation, terminal: &Terminal) -> Result<()> {
     terminal.show(s, || {
         Text::default().fields([
             ("Dry run", Some(if s.success { "would succeed" } else { "would fail" }.into())),
+            ("Approval", s.needs_approval.then(|| "it would wait for a person to approve it".into())),
             ("From", s.from.clone()),
             ("To", s.to.clone()),
             ("Gas", s.gas_estimate.clone()),

@@ -24,11 +24,7 @@ pub struct Batch {
 impl Batch {
     /// Letter case and surrounding spaces do not make a new batch, and nor does renaming the chain.
     pub fn new(name: &str, chain: &Chain) -> Result<Self, String> {
-        let escape = |byte: u8| match byte {
-            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b'.' => char::from(byte).to_string(),
-            _ => format!("%{byte:02x}"),
-        };
-        let escaped: String = name.trim().to_lowercase().bytes().map(escape).collect();
+        let escaped = sendonce_core::batch::name_in_keys(name);
         if escaped.is_empty() || escaped.len() > MAX_ESCAPED_NAME {
             return Err(format!("a batch name has 1 to {MAX_ESCAPED_NAME} letters and digits; other bytes count as 3"));
         }

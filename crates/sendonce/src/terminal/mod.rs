@@ -98,6 +98,11 @@ impl Terminal {
         Ok(())
     }
 
+    /// As [`Self::confirm`], but goes on where there is no terminal to ask on.
+    pub fn confirm_if_attended(&self, question: &str) -> Result<()> {
+        if io::stdin().is_terminal() { self.confirm(question) } else { Ok(()) }
+    }
+
     /// `--yes` answers yes. With neither that nor a terminal, there is no answer, which is an error.
     pub fn ask(&self, question: &str) -> Result<bool> {
         if self.yes {

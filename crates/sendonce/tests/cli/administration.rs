@@ -41,7 +41,7 @@ fn keys_are_listed_with_their_use_and_revoked() {
     let server = Server::scripted([reply(200, json!({"keys": [key]})), reply(200, revoked)]);
     server.run("key list").exits(0).prints("base:native 0.2 of 0.5 a day");
     server.run("key revoke k1").exits(0).prints("revoked today");
-    assert_eq!(server.routes(), ["GET /api/keys", "POST /api/keys/k1/revoke"]);
+    assert_eq!(server.routes(), ["GET /api/keys", "GET /api/keys/k1/work", "POST /api/keys/k1/revoke"]);
 }
 
 fn wallets(fields: Value) -> Reply {

@@ -127,6 +127,19 @@ const scenarios = {
     assert.deepEqual(await page.context().cookies(), []);
   },
 
+  async approve(browser) {
+    const page = await signedIn(browser);
+    await page.locator("#approvals").getByRole("link", { name: "15 TEST" }).click();
+    await state(page, "Awaits approval");
+    const shown = await page.locator("#approval").innerText();
+    for (const part of ["agent", given.recipient, "The last was 15 TEST", "transfer(address,uint256)", "15000000", "It passed at block"]) {
+      assert.ok(shown.includes(part), `${part} is not in: ${shown}`);
+    }
+    assert.deepEqual(await offered(page), ["Cancel", "Approve", "Reject"]);
+    await decide(page, "Approve", "It matches the order");
+    await state(page, "Confirmed");
+  },
+
   async hostileText(browser) {
     const page = await signedIn(browser, { javaScriptEnabled: false });
     const spelledOut = given.hostile.replace("\u202e", "\\u{202e}");

@@ -12,7 +12,7 @@ use crate::rig::{AMOUNT, Rig, TRANSFER, key, token_transfer, with};
 const HOSTILE: &str = "\"'></bdi><img src=x onerror=alert(1)><script>alert(2)</script>\u{202e}gnp.exe";
 const SAME_ORIGIN: (&str, &str) = ("sec-fetch-site", "same-origin");
 
-async fn in_chromium(rig: &Rig, scenario: &str, given: Value) {
+pub async fn in_chromium(rig: &Rig, scenario: &str, given: Value) {
     let chromium = tools::on_path("chromium").expect("chromium is on PATH: run scripts/install-tools");
     let given = with(&given, json!({ "chromium": chromium, "url": rig.server.url(), "node": rig.node.url() }));
     let mut node = Command::new("node");
@@ -28,7 +28,9 @@ async fn new_key(rig: &Rig, settings: Value) -> (String, String) {
 }
 
 async fn key_of_scope(rig: &Rig, scope: &str) -> String {
-    new_key(rig, json!({ "name": format!("the {scope}"), "scope": scope, "noCap": scope == "write" })).await.1
+    new_key(rig, json!({ "name": format!("the {scope}"), "scope": scope, "noCap": scope == "write", "readAll": true }))
+        .await
+        .1
 }
 
 /// A payment to recipient 0 that no node got, and whose nonce an outside transaction took in a final block.
@@ -216,8 +218,8 @@ async fn a_session_holds_in_another_process_opens_no_api_and_ends_with_its_key()
     assert_eq!(visitor.get("/api/wallets").await.status, 401);
     let token = visitor.cookie.split_once('=').unwrap().1;
     assert_eq!(rig.server.with_credential(token).get("/api/wallets").await.status, 401);
-    let promoted = Visitor { cookie: visitor.cookie.replace(&id, "admin"), ..Visitor::stranger(&rig) };
-    assert_eq!(promoted.get("/wallets").await.status, 303);
+    let altered = Visitor { cookie: format!("{}0", visitor.cookie), ..Visitor::stranger(&rig) };
+    assert_eq!(altered.get("/wallets").await.status, 303);
 
     rig.server.post(&format!("/api/keys/{id}/revoke"), &json!({})).await.expect_status(200);
     assert_eq!(visitor.get("/wallets").await.header("location"), Some("/?next=%2Fwallets"));
@@ -285,4 +287,13 @@ async fn the_front_page_is_calm_until_something_needs_a_person() {
     shows(">Paused<").await;
     rig.proxy.set_fault(Fault::Down);
     shows(">No provider<").await;
+}
+
+#[tokio::test]
+async fn signing_out_ends_every_copy_of_that_session_and_no_other() {
+    let rig = Rig::start().await;
+    let (one, other) = (Visitor::signed_in(&rig, ADMIN_KEY).await, Visitor::signed_in(&rig, ADMIN_KEY).await);
+    assert!(one.sees("/", "Sign out").await);
+    assert_eq!(one.submit("/sign-out", &[]).await.status, 303);
+    assert!(!one.sees("/", "Sign out").await && other.sees("/", "Sign out").await);
 }

@@ -29,12 +29,13 @@ fn steady(name: &str, value: &Value) -> Value {
         ("executionId", Value::String(_)) => ID.into(),
         ("transactionHash" | "hash", Value::String(_)) => format!("0x{}", "ab".repeat(32)).into(),
         ("from", Value::String(_)) => format!("0x{}", "11".repeat(20)).into(),
-        ("createdAt" | "completedAt" | "verifiedAt", Value::String(time)) if time.ends_with('Z') => {
+        ("createdAt" | "completedAt" | "verifiedAt" | "expiresAt", Value::String(time)) if time.ends_with('Z') => {
             "2027-01-01T00:00:00Z".into()
         }
         ("gasUsed", Value::String(_)) => "21000".into(),
         ("gasPriceWei", Value::String(_)) => "1000000000".into(),
         ("gasUsedWei", Value::String(_)) => "21000000000000".into(),
+        ("fee", Value::String(fee)) if fee != "0" => "0.000021".into(),
         ("blockNumber", Value::Number(_)) => 1.into(),
         _ => value.clone(),
     }

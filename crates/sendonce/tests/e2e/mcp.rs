@@ -1,6 +1,6 @@
 //! The MCP endpoint, as a client with no library sees it.
 
-use sendonce_testkit::{Api, Method, Reply, U256, ether, recipient};
+use sendonce_testkit::{Api, Method, Output, Reply, U256, ether, recipient, tools};
 use serde_json::{Value, json};
 
 use crate::conditions::increment_if_zero;
@@ -58,6 +58,9 @@ async fn old_and_new_protocol_versions_list_the_same_tools() {
         ],
         ["get_direct_execution_status", ["execution_id"]],
         ["get_direct_execution_by_key", ["idempotency_key"]],
+        ["get_wallets", []],
+        ["get_limits", []],
+        ["list_executions", []],
         ["cancel_direct_execution", ["execution_id"]],
     ]);
     assert_eq!(json!(required), expected);
@@ -189,7 +192,8 @@ async fn bad_arguments_and_messages_are_named_and_send_nothing() {
 #[tokio::test]
 async fn an_agent_finds_its_work_by_key_and_cancels_it() {
     let rig = Rig::with(&["--no-mining"], "").await;
-    let agent = rig.server.with_credential(&rig.credential(json!({ "scope": "write", "noCap": true })).await);
+    let agent =
+        rig.server.with_credential(&rig.credential(json!({ "scope": "write", "noCap": true, "readAll": true })).await);
     let others = rig.pay(0).await;
     let arguments = with(&transfer("order 7", 1), json!({ "after": others }));
     let send = message("tools/call", json!({ "name": "execute_transfer", "arguments": arguments }));
@@ -209,4 +213,27 @@ async fn an_agent_finds_its_work_by_key_and_cancels_it() {
     rig.node.mine(1).await;
     rig.server.wait_for_state(&others, "confirmed").await;
     assert_eq!(rig.node.balances(&[recipient(0), recipient(1)]).await, [ether(AMOUNT), U256::ZERO]);
+}
+
+#[tokio::test]
+async fn the_official_sdk_pays_once_over_stdio_and_http_on_old_and_new_protocols() {
+    let rig = Rig::start().await;
+    let caps = json!([{ "chain": "local", "asset": "native", "amount": "1" }]);
+    let mut node = rig.client("node", &rig.credential(json!({ "scope": "write", "dailyCaps": caps })).await);
+    let given = json!({ "binary": env!("CARGO_BIN_EXE_sendonce"), "to": recipient(0), "amount": AMOUNT });
+    node.arg(tools::checkout().join("crates/sendonce/tests/e2e/programs/with_mcp_sdk.cjs")).arg(given.to_string());
+    node.env("NODE_PATH", tools::node_modules());
+    Output::of(node).await.success();
+    rig.assert_paid_once(0..1).await;
+}
+
+#[tokio::test]
+async fn a_web_page_is_refused_even_under_a_name_that_it_points_at_the_server() {
+    let rig = Rig::start().await;
+    let ping = message("ping", json!({}));
+    assert_eq!(post(&rig.server, &[("origin", rig.server.url())], &ping).await.status, 200);
+    let rebound = [("origin", "http://pay.example.com"), ("host", "pay.example.com")];
+    for headers in [&rebound[..], &[("origin", "https://example.com")], &[("origin", "null")]] {
+        assert_eq!(post(&rig.server, headers, &ping).await.expect_status(403)["code"], "origin");
+    }
 }

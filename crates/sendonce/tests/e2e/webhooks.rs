@@ -142,10 +142,10 @@ async fn every_kind_of_event_is_delivered_signed_and_only_to_those_who_may_and_w
     let kinds = |receiver: &Receiver| {
         receiver.taken().into_values().map(|body| body["type"].to_string()).collect::<BTreeSet<_>>()
     };
-    // These need a journal that is damaged or lost, or a fee spike, and have tests of their own.
+    // These need a journal that is damaged or lost, a fee spike or a threshold, and have tests of their own.
     let expected = Event::ALL
         .iter()
-        .filter(|event| ![Event::Stopped, Event::Duplicate, Event::OverBudget].contains(event))
+        .filter(|event| ![Event::Stopped, Event::Duplicate, Event::OverBudget, Event::AwaitingApproval].contains(event))
         .count();
     assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [expected, 1, 0]);
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use sendonce_client::wire::{StrandedWork, Wallet};
+use sendonce_client::wire::{StrandedWork, Wallet, WalletList};
 use serde::Deserialize;
 
 use super::guard::header;
@@ -37,12 +37,19 @@ pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query
 }
 
 async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refusal> {
-    let Attention { wallets, uncertain, overdue, is_unlisted } = viewer.service.attention(&viewer.caller).await?;
+    let Attention {
+        wallets: WalletList { wallets, stranded: stranded_work },
+        awaiting_approval,
+        uncertain,
+        overdue,
+        is_unlisted,
+    } = viewer.service.attention(&viewer.caller).await?;
     let (bucket, buckets) = span.buckets();
     let activity = viewer.service.activity(&viewer.caller, bucket, buckets).await?;
     let mut troubles = troubles(&wallets);
-    troubles.extend(viewer.service.stranded_work(Some(&viewer.caller.org)).iter().map(stranded));
-    let calm = uncertain.executions.is_empty() && overdue.executions.is_empty() && troubles.is_empty();
+    troubles.extend(stranded_work.iter().map(stranded));
+    let calm =
+        [&awaiting_approval, &uncertain, &overdue].iter().all(|list| list.executions.is_empty()) && troubles.is_empty();
     let title = if calm { "Nothing needs attention" } else { "Needs attention" };
     let total = |count: fn(&Wallet) -> u64| show::number(wallets.iter().map(count).fold(0, u64::saturating_add));
     let body = html! {
@@ -56,6 +63,7 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
             }
         }
         (shortlist(viewer, "Uncertain", "These wait for your decision, or for more evidence.", &uncertain, "uncertain"))
+        (shortlist(viewer, "Approvals", "These are not sent until another key approves them.", &awaiting_approval, "awaiting_approval"))
         @if !troubles.is_empty() {
             section #wallets .card {
                 header { h2 { "Wallets" } }
@@ -63,7 +71,7 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
             }
         }
         (shortlist(viewer, "Overdue", "These may still land, so do not send them again.", &overdue, "sent_unmined"))
-        (plot::plot(&activity, span))
+        @if !viewer.caller.own_work_only { (plot::plot(&activity, span)) }
     };
     Ok(Page::live(Tab::Attention, title, body))
 }

@@ -150,6 +150,8 @@ fn describe(
             ("Retry", "Sends the work again as a new execution. If it was done before, its guard makes that revert.")
         }
         (Decision::Retry, _) => ("Retry", "Sends the same work again, once, as a new execution."),
+        (Decision::Approve, _) => ("Approve", "Lets exactly this go. It is simulated again, and then sent once."),
+        (Decision::Reject, _) => ("Reject", "Gives it up with nothing sent. A retry would need approval again."),
         (Decision::Close, _) => ("Close", "Forbids a retry for good. Do this before you refund or pay another way."),
     }
 }

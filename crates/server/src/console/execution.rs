@@ -10,8 +10,7 @@ use super::page::{Page, Tab};
 use super::reasons::meaning;
 use super::session::Viewer;
 use super::show::{self, fact};
-use super::{decisions, timeline};
-use crate::clock;
+use super::{approval, decisions, timeline};
 use crate::http::extract::PathParams;
 use crate::refusal::Refusal;
 use crate::service::ExecutionDetails;
@@ -33,6 +32,7 @@ fn render(viewer: &Viewer, details: &ExecutionDetails) -> Page {
         div #columns .columns {
             div {
                 @if details.status.state == State::Uncertain { (uncertainty(details)) }
+                @if details.status.state == State::AwaitingApproval { (approval::review(execution, chain)) }
                 (decisions::offer(viewer, details, chain))
                 (timeline::timeline(details, chain))
             }
@@ -121,7 +121,7 @@ fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails
                 (fact("Asked for by", Some(text(asked_by))))
                 (fact("Retry of", intent.retry_of.map(show::execution_link)))
                 (fact("Comes after", intent.after.map(show::execution_link)))
-                (fact("Expires", intent.expires_at.map(|time| show::time(&clock::show(time)))))
+                (fact("Expires", execution.expires_at.as_deref().map(show::time)))
                 (fact("Guarantee", execution.guarantee.as_ref()))
             }
         }

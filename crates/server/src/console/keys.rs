@@ -22,7 +22,7 @@ pub async fn page(viewer: Viewer) -> Response {
                 h1 { "Keys" }
                 p.hint {
                     "Use is what was spent or reserved in the last 24 hours. "
-                    @if viewer.caller.scope == Scope::Admin { "Create and revoke keys with " code { "sendonce key" } "." }
+                    @if viewer.caller.scope == Scope::Admin { "Create, change and revoke keys with " code { "sendonce key" } "." }
                     @else { "Only an admin sees the other keys." }
                 }
             }
@@ -63,6 +63,7 @@ fn card(viewer: &Viewer, key: &KeyInfo) -> Markup {
             }
             ul.rows {
                 @for cap in &key.daily_caps { (gauge(viewer, "Daily cap", cap)) }
+                @for cap in &key.approval_above { (gauge(viewer, "Without approval", cap)) }
                 @for cap in &key.fee_budgets { (gauge(viewer, "Fee budget", cap)) }
             }
             dl.facts.across {
@@ -74,6 +75,9 @@ fn card(viewer: &Viewer, key: &KeyInfo) -> Markup {
                 (fact("A write waits", key.wait_seconds.map(|seconds| format!("Up to {seconds} s"))))
                 (fact("Idempotency key", key.allow_keyless.then_some("May be left out")))
                 (fact("Most in one transaction", lines(per_transaction.collect())))
+                (fact("Sees", (!key.read_all).then_some("Only its own work")))
+                (fact("Sends from", codes(&key.wallets)))
+                (fact("Its keys begin with", codes(key.key_prefix.as_slice())))
                 (fact("May call", codes(&key.allow)))
                 (fact("May pay", codes(&key.allow_recipients)))
             }

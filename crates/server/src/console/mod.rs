@@ -2,6 +2,7 @@
 //!
 //! Every page works without script. `assets/console.js` only keeps an open page current, by fetching it again.
 
+mod approval;
 mod attention;
 mod decisions;
 mod execution;

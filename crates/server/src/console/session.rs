@@ -27,9 +27,7 @@ pub struct Viewer {
 
 impl Viewer {
     pub async fn of(service: &Arc<Service>, headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
-        let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        let mut cookies = cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
-        let Some((_, token)) = cookies.find(|(name, _)| *name == COOKIE_NAME) else { return Ok(None) };
+        let Some(token) = token(headers) else { return Ok(None) };
         match service.resume_session(token).await {
             Ok(caller) => Ok(Some(Self { service: service.clone(), caller })),
             Err(refusal) if refusal.kind == RefusalKind::Unauthenticated => Ok(None),
@@ -87,8 +85,17 @@ pub async fn sign_in(service: Shared, headers: HeaderMap, request: Request) -> R
     }
 }
 
-pub async fn sign_out(headers: HeaderMap) -> Response {
-    set_cookie(&headers, "", 0, "/")
+pub async fn sign_out(service: Shared, headers: HeaderMap) -> Response {
+    match service.end_session(token(&headers).unwrap_or_default()).await {
+        Ok(()) => set_cookie(&headers, "", 0, "/"),
+        Err(refusal) => page::refused(None, &refusal, "/"),
+    }
+}
+
+fn token(headers: &HeaderMap) -> Option<&str> {
+    let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let mut cookies = cookies.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+    cookies.find(|(name, _)| *name == COOKIE_NAME).map(|(_, token)| token)
 }
 
 fn set_cookie(request: &HeaderMap, token: &str, seconds: u64, next: &str) -> Response {

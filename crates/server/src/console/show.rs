@@ -39,6 +39,7 @@ pub fn badge(tone: Tone, text: &str) -> Markup {
 
 pub fn state_name(state: State) -> (Tone, &'static str) {
     match state {
+        State::AwaitingApproval => (Tone::Warn, "Awaits approval"),
         State::DecidedUnsent => (Tone::Plain, "Queued"),
         State::SubmissionPrepared => (Tone::Busy, "Sending"),
         State::SentUnmined => (Tone::Busy, "Sent"),

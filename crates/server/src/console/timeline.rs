@@ -106,6 +106,10 @@ struct TimelineWriter<'a> {
 impl TimelineWriter<'_> {
     fn of_execution(&self, fact: &ExecutionFact) -> Event {
         match fact {
+            ExecutionFact::Approved { by } => event(Tone::Good, "Approved", decided(by)),
+            ExecutionFact::Abandoned { reason: Reason::Rejected, by: Some(by), .. } => {
+                event(Tone::Bad, "Rejected", decided(by))
+            }
             ExecutionFact::Checked { observed } => event(Tone::Plain, "Checked again", simulation(observed)),
             ExecutionFact::Waiting { wait } => event(Tone::Plain, "Waiting", html! { "For " bdi { (wait) } "." }),
             ExecutionFact::Bumped { cap, rate, by } => self.bumped(*cap, *rate, by),

@@ -1,16 +1,14 @@
-//! The routes for chains, wallets, keys and health.
+//! The routes for chains, wallets and health.
 
 use axum::Json;
 use axum::http::StatusCode;
-use sendonce_client::wire::{Chain, CreatedKey, KeyInfo, KeyList, NewKey, WalletDecision, WalletList};
+use sendonce_client::wire::{Chain, WalletDecision, WalletList};
 
-use super::Shared;
 use super::extract::{Body, PathParams};
 use super::openapi_parts::Refusals;
+use super::{Reply, Shared};
 use crate::refusal::Refusal;
 use crate::service::Caller;
-
-type Reply<T> = Result<Json<T>, Refusal>;
 
 /// List the chains that this server sends on.
 #[utoipa::path(get, path = "/api/chains", tag = "chains", security(()), responses((status = 200, description = "The chains.", body = Vec<Chain>)))]
@@ -44,24 +42,6 @@ pub async fn unpause(
     Body(body): Body<WalletDecision>,
 ) -> Reply<WalletList> {
     service.set_paused(&caller, &name, false, &body).await.map(Json)
-}
-
-/// List keys, with their use of each cap.
-#[utoipa::path(get, path = "/api/keys", tag = "keys", responses((status = 200, description = "The keys.", body = KeyList), Refusals))]
-pub async fn keys(service: Shared, caller: Caller) -> Reply<KeyList> {
-    service.keys(&caller).await.map(Json)
-}
-
-/// Create a key.
-#[utoipa::path(post, path = "/api/keys", tag = "keys", request_body = NewKey, responses((status = 200, description = "The key, with its secret.", body = CreatedKey), Refusals))]
-pub async fn create_key(service: Shared, caller: Caller, Body(body): Body<NewKey>) -> Reply<CreatedKey> {
-    service.create_key(&caller, body).await.map(Json)
-}
-
-/// Revoke a key. Its unsent work is abandoned, and its unmined work cancelled.
-#[utoipa::path(post, path = "/api/keys/{id}/revoke", tag = "keys", params(("id" = String, Path)), responses((status = 200, description = "The key.", body = KeyInfo), Refusals))]
-pub async fn revoke_key(service: Shared, caller: Caller, PathParams(id): PathParams<String>) -> Reply<KeyInfo> {
-    service.revoke_key(&caller, &id).await.map(Json)
 }
 
 /// Whether the process is alive.

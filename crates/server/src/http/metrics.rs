@@ -63,7 +63,11 @@ pub(crate) async fn count_request(service: Shared, request: Request, next: Next)
 pub(crate) async fn scrape(service: Shared, headers: HeaderMap) -> Result<Response, Refusal> {
     let org = match bearer(&headers) {
         None if is_local(&service, &headers) => None,
-        secret => Some(service.authenticate(secret).await?.org.clone()),
+        secret => {
+            let caller = service.authenticate(secret).await?;
+            caller.require(!caller.own_work_only, "read the metrics without --read-all")?;
+            Some(caller.org.clone())
+        }
     };
     let mut registry = Registry::with_prefix("sendonce");
     registry.register_collector(Box::new(Scrape::read(service.0, org).await));
@@ -143,7 +147,10 @@ impl Scrape {
 
     fn wallets(&self, encoder: &mut DescriptorEncoder, stored: &JournalReadings) -> fmt::Result {
         type Reading = fn(&Summary) -> usize;
-        let gauges: [(&str, &str, Reading); 9] = [
+        let gauges: [(&str, &str, Reading); 10] = [
+            ("wallet_awaiting_approval", "Executions that wait for a person's approval.", |lane| {
+                lane.awaiting_approval
+            }),
             ("wallet_queued", "Executions that are accepted and not signed.", |lane| lane.unsent),
             ("wallet_in_flight", "Executions that have a slot and no outcome.", |lane| lane.in_flight),
             ("wallet_uncertain", "Executions that need an operator.", |lane| lane.uncertain),

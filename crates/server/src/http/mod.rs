@@ -5,6 +5,7 @@ pub(crate) mod connections;
 mod execute;
 pub(crate) mod extract;
 mod keeperhub;
+mod keys;
 mod listen;
 mod metrics;
 mod openapi;
@@ -24,6 +25,8 @@ use crate::service::Service;
 
 pub(crate) type Shared = axum::extract::State<Arc<Service>>;
 
+type Reply<T> = Result<Json<T>, Refusal>;
+
 pub(crate) fn router() -> Router<Arc<Service>> {
     Router::new()
         .route("/api/execute", get(execute::list))
@@ -40,8 +43,13 @@ pub(crate) fn router() -> Router<Arc<Service>> {
         .route("/api/wallets", get(administer::wallets))
         .route("/api/wallets/{name}/pause", post(administer::pause))
         .route("/api/wallets/{name}/unpause", post(administer::unpause))
-        .route("/api/keys", get(administer::keys).post(administer::create_key))
-        .route("/api/keys/{id}/revoke", post(administer::revoke_key))
+        .route("/api/limits", get(keys::limits))
+        .route("/api/keys", get(keys::keys).post(keys::create_key))
+        .route("/api/keys/log", get(keys::key_log))
+        .route("/api/keys/{id}/work", get(keys::key_work))
+        .route("/api/keys/{id}/update", post(keys::update_key))
+        .route("/api/keys/{id}/rotate", post(keys::rotate_key))
+        .route("/api/keys/{id}/revoke", post(keys::revoke_key))
         .route("/healthz", get(administer::healthz))
         .route("/readyz", get(administer::readyz))
         .route("/metrics", get(metrics::scrape))

@@ -8,7 +8,7 @@ use sendonce_client::wire::{ConditionNotMet, Execution, ReadReply, Refusal, Simu
 use utoipa::OpenApi;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 
-use super::{administer, execute, keeperhub, metrics};
+use super::{administer, execute, keeperhub, keys, metrics};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -16,7 +16,8 @@ use super::{administer, execute, keeperhub, metrics};
     paths(
         execute::transfer, execute::contract_call, execute::check_and_execute, execute::status, execute::history,
         execute::list, execute::decide, administer::chains, administer::wallets, administer::pause,
-        administer::unpause, administer::keys, administer::create_key, administer::revoke_key, administer::healthz,
+        administer::unpause, keys::limits, keys::keys, keys::create_key, keys::revoke_key, keys::key_work,
+        keys::update_key, keys::rotate_key, keys::key_log, administer::healthz,
         administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
         metrics::scrape,
     ),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use sendonce_chain::{Follower, Wallet};
+use sendonce_core::decision::Order;
 use sendonce_core::rules::Pace;
 use sendonce_core::step::Notice;
 use sendonce_core::{Commit, Impossible, Input, Lane, Now};
@@ -100,8 +101,8 @@ impl Run<'_> {
 
         // Nothing is sent before the revocations are known.
         service.keyring.refresh(&service.journal).await?;
-        let (mut revoked, mut outcomes) = (service.keyring.revocations(), service.outcomes.subscribe());
-        revoked.mark_changed();
+        let (mut changed_keys, mut outcomes) = (service.keyring.changes(), service.outcomes.subscribe());
+        changed_keys.mark_changed();
         // It is kept across steps, so that a reading of the head that is under way is not dropped.
         let mut awaited_height = None;
         let mut head = follower.reach(awaited_height).boxed();
@@ -110,11 +111,15 @@ impl Run<'_> {
         let mut read_inbox = true;
         let mut drain_by = None;
         loop {
-            if revoked.has_changed().unwrap_or(false) {
-                inputs.extend(revoked.borrow_and_update().iter().cloned().map(Input::Revoked));
-            }
             if std::mem::take(&mut read_inbox) {
                 cursor = self.read_inbox(cursor, &mut inputs).await?;
+            }
+            // This comes second, so that no approval is taken ahead of a revocation that came before it.
+            if changed_keys.has_changed().unwrap_or(false) {
+                inputs.extend(changed_keys.borrow_and_update().iter().map(|key| match key.revoked_at {
+                    Some(_) => Input::Revoked(key.id.clone()),
+                    None => Input::KeyChanged(key.id.clone(), key.expires_at),
+                }));
             }
             while let Some(input) = tasks.try_join_next() {
                 inputs.push(input?);
@@ -145,7 +150,7 @@ impl Run<'_> {
                     drain_by = Some(Instant::now() + DRAIN);
                     read_inbox = true;
                 }
-                Ok(()) = revoked.changed() => revoked.mark_changed(),
+                Ok(()) = changed_keys.changed() => changed_keys.mark_changed(),
                 height = &mut head => {
                     inputs.push(Input::Head(height));
                     head = follower.reach(awaited_height).boxed();
@@ -163,6 +168,9 @@ impl Run<'_> {
 
     async fn read_inbox(&self, cursor: Cursor, inputs: &mut Vec<Input>) -> Result<Cursor, JournalError> {
         let inbox = self.service.journal.inbox(self.lease, cursor).await?;
+        if inbox.commands.iter().any(|(_, command)| matches!(command.order, Order::Approve(_))) {
+            self.service.keyring.refresh(&self.service.journal).await?;
+        }
         inputs.extend(inbox.intents.into_iter().map(Input::Admitted));
         inputs.extend(inbox.commands.into_iter().map(|(number, command)| Input::Command(number, command)));
         Ok(inbox.cursor)
@@ -178,9 +186,8 @@ impl Run<'_> {
         if commit.summary.is_some() {
             self.setup.bells.awaits_first_reading.store(false, Relaxed);
         }
-        self.service.metrics.count(&self.setup.id, &commit.notices);
+        self.service.announce(self.setup, &commit.notices);
         for notice in &commit.notices {
-            self.log(notice);
             if let Notice::Execution(_, status) = notice {
                 if let Some((block, _)) = &status.proof {
                     self.setup.chain.note_outcome(&self.setup.id.address, block.height);
@@ -192,30 +199,5 @@ impl Run<'_> {
             self.service.outcomes.send_replace(());
         }
         Ok(())
-    }
-
-    fn log(&self, notice: &Notice) {
-        use sendonce_core::step::Event::{Completed, Failed, Final};
-        let (wallet, chain) = (self.setup.wallet.as_str(), self.setup.chain_name());
-        match notice {
-            Notice::Execution(event @ (Completed | Final), status) => {
-                tracing::debug!(wallet, chain, execution = %status.intent.id, "{event}")
-            }
-            Notice::Execution(event, status) => {
-                let (execution, reason) =
-                    (tracing::field::display(status.intent.id), status.reason.map(|reason| reason.as_str()));
-                match event {
-                    Failed => tracing::info!(wallet, chain, execution, reason, "{event}"),
-                    _ => tracing::warn!(wallet, chain, execution, reason, "{event}"),
-                }
-            }
-            Notice::Wallet(event, detail) => tracing::warn!(
-                wallet,
-                chain,
-                detail,
-                next_step = crate::service::wallet_next_step(*event, wallet),
-                "{event}"
-            ),
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! fractional number has already been rounded to a float. Here arguments stay text until the wire types read them.
 
 mod arguments;
+mod origin;
 mod tools;
 
 use axum::Json;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use self::origin::OwnOrigin;
 use crate::http::Shared;
 use crate::http::extract::{MAX_BODY_BYTES, WriteHeaders, check_depth, read_body};
 use crate::refusal::Refusal;
@@ -76,6 +78,7 @@ fn error(code: i32, message: impl Into<String>) -> Answer {
 
 pub(crate) async fn post(
     service: Shared,
+    _: OwnOrigin,
     caller: Caller,
     WriteHeaders { arrival, .. }: WriteHeaders,
     mut request: Request,

@@ -22,7 +22,8 @@ const HOW_TO_WRITE: &str = "First call with simulate: true, and go on only if su
     idempotency_key names the work, not the attempt: build it from the invoice, order or task, as in \"invoice-1042\", \
     and never from a clock or a random number. After a timeout or an error, call again with the SAME key: that returns \
     the original execution and sends nothing twice. Only status \"completed\" means done. On \"pending\" or \"running\", \
-    poll get_direct_execution_status. \"unconfirmed\" is not a failure, as the transaction may still land: never send \
+    poll get_direct_execution_status. In state \"awaiting_approval\" a person has to approve it, which you cannot do: tell \
+    them, and do not split the work or send it again. \"unconfirmed\" is not a failure, as the transaction may still land: never send \
     the work again under a new key; report it, and check the same executionId later. On idempotency_conflict, read \
     originalExecutionId rather than change the key.";
 
@@ -30,12 +31,18 @@ const ABOUT_KEY: &str = "Your name for this piece of work, such as \"invoice-104
     to 255 characters. The same on every retry, different for different work, and bound for ever once accepted. Dry \
     runs and reads leave it unused.";
 
+/// An agent's context is small.
+const LISTED_BY_DEFAULT: u32 = 20;
+
 type Parse = fn(&[u8]) -> Result<Request, Refusal>;
 
 enum Job {
     Write(Shape, Parse),
     Status,
     LookUp,
+    List(Shape),
+    Wallets,
+    Limits,
     Cancel,
 }
 
@@ -45,7 +52,7 @@ pub struct Tool {
     listing: Value,
 }
 
-static TOOLS: LazyLock<[Tool; 6]> = LazyLock::new(|| {
+static TOOLS: LazyLock<[Tool; 9]> = LazyLock::new(|| {
     let text = |about: &str| json!({ "type": "string", "description": about });
     let id = text("The executionId that a write returned.");
     [
@@ -88,6 +95,27 @@ static TOOLS: LazyLock<[Tool; 6]> = LazyLock::new(|| {
             Job::LookUp,
         ),
         Tool::new(
+            "get_wallets",
+            "List the wallets that you may send from: each with its chain, address, coin balance, and the tokens that \
+             can be paid by name, with their balances. Call it before your first payment.",
+            object_schema(json!({}), Vec::new()),
+            Job::Wallets,
+        ),
+        Tool::new(
+            "get_limits",
+            "Read your key's limits and what remains of each. Past dailyCaps work is refused. Past approvalAbove it is \
+             accepted, and waits for a person. If keyPrefix is set, each idempotency_key must begin with it.",
+            object_schema(json!({}), Vec::new()),
+            Job::Limits,
+        ),
+        Tool::new(
+            "list_executions",
+            "List the past and current work that your key may see, newest first. Use it to learn whether something \
+             has been paid already.",
+            Shape::of::<ListQuery>().schema,
+            Job::List(Shape::of::<ListQuery>()),
+        ),
+        Tool::new(
             "cancel_direct_execution",
             "Try to stop an execution that has no outcome yet. Unsent work is abandoned. A sent transaction may still \
              win the race, so poll until the status is \"failed\" (stopped) or \"completed\" (it went through). Safe \
@@ -128,9 +156,13 @@ struct CancelArguments {
     note: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoArguments {}
+
 impl Tool {
     fn new(name: &'static str, about: &str, schema: Value, job: Job) -> Self {
-        let reads = matches!(job, Job::Status | Job::LookUp);
+        let reads = !matches!(job, Job::Write(..) | Job::Cancel);
         let hints = json!({ "readOnlyHint": reads, "destructiveHint": !reads });
         let listing = json!({ "name": name, "description": about, "inputSchema": schema, "annotations": hints });
         Self { name, job, listing }
@@ -185,6 +217,21 @@ impl Tool {
                 let key = key.ok_or_else(|| Refusal::invalid(KEY, "must not be empty"))?;
                 let query = ListQuery { idempotency_key: Some(key), ..Default::default() };
                 Ok(text(&service.list(caller, query).await.map_err(in_tool_terms)?))
+            }
+            Job::List(shape) => {
+                let (body, key) = shape.to_body(arguments)?;
+                let query: ListQuery = parse_object(body.as_bytes()).map_err(in_tool_terms)?;
+                let limit = query.limit.or(Some(LISTED_BY_DEFAULT));
+                let query = ListQuery { idempotency_key: key.as_deref().map(bare_key), limit, ..query };
+                Ok(text(&service.list(caller, query).await.map_err(in_tool_terms)?))
+            }
+            Job::Wallets => {
+                let NoArguments {} = parse_object(arguments.as_bytes())?;
+                Ok(text(&service.wallets(caller).await?))
+            }
+            Job::Limits => {
+                let NoArguments {} = parse_object(arguments.as_bytes())?;
+                Ok(text(&service.limits(caller).await?))
             }
             Job::Cancel => {
                 let CancelArguments { execution_id, note } = parse_object(arguments.as_bytes())?;

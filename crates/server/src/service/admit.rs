@@ -7,9 +7,10 @@ use sendonce_chain::{Depth, Problem, Simulated};
 use sendonce_core::admission::{self, Balance, BalanceSource, Candidate, LaneBalance, Next, Retries};
 use sendonce_core::intent::{Digest, Observed, Reading};
 use sendonce_core::outside::Work;
+use sendonce_core::rules::SlotKind;
 use sendonce_core::step::{Event, Notice};
-use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, Status, Summary, Wait};
-use sendonce_journal::{Admitted, JournalError, Retry};
+use sendonce_core::{Action, Decider, ExecutionId, Intent, Ledger, Millis, Rules, State, Status, Summary, Wait};
+use sendonce_journal::{Admitted, JournalError};
 use tokio::time::{Instant, sleep};
 
 use super::deadlines::Deadlines;
@@ -19,7 +20,6 @@ use super::{Caller, Service};
 use crate::catalog::LaneSetup;
 use crate::clock::now;
 use crate::refusal::Refusal;
-use sendonce_core::rules::SlotKind;
 
 /// New work, before it has been judged.
 pub(super) struct Proposal<'a> {
@@ -67,6 +67,11 @@ impl Proposal<'_> {
             after: self.after,
             retry_of: self.retry.as_ref().map(|(original, _)| original.intent.id),
             original_key: self.original_key.clone(),
+            // Otherwise a rejection could be undone by waiting for the threshold to free up.
+            needs_approval: self
+                .retry
+                .as_ref()
+                .is_some_and(|(original, _)| original.intent.needs_approval && original.approved.is_none()),
             counts_from_acceptance: false,
         }
     }
@@ -120,7 +125,11 @@ impl Service {
             let (candidate, simulated) = self.assess(proposal, Depth::DryRun).await?;
             for limit in candidate.limits.iter().filter(|_| candidate.unmet_condition().is_none()) {
                 let totals = self.journal.tally(&limit.name, limit.since_bucket).await.map_err(journal_failed)?;
-                candidate.check(limit, limit.used(&totals)).map_err(Refused::OverLimit)?;
+                match candidate.check(limit, limit.used(&totals)) {
+                    Ok(()) => {}
+                    Err(_) if limit.is_threshold() => return Ok((candidate.for_approval(), simulated)),
+                    Err(over) => return Err(Refused::OverLimit(over)),
+                }
             }
             Ok((candidate, simulated))
         };
@@ -180,6 +189,7 @@ impl Service {
         if let Some(refusal) = &proposal.outdated {
             return Err(Refused::Outdated(refusal.clone()));
         }
+        credential.policy.check_wallet(&lane.wallet).map_err(Refused::Policy)?;
         let default_fee_budget = lane.chain.info().default_fee_budget;
         let chain_time = match credential.policy.has_daily_limits() {
             true => proposal.deadlines.ask_chain(async { Ok(lane.chain.follower().time().await) }).await,
@@ -206,27 +216,32 @@ impl Service {
     }
 
     async fn try_to_admit(&self, proposal: &Proposal<'_>) -> Result<Admission<'_>, Refused> {
-        let candidate = match self.has_precedent(proposal.lane, proposal.work()).await.map_err(journal_failed)? {
+        let mut candidate = match self.has_precedent(proposal.lane, proposal.work()).await.map_err(journal_failed)? {
             true => Candidate::unchecked(proposal.intent(Observed::default())),
             false => self.assess(proposal, Depth::Decide).await?.0,
         };
         if let Some(reading) = candidate.unmet_condition() {
             return Ok(Admission::ConditionNotMet(reading.clone()));
         }
-        let intent = candidate.intent.clone();
-        let waiter = self.waiters.watch(intent.id);
-        let retry = proposal.retry.clone().map(|(original, by)| {
-            let retried = Status { retried_as: Some(intent.id), allowed: Vec::new(), ..original };
-            let notice = Notice::Execution(Event::Retried, Arc::new(retried));
-            Retry { by, deliveries: self.deliveries(proposal.lane, &[notice]) }
-        });
-        let admission = sendonce_journal::Admission { intent: intent.clone(), limits: candidate.limits.clone(), retry };
-        match self.journal.admit(admission).await.map_err(journal_failed)? {
+        let waiter = self.waiters.watch(candidate.intent.id);
+        let mut outcome = self.commit(proposal, &candidate).await.map_err(journal_failed)?;
+        if matches!(&outcome.0, Admitted::OverLimit { limit, .. } if limit.is_threshold()) {
+            candidate = candidate.for_approval();
+            outcome = self.commit(proposal, &candidate).await.map_err(journal_failed)?;
+        }
+        let (admitted, status) = outcome;
+        match admitted {
             Admitted::New => {
-                if intent.observed.unchecked {
-                    self.await_match_of_row(proposal.lane, &intent).await;
+                if status.intent.observed.unchecked {
+                    self.await_match_of_row(proposal.lane, &status.intent).await;
                 }
-                Ok(Admission::New(Box::new(opening_status(intent).map_err(journal_failed)?), waiter))
+                if status.state == State::AwaitingApproval {
+                    self.announce(
+                        proposal.lane,
+                        &[Notice::Execution(Event::AwaitingApproval, Arc::new(*status.clone()))],
+                    );
+                }
+                Ok(Admission::New(status, waiter))
             }
             Admitted::KeyTaken(id) | Admitted::AlreadyRetried(id) => Ok(Admission::Taken(id)),
             Admitted::Closed => Err(Refused::Closed),
@@ -236,6 +251,24 @@ impl Service {
             Admitted::OtherOrg => Err(Refused::Unavailable(moved(proposal.lane))),
             Admitted::OverLimit { limit, used } => Err(Refused::OverLimit(candidate.over(limit, used))),
         }
+    }
+
+    /// Also gives the status that the work has if it is admitted.
+    async fn commit(
+        &self,
+        proposal: &Proposal<'_>,
+        candidate: &Candidate,
+    ) -> Result<(Admitted, Box<Status>), JournalError> {
+        let intent = candidate.intent.clone();
+        let status = Box::new(opening_status(intent.clone())?);
+        let (original, retried_by) = proposal.retry.clone().unzip();
+        let retried = original.map(|original| Status { retried_as: Some(intent.id), allowed: Vec::new(), ..original });
+        let notice = retried.map(|retried| Notice::Execution(Event::Retried, Arc::new(retried)));
+        let mut deliveries = self.deliveries(proposal.lane, notice.as_slice());
+        deliveries.extend(Box::pin(self.ask_for_approval(&status)).await?);
+        let admission =
+            sendonce_journal::Admission { intent, limits: candidate.limits.clone(), retried_by, deliveries };
+        Ok((self.journal.admit(admission).await?, status))
     }
 
     /// The balance that the lane last published, from whichever instance runs it. None until the lane has started.

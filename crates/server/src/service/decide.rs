@@ -51,6 +51,10 @@ impl Service {
         let id = execution_id(id)?;
         let record = self.record(caller, id).await?;
         let own_work = record.intent.permission.credential == caller.id;
+        if own_work && matches!(decision, Decision::Approve | Decision::Reject) {
+            let error = format!("Refused by rule own_work: no key may {decision} the work that it asked for");
+            return Err(Refusal::forbidden("own_work", error));
+        }
         caller.require(caller.scope.may_decide(decision, own_work), &format!("{decision} this execution"))?;
         let by = caller.deciding(&request.note)?;
         let executed = match (decision, request.outcome) {
@@ -79,6 +83,8 @@ impl Service {
             Decision::Cancel if caller.scope.may_operate() => Some(Order::Cancel(id)),
             Decision::Cancel => Some(Order::Withdraw(id)),
             Decision::Bump => Some(bump),
+            Decision::Approve => Some(Order::Approve(id)),
+            Decision::Reject => Some(Order::Reject(id)),
             Decision::Resume => Some(Order::Resume(id)),
             Decision::Resolve if request.confirm => Some(Order::ResolveAnyway(id, executed)),
             Decision::Resolve => Some(Order::Resolve(id, executed)),
@@ -94,7 +100,7 @@ impl Service {
     }
 
     async fn current(&self, caller: &Caller, id: ExecutionId) -> Result<Execution, Refusal> {
-        Ok(self.present(&self.record(caller, id).await?.status(now())))
+        self.tell(caller, &self.record(caller, id).await?.status(now())).await
     }
 
     /// Reads the request's prices, which are refused with any other decision.

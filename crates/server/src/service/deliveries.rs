@@ -1,4 +1,4 @@
-//! Writes the webhooks that tell of a lane's notices.
+//! Tells of a lane's notices: by webhook, in the log and in the metrics.
 
 use sendonce_core::step::{Event, Notice};
 use sendonce_journal::Delivery;
@@ -27,6 +27,28 @@ impl Service {
             deliveries.extend(self.deliveries_of(&lane.org, *event, data));
         }
         deliveries
+    }
+
+    /// For notices that have been committed.
+    pub(crate) fn announce(&self, lane: &LaneSetup, notices: &[Notice]) {
+        self.metrics.count(&lane.id, notices);
+        let (wallet, chain) = (lane.wallet.as_str(), lane.chain_name());
+        for notice in notices {
+            match notice {
+                Notice::Execution(event, status) => {
+                    let execution = tracing::field::display(status.intent.id);
+                    let reason = status.reason.map(|reason| reason.as_str());
+                    match event {
+                        Event::Completed | Event::Final => tracing::debug!(wallet, chain, execution, "{event}"),
+                        Event::Failed => tracing::info!(wallet, chain, execution, reason, "{event}"),
+                        _ => tracing::warn!(wallet, chain, execution, reason, "{event}"),
+                    }
+                }
+                Notice::Wallet(event, detail) => {
+                    tracing::warn!(wallet, chain, detail, next_step = wallet_next_step(*event, wallet), "{event}");
+                }
+            }
+        }
     }
 
     /// One for each of the organisation's endpoints that wants the event.

@@ -76,7 +76,7 @@ fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
     let queue_full = |error: String| Refusal::new(RefusalKind::TooMany, "queue_full", error);
     let whose = if limit.name.ends_with(&lane.id.address) { "for all keys together" } else { "for one key" };
     match limit.rule {
-        LimitRule::DailyCap { .. } => Refusal::forbidden(
+        LimitRule::DailyCap { .. } | LimitRule::ApprovalThreshold { .. } => Refusal::forbidden(
             "daily_cap",
             format!("Daily spending cap exceeded (rule daily_cap): this key may move {figures}"),
         ),

@@ -8,8 +8,8 @@ use alloy_primitives::B256;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
-use sendonce_core::Decider;
 use sendonce_core::policy::{Credential, Policy, Scope};
+use sendonce_core::{Decider, Millis};
 use sendonce_journal::{Journal, JournalError};
 use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, watch};
@@ -62,6 +62,14 @@ impl Caller {
     }
 }
 
+/// 192 random bits after the prefix.
+pub(super) fn new_secret(prefix: &str) -> Result<String, Refusal> {
+    let mut secret = [0; 24];
+    getrandom::fill(&mut secret)
+        .map_err(|_| Refusal::unavailable("no_randomness", "The system gives no random numbers"))?;
+    Ok(format!("{prefix}{}", alloy_primitives::hex::encode(secret)))
+}
+
 /// Keys are long and random, so a fast hash is enough, and looking one up by its hash leaks nothing through timing.
 pub(super) fn hash(secret: &str) -> B256 {
     B256::from_slice(&Sha256::digest(secret))
@@ -75,6 +83,8 @@ pub(super) fn admin(id: String, name: &str) -> Credential {
         scope: Scope::Admin,
         policy: Policy::default(),
         allow_keyless: false,
+        own_work_only: false,
+        updated_at: None,
         rate_limit: None,
         created_at: now(),
         expires_at: None,
@@ -82,11 +92,19 @@ pub(super) fn admin(id: String, name: &str) -> Credential {
     }
 }
 
+#[derive(Default)]
+struct Stored {
+    by_id: HashMap<String, Caller>,
+    /// Each with the time until which that secret holds.
+    by_hash: HashMap<B256, (Caller, Millis)>,
+}
+
 pub(crate) struct Keyring {
     from_environment: Option<(B256, Caller)>,
-    stored: RwLock<HashMap<B256, Caller>>,
+    stored: RwLock<Stored>,
     version: Mutex<Option<u64>>,
-    revoked: watch::Sender<Vec<String>>,
+    /// The credentials that have been revoked or updated.
+    changed: watch::Sender<Vec<Caller>>,
 }
 
 impl Keyring {
@@ -100,7 +118,7 @@ impl Keyring {
             from_environment,
             stored: RwLock::default(),
             version: Mutex::default(),
-            revoked: watch::Sender::default(),
+            changed: watch::Sender::default(),
         })
     }
 
@@ -110,16 +128,21 @@ impl Keyring {
         if *known == version {
             return Ok(());
         }
-        let credentials = journal.credentials().await?;
-        let revoked = credentials.iter().filter(|(_, credential)| credential.revoked_at.is_some());
-        self.revoked.send_replace(revoked.map(|(_, credential)| credential.id.clone()).collect());
-        let mut stored = self.stored.write();
-        // An unchanged credential keeps its rate limiter.
-        let keep = |(hash, credential): (B256, Credential)| {
-            let unchanged = stored.get(&hash).filter(|caller| ***caller == credential).cloned();
-            (hash, unchanged.unwrap_or_else(|| Caller::new(credential)))
-        };
-        *stored = credentials.into_iter().map(keep).collect();
+        let mut fresh = Stored::default();
+        for (secret_hash, credential) in journal.credentials().await? {
+            // An unchanged credential keeps its rate limiter.
+            let unchanged = self.by_id(&credential.id).filter(|caller| **caller == credential);
+            let caller = unchanged.unwrap_or_else(|| Caller::new(credential));
+            fresh.by_hash.insert(secret_hash, (caller.clone(), Millis::MAX));
+            fresh.by_id.insert(caller.id.clone(), caller);
+        }
+        // These are read second, so that a secret which is retired in between is in both lists and not in neither.
+        for (id, secret_hash, ends) in journal.retired_secrets().await? {
+            fresh.by_hash.extend(fresh.by_id.get(&id).map(|caller| (secret_hash, (caller.clone(), ends))));
+        }
+        let changed = fresh.by_id.values().filter(|caller| caller.revoked_at.or(caller.updated_at).is_some());
+        self.changed.send_replace(changed.cloned().collect());
+        *self.stored.write() = fresh;
         *known = version;
         Ok(())
     }
@@ -129,46 +152,48 @@ impl Keyring {
         *self.version.lock().await = None;
     }
 
-    pub fn revocations(&self) -> watch::Receiver<Vec<String>> {
-        self.revoked.subscribe()
+    pub fn changes(&self) -> watch::Receiver<Vec<Caller>> {
+        self.changed.subscribe()
     }
 
-    fn by_hash(&self, hash: B256) -> Option<Caller> {
-        let admin =
-            self.from_environment.as_ref().filter(|(known, _)| *known == hash).map(|(_, caller)| caller.clone());
-        admin.or_else(|| self.stored.read().get(&hash).cloned())
+    fn by_hash(&self, hash: B256) -> Option<(Caller, Millis)> {
+        match &self.from_environment {
+            Some((known, admin)) if *known == hash => Some((admin.clone(), Millis::MAX)),
+            _ => self.stored.read().by_hash.get(&hash).cloned(),
+        }
     }
 
     pub fn by_id(&self, id: &str) -> Option<Caller> {
-        let stored = self.stored.read();
-        stored
-            .values()
-            .chain(self.from_environment.iter().map(|(_, caller)| caller))
-            .find(|caller| caller.id == id)
-            .cloned()
+        match &self.from_environment {
+            Some((_, admin)) if admin.id == id => Some(admin.clone()),
+            _ => self.stored.read().by_id.get(id).cloned(),
+        }
     }
 
-    pub(super) fn hash_of(&self, id: &str) -> Option<B256> {
-        let stored = self.stored.read();
-        let mut all = stored.iter().chain(self.from_environment.iter().map(|(hash, caller)| (hash, caller)));
-        all.find(|(_, caller)| caller.id == id).map(|(hash, _)| *hash)
+    /// The id itself, for a key that is not known here.
+    pub fn name_of(&self, id: &str) -> String {
+        self.by_id(id).map_or_else(|| id.into(), |caller| caller.name.clone())
     }
 
     pub fn stored(&self) -> Vec<Caller> {
-        self.stored.read().values().cloned().collect()
+        self.stored.read().by_id.values().cloned().collect()
     }
 }
 
 impl Service {
     pub async fn authenticate(&self, secret: Option<&str>) -> Result<Caller, Refusal> {
-        let hash = hash(secret.ok_or_else(Refusal::unauthenticated)?);
-        let mut caller = self.keyring.by_hash(hash);
-        if caller.is_none() {
+        self.authenticate_hash(hash(secret.ok_or_else(Refusal::unauthenticated)?)).await
+    }
+
+    pub(super) async fn authenticate_hash(&self, hash: B256) -> Result<Caller, Refusal> {
+        let mut found = self.keyring.by_hash(hash);
+        if found.is_none() {
             // Another instance may have made it a moment ago.
             self.keyring.refresh(&self.journal).await?;
-            caller = self.keyring.by_hash(hash);
+            found = self.keyring.by_hash(hash);
         }
-        let caller = caller.filter(|caller| caller.is_valid(now())).ok_or_else(Refusal::unauthenticated)?;
+        let holds = |(caller, until): &(Caller, Millis)| caller.is_valid(now()) && now() < *until;
+        let (caller, _) = found.filter(holds).ok_or_else(Refusal::unauthenticated)?;
         caller.0.limiter.check().map_err(|_| {
             let mut refusal = Refusal::new(RefusalKind::TooMany, "rate_limited", "Rate limit exceeded");
             let limit = caller.rate_limit.unwrap_or(DEFAULT_RATE_LIMIT);

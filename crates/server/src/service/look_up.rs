@@ -6,7 +6,7 @@ use sendonce_client::wire::{
     self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Profile, RegisteredAbi,
 };
 use sendonce_core::{ExecutionId, State, Status, WireStatus};
-use sendonce_journal::{Filter, Record, Search};
+use sendonce_journal::{Filter, Search};
 
 use super::send::MAX_KEY_CHARS;
 use super::{Caller, Service, plain_name};
@@ -20,10 +20,6 @@ pub(super) fn execution_id(text: &str) -> Result<ExecutionId, Refusal> {
 }
 
 impl Service {
-    pub(crate) async fn record(&self, caller: &Caller, id: ExecutionId) -> Result<Record, Refusal> {
-        self.journal.record(&caller.org, id).await?.ok_or_else(|| Refusal::not_found("Execution"))
-    }
-
     /// The execution, or the newest of its retries. Guarded work can complete although it has been retried.
     pub(super) async fn latest(&self, caller: &Caller, mut id: ExecutionId) -> Result<Option<Status>, Refusal> {
         loop {
@@ -42,7 +38,14 @@ impl Service {
     pub async fn status(&self, caller: &Caller, id: &str) -> Result<Execution, Refusal> {
         let status = self.record(caller, execution_id(id)?).await?.status(now());
         self.request_refresh(&status);
-        Ok(self.present(&status))
+        self.tell(caller, &status).await
+    }
+
+    /// A status with all that takes more reading of the journal.
+    pub(super) async fn tell(&self, caller: &Caller, status: &Status) -> Result<Execution, Refusal> {
+        let mut execution = self.present(status);
+        self.add_last_payment(caller.view(), status, &mut execution).await?;
+        Ok(execution)
     }
 
     /// Someone is reading this, so its lane should look at the chain soon.
@@ -80,23 +83,31 @@ impl Service {
             key_prefix: text("idempotencyKeyPrefix", query.idempotency_key_prefix)?,
             state: state.transpose()?,
             wallet: text("wallet", query.wallet)?,
+            batch: text("batch", query.batch)?,
             search: text("search", query.search)?.map(|text| self.search(text.trim())),
             cursor: text("cursor", query.cursor)?,
             limit: limit as usize,
+            ..caller.view()
         };
+        if let Some(prefix) = filter.key_prefix.as_ref().filter(|_| filter.cursor.is_none()) {
+            self.check_batch_is_visible(caller, prefix).await?;
+        }
         let page = self.journal.list(&caller.org, &filter).await?;
-        let executions = page.records.iter().map(|record| self.present(&record.status(now()))).collect();
+        let mut executions = Vec::with_capacity(page.records.len());
+        for record in &page.records {
+            executions.push(self.tell(caller, &record.status(now())).await?);
+        }
         Ok(ExecutionList { executions, next_cursor: page.next_cursor })
     }
 
     fn search(&self, text: &str) -> Search {
         let address = self.catalog.chains().iter().find_map(|chain| chain.canonical_address(text));
-        Search { id: text.parse().ok(), key: text.into(), hash: text.parse().ok(), address }
+        Search { id: text.parse().ok(), text: text.into(), hash: text.parse().ok(), address }
     }
 
     pub fn profile(&self, caller: &Caller) -> Profile {
         let lanes = self.catalog.lanes().iter();
-        let on_evm = lanes.filter(|lane| lane.org == caller.org && lane.chain.info().listing.is_evm());
+        let on_evm = lanes.filter(|lane| caller.has_wallet(lane) && lane.chain.info().listing.is_evm());
         let addresses: BTreeSet<String> = on_evm.map(|lane| lane.chain.display_address(&lane.id.address)).collect();
         Profile {
             id: caller.id.clone(),

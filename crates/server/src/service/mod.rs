@@ -1,10 +1,15 @@
 //! The one service layer. HTTP, MCP and the console only translate to and from it.
 
+mod access;
 mod admit;
+mod approvals;
 mod deadlines;
 mod decide;
 mod deliveries;
 mod explain;
+mod key_info;
+mod key_log;
+mod key_settings;
 mod keyring;
 mod keys;
 mod look_up;

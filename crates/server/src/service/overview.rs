@@ -1,6 +1,6 @@
 //! Reads that gather what an operator wants to see at once.
 
-use sendonce_client::wire::{Execution, KeyInfo, ListQuery, MAX_LIST_LIMIT, Resolution, Wallet};
+use sendonce_client::wire::{Execution, KeyInfo, ListQuery, MAX_LIST_LIMIT, Resolution, WalletList};
 use sendonce_core::decision::Needed;
 use sendonce_core::policy::Scope;
 use sendonce_core::{Decision, Millis, State, Status, WireStatus};
@@ -15,7 +15,8 @@ use crate::refusal::Refusal;
 const MOST_SHOWN: u32 = 20;
 
 pub struct Attention {
-    pub wallets: Vec<Wallet>,
+    pub wallets: WalletList,
+    pub awaiting_approval: Shortlist,
     pub uncertain: Shortlist,
     pub overdue: Shortlist,
     /// The executions cannot be read, so both lists are empty.
@@ -48,19 +49,25 @@ pub type Choice = (Decision, Option<Resolution>);
 
 impl Service {
     pub(crate) async fn attention(&self, caller: &Caller) -> Result<Attention, Refusal> {
-        let wallets = self.wallets(caller).await?.wallets;
-        let lists = async { Ok((self.uncertain(caller).await?, self.overdue(caller).await?)) };
-        let ((uncertain, overdue), is_unlisted) = match lists.await {
+        let wallets = self.wallets(caller).await?;
+        let lists = async {
+            Ok((
+                self.in_state(caller, State::AwaitingApproval).await?,
+                self.in_state(caller, State::Uncertain).await?,
+                self.overdue(caller).await?,
+            ))
+        };
+        let ((awaiting_approval, uncertain, overdue), is_unlisted) = match lists.await {
             Ok(lists) => (lists, false),
             // The entries that stop a wallet also spoil any list that holds their execution.
-            Err(_) if wallets.iter().any(|wallet| wallet.stopped_by.is_some()) => (Default::default(), true),
+            Err(_) if wallets.wallets.iter().any(|wallet| wallet.stopped_by.is_some()) => (Default::default(), true),
             Err(refusal) => return Err(refusal),
         };
-        Ok(Attention { wallets, uncertain, overdue, is_unlisted })
+        Ok(Attention { wallets, awaiting_approval, uncertain, overdue, is_unlisted })
     }
 
-    async fn uncertain(&self, caller: &Caller) -> Result<Shortlist, Refusal> {
-        let state = Some(State::Uncertain.to_string());
+    async fn in_state(&self, caller: &Caller, state: State) -> Result<Shortlist, Refusal> {
+        let state = Some(state.to_string());
         let list = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
         Ok(Shortlist { executions: list.executions, cut_short: list.next_cursor.is_some() })
     }
@@ -70,7 +77,7 @@ impl Service {
         let mut late = Vec::new();
         let mut cut_short = false;
         for state in [State::SentUnmined, State::SubmissionPrepared] {
-            let filter = Filter { state: Some(state), limit: MAX_LIST_LIMIT as usize, ..Default::default() };
+            let filter = Filter { state: Some(state), limit: MAX_LIST_LIMIT as usize, ..caller.view() };
             let page = self.journal.list(&caller.org, &filter).await?;
             cut_short |= page.next_cursor.is_some();
             let statuses = page.records.iter().map(|record| record.status(now()));
@@ -105,9 +112,9 @@ impl Service {
         }
         let uncertain = ledger.execution(record.intent.id).filter(|_| status.state == State::Uncertain);
         let unresolvable = uncertain.and_then(|execution| ledger.may_resolve(execution, true).err());
-        let asked_by = self.keyring.by_id(asker).map_or_else(|| asker.clone(), |asker| asker.name.clone());
+        let asked_by = self.keyring.name_of(asker);
         Ok(ExecutionDetails {
-            execution: self.present(&status),
+            execution: self.tell(caller, &status).await?,
             status,
             record,
             asked_by,
@@ -133,7 +140,7 @@ impl Service {
     pub(crate) async fn visible_keys(&self, caller: &Caller) -> Result<Vec<KeyInfo>, Refusal> {
         match caller.scope {
             Scope::Admin => Ok(self.keys(caller).await?.keys),
-            _ => Ok(vec![self.key_info(caller).await?]),
+            _ => Ok(vec![self.limits(caller).await?]),
         }
     }
 }

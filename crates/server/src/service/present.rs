@@ -33,8 +33,8 @@ impl Service {
         if let Some((chain, (block, _))) = chain.zip(status.proof.as_ref()).filter(|_| !status.is_final) {
             chain.note_outcome(&intent.lane.address, block.height);
         }
-        let relayed =
-            self.catalog.lane(&intent.lane).is_some_and(|lane| matches!(lane.rules.slots, SlotKind::Relay { .. }));
+        let lane = self.catalog.lane(&intent.lane);
+        let relayed = lane.is_some_and(|lane| matches!(lane.rules.slots, SlotKind::Relay { .. }));
         let amount =
             |units, decimals: Option<u8>| decimals.map(|decimals| Decimal::from_units(units, decimals).to_string());
         let summary =
@@ -105,6 +105,8 @@ impl Service {
             wallet: Some(intent.wallet.clone()),
             from: Some(address(&intent.lane.address)),
             action: Some(summary),
+            approval: self.approval(status),
+            expires_at: lane.and_then(|lane| status.expiry(&lane.rules)).map(clock::show),
             shortfall: status.shortfall().map(|missing| missing.to_string()),
             output_index: status.output_index.and_then(|index| index.try_into().ok()),
             guarantee: (relayed || status.relayed).then(|| RELAY_GUARANTEE.into()),

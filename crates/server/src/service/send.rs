@@ -77,7 +77,7 @@ impl Service {
             .map(|key| work_id(&caller.org, key));
         let parsed = chain.clone().parse(request, work)?;
         let after = shared.after.map(|id| id.parse().map_err(|_| unknown_dependency())).transpose()?;
-        let lane = || self.catalog.lane_for(&caller.org, chain.as_ref(), shared.wallet);
+        let lane = || self.lane_for(caller, chain.as_ref(), shared.wallet);
 
         let Some(meaning) = parsed.meaning() else {
             // A read needs no wallet, but sees what the wallet would.
@@ -93,6 +93,9 @@ impl Service {
             meaning.as_slice(),
             after.unwrap_or_else(ExecutionId::nil).as_bytes(),
         ]);
+        if let Some(key) = &key {
+            Box::pin(self.check_prefix(caller, key)).await?;
+        }
         let keyed = KeyedWrite { key, fingerprint, after, shared };
         if shared.simulate {
             return Box::pin(self.dry_run(self.propose(caller, lane()?, parsed, &keyed, deadlines).await?)).await;
@@ -145,14 +148,18 @@ impl Service {
     ) -> Result<Sent, Refusal> {
         let waiter = self.waiters.watch(id);
         let status = self.status_of_accepted(caller, id).await?;
+        let is_visible = self.may_follow(caller, &status.intent).await?;
         if status.intent.fingerprint != keyed.fingerprint
             || keyed.shared.wallet.is_some_and(|wallet| wallet != status.intent.wallet)
         {
             let error = "This Idempotency-Key is bound to different work. If you meant the original, read its status; do not change the key to get past this";
             let mut refusal = Refusal::new(RefusalKind::Conflict, "idempotency_conflict", error);
-            refusal.body.original_execution_id = Some(id.to_string());
+            refusal.body.original_execution_id = is_visible.then(|| id.to_string());
             refusal.body.retryable = Some(false);
             return Err(refusal);
+        }
+        if let Some(key) = keyed.key.as_ref().filter(|_| !is_visible) {
+            self.journal.note_replay(&caller.id, key).await?;
         }
         let status = match self.restore_lost_retry(caller, &status, deadlines).await? {
             true => self.status_of_accepted(caller, id).await?,
@@ -177,8 +184,8 @@ impl Service {
         let reference = texts.into_iter().find_map(|(field, text)| Some(bounded_text(field, text?))).transpose()?;
         let expires_at = shared.expires_at.map(|text| clock::parse("expiresAt", text)).transpose()?;
         let dependency = match keyed.after {
-            Some(id) => self.latest(caller, id).await?,
-            None => None,
+            Some(id) if self.visible_record(caller, id).await?.is_some() => self.latest(caller, id).await?,
+            _ => None,
         };
         let expired = shared.expires_at.and_then(|text| clock::parse_future("expiresAt", text).err());
         let outdated = expired.or_else(|| (keyed.after.is_some() && dependency.is_none()).then(unknown_dependency));
@@ -252,6 +259,7 @@ impl Service {
             gas_estimate: Some(simulated.estimate.to_string()),
             simulated_return_value: simulated.returned,
             would_revert: Some(false),
+            needs_approval: candidate.intent.needs_approval,
             executed: simulated.condition.as_ref().map(|_| true),
             condition_result: simulated.condition.as_ref().map(condition_result),
             estimated_fee: Some(Decimal::from_units(fee, info.decimals).to_string()),
@@ -266,7 +274,7 @@ impl Service {
 }
 
 fn unknown_dependency() -> Refusal {
-    Refusal::invalid("after", "must be the id of one of this organisation's executions")
+    Refusal::invalid("after", "must be the id of an execution that this key can see")
 }
 
 /// The reply where nothing is to be sent: a read, or a condition that is not met.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sendonce_core::{ExecutionId, Status, WireStatus};
+use sendonce_core::{ExecutionId, State, Status, WireStatus};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -75,7 +75,9 @@ impl Service {
         let Some(lane) = self.catalog.lane(&status.intent.lane) else { return status };
         let mut elsewhere = Box::pin(lane.bells.committed_elsewhere.notified());
         while matches!(status.wire, WireStatus::Pending | WireStatus::Running)
-            && Instant::now() < deadline
+            // A person takes longer than any request waits.
+&& status.state != State::AwaitingApproval
+&& Instant::now() < deadline
             && !self.stopping.is_cancelled()
         {
             tokio::select! {

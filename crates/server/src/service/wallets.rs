@@ -18,7 +18,7 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
         ),
         Event::Stopped => "Run `sendonce audit`, and report the error. The wallet is tried again every 30 s.".into(),
         Event::OverBudget => {
-            "If that key needs more for fees, replace it with one that has a larger --fee-budget.".into()
+            "If that key needs more for fees, raise its budget with `sendonce key update ID --fee-budget`.".into()
         }
         Event::Blocked => format!(
             "If it waits for fees, `sendonce bump` the execution or let them fall. Resume or cancel an uncertain \
@@ -36,8 +36,20 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
 
 impl Service {
     pub async fn wallets(&self, caller: &Caller) -> Result<WalletList, Refusal> {
-        let lanes = self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| lane.org == caller.org);
-        Ok(WalletList { stranded: self.stranded_work(Some(&caller.org)), ..self.describe(lanes.collect()).await? })
+        let lanes = self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| caller.has_wallet(lane));
+        let mut list = self.describe(lanes.collect()).await?;
+        if caller.own_work_only {
+            for wallet in &mut list.wallets {
+                // These tell of the payments of others.
+                wallet.unexplained.clear();
+                wallet.blocked_by = None;
+                wallet.pause_reason = None;
+                wallet.next_step = None;
+            }
+        } else {
+            list.stranded = self.stranded_work(Some(&caller.org));
+        }
+        Ok(list)
     }
 
     pub async fn set_paused(
@@ -161,6 +173,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         stopped_by,
         blocked_by,
         pending_outside_nonce,
+        awaiting_approval: summary.awaiting_approval as u64,
         queued: summary.unsent as u64,
         in_flight: summary.in_flight as u64,
         uncertain: summary.uncertain as u64,

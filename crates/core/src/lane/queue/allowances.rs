@@ -50,7 +50,7 @@ impl Allowances {
         }
         if !self.short.contains_key(credential) {
             self.short.insert(credential.clone(), budgets::figures(cx, budget));
-            let waited = cx.now.wall.saturating_sub(execution.intent.created_at);
+            let waited = cx.now.wall.saturating_sub(execution.ready_since());
             out.wake_by(Timer::Queue, cx.after(cx.pace().reread(waited)));
         }
         Allowed::No

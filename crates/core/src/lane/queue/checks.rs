@@ -31,6 +31,9 @@ pub(super) struct Checks {
 
 pub(super) fn is_stale(cx: &Context, execution: &Execution) -> bool {
     let (action, (at, observed)) = (&execution.intent.action, execution.observed());
+    if execution.approved.is_some() && execution.checked.is_none() {
+        return true;
+    }
     // A condition can flip with any block. A second's grace lets a check finish on a chain of faster ones.
     let may_have_flipped =
         (action.conditional || action.requires) && Some(cx.chain.head) > cx.chain.credible(observed.block);
@@ -111,7 +114,7 @@ impl Checks {
                 _ if requires_only => {}
                 Checked::Reverts(why) => out.give_up(id, Reason::SimulationReverted, why),
                 Checked::NotYet => {
-                    let until = cx.after(cx.pace().back_off(cx.now.wall.saturating_sub(intent.created_at)));
+                    let until = cx.after(cx.pace().back_off(cx.now.wall.saturating_sub(execution.ready_since())));
                     self.put_off.insert(id, until);
                     out.wake_by(Timer::Queue, until);
                     out.note_wait(execution, Wait::Provider);

@@ -70,7 +70,7 @@ enum Verdict {
 
 impl Queue {
     pub fn push(&mut self, cx: &Context, id: ExecutionId, out: &mut Output) {
-        let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_unsent()) else { return };
+        let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_queued()) else { return };
         let place = self.turns.place_for(&execution.intent.permission.credential);
         self.bumped.extend(execution.bumped.as_ref().map(|_| id));
         if execution.observed().1.deferred && execution.intent.after.is_some() {
@@ -378,7 +378,7 @@ impl Queue {
 
     fn wait_as_a_whole(&mut self, cx: &Context, wait: Wait, out: &mut Output) {
         let unsent = self.waiting.values().filter_map(|id| cx.ledger.execution(*id)).filter(|one| one.is_unsent());
-        let waited = |execution: &Execution| cx.now.wall.saturating_sub(execution.intent.created_at);
+        let waited = |execution: &Execution| cx.now.wall.saturating_sub(execution.ready_since());
         let delay = match wait {
             Wait::Batch => {
                 let left = unsent.map(|execution| cx.rules.batch_interval.saturating_sub(waited(execution)));

@@ -149,7 +149,7 @@ fn waiting_work(cx: &Context) -> BTreeMap<String, Position> {
     let mut waiting_at = BTreeMap::new();
     for execution in cx.ledger.executions().filter(|execution| execution.end.is_none()) {
         let position = match cx.ledger.slot_of(execution) {
-            None if cx.is_queue_held_up && execution.is_unsent() && execution.waiting.is_none() => Position::MAX,
+            None if cx.is_queue_held_up && execution.is_queued() && execution.waiting.is_none() => Position::MAX,
             Some(slot) if cx.model.is_ordered() && cx.is_free(slot) && !is_under_market(cx, slot) => slot.position,
             _ => continue,
         };

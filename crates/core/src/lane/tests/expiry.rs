@@ -13,7 +13,7 @@ fn expiring() -> Context {
 #[test]
 fn work_is_given_up_at_its_deadline_and_not_before() {
     let (expiry, mut cx) = (Expiry::default(), expiring());
-    let out = cx.call(|cx, out| expiry.on_admitted(cx, id(1), out));
+    let out = cx.call(|cx, out| expiry.on_queued(cx, id(1), out));
     assert_eq!(out.timer(Timer::Expiry), Some(cx.after(SECOND)));
     cx.wait(SECOND - 1);
     assert_eq!(given_up(&expiry, &mut cx), []);

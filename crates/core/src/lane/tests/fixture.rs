@@ -68,6 +68,7 @@ pub fn intent(number: u64) -> Intent {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     }
 }

@@ -1,5 +1,6 @@
 //! Each part by itself, on a context and an output, and then the whole lane. Long stories are the simulator's.
 
+mod approval;
 mod chain_view;
 mod commands;
 mod confirmer;

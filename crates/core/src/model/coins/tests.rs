@@ -41,6 +41,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     })
 }

@@ -173,6 +173,7 @@ fn intent(action: Action) -> Arc<Intent> {
         after: None,
         retry_of: None,
         original_key: None,
+        needs_approval: false,
         counts_from_acceptance: false,
     })
 }

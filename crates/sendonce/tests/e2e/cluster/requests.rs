@@ -5,6 +5,7 @@ use sendonce_testkit::{Action, Answer, Method, Reply, U256, ether, eventually, r
 use serde_json::{Value, json};
 
 use super::{Cluster, ENDLESS_LEASE, Instance};
+use crate::permissions::{Key, decide};
 use crate::rig::{AMOUNT, TRANSFER, key};
 
 async fn write_key(instance: &Instance, limit: &[&str]) -> Value {
@@ -123,4 +124,25 @@ async fn a_fee_budget_holds_across_instances_that_each_run_a_wallet() {
     let moved: U256 = cluster.node.balances(&(0..60).map(recipient).collect::<Vec<_>>()).await.into_iter().sum();
     let fees = before - moved - cluster.node.balances(&wallets).await.into_iter().sum::<U256>();
     assert!((ether("0.0003")..=ether("0.0004")).contains(&fees), "{fees} wei in fees");
+}
+
+#[tokio::test]
+async fn work_awaits_approval_through_a_takeover_and_a_revocation_elsewhere_beats_a_later_approval() {
+    let cluster = Cluster::start(2, &[], "lease = '2s'").await;
+    let (holder, other) = cluster.holder_and_other().await;
+    let settings = json!({ "noCap": true, "approvalAbove": [{ "chain": "local", "asset": "native", "amount": "0" }] });
+    let (kept, revoked) = (Key::create(other, settings.clone()).await, Key::create(other, settings).await);
+    let id = kept.pay_until_accepted(&key(0), recipient(0), AMOUNT).await;
+    let lost = revoked.pay_until_accepted(&key(1), recipient(1), AMOUNT).await;
+    revoked.revoke(other).await;
+    assert_eq!(decide(other, &lost, "approve").await.status, 409);
+
+    let former = cluster.holder().await;
+    holder.kill();
+    cluster.holder_after(Some(former)).await;
+    assert_eq!(other.status(&id).await["state"], "awaiting_approval");
+    assert_eq!(cluster.node.pending_nonce(cluster.wallet.address).await, 0);
+    decide(other, &id, "approve").await.expect_status(200);
+    other.wait_for_state(&id, "confirmed").await;
+    cluster.assert_paid_once(0..1).await;
 }

@@ -131,7 +131,9 @@ async fn a_false_abi_or_false_decimals_move_nothing_past_a_cap() {
 async fn coin_on_a_call_shares_the_cap_with_transfers() {
     let rig = Rig::start().await;
     let zoo = rig.node.deploy("AbiZoo", &[]).await;
-    let agent = Key::create(&rig.server, json!({ "dailyCaps": [cap("native", "1")], "allow": [zoo.address] })).await;
+    let agent =
+        Key::create(&rig.server, json!({ "dailyCaps": [cap("native", "1")], "allow": [zoo.address], "readAll": true }))
+            .await;
     let deposit = with(&call(&zoo, "deposit()", json!([])), json!({ "value": "0.6" }));
     let first = confirm(&agent, CALL, "first", &deposit).await;
 

@@ -1,7 +1,10 @@
 //! What a credential can and cannot do, and wallets whose keys are held elsewhere.
 
 mod allow_lists;
+mod approvals;
 mod caps;
+mod changes;
+mod confinement;
 mod guard;
 mod lapses;
 mod relays;
@@ -25,7 +28,7 @@ const QUICK_FINALITY: &[&str] = &["--slots-in-an-epoch", "1"];
 /// A credential, and a client that holds it.
 pub struct Key {
     pub id: String,
-    secret: String,
+    pub secret: String,
     api: Api,
 }
 

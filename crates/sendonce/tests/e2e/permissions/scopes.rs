@@ -10,7 +10,7 @@ use crate::rig::{AMOUNT, assert_balances};
 /// One character for each caller, in this order: no key, a wrong key, a reader, a writer, the writer whose execution it
 /// is, an operator, an admin, and another organisation's admin. `y` is let through, `1` is 401, `3` is 403, `4` is 404,
 /// and `w` is refused for having no such wallet.
-const ROUTES: [(&str, &str); 25] = [
+const ROUTES: [(&str, &str); 32] = [
     ("GET /healthz", "yyyyyyyy"),
     ("GET /readyz", "yyyyyyyy"),
     ("GET /metrics", "y1yyyyyy"),
@@ -31,20 +31,30 @@ const ROUTES: [(&str, &str); 25] = [
     ("POST /api/execute/{id}/bump", "11333yy4"),
     ("POST /api/execute/{id}/resume", "11333yy4"),
     ("POST /api/execute/{id}/resolve", "11333yy4"),
+    ("POST /api/execute/{id}/approve", "11333yy4"),
+    ("POST /api/execute/{id}/reject", "11333yy4"),
     ("POST /api/wallets/{name}/pause", "11333yy4"),
     ("POST /api/wallets/{name}/unpause", "11333yy4"),
     ("GET /api/keys", "113333yy"),
     ("POST /api/keys", "113333yy"),
+    ("GET /api/limits", "11yyyyyy"),
+    ("GET /api/keys/log", "113333yy"),
+    ("GET /api/keys/{id}/work", "113333y4"),
+    ("POST /api/keys/{id}/update", "113333y4"),
+    ("POST /api/keys/{id}/rotate", "113333y4"),
     ("POST /api/keys/{id}/revoke", "113333y4"),
 ];
 
 /// The same, for each tool.
-const TOOLS: [(&str, &str); 6] = [
+const TOOLS: [(&str, &str); 9] = [
     ("execute_transfer", "113yy3yw"),
     ("execute_contract_call", "113yy3yw"),
     ("execute_check_and_execute", "113yy3yw"),
     ("get_direct_execution_status", "11yyyyy4"),
     ("get_direct_execution_by_key", "11yyyyyy"),
+    ("get_wallets", "11yyyyyy"),
+    ("get_limits", "11yyyyyy"),
+    ("list_executions", "11yyyyyy"),
     ("cancel_direct_execution", "1133yyy4"),
 ];
 
@@ -53,7 +63,7 @@ fn verdict(reply: &Value) -> char {
         // The execution that is decided on has settled, so a decision that gets as far as the rules is a 409.
         (None | Some("decision_not_allowed"), _) => 'y',
         (Some("unauthorized"), _) => '1',
-        (Some("insufficient_scope"), _) => '3',
+        (Some("insufficient_scope" | "own_work"), _) => '3',
         (Some("not_found"), _) => '4',
         (_, Some("wallet" | "network" | "chainId")) => 'w',
         _ => panic!("unexpected: {reply}"),
@@ -68,7 +78,7 @@ async fn every_route_and_tool_with_every_scope() {
     rig.server.reconfigure(&format!("chains.local.abis.{} = 'token.json'", token.address));
     rig.server.restart().await;
     let mut callers = vec![admin.with_credential(""), admin.with_credential("kh_wrong")];
-    let writer = json!({ "noCap": true });
+    let writer = json!({ "noCap": true, "readAll": true });
     let scope = |scope: &str| json!({ "scope": scope });
     let outsider = json!({ "scope": "admin", "org": "other" });
     for settings in [scope("read"), writer.clone(), writer, scope("operator"), scope("admin"), outsider] {

@@ -1,0 +1,49 @@
+//! What an execution has taken out of its wallet, for the books.
+
+use crate::ledger::{End, Execution, Ledger};
+use crate::port::{Purpose, Receipt, Verdict};
+use crate::{Slot, U256};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Booking {
+    /// Whether the work was done, once that is settled.
+    pub executed: Option<bool>,
+    /// Its coin has left. That can be so after a failure too, as when only a Safe's inner call failed.
+    pub sent_coin: bool,
+    /// Its part of all the fees that were paid for it, a cancel's included. The parts of a batch add up exactly.
+    pub fee: U256,
+}
+
+impl Ledger {
+    pub fn booking(&self, execution: &Execution) -> Booking {
+        let executed = self.executed(execution);
+        // Short of confirmed depth, another attempt may still be the one that is paid for.
+        let slot = self.slot_of(execution).filter(|slot| slot.outcome.is_some() || slot.is_final);
+        let recovered = match execution.ending() {
+            Some(End::Recovered { spend, .. }) => Some(spend.as_ref()),
+            _ => None,
+        };
+        let is_in_slot = |tx| slot.and_then(Slot::spender).is_some_and(|own| own.tx == tx);
+        let recovered = recovered.filter(|spend| !is_in_slot(spend.tx)).and_then(|spend| spend.receipt());
+
+        let own_fee = slot.map_or(U256::ZERO, |slot| part_of_fee(slot, execution.index));
+        Booking {
+            executed,
+            sent_coin: executed == Some(true) || slot.is_some_and(|slot| has_run(slot, execution.index)),
+            fee: own_fee.saturating_add(recovered.map_or(U256::ZERO, |receipt: &Receipt| receipt.fee)),
+        }
+    }
+}
+
+/// Equal parts, with one unit more for each of the first few.
+fn part_of_fee(slot: &Slot, index: usize) -> U256 {
+    let Some((spend, receipt)) = slot.spender().zip(slot.receipt()) else { return U256::ZERO };
+    let paid = receipt.fee.saturating_add(U256::from(slot.child_fee(spend.tx)));
+    let (part, left_over) = paid.div_rem(U256::from(slot.intents.len().max(1)));
+    part + U256::from(U256::from(index) < left_over)
+}
+
+fn has_run(slot: &Slot, index: usize) -> bool {
+    let is_payment = slot.spender().is_some_and(|spend| slot.purpose_of(spend.tx) == Some(Purpose::Pay));
+    is_payment && slot.verdict_of(index).is_some_and(|verdict| !matches!(verdict, Verdict::Reverted(_)))
+}
