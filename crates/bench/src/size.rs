@@ -22,17 +22,20 @@ use sendonce_testkit::{ADMIN_KEY, Anvil, Method, Reply, Server, recipient};
 use crate::meter::{self, timed, typical};
 use crate::server;
 use crate::work::{self, TRANSFER, UNITS, audit, key, submit, until_settled};
+use sendonce_core::rules::DAY;
 
 const AT_ONCE: usize = 2_000;
 const ROUNDS: usize = 51;
 /// Where the indices of the made-up payments begin.
 const OLD: usize = 10_000_000;
+const LARGEST: usize = 2_000_000;
+const EACH_DAY: usize = 20_000;
 
 pub async fn grow() {
     let node = Anvil::start().await;
     let server = server().evm(node.url(), &node.funded_wallet().await).sqlite().prepare().await;
     let mut held = 0;
-    for (round, size) in [AT_ONCE, 200_000, 2_000_000].into_iter().enumerate() {
+    for (round, size) in [AT_ONCE, 200_000, LARGEST].into_iter().enumerate() {
         fill(&server, held, size).await;
         held = size;
         println!(
@@ -61,13 +64,14 @@ async fn measure(server: &Server, first: usize, size: usize) {
     };
     let mut ids = Vec::new();
     let by_key =
-        typical(ROUNDS, async |round| ids.push(found(format!("idempotencyKey={}", key(old(round)))).await)).await;
+        typical(ROUNDS, async |round| ids.push(found(format!("idempotencyKey={}", old_key(old(round)))).await)).await;
     let status = typical(ROUNDS, async |round| drop(server.status(&ids[round]).await)).await;
     let search = typical(ROUNDS, async |round| drop(found(format!("search={}", recipient(old(round)))).await)).await;
     println!(
         "    start {start:.0?}, acceptance {accept:.1?}, status {status:.1?}, by key {by_key:.1?}, search {search:.1?}"
     );
 
+    filter(server, size).await;
     let cookie = sign_in(server).await;
     let mut pages = Vec::new();
     for path in ["/", "/executions", &format!("/executions/{}", ids[0]), "/wallets"] {
@@ -90,6 +94,51 @@ async fn measure(server: &Server, first: usize, size: usize) {
         println!("    {}: {time:.1?}, {peak} MiB", command.join(" "));
     }
     std::fs::remove_file(server.folder().join("copy.db")).unwrap();
+}
+
+/// The largest journal ends yesterday.
+fn first_day() -> u64 {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    (now / DAY - (LARGEST / EACH_DAY) as u64 - 1) * DAY
+}
+
+/// One payment in twenty is a row of its day's batch.
+fn old_key(index: usize) -> String {
+    if index.is_multiple_of(20) { format!("pay:day-{}:{index:040x}:1", (index - OLD) / EACH_DAY) } else { key(index) }
+}
+
+/// Each round asks about another day.
+async fn filter(server: &Server, size: usize) {
+    type Query = fn(usize, &str) -> String;
+    let queries: [(&str, Query); 10] = [
+        ("a day", |_, day| format!("execute?{day}")),
+        ("a day, a wallet and an asset", |_, day| format!("execute?{day}&token=native&wallet=old")),
+        ("a day with no match", |_, day| format!("execute?{day}&state=reverted")),
+        ("a batch", |index, _| format!("execute?batch=day-{}", index / EACH_DAY)),
+        ("a reference", |index, _| format!("execute?reference=Invoice+{}+of+customer+{}", OLD + index, index % 5_000)),
+        ("search for words", |index, _| format!("execute?search=invoice+{}", OLD + index)),
+        ("search for a common word", |_, _| "execute?search=customer".into()),
+        ("search with no match", |index, _| format!("execute?search=nobody-{index}")),
+        ("report of a day", |_, day| format!("report?{day}")),
+        ("report of a batch", |index, _| format!("report?batch=day-{}", index / EACH_DAY)),
+    ];
+    for (name, query) in queries {
+        let mut slowest = Duration::ZERO;
+        let time = typical(ROUNDS, async |round| {
+            let index = round * (size / ROUNDS);
+            let date = &humantime::format_rfc3339(
+                std::time::UNIX_EPOCH + Duration::from_millis(first_day() + (index / EACH_DAY) as u64 * DAY),
+            )
+            .to_string()[..10];
+            let (time, reply) =
+                timed(server.get(&format!("/api/{}", query(index, &format!("since={date}&until={date}"))))).await;
+            let found = reply.expect_status(200)["executions"].take();
+            assert_eq!(found == serde_json::json!([]) || found == 0, name.contains("no match"), "{name}");
+            slowest = slowest.max(time);
+        })
+        .await;
+        println!("    {name}: {time:.1?}, at most {slowest:.1?}");
+    }
 }
 
 async fn sign_in(server: &Server) -> String {
@@ -135,13 +184,14 @@ async fn fill(server: &Server, from: usize, to: usize) {
         pause_on_outside_transaction: false,
         notation: Default::default(),
     };
-    let started = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let started = first_day();
     let clock = |instant: Instant| Now { wall: started + instant.0, instant, chain: started };
     let mut now = clock(Instant::default());
     let mut lane = Lane::recover(rules, recovered.intents, &recovered.entries, None, now).unwrap();
     let mut sent = from as u64;
     // The first round admits nothing: it lets the lane compare journal and chain.
     for batch in std::iter::once(0..0).chain((from..to).step_by(AT_ONCE).map(|first| first..first + AT_ONCE)) {
+        now = clock(now.instant.max(Instant(batch.start as u64 * DAY / EACH_DAY as u64)));
         let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now.wall))).collect();
         let admit = |intent: &Arc<Intent>| {
             journal.admit(Admission {
@@ -178,7 +228,7 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
     Intent {
         id: ExecutionId::now_v7(),
         org: "default".into(),
-        key: Some(key(index)),
+        key: Some(old_key(index)),
         fingerprint: digest(&[&index.to_be_bytes()]),
         wallet: "old".into(),
         lane: lane.clone(),
@@ -187,7 +237,8 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
         observed: Observed { units: 21_000, ..Default::default() },
         created_at: now,
         expires_at: None,
-        reference: None,
+        reference: Some(format!("Invoice {index} of customer {}", index % 5_000)),
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use alloy_primitives::B256;
 use async_trait::async_trait;
 use bdk_wallet::bitcoin::{Amount, ScriptBuf, TxOut};
-use sendonce_chain::rpc::Providers;
+use sendonce_chain::rpc::{Providers, RpcError};
 use sendonce_chain::{Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, Simulated};
 use sendonce_core::policy::ContractRule;
+use sendonce_core::port::Market;
 use sendonce_core::{Action, NATIVE};
 
 use crate::audit_reader::BitcoinAuditReader;
@@ -34,17 +35,18 @@ impl Chain for BitcoinChain {
     }
 
     async fn simulate(&self, _from: &str, action: &Action, _depth: Depth) -> Result<Simulated, Problem> {
-        let (block, market) = self
-            .quote()
-            .await
-            .map_err(|error| Problem::Unavailable(format!("no Bitcoin node gave a fee rate: {error}")))?;
+        let (block, market) = self.quote().await.map_err(no_fee_rate)?;
         let output = TxOut { value: Amount::ZERO, script_pubkey: ScriptBuf::from_bytes(action.data.to_vec()) };
         let units = output.weight().to_vbytes_ceil();
         Ok(Simulated { block, market, estimate: units, units, ..Simulated::default() })
     }
 
+    async fn market(&self) -> Result<Market, Problem> {
+        Ok(self.quote().await.map_err(no_fee_rate)?.1)
+    }
+
     async fn asset(&self, text: &str) -> Result<Asset, Problem> {
-        if text.eq_ignore_ascii_case(NATIVE) {
+        if self.info().is_coin(text) {
             Ok(Asset { id: NATIVE.into(), decimals: DECIMALS })
         } else {
             Err(Problem::invalid("asset", "must be \"native\": Bitcoin has no tokens"))
@@ -66,4 +68,8 @@ impl Chain for BitcoinChain {
     fn audit_reader(self: Arc<Self>, _address: &str, _relayed: bool) -> Result<Box<dyn AuditReader>, Problem> {
         Ok(Box::new(BitcoinAuditReader { chain: self, saved_state: Default::default() }))
     }
+}
+
+fn no_fee_rate(error: RpcError) -> Problem {
+    Problem::Unavailable(format!("no Bitcoin node gave a fee rate: {error}"))
 }

@@ -15,6 +15,7 @@ mod broadcast;
 mod catch_up;
 mod chain;
 mod chain_port;
+mod coin_list;
 mod headers;
 mod history;
 mod history_scan;

@@ -12,7 +12,7 @@ use crate::transaction::{Payments, inputs, is_child};
 
 /// How much of its mempool is read from a node that cannot say what spends an output.
 pub const MAX_MEMPOOL_READ: usize = 20_000;
-const TRANSACTIONS_A_READ: usize = 200;
+pub const TRANSACTIONS_A_READ: usize = 200;
 /// Up to this many coins are asked about one by one.
 const FEW_COINS: usize = 4;
 

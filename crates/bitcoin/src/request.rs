@@ -36,6 +36,9 @@ pub fn parse(config: &Config, request: &Request) -> Result<Payment, Problem> {
     if let Some(field) = evm_field(transfer) {
         return Err(Problem::invalid(field, "is for EVM chains only: leave it out of a Bitcoin payment"));
     }
+    if transfer.token.as_ref().is_some_and(|name| !config.info.is_coin(name)) {
+        return Err(Problem::invalid("token", "must be left out: Bitcoin has no tokens"));
+    }
     let to = address(config, &transfer.recipient_address).map_err(|why| Problem::invalid("recipientAddress", why))?;
     let script = to.script_pubkey();
     let value =

@@ -88,6 +88,7 @@ impl Config {
                 unsent_lifetime: DAY,
                 default_fee_budget: U256::from(DEFAULT_FEE_BUDGET_SATS),
                 hash_prefix: "",
+                tokens: Vec::new(),
             },
             network,
             network_name: settings.network.clone(),

@@ -7,7 +7,8 @@ use bdk_wallet::bitcoin::consensus::serialize;
 use bdk_wallet::bitcoin::{Address, OutPoint, ScriptBuf, TxOut};
 use parking_lot::Mutex;
 use secrecy::SecretString;
-use sendonce_chain::{Account, Wallet};
+use sendonce_chain::{Account, Problem, Wallet};
+use sendonce_client::wire::CoinList;
 use sendonce_core::port::{
     AccountQuery, Answers, BlocksQuery, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
     Purpose, Query, Signed,
@@ -17,6 +18,7 @@ use sendonce_core::rules::{CoinSizes, SlotKind};
 use crate::block_reader::{BlockReader, Resync};
 use crate::broadcast::broadcast;
 use crate::chain::BitcoinChain;
+use crate::coin_list::{self, PooledOutputs};
 use crate::history_scan::{self, States};
 use crate::keys::{DescriptorError, Keys, Place};
 use crate::node::{Halt, Node};
@@ -38,6 +40,7 @@ pub struct BitcoinWallet {
     chain: Arc<BitcoinChain>,
     keys: Arc<Keys>,
     address: Address,
+    pooled: PooledOutputs,
 }
 
 impl BitcoinWallet {
@@ -53,10 +56,16 @@ impl BitcoinWallet {
     /// Does no I/O.
     pub fn new(chain: Arc<BitcoinChain>, descriptor: SecretString) -> Result<Self, DescriptorError> {
         let keys = Arc::new(Keys::parse(&descriptor, chain.config.network)?);
-        Ok(Self { chain, address: keys.first_address().ok_or(DescriptorError::Unreadable)?, keys })
+        Ok(Self {
+            chain,
+            address: keys.first_address().ok_or(DescriptorError::Unreadable)?,
+            keys,
+            pooled: PooledOutputs::default(),
+        })
     }
 }
 
+#[async_trait]
 impl Wallet for BitcoinWallet {
     fn address(&self) -> String {
         self.address.to_string()
@@ -71,6 +80,13 @@ impl Wallet for BitcoinWallet {
             max_transaction: MAX_STANDARD_VBYTES,
             dust: smallest.value.to_sat(),
         })
+    }
+
+    async fn coins(&self, checkpoints: &[Checkpoint]) -> Result<CoinList, Problem> {
+        let state = SavedState::restore(checkpoints).map_err(Problem::Unavailable)?.state;
+        self.keys.watch_past(state.addresses.highest);
+        let listed = coin_list::list(&self.chain, &self.keys, state, &self.pooled).await;
+        listed.map_err(|_| Problem::Unavailable("no Bitcoin node has answered".into()))
     }
 
     fn open(&self, checkpoints: &[Checkpoint]) -> Result<Arc<dyn Account>, String> {

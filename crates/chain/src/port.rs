@@ -1,6 +1,7 @@
 //! The two traits that make a kind of chain usable: [`Chain`] for requests, and [`Account`] for a lane's effects.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
@@ -8,11 +9,11 @@ use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, S
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{
-    Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Market, Observation, Query, RelayAnswer,
-    RelayCall, Signed, TxId,
+    Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Market, Observation, OutsideTx, Query,
+    RelayAnswer, RelayCall, Signed, TxId,
 };
 use sendonce_core::rules::{Notation, SlotKind};
-use sendonce_core::{Action, Millis, U256};
+use sendonce_core::{Action, Decimal, Millis, NATIVE, U256};
 use serde_json::Value;
 
 use crate::audit_reader::AuditReader;
@@ -45,9 +46,33 @@ pub struct ChainInfo {
     pub default_fee_budget: U256,
     /// What goes before a transaction hash's hex digits.
     pub hash_prefix: &'static str,
+    pub tokens: Vec<NamedToken>,
+}
+
+/// A token that the configuration names.
+#[derive(Clone, Debug)]
+pub struct NamedToken {
+    pub name: String,
+    /// In canonical spelling.
+    pub address: String,
+    pub low_balance: Option<Decimal>,
 }
 
 impl ChainInfo {
+    /// In any letter case.
+    pub fn token_named(&self, name: &str) -> Option<&NamedToken> {
+        self.tokens.iter().find(|token| token.name.eq_ignore_ascii_case(name.trim()))
+    }
+
+    pub fn token_at(&self, canonical: &str) -> Option<&NamedToken> {
+        self.tokens.iter().find(|token| token.address == canonical)
+    }
+
+    /// Whether the text is `native` or the coin's symbol.
+    pub fn is_coin(&self, text: &str) -> bool {
+        [NATIVE, &self.listing.symbol].iter().any(|name| name.eq_ignore_ascii_case(text.trim()))
+    }
+
     pub fn notation(&self) -> Notation {
         let Self { decimals, price_unit, price_decimals, .. } = *self;
         Notation { symbol: self.listing.symbol.clone(), decimals, price_unit, price_decimals }
@@ -167,8 +192,14 @@ pub struct Simulated {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Asset {
-    /// [`NATIVE`](sendonce_core::NATIVE), or the token's address in canonical spelling.
+    /// [`NATIVE`], or the token's address in canonical spelling.
     pub id: String,
+    pub decimals: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub units: U256,
     pub decimals: u8,
 }
 
@@ -195,7 +226,25 @@ pub trait Chain: Send + Sync {
     /// An outcome of this wallet, in this block, is being reported. Its caller's next request may build on it.
     fn note_outcome(&self, _wallet: &str, _height: u64) {}
 
-    /// `native` or a token's address, as an operator wrote it.
+    /// The going prices.
+    async fn market(&self) -> Result<Market, Problem>;
+
+    /// The wallet's balance of the token at this canonical address, from a reading no older than `max_age`.
+    async fn token_balance(&self, _wallet: &str, _token: &str, _max_age: Duration) -> Result<Holding, Problem> {
+        Err(Problem::invalid("token", "is not on this chain"))
+    }
+
+    /// Compares a named token with the chain. `Invalid` means that the providers agree that it is no token.
+    async fn check_token(&self, _token: &NamedToken) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// The wallet's transactions that a provider shows in its pool, lowest nonce first.
+    async fn pooled(&self, _wallet: &str) -> Vec<OutsideTx> {
+        Vec::new()
+    }
+
+    /// `native`, or a token's name or address, as an operator wrote it.
     async fn asset(&self, text: &str) -> Result<Asset, Problem>;
 
     /// The spelling that [`Action::to`] has, if the text is an address of this chain.
@@ -226,6 +275,7 @@ pub trait Chain: Send + Sync {
 }
 
 /// One wallet on one chain.
+#[async_trait]
 pub trait Wallet: Send + Sync {
     /// As in [`LaneId::address`](sendonce_core::LaneId). For a range of addresses, the first.
     fn address(&self) -> String;
@@ -235,6 +285,11 @@ pub trait Wallet: Send + Sync {
     /// The providers that it sends through, if they are not its chain's.
     fn private_providers(&self) -> Option<&Providers> {
         None
+    }
+
+    /// Its coins as a node shows them now, read on from the checkpoints in its journal.
+    async fn coins(&self, _checkpoints: &[Checkpoint]) -> Result<wire::CoinList, Problem> {
+        Err(Problem::invalid("name", "is a wallet with no coins: only those on Bitcoin have them"))
     }
 
     /// Begins one run of the lane from the checkpoints in its journal. An account whose commit failed is thrown away

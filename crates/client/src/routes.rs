@@ -8,8 +8,8 @@ use serde::Serialize;
 use crate::client::header_value;
 use crate::transport::Reply;
 use crate::wire::{
-    Chain, CreatedKey, Decision, DecisionRequest, Execution, ExecutionList, History, KeyInfo, KeyList, KeyLog,
-    KeyRotation, KeyUpdate, KeyWork, ListQuery, NewKey, WalletDecision, WalletList,
+    Attention, Chain, CoinList, CreatedKey, Decision, DecisionRequest, Execution, ExecutionList, History, KeyInfo,
+    KeyList, KeyLog, KeyRotation, KeyUpdate, KeyWork, ListQuery, NewKey, Report, WalletDecision, WalletList,
 };
 use crate::{Client, Error};
 
@@ -34,6 +34,20 @@ impl Client {
     /// Every page of the list, one at a time.
     pub fn pages(&self, query: ListQuery) -> Pages<'_> {
         Pages { client: self, query: Some(query) }
+    }
+
+    /// The sums over all that the query matches, whatever its cursor and limit.
+    pub async fn report(&self, query: &ListQuery) -> Result<Report, Error> {
+        self.call(self.request(Method::GET, &["report"])?.query(query)).await?.decode()
+    }
+
+    pub async fn attention(&self) -> Result<Attention, Error> {
+        self.get(&["attention"]).await?.decode()
+    }
+
+    /// Of a Bitcoin wallet.
+    pub async fn coins(&self, wallet: &str) -> Result<CoinList, Error> {
+        self.exchange(self.request(Method::GET, &["wallets", wallet, "coins"])?, LONGEST_WAIT).await.last?.decode()
     }
 
     /// Every decision is safe to repeat. `retry` answers with the new execution.

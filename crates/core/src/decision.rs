@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::intent::ExecutionId;
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::TxId;
+use crate::revision::Revision;
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Decider, Decision, Reason, State};
 
@@ -14,6 +15,31 @@ use crate::states::{Decider, Decision, Reason, State};
 pub struct Command {
     pub order: Order,
     pub by: Decider,
+    /// The revision of the execution, or else of the lane, that it was decided on. Under any other it is refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Revision>,
+}
+
+impl Order {
+    pub(crate) fn execution(&self) -> Option<ExecutionId> {
+        match *self {
+            Self::Cancel(id)
+            | Self::Withdraw(id)
+            | Self::Bump(id, _)
+            | Self::BumpTo(id, ..)
+            | Self::Resume(id)
+            | Self::Approve(id)
+            | Self::Reject(id)
+            | Self::Resolve(id, _)
+            | Self::ResolveAnyway(id, _) => Some(id),
+            Self::Pause
+            | Self::HistoryScan(_)
+            | Self::WaiveHistoryScan
+            | Self::ReplacePending
+            | Self::Refresh
+            | Self::Unpause { .. } => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,6 +175,15 @@ impl Ledger {
         let has_payment = outside.was_given_to(execution.intent.id)
             || outside.unmarked(execution.intent.action.digest()).next().is_some();
         match (executed, execution.open_match(), self.slot_of(execution)) {
+            // The work was there first, and then the wallet made this very payment while the journal was lost.
+            (false, None, None)
+                if has_payment
+                    && execution.doubt.as_ref().is_some_and(|doubt| doubt.reason == Reason::JournalBehindChain) =>
+            {
+                Some(
+                    "a transaction that the journal has lost made this very payment, and no other execution has been given it",
+                )
+            }
             (false, ..) => None,
             (true, Some(_), _) => {
                 let is_gone = execution.doubt.as_ref().is_some_and(|doubt| doubt.reason != Reason::EffectNotObserved);

@@ -214,6 +214,10 @@ pub enum LaneFact {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<Decider>,
     },
+    /// An operator has a reason of their own for the pause that stands.
+    PausedAgain {
+        by: Decider,
+    },
     Unpaused {
         by: Decider,
     },

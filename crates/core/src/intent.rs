@@ -1,5 +1,7 @@
 //! The immutable record of one piece of work.
 
+use std::collections::BTreeMap;
+
 use alloy_primitives::{B128, B256, Bytes, Keccak256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -82,6 +84,8 @@ pub struct Intent {
     pub expires_at: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
     /// An execution that must succeed first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<ExecutionId>,

@@ -8,6 +8,7 @@ use crate::entry::LaneFact;
 use crate::intent::Digest;
 use crate::outside::OutsideTxs;
 use crate::port::{BlockRef, Dispute, HistoryScan};
+use crate::revision::Revision;
 use crate::states::PauseCause;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +24,10 @@ pub struct LaneState {
     /// The highest of them that it knows to be final.
     pub final_height: Option<u64>,
     pub pause: Option<(PauseCause, String)>,
+    /// Who has last asked for that pause again.
+    pub paused_again: Option<String>,
+    /// Counts the pauses and unpauses.
+    pub revision: Revision,
     pub dispute: Option<Dispute>,
     pub outside: Vec<Range<Position>>,
     /// The head when the last of those was seen.
@@ -78,8 +83,13 @@ impl LaneState {
     }
 
     pub fn apply(&mut self, fact: &LaneFact) {
+        if matches!(fact, LaneFact::Paused { .. } | LaneFact::PausedAgain { .. } | LaneFact::Unpaused { .. }) {
+            self.revision = self.revision.saturating_add(1);
+            self.paused_again = None;
+        }
         match fact {
             LaneFact::Paused { cause, detail, .. } => self.pause = Some((*cause, detail.clone())),
+            LaneFact::PausedAgain { by } => self.paused_again = Some(by.did("paused it")),
             LaneFact::Unpaused { .. } => {
                 let was_behind_chain = self.is_paused_behind_chain();
                 for history_scan in self.history_scan.iter_mut().chain(&mut self.later_history_scans) {

@@ -9,6 +9,7 @@ use crate::impossible::Impossible;
 use crate::intent::{ExecutionId, Intent, Observed};
 pub use crate::lane_state::LaneState;
 use crate::port::{BlockRef, Finding, Spend, TxId};
+use crate::revision::Revision;
 use crate::slot::{Doubt, Slot, WorkDone};
 use crate::states::{Decider, Outcome, Reason, Wait};
 use crate::{Millis, Position, State};
@@ -43,6 +44,7 @@ pub struct Execution {
     pub end: Option<Box<(Millis, End)>>,
     pub retried_as: Option<ExecutionId>,
     pub closed: bool,
+    pub decisions: Revision,
 }
 
 /// An ending that does not come from the execution's own slot.
@@ -102,6 +104,7 @@ impl Ledger {
                 end: None,
                 retried_as: None,
                 closed: false,
+                decisions: 0,
             })
         });
     }
@@ -266,6 +269,7 @@ impl Ledger {
 
 impl Execution {
     fn apply(&mut self, at: Millis, fact: &ExecutionFact) {
+        self.decisions = self.decisions.saturating_add(fact.is_revision().into());
         let mut end = |end: End| self.end = Some(Box::new((at, end)));
         match fact {
             ExecutionFact::Approved { by } => self.approved = Some(Box::new((at, by.clone()))),

@@ -38,6 +38,7 @@ pub mod outside;
 pub mod policy;
 pub mod port;
 pub mod quorum;
+pub mod revision;
 pub mod rules;
 mod share;
 pub mod slot;
@@ -64,7 +65,7 @@ pub use slot::Slot;
 pub use states::{Decider, Decision, Reason, State, Wait, WireStatus};
 pub use status::Status;
 pub use step::{Commit, Effect, Input, Step};
-pub use summary::Summary;
+pub use summary::{ShortAsset, Summary};
 pub use time::{Instant, Now};
 pub use tx_id::TxId;
 

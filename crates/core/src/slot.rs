@@ -4,6 +4,7 @@ use crate::entry::SlotFact;
 use crate::impossible::Impossible;
 use crate::intent::{Action, ExecutionId};
 use crate::port::{Coin, Finding, Outpoint, Purpose, Receipt, Rejection, Signed, Spend, Terms, TxId, Verdict};
+use crate::revision::Revision;
 use crate::states::{Outcome, Reason};
 use crate::{Millis, Position, U256};
 
@@ -44,6 +45,7 @@ pub struct Slot {
     /// The wallet pays what goes beyond that, by an operator's word or because other work is held up.
     pub may_pass_budget: bool,
     pub resumed: bool,
+    pub decisions: Revision,
     pub handoff: Option<Box<Handoff>>,
 }
 
@@ -109,6 +111,7 @@ pub enum WorkDone {
 
 impl Slot {
     pub(crate) fn apply(&mut self, at: Millis, fact: &SlotFact) -> Result<(), Impossible> {
+        self.decisions = self.decisions.saturating_add(fact.is_revision().into());
         match fact {
             SlotFact::Bound { intents, inputs, height } => {
                 self.intents.clone_from(intents);
@@ -214,6 +217,15 @@ impl Slot {
     fn orphan(&mut self) {
         self.is_final = false;
         let is_mixed = self.receipt().is_some_and(|receipt| !receipt.exceptions.is_empty());
+        if let Some((doubt, (_, spend))) = self.doubt.as_mut().zip(self.spend.as_ref())
+            && matches!(doubt.reason, Reason::ForeignTransaction | Reason::EffectNotObserved)
+        {
+            let whose = if doubt.reason == Reason::ForeignTransaction { "the other" } else { "its" };
+            doubt.evidence = vec![
+                format!("A reorg has removed block {}, and with it {whose} transaction.", spend.block.height),
+                "The slot is unspent again, so that transaction or another attempt may still be mined.".into(),
+            ];
+        }
         let mined = self.spend.take().and_then(|(_, spend)| self.attempt_index(spend.tx));
         match self.outcome.take() {
             Some(_) if is_mixed => {

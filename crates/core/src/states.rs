@@ -196,6 +196,9 @@ pub enum Wait {
     },
     Funds {
         asset: String,
+        /// They move with the balance, so only a status has them.
+        #[serde(skip)]
+        figures: Option<String>,
     },
     Coins,
     Batch,
@@ -248,6 +251,23 @@ impl Wait {
         matches!(self, Self::FeeCap { .. } | Self::FeeBudget { .. } | Self::GoingPrice { .. })
     }
 
+    /// What a person can do about a wait that may not end by itself. None for any other, and for an uncertain execution.
+    pub fn next_step(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::FeeCap { .. } | Self::GoingPrice { .. } => {
+                "Bump it if it cannot wait for fees to fall, or cancel it."
+            }
+            Self::FeeBudget { .. } => "Bump it, raise its key's fee budget, or cancel it.",
+            Self::Funds { .. } => "Fund the wallet. It then goes on by itself.",
+            Self::Provider | Self::ChainBehindJournal | Self::Nonce => {
+                "Check the chain's providers, and repair or add one. It then goes on by itself."
+            }
+            Self::Node { .. } => "Read what the node says, and repair that or add another provider.",
+            Self::Signer { .. } => "Repair the signer. It then goes on by itself.",
+            _ => return None,
+        })
+    }
+
     /// Whether a lane that stalls on this may need a person.
     pub fn blocks_wallet(&self) -> bool {
         matches!(self, Self::Operator { .. } | Self::OutsidePending { .. } | Self::Stranded { .. })
@@ -265,7 +285,10 @@ impl fmt::Display for Wait {
             Self::HistoryScan => write!(out, "the wallet's unexplained transactions to be mined and read"),
             Self::Operator { execution } => write!(out, "an operator's decision on uncertain execution {execution}"),
             Self::Dependency { execution } => write!(out, "execution {execution} to be confirmed"),
-            Self::Funds { asset } => write!(out, "funds: the wallet's {asset} balance does not cover it with its fee"),
+            Self::Funds { figures: Some(figures), .. } => write!(out, "funds: {figures}"),
+            Self::Funds { asset, .. } => {
+                write!(out, "funds: the wallet's {asset} balance does not cover it with its fee")
+            }
             Self::Coins => write!(out, "coins: those that the wallet holds are in use or not yet confirmed"),
             Self::Batch => write!(out, "the batch interval to end"),
             Self::FeeCap { figures } if figures.is_empty() => write!(out, "fees to fall under the fee cap"),

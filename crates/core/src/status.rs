@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::intent::{ExecutionId, Intent};
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{BlockRef, Dependency, Finding, Purpose, Receipt, TxId, Verdict};
+use crate::revision::Revision;
 use crate::slot::{Doubt, LOST_CANCEL, Slot};
 use crate::states::{Decision, Outcome, Reason, State, Wait, WireStatus};
 use crate::summary::Summary;
@@ -36,6 +37,9 @@ pub struct Status {
     pub retried_as: Option<ExecutionId>,
     pub closed: bool,
     pub allowed: Vec<Decision>,
+    pub revision: Revision,
+    /// How many other executions its transaction carries.
+    pub shared_with: usize,
 }
 
 impl Status {
@@ -151,6 +155,8 @@ impl Ledger {
             retried_as: execution.retried_as,
             closed: execution.closed,
             allowed,
+            revision: self.revision(execution),
+            shared_with: slot.map_or(0, |slot| slot.intents.len().saturating_sub(1)),
         }
     }
 }
@@ -262,6 +268,9 @@ fn waiting_for(execution: &Execution, slot: Option<&Slot>, state: State, lane: &
         let mut own = execution.waiting.as_deref().cloned();
         if let Some(Wait::FeeBudget { key, figures, .. }) = &mut own {
             figures.clone_from(lane.short_budgets.get(key).unwrap_or(&figures.clone()));
+        }
+        if let Some(Wait::Funds { asset, figures }) = &mut own {
+            *figures = lane.shortages.iter().find(|short| short.asset == *asset).map(ToString::to_string);
         }
         return lane.hold.clone().or(own).or(limited).unwrap_or(Wait::Turn);
     };

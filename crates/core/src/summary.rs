@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::amount::U256;
 use crate::port::OutsideTx;
+use crate::revision::Revision;
 use crate::states::{PauseCause, Wait};
 use crate::{Millis, Position};
 
@@ -30,6 +31,9 @@ pub struct Summary {
     /// The block that the balance is from, where it is a sum of coins that only the lane knows.
     pub balance_height: Option<u64>,
     pub low_balance: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortages: Vec<ShortAsset>,
+    pub revision: Revision,
     pub awaiting_approval: usize,
     pub unsent: usize,
     pub in_flight: usize,
@@ -45,6 +49,22 @@ pub struct Summary {
     pub marked_count: usize,
     /// The newest few of them, lowest nonce first.
     pub unexplained: Vec<OutsideTx>,
+}
+
+/// An asset that unsent work waits for. The amounts are in whole coins or tokens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShortAsset {
+    pub asset: String,
+    pub symbol: String,
+    pub held: String,
+    pub needed: String,
+}
+
+impl std::fmt::Display for ShortAsset {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { symbol, held, needed, .. } = self;
+        write!(out, "the wallet holds {held} {symbol}, and the work that waits needs {needed} {symbol}")
+    }
 }
 
 impl Summary {
@@ -72,6 +92,8 @@ impl Default for Summary {
             balance: None,
             balance_height: None,
             low_balance: false,
+            shortages: Vec::new(),
+            revision: 0,
             awaiting_approval: 0,
             unsent: 0,
             in_flight: 0,

@@ -12,3 +12,4 @@ pub use account::{EvmWallet, Relay};
 pub use network::Network;
 pub use request::{EvmChain, revert_reason, verify};
 pub use settings::EvmSettings;
+pub mod tokens;

@@ -11,7 +11,7 @@ use sendonce_chain::rpc::{
     Call, Coalescer, HeightProbe, Identity, InvalidUrl, Priority, ProviderOptions, Providers, RpcError, Transport,
     decode,
 };
-use sendonce_chain::{Cached, ChainInfo, SettingsError};
+use sendonce_chain::{Cached, ChainInfo, NamedToken, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
 use sendonce_core::{Decimal, U256};
@@ -19,6 +19,7 @@ use sendonce_core::{Decimal, U256};
 use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, Outcomes, TRANSFER_GAS, Traffic};
 use crate::request::Contracts;
 use crate::settings::{Defaults, EvmSettings};
+use crate::tokens;
 
 /// The OP stack's `GasPriceOracle`.
 pub const L1_FEE_ORACLE: Address = address!("420000000000000000000000000000000000000F");
@@ -94,9 +95,19 @@ impl Network {
             read: |reply| decode::<U64>(reply).map(|height| height.to()),
             block_at: |height| Call::new("eth_getBlockByNumber", (U64::from(height), false)),
         });
+        let mut listing = listing(&settings, &defaults, confirmations)?;
+        let tokens = tokens::read(&settings.tokens, chain_id, &listing.symbol)?;
+        let listed = |token: &NamedToken| {
+            Some(wire::NamedToken {
+                name: token.name.clone(),
+                address: token.address.parse::<Address>().ok()?.to_string(),
+            })
+        };
+        listing.tokens = tokens.iter().filter_map(listed).collect();
         let info = ChainInfo {
             identity: chain_id.to_string(),
-            listing: listing(&settings, &defaults, confirmations)?,
+            listing,
+            tokens,
             decimals: COIN_DECIMALS,
             confirmations,
             fee_cap,

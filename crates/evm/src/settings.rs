@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use secrecy::SecretString;
+use sendonce_chain::NamedToken;
 use sendonce_core::{Decimal, Millis};
 
 pub(crate) const GWEI: u64 = 1_000_000_000;
@@ -33,6 +34,8 @@ pub struct EvmSettings {
     pub symbol: Option<String>,
     /// ABI text by contract address.
     pub abis: BTreeMap<String, String>,
+    /// With their addresses as they were written.
+    pub tokens: Vec<NamedToken>,
 }
 
 /// Prices are in wei a gas.

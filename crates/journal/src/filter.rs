@@ -37,8 +37,10 @@ pub struct Filter {
     /// The time of acceptance: from `since`, and before `until`.
     pub since: Option<Millis>,
     pub until: Option<Millis>,
-    /// It has been neither retried nor closed.
-    pub without_follow_up: bool,
+    /// It is [unpaid](sendonce_core::Booking::is_unpaid), and has been neither retried nor closed.
+    pub unpaid: bool,
+    /// It has the same slot as this execution. Such a filter has no search.
+    pub sent_with: Option<ExecutionId>,
     pub search: Option<Search>,
     pub cursor: Option<String>,
     pub limit: usize,
@@ -239,6 +241,16 @@ fn wanted_terms(org: &str, filter: &Filter) -> Vec<Vec<i64>> {
 
 /// Those that are likely to be narrower come first.
 fn paths(org: &str, filter: &Filter) -> Vec<Path> {
+    if let Some(id) = filter.sent_with {
+        let own =
+            |column| format!("(SELECT {column} FROM bindings WHERE seq = (SELECT seq FROM intents WHERE id = ?))");
+        let from = format!("bindings AS s WHERE s.lane = {} AND s.slot = {}", own("lane"), own("slot"));
+        return vec![vec![IndexScan::new(from, values![id, id], "s.seq").unsorted()]];
+    }
+    if filter.unpaid {
+        let from = "executions AS s WHERE s.org = ? AND s.unpaid = 1 AND s.follow_up = 0";
+        return vec![vec![IndexScan::new(from, values![name_hash(&[org])], "s.seq")]];
+    }
     if let Some(key) = &filter.key {
         return vec![by_key(org, key_range(key, 0))];
     }
@@ -273,7 +285,7 @@ fn conditions(org: &str, filter: &Filter) -> (String, Values) {
     require("x.state + 0 = ?", filter.state.map(|state| values![rows::state_code(state)]));
     require("x.at >= ?", filter.since.map(|since| values![since]));
     require("x.at < ?", filter.until.map(|until| values![until]));
-    require("x.follow_up = 0", filter.without_follow_up.then(Values::new));
+    require("x.unpaid + 0 = 1 AND x.follow_up = 0", filter.unpaid.then(Values::new));
     let wallet = filter.wallet.as_ref().map(|wallet| values![name_hash(&[org, wallet])]);
     require("(SELECT wallet FROM intents WHERE seq = x.seq) = ?", wallet);
     let recipient = filter.recipient.as_ref().map(|recipient| values![name_hash(&[org, recipient])]);

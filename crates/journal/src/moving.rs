@@ -46,7 +46,7 @@ const TABLES: [Table; 19] = [
     Table::new("executions", &[Int("seq")], &[
         Int("lane"), Int("org"), Int("state"), Int("open"), Int("at"), Int("token"), Text("token_amount"),
         Text("coin_amount"), Text("label"), Blob("retried_key"), Int("executed"), Int("sent_coin"), Text("fee"),
-        Int("follow_up"),
+        Int("follow_up"), Int("unpaid"),
     ]),
     Table::new("terms", &[Int("term"), Int("seq")], &[]),
     Table::new("hours", &[Int("start"), Int("lane")], &[Int("first_seq"), Int("last_seq")]),

@@ -73,6 +73,23 @@ impl Journal {
         Ok(Recovered { intents, entries, checkpoints, cursor, suspect })
     }
 
+    /// The checkpoints that a recovery would start from.
+    pub async fn current_checkpoints(&self, lane: &LaneId) -> Result<Vec<Checkpoint>> {
+        let mut connection = self.store.snapshot().await?;
+        let key =
+            connection.run("SELECT id FROM lanes WHERE chain = ? AND address = ?", &rows::lane_values(lane)).await?;
+        let stored = match key.optional()? {
+            Some(key) => checkpoints(&mut connection, key).await?,
+            None => Vec::new(),
+        };
+        connection.commit().await?;
+        let checkpoint = |entry: Entry| match entry.fact {
+            Fact::Lane(LaneFact::Checkpoint { checkpoint }) => Some(checkpoint),
+            _ => None,
+        };
+        Ok(rows::in_order(stored).into_iter().filter_map(checkpoint).collect())
+    }
+
     /// The lane's highest closed slots, for a lane that has seen a final block replaced.
     pub async fn closed_slots(&self, lane: &LaneId) -> Result<ClosedSlots> {
         let mut connection = self.store.snapshot().await?;

@@ -186,6 +186,11 @@ impl Sandbox {
         self.edit(contracts::mint(to, U256::from(units)));
     }
 
+    /// Sets a balance of [`TOKEN`], as an issuer that seizes tokens would.
+    pub fn set_token_balance(&self, of: Address, units: u128) {
+        self.edit([Edit::Slot(contracts::TOKEN, contracts::balance_slot(of), U256::from(units))]);
+    }
+
     pub fn set_code(&self, of: Address, runtime_code: impl Into<Bytes>) {
         self.edit([Edit::Code(of, runtime_code.into())]);
     }

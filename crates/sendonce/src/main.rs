@@ -14,7 +14,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{audit, decide, demo, dev, execute, init, journal, key, mcp, pay, serve, wallet};
+use crate::commands::{
+    attention, audit, decide, demo, dev, execute, init, journal, key, mcp, pay, report, serve, wallet,
+};
 use crate::options::GlobalOptions;
 use crate::session::Session;
 use crate::terminal::Terminal;
@@ -61,6 +63,10 @@ enum Command {
     Execute(Box<execute::Args>),
     /// Pay the rows of a payout sheet, each at most once
     Pay(pay::Args),
+    /// Sum what has been paid in each asset, and the fees
+    Report(Box<report::Args>),
+    /// Show all that needs a person
+    Attention,
     #[command(flatten)]
     Decide(decide::Command),
     /// Serve MCP on standard input and output, for a host that starts its tools as programs
@@ -102,6 +108,8 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
         Command::Decide(command) => as_client(decide::run(command, &session()?)),
         Command::Key(command) => as_client(key::run(command, &session()?)),
         Command::Wallet(command) => as_client(wallet::run(command, &session()?)),
+        Command::Report(args) => as_client(report::run(*args, &session()?)),
+        Command::Attention => as_client(attention::run(&session()?)),
         Command::Mcp => as_client(mcp::run(&session()?)),
         Command::Demo => as_client(demo::run(terminal)),
         Command::Dev(args) => as_server(dev::run(args, terminal)),

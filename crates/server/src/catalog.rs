@@ -1,10 +1,11 @@
 //! The chains and lanes that this instance knows, and how a request names them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use sendonce_chain::rpc::{Health, Providers};
-use sendonce_chain::{Chain, Wallet};
+use sendonce_chain::{Chain, Holding, Wallet};
 use sendonce_core::{LaneId, Rules};
 
 use crate::bells::Bells;
@@ -25,6 +26,8 @@ pub(crate) struct LaneSetup {
     pub max_queued: u64,
     pub bells: Bells,
     pub mirror: LaneMirror,
+    /// The last reading of each named token, by its address.
+    pub holdings: Mutex<BTreeMap<String, Holding>>,
 }
 
 impl LaneSetup {
@@ -47,6 +50,7 @@ impl LaneSetup {
             max_queued,
             bells: Bells::default(),
             mirror: LaneMirror::default(),
+            holdings: Mutex::default(),
         }
     }
 

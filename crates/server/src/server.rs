@@ -112,6 +112,7 @@ impl Instance {
         let webhooks = Webhooks::new(config)?;
         let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
         let metrics = Metrics::new(&catalog, config.file.listen.ip().is_loopback());
+        config.check_tokens(&catalog).await?;
         let journal = journal.await?;
         let registration = match Registration::begin(config, &catalog, &journal).await {
             Ok(registration) => registration,
@@ -142,6 +143,9 @@ impl Instance {
             }
             watcher.watch_for_stranded_work(lease).await;
         });
+        for lane in service.catalog.lanes().iter().filter(|lane| !lane.chain.info().tokens.is_empty()) {
+            background.spawn(service.clone().watch_tokens(lane.clone()));
+        }
         for endpoint in service.webhooks.endpoints() {
             background.spawn(endpoint.clone().deliver_for_ever(service.journal.clone()));
         }

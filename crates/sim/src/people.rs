@@ -96,6 +96,7 @@ impl World {
             created_at: now,
             expires_at: self.dice.strikes(Fault::Expiry, 2).then(|| now + self.dice.below(5 * BLOCK_TIME)),
             reference: None,
+            metadata: Default::default(),
             after,
             retry_of,
             original_key: retry_of.map(|_| work.to_string()),
@@ -139,7 +140,7 @@ impl World {
     }
 
     pub fn order(&mut self, order: Order) {
-        self.tell(Input::Command(0, Command { order, by: Decider::default() }));
+        self.tell(Input::Command(0, Command { seen: None, order, by: Decider::default() }));
     }
 
     /// Any decision on any execution. It is for the lane to refuse those that are not safe.
@@ -157,7 +158,7 @@ impl World {
             3 | 4 if is_provable => Order::Resolve(id, false),
             5 => {
                 let by = Decider { credential: execution.intent.permission.credential.clone(), ..Decider::default() };
-                return self.tell(Input::Command(0, Command { order: Order::Withdraw(id), by }));
+                return self.tell(Input::Command(0, Command { seen: None, order: Order::Withdraw(id), by }));
             }
             8 if self.chain.kind == Kind::Coins => Order::BumpTo(id, None, 1 + self.dice.below(self.rules.fee_cap)),
             6 => Order::ReplacePending,
@@ -172,7 +173,7 @@ impl World {
         let Some(row) = self.journal.row(id) else { return };
         let own = Decider { credential: row.intent.permission.credential.clone(), ..Decider::default() };
         match self.dice.below(8) {
-            0 => self.tell(Input::Command(0, Command { order: Order::Approve(id), by: own })),
+            0 => self.tell(Input::Command(0, Command { seen: None, order: Order::Approve(id), by: own })),
             1 => [Order::Reject(id), Order::Approve(id)].into_iter().for_each(|order| self.order(order)),
             2 => [Order::Approve(id), Order::Reject(id)].into_iter().for_each(|order| self.order(order)),
             _ => self.order(Order::Approve(id)),

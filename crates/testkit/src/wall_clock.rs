@@ -26,8 +26,12 @@ impl WallClock {
     }
 
     pub fn set_hours_ahead(&self, hours: u64) {
+        self.set_minutes_ahead(hours * 60);
+    }
+
+    pub fn set_minutes_ahead(&self, minutes: u64) {
         let draft = self.0.path().join("draft");
-        fs::write(&draft, format!("+{hours}h\n"))
+        fs::write(&draft, format!("+{minutes}m\n"))
             .and_then(|()| fs::rename(draft, self.file()))
             .expect("the clock is set");
     }

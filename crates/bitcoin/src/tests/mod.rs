@@ -258,6 +258,7 @@ impl Rig {
             created_at: 0,
             expires_at: None,
             reference: None,
+            metadata: Default::default(),
             after: None,
             retry_of: None,
             original_key: None,

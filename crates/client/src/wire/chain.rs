@@ -55,6 +55,19 @@ pub struct Chain {
     /// Other names that work as `network`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<String>,
+    /// The tokens that can be paid by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens: Vec<NamedToken>,
+}
+
+/// A token that the server's configuration names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NamedToken {
+    /// It works wherever the address does, in any letter case.
+    pub name: String,
+    /// The token's contract.
+    pub address: String,
 }
 
 impl Chain {

@@ -55,6 +55,31 @@ pub struct DecisionRequest {
     /// For `resolve`: record the outcome although the evidence contradicts it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub confirm: bool,
+    /// The execution's `revision` when you looked at it. If that has changed, the decision is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<u32>,
+}
+
+/// On the reply to a decision that had been made before: who made it. This request changed nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EarlierDecision {
+    /// What was done, such as `closed`.
+    pub did: String,
+    /// The name of the key that did it.
+    pub by: String,
+    /// When, in RFC 3339.
+    pub at: String,
+    /// Why, if they said.
+    pub note: String,
+}
+
+impl std::fmt::Display for EarlierDecision {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { did, by, at, note } = self;
+        write!(out, "{by} {did} it at {at}")?;
+        if note.is_empty() { Ok(()) } else { write!(out, ", with the note \"{note}\"") }
+    }
 }
 
 /// For `resolve`: whether the work was done.

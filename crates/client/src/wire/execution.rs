@@ -1,10 +1,12 @@
 //! An execution as the status route, the write routes and the list show it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Approval, ConditionResult, Literal, null_as_default};
+use super::{Approval, ConditionResult, EarlierDecision, Literal, null_as_default};
 
 /// The most executions that one page of the list holds.
 pub const MAX_LIST_LIMIT: u32 = 1000;
@@ -44,6 +46,16 @@ pub struct Execution {
     pub gas_used_wei: Option<String>,
     /// The price paid for a unit of gas, in wei.
     pub gas_price_wei: Option<String>,
+    /// Its share of all the fees that were paid for it, a cancel's included, in whole coins. Absent until it has one,
+    /// or an outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fee: Option<String>,
+    /// The coin that it has taken out of the wallet beside its fee, in whole coins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coin_paid: Option<String>,
+    /// The tokens that it has taken out of the wallet, in whole tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_paid: Option<String>,
     /// Always null.
     pub estimated_cost_usd: Option<Literal>,
     /// What the transaction did, such as its decoded events.
@@ -79,18 +91,26 @@ pub struct Execution {
     pub waiting_for: Option<String>,
     /// The execution that retries this one. If this one has failed, that one has the outcome of the work.
     pub retried_as: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest: Option<Box<Latest>>,
     /// The failed execution that this one retries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<String>,
     /// Whether a retry has been forbidden for good.
     #[serde(deserialize_with = "null_as_default")]
     pub closed: bool,
-    /// The key that the work was asked for under.
+    /// The key that the work was asked for under. A retry has that of its original.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
     /// The caller's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
+    /// The caller's own pairs of text.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "text_pairs")]
+    pub metadata: BTreeMap<String, String>,
+    /// The payout batch that it is a row of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
     /// The name of the wallet that sends it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wallet: Option<String>,
@@ -108,6 +128,9 @@ pub struct Execution {
     /// On Bitcoin, the output of the transaction that makes this payment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_index: Option<u32>,
+    /// How many other payments its transaction carries. A cancel takes them all, and the list's `sentWith` names them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_with: Option<u64>,
     /// For a wallet that sends through a relay, what "at most once" then rests on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guarantee: Option<String>,
@@ -115,6 +138,11 @@ pub struct Execution {
     #[serde(deserialize_with = "null_as_default")]
     pub allowed_decisions: Vec<String>,
 
+    /// Pass this as a decision's `seen`, and it is refused if someone has decided otherwise meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub already_decided: Option<Box<EarlierDecision>>,
     /// On a write's reply: `true` if the key was known, so this is the original's current state and nothing new was
     /// done.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,6 +152,22 @@ pub struct Execution {
     pub executed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition_result: Option<ConditionResult>,
+}
+
+/// On work that has been retried: its newest retry, whose outcome is the work's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Latest {
+    pub execution_id: String,
+    /// Its `status`.
+    pub status: String,
+    /// Its `state`.
+    pub state: String,
+}
+
+/// Another server may mean something else by `metadata`, which must not make its status unreadable.
+fn text_pairs<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or_default())
 }
 
 /// What the chain says of one transaction.
@@ -167,6 +211,9 @@ pub struct ActionSummary {
     /// The token moved. Absent for the chain's coin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_address: Option<String>,
+    /// That token's name in the server's configuration, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
     /// The symbol of the coin or token. A token chooses its own, so it proves nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub symbol: Option<String>,
@@ -191,7 +238,7 @@ pub struct ExecutionList {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
-    /// Only the execution that this key is bound to.
+    /// Only the execution that this key is bound to, and its retries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
     /// Only executions whose key begins with this.
@@ -206,7 +253,25 @@ pub struct ListQuery {
     /// Only the rows of the payout batch with this name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
-    /// An execution id, idempotency key, transaction hash or address to look for.
+    /// Only executions on this chain, by name or id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chain: Option<String>,
+    /// Only executions that move this asset: `native`, or a token's name or address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// Only executions with exactly this reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    /// Only executions that were accepted from this RFC 3339 time on, or from the start of this date in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<String>,
+    /// Only executions that were accepted before this RFC 3339 time, or by the end of this date in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+    /// Only the executions that share a transaction with the one that has this id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_with: Option<String>,
+    /// An execution id, transaction hash or recipient; or all or part of a key, a reference or a batch's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<String>,
     /// The `nextCursor` of the page before.

@@ -8,20 +8,24 @@ mod chain;
 mod decision;
 mod exact;
 mod execution;
+mod funds;
 mod key;
 mod key_changes;
 mod reply;
+mod report;
 mod request;
 mod wallet;
 
 pub use approval::{Approval, DecodedCall, LastPayment, PassedSimulation};
-pub use chain::{AbiQuery, Chain, RegisteredAbi};
-pub use decision::{Decision, DecisionRequest, Resolution};
+pub use chain::{AbiQuery, Chain, NamedToken, RegisteredAbi};
+pub use decision::{Decision, DecisionRequest, EarlierDecision, Resolution};
 pub use exact::{EmbeddedJson, Literal};
-pub use execution::{ActionSummary, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Receipt};
+pub use execution::{ActionSummary, Execution, ExecutionList, History, Latest, ListQuery, MAX_LIST_LIMIT, Receipt};
+pub use funds::{Coin, CoinList, CoinState, Shortage, TokenBalance};
 pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, Profile, Scope};
 pub use key_changes::{KeyLog, KeyLogEntry, KeyRotation, KeySetting, KeyUpdate, KeyWork, NewKey};
 pub use reply::{ConditionNotMet, ConditionResult, ReadReply, Refusal, Simulation};
+pub use report::{Attention, FeeTotal, Report, Shortlist, Total};
 pub use request::{
     CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,
     SharedFields, TransferRequest,

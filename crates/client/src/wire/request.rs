@@ -1,5 +1,7 @@
 //! The bodies of the three write routes.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -22,6 +24,7 @@ pub struct SharedFields<'a> {
     pub wallet: Option<&'a str>,
     pub expires_at: Option<&'a str>,
     pub reference: Option<&'a str>,
+    pub metadata: &'a BTreeMap<String, String>,
     pub after: Option<&'a str>,
     pub requires: &'a [Requirement],
     pub expect_events: &'a [ExpectedEvent],
@@ -74,6 +77,9 @@ macro_rules! write_request {
             /// request.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub reference: Option<String>,
+            /// Up to 20 pairs of text, kept with the execution. Changing them does not make a different request.
+            #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+            pub metadata: BTreeMap<String, String>,
             /// The id of an execution that must succeed first. If that one fails, this one is abandoned.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub after: Option<String>,
@@ -108,6 +114,7 @@ macro_rules! write_request {
                     wallet: self.wallet.as_deref(),
                     expires_at: self.expires_at.as_deref(),
                     reference: self.reference.as_deref(),
+                    metadata: &self.metadata,
                     after: self.after.as_deref(),
                     requires: &self.requires,
                     expect_events: &self.expect_events,
@@ -126,7 +133,10 @@ write_request! {
         pub recipient_address: String,
         /// An exact decimal amount in whole coins or tokens, such as `"0.1"`. It is never rounded.
         pub amount: Literal,
-        /// The ERC-20 token to pay in. Leave it out to pay in the chain's coin.
+        /// The token to pay in, by its name in the server's configuration, such as USDC.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub token: Option<String>,
+        /// The ERC-20 token to pay in. With neither this nor `token`, the chain's coin is paid.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub token_address: Option<String>,
         /// Facts about a token that does not state them itself, such as `{"decimals":6,"symbol":"USDC"}`.

@@ -1,9 +1,11 @@
 //! Wallets, and the decisions to pause and unpause them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Literal;
+use super::{Literal, Shortage, TokenBalance};
 
 /// Wallets, one entry for each wallet and chain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -63,8 +65,15 @@ pub struct Wallet {
     /// The balance in whole coins. Absent until the chain has been read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub balance: Option<String>,
-    /// Whether the balance is under the configured mark, or too low for work that waits.
+    /// The tokens that the configuration names, and those that the calling key has a cap for.
+    pub tokens: Vec<TokenBalance>,
+    /// Whether any balance is under its configured mark, or too low for work that waits.
     pub low_balance: bool,
+    /// Which assets those are.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortages: Vec<Shortage>,
+    /// It changes with each pause and unpause. Pass it in an unpause's `seen`.
+    pub revision: u32,
     /// Whether the wallet refuses new work.
     pub paused: bool,
     /// Why it is paused.
@@ -82,6 +91,9 @@ pub struct Wallet {
     /// The nonce of an outside transaction that waits in a pool, and holds up the wallet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending_outside_nonce: Option<u64>,
+    /// The outside transactions that wait in a pool, as far as a provider shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending_outside: Vec<UnexplainedTransaction>,
     /// Executions that wait for a person's approval.
     pub awaiting_approval: u64,
     /// Executions that are accepted but not signed.
@@ -193,4 +205,7 @@ pub struct WalletDecision {
     /// Replace the outside transactions that wait in a pool with no-ops. The chain decides which wins.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replace_pending: bool,
+    /// For an unpause: the wallet's `revision` on each chain when you looked. If that has changed, it is refused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub seen: BTreeMap<String, u32>,
 }

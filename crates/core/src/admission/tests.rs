@@ -25,6 +25,7 @@ fn intent() -> Intent {
         created_at: 0,
         expires_at: None,
         reference: None,
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

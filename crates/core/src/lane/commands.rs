@@ -12,6 +12,7 @@ use crate::entry::{ExecutionFact, LaneFact, SlotFact};
 use crate::intent::ExecutionId;
 use crate::ledger::{Execution, Ledger};
 use crate::port::{OutsideTx, TxId};
+use crate::revision::DECIDED_SINCE;
 use crate::slot::Slot;
 use crate::states::{Decider, PauseCause, Reason};
 
@@ -21,9 +22,16 @@ pub(super) fn apply(
     cx: &Context,
     reconciler: &mut Reconciler,
     expiry: &Expiry,
-    Command { order, by }: Command,
+    Command { order, by, seen }: Command,
     out: &mut Output,
 ) -> Answer {
+    let revision = match order.execution() {
+        Some(id) => cx.ledger.execution(id).map(|execution| cx.ledger.revision(execution)),
+        None => Some(cx.ledger.lane.revision),
+    };
+    if seen.zip(revision).is_some_and(|(seen, revision)| seen != revision) {
+        return Err(DECIDED_SINCE.into());
+    }
     match order {
         Order::Cancel(id) => cancel(cx, reconciler, id, by, out)?,
         Order::Withdraw(id) => {
@@ -74,7 +82,11 @@ pub(super) fn apply(
                 out.record_lane(LaneFact::PendingReplaced { by });
             }
         }
-        Order::Pause if cx.ledger.lane.pause.is_some() => {}
+        Order::Pause if let Some((_, first)) = &cx.ledger.lane.pause => {
+            if *cx.ledger.lane.paused_again.as_ref().unwrap_or(first) != by.did("paused it") {
+                out.record_lane(LaneFact::PausedAgain { by });
+            }
+        }
         Order::Pause => {
             let detail = by.did("paused it");
             out.record_lane(LaneFact::Paused { cause: PauseCause::Operator, detail, by: Some(by) });

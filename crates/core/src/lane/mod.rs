@@ -34,6 +34,7 @@ mod reconciler;
 mod refresh;
 mod relayer;
 mod sender;
+mod shortages;
 mod strategy;
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::commands::Answer;
 use super::context::Context;
+use super::shortages::Shortages;
 use super::timers::{Timer, Timers};
 use crate::entry::{Entry, Fact, LaneFact, SlotFact};
 use crate::intent::{ExecutionId, NATIVE};
@@ -17,7 +18,7 @@ use crate::states::{State, Wait};
 use crate::step::{Commit, Event, ExecutionRow, Notice};
 use crate::summary::Summary;
 use crate::tally::Share;
-use crate::{Booking, Millis, Position};
+use crate::{Booking, Millis, Position, ShortAsset};
 
 const UNEXPLAINED_SHOWN: usize = 100;
 /// A change in the counts alone waits this long for a commit to carry it.
@@ -30,6 +31,7 @@ pub(super) struct Projection {
     before: BTreeMap<ExecutionId, Snapshot>,
     slots: BTreeSet<Position>,
     counts: Counts,
+    shortages: Shortages,
     /// The work that has a slot and counts against the balance.
     unmined: BTreeSet<(Position, ExecutionId)>,
     /// Kept while no entry has changed it.
@@ -61,7 +63,7 @@ struct Snapshot {
     state: State,
     booking: Booking,
     is_final: bool,
-    lacks_funds: bool,
+
     share: Share,
 }
 
@@ -69,7 +71,7 @@ struct Snapshot {
 struct Counts {
     awaiting_approval: usize,
     unsent: usize,
-    lacking_funds: usize,
+
     in_flight: usize,
     uncertain: usize,
 }
@@ -80,7 +82,6 @@ impl Snapshot {
             state: ledger.state(execution),
             booking: ledger.booking(execution),
             is_final: ledger.is_final(execution),
-            lacks_funds: execution.is_unsent() && matches!(execution.waiting.as_deref(), Some(Wait::Funds { .. })),
             share: ledger.share(execution),
         }
     }
@@ -109,9 +110,6 @@ impl Counts {
             _ => return,
         };
         *count = count.saturating_add_signed(change);
-        if snapshot.lacks_funds {
-            self.lacking_funds = self.lacking_funds.saturating_add_signed(change);
-        }
     }
 }
 
@@ -126,6 +124,7 @@ impl Projection {
 
     fn count(&mut self, execution: &Execution, now: Snapshot) {
         self.counts.add(now, 1);
+        self.shortages.note(execution);
         match execution.position.map(|position| (position, execution.intent.id)) {
             Some(bound) if now.share.holding => self.unmined.insert(bound),
             Some(bound) => self.unmined.remove(&bound),
@@ -260,24 +259,33 @@ impl Projection {
         {
             notify(Event::Blocked, format!("the wallet waits for {wait}"));
         }
-        if summary.low_balance && !before.low_balance {
-            notify(Event::LowBalance, "the wallet's balance is low".into());
+        let is_new = |short: &&ShortAsset| before.shortages.iter().all(|known| known.asset != short.asset);
+        for short in summary.shortages.iter().filter(is_new) {
+            notify(Event::LowBalance, short.to_string());
+        }
+        if summary.low_balance && !before.low_balance && summary.shortages.is_empty() {
+            let held = summary.balance.map(|balance| format!(": it holds {}", cx.rules.notation.coin(balance)));
+            notify(Event::LowBalance, format!("the wallet's balance is low{}", held.unwrap_or_default()));
         }
         commit.summary = Some(summary);
     }
 
     fn summary(&mut self, cx: &Context, condition: LaneCondition) -> Summary {
-        let (lane, Counts { awaiting_approval, unsent, lacking_funds, in_flight, uncertain }) =
-            (&cx.ledger.lane, self.counts);
+        let (lane, Counts { awaiting_approval, unsent, in_flight, uncertain }) = (&cx.ledger.lane, self.counts);
         let unexplained = self.unexplained.get_or_insert_with(|| newest_unexplained(lane)).clone();
         let is_throttled = cx.chain.conditions.backlogged && unsent + in_flight > 0;
         let stall = condition.stall.or(is_throttled.then_some(Wait::RateLimit));
         Summary {
             compared: condition.compared,
-            pause: lane.pause.clone(),
+            pause: lane.pause.clone().map(|(cause, detail)| match &lane.paused_again {
+                Some(again) => (cause, format!("{detail}; then {again}")),
+                None => (cause, detail),
+            }),
             hold: lane.pause.as_ref().map(|_| Wait::Unpause).or(condition.hold.filter(|_| unsent > 0)),
-            low_balance: cx.is_balance_low() || lacking_funds > 0 || matches!(stall, Some(Wait::Funds { .. })),
+            low_balance: cx.is_balance_low() || !self.shortages.is_empty() || matches!(stall, Some(Wait::Funds { .. })),
             stall,
+            shortages: self.shortages.figures(cx),
+            revision: lane.revision,
             short_budgets: condition.short_budgets,
             progress_at: condition.progress_at,
             overdue_after: cx.pace().overdue,

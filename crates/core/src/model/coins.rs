@@ -289,7 +289,7 @@ impl SlotModel for Coins {
             total(inputs).checked_sub(outputs.value.saturating_add(fee_for(self.size(inputs.len(), outputs, pieces))))
         };
         while left_over(&inputs, 1).is_none_or(|left| left < least_change) {
-            inputs.push(spare.next().ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?);
+            inputs.push(spare.next().ok_or_else(|| Wait::Funds { asset: NATIVE.into(), figures: None })?);
         }
         let may_split = purpose == Purpose::Pay && pricing.max_cost == U256::MAX;
         let most_pieces = if may_split && spare.len() < ENOUGH_COINS { MAX_CHANGE_OUTPUTS } else { 1 };

@@ -59,7 +59,7 @@ pub(super) fn next(pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> R
     price_under(cap).ok_or_else(|| pricing.over_cap(cap))?;
 
     let price = pricing.balances.left_for_fee(&whole).and_then(|left| price_under(cap.min(for_each_unit(left))));
-    let price = price.ok_or_else(|| Wait::Funds { asset: NATIVE.into() })?;
+    let price = price.ok_or_else(|| Wait::Funds { asset: NATIVE.into(), figures: None })?;
     let room = Room {
         base_fee: market.base,
         lowest_cap: highest.map_or(0, |highest| fees::least_replacement(highest.max)),

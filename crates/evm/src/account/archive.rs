@@ -105,7 +105,7 @@ impl<'a> Archive<'a> {
         let block = self.first::<Block>(Call::new("eth_getBlockByNumber", (U64::from(height), true))).await?;
         let block = block.filter(|(block, _)| block.number == height);
         if let Some((block, _)) = &block {
-            self.observer.learn_tokens(block).await;
+            self.observer.learn_tokens(&block.transactions).await;
         }
         Ok(block)
     }

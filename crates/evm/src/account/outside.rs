@@ -78,9 +78,9 @@ impl Observer {
         in_block.map(|receipt| (receipt.transaction_hash, !receipt.succeeded())).collect()
     }
 
-    /// Reads the names of the tokens that the wallet moves in this block, so that a summary can use them.
-    pub async fn learn_tokens(&self, block: &Block) {
-        let own = block.transactions.iter().filter(|transaction| transaction.from == self.address);
+    /// Reads the names of the tokens that the wallet moves in these, so that a summary can use them.
+    pub async fn learn_tokens(&self, transactions: &[Transaction]) {
+        let own = transactions.iter().filter(|transaction| transaction.from == self.address);
         let tokens: BTreeSet<Address> = own.filter_map(token_call).map(|(token, _)| token).collect();
         for token in tokens {
             // Without them, the summary gives the token's address and its smallest units.
@@ -121,7 +121,9 @@ impl Observer {
     fn token_movement(&self, token: Address, TokenCall { verb, recipient, amount }: TokenCall) -> String {
         let amount = match self.network.contracts.known_token(token) {
             Some(TokenFacts { decimals: Some(decimals), symbol, .. }) => {
-                format!("{} {}", Decimal::from_units(amount, decimals), symbol.as_deref().unwrap_or("tokens"))
+                let name =
+                    self.network.info.token_at(&format!("{token:#x}")).map(|named| &named.name).or(symbol.as_ref());
+                format!("{} {}", Decimal::from_units(amount, decimals), name.map_or("tokens", String::as_str))
             }
             _ => format!("{amount} units"),
         };

@@ -141,7 +141,7 @@ impl Search<'_> {
         if let Some(block) = self.archive.look_up(position).await?.and_then(|transaction| transaction.block())
             && let Some((block, provider)) = self.archive.block(block.height).await?
         {
-            self.take(&block, provider);
+            self.take(&block, provider).await;
         }
         if self.sought.contains_key(&position) {
             // These two spare most of the bisection.
@@ -153,7 +153,7 @@ impl Search<'_> {
             if let Place::At(height) = self.archive.bisect(position, 0, self.head).await?
                 && let Some((block, provider)) = self.archive.block(height).await?
             {
-                self.take(&block, provider);
+                self.take(&block, provider).await;
                 self.take_authorisation(&block, provider, position).await?;
             }
         }
@@ -175,7 +175,7 @@ impl Search<'_> {
             }
             for (&height, read) in heights.iter().zip(self.archive.blocks(&heights).await) {
                 if let Some((block, provider)) = read? {
-                    self.take(&block, provider);
+                    self.take(&block, provider).await;
                 }
                 *swept = swept.start.min(height)..swept.end.max(height.saturating_add(1));
             }
@@ -183,13 +183,16 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn take(&mut self, block: &Block, provider: &Provider) {
+    async fn take(&mut self, block: &Block, provider: &Provider) {
         let observer = self.archive.observer;
         for transaction in &block.transactions {
             if let Some(position) = transaction.nonce_of(observer.address)
                 && self.sought.contains_key(&position)
             {
                 let ours = self.open.is_ours(transaction.hash);
+                if !ours {
+                    observer.learn_tokens(std::slice::from_ref(transaction)).await;
+                }
                 let finding = if ours { Finding::Unreadable } else { observer.foreign(transaction) };
                 self.record(position, transaction.hash, block, provider, finding);
             }

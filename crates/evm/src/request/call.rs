@@ -70,7 +70,9 @@ impl Fields<'_> {
     }
 
     fn target(&self, chain: &EvmChain) -> Result<(Address, Vec<Arc<Abi>>), Problem> {
-        let to = chain.address(&format!("{}contractAddress", self.prefix), self.contract)?;
+        let to = chain
+            .contract(self.contract)
+            .map_err(|why| Problem::invalid(format!("{}contractAddress", self.prefix), why))?;
         let given = text(self.abi).map(Abi::cached).transpose().map_err(|why| self.invalid("abi", why))?;
         Ok((to, given.into_iter().chain(chain.registered.get(&to).cloned()).collect()))
     }

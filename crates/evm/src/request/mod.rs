@@ -22,6 +22,7 @@ mod verify;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, U64};
 use async_trait::async_trait;
@@ -30,9 +31,11 @@ pub(crate) use detail::Detail;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::{Call, Providers};
 use sendonce_chain::{
-    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Parsed, Problem, Request, SettingsError, Simulated,
+    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Holding, NamedToken, Parsed, Problem, Request,
+    SettingsError, Simulated,
 };
 use sendonce_core::policy::ContractRule;
+use sendonce_core::port::{Market, OutsideTx};
 use sendonce_core::{Action, NATIVE};
 pub(crate) use token::{Logged, TokenCall, Verb};
 pub(crate) use verify::WorkDone;
@@ -40,9 +43,9 @@ pub use verify::verify;
 
 use self::l1_fee::L1Fees;
 use self::operator_fee::OperatorFees;
-use crate::Network;
 use crate::abi::{self, Abi, Item, Sort};
 use crate::node::decode_at;
+use crate::{Network, tokens};
 
 /// One EVM chain, as requests see it.
 pub struct EvmChain {
@@ -65,6 +68,23 @@ impl EvmChain {
 
     fn address(&self, field: &str, text: &str) -> Result<Address, Problem> {
         abi::address(text, self.network.chain_id).map_err(|why| Problem::invalid(field, why))
+    }
+
+    /// An address, or a token's name. The error reads well after the name of a field.
+    fn contract(&self, text: &str) -> Result<Address, String> {
+        let info = self.info();
+        match info.token_named(text) {
+            Some(token) => abi::address(&token.address, self.network.chain_id),
+            None if tokens::looks_like_address(text) || text.is_empty() => abi::address(text, self.network.chain_id),
+            None => {
+                let names: Vec<&str> = info.tokens.iter().map(|token| token.name.as_str()).collect();
+                let known = if names.is_empty() { "none".into() } else { names.join(", ") };
+                Err(format!(
+                    "must be an address, or a token's name in the configuration of {}, which has {known}",
+                    info.listing.id
+                ))
+            }
+        }
     }
 }
 
@@ -100,13 +120,33 @@ impl Chain for EvmChain {
         self.network.outcomes.note(wallet, height);
     }
 
+    async fn market(&self) -> Result<Market, Problem> {
+        Ok(self.network.fees.current().await.map_err(unavailable)?.1)
+    }
+
+    async fn token_balance(&self, wallet: &str, token: &str, max_age: Duration) -> Result<Holding, Problem> {
+        let (wallet, token) = (self.address("wallet", wallet)?, self.address("token", token)?);
+        let decimals = self.network.contracts.token("token", token).await?.decimals.unwrap_or(0);
+        let units = self.network.balances.of(wallet, Some(token), max_age).await.map_err(unavailable)?;
+        Ok(Holding { units: units.ok_or_else(|| Problem::invalid("token", "does not answer balanceOf"))?, decimals })
+    }
+
+    async fn check_token(&self, token: &NamedToken) -> Result<(), Problem> {
+        self.network.check_token(token, self.address(&token.name, &token.address)?).await
+    }
+
+    async fn pooled(&self, wallet: &str) -> Vec<OutsideTx> {
+        let Ok(wallet) = wallet.parse() else { return Vec::new() };
+        crate::account::pooled(self.network.clone(), wallet).await
+    }
+
     /// A token without decimals is counted in base units, and an NFT by the piece.
     async fn asset(&self, text: &str) -> Result<Asset, Problem> {
-        if text == NATIVE {
+        if self.info().is_coin(text) {
             return Ok(Asset { id: NATIVE.into(), decimals: self.info().decimals });
         }
-        let token = abi::address(text, self.network.chain_id)
-            .map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
+        let token =
+            self.contract(text).map_err(|why| Problem::invalid("asset", format!("is not \"{NATIVE}\", so {why}")))?;
         Ok(Asset {
             id: canonical(token),
             decimals: self.network.contracts.token("asset", token).await?.decimals.unwrap_or(0),

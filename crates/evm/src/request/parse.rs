@@ -113,10 +113,10 @@ fn transfer(chain: &EvmChain, request: &TransferRequest) -> Result<Effect, Probl
     if amount.is_zero() {
         return Err(Problem::invalid("amount", "must be above zero"));
     }
-    match (&request.token_address, text(request.token_config.as_ref())) {
+    match (token(chain, request)?, text(request.token_config.as_ref())) {
         (Some(token), config) => {
             let config = config.map(token_config).transpose()?.unwrap_or_default();
-            Ok(Effect::Token { token: chain.address("tokenAddress", token)?, to, amount, config })
+            Ok(Effect::Token { token, to, amount, config })
         }
         (None, Some(_)) => {
             Err(Problem::invalid("tokenAddress", "is needed with tokenConfig; without it, coin would be paid"))
@@ -125,6 +125,18 @@ fn transfer(chain: &EvmChain, request: &TransferRequest) -> Result<Effect, Probl
             Ok(Effect::Coin { to, value: units("amount", request.amount.as_str(), chain.network.info.decimals)? })
         }
     }
+}
+
+/// None for the coin.
+fn token(chain: &EvmChain, request: &TransferRequest) -> Result<Option<Address>, Problem> {
+    let read = |field: &str, text: &str| chain.contract(text).map_err(|why| Problem::invalid(field, why));
+    let by_address = request.token_address.as_deref().map(|text| read("tokenAddress", text)).transpose()?;
+    let Some(name) = request.token.as_deref() else { return Ok(by_address) };
+    let by_name = (!chain.network.info.is_coin(name)).then(|| read("token", name)).transpose()?;
+    if by_address.is_some() && by_address != by_name {
+        return Err(Problem::invalid("token", "names another asset than tokenAddress does: give one of them"));
+    }
+    Ok(by_name)
 }
 
 fn token_config(json: &str) -> Result<TokenConfig, Problem> {

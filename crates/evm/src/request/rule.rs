@@ -16,7 +16,7 @@ pub fn parse(chain: &EvmChain, text: &str) -> Result<ContractRule, Problem> {
 
 fn read(chain: &EvmChain, text: &str) -> Result<ContractRule, String> {
     let (address, function) = text.split_once(':').map_or((text, None), |(address, rest)| (address, Some(rest.trim())));
-    let address = abi::address(address.trim(), chain.network.chain_id).map_err(|why| format!("the contract {why}"))?;
+    let address = chain.contract(address.trim()).map_err(|why| format!("the contract {why}"))?;
     let (selector, pins) = match function {
         None => (None, Pins::new()),
         Some(hex) if hex.starts_with("0x") => {

@@ -24,7 +24,7 @@ trait Expected: TableRow {
 
 impl Expected for StateRow {
     fn stored(format: u64) -> String {
-        let books = "AND x.executed IS NOT DISTINCT FROM column5 AND x.sent_coin = column6
+        let books = "AND x.executed IS NOT DISTINCT FROM column5 AND x.sent_coin = column6 AND x.unpaid = column8
             AND x.fee IS NOT DISTINCT FROM column7";
         format!(
             "intents AS i CROSS JOIN executions AS x WHERE i.id = column1 AND x.seq = i.seq AND x.org + 0 = i.org

@@ -30,6 +30,8 @@ ALTER TABLE executions ADD COLUMN sent_coin BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE executions ADD COLUMN fee TEXT;
 -- 0 for none, 1 once it has been retried, 2 once it has been closed.
 ALTER TABLE executions ADD COLUMN follow_up BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE executions ADD COLUMN unpaid BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX unpaid_executions ON executions (org {then_order}) WHERE unpaid = 1 AND follow_up = 0;
 CREATE INDEX retries_by_key ON executions (org, retried_key) WHERE retried_key IS NOT NULL;
 
 -- The intents that have each credential, chain, asset, batch, reference or word of a reference: see terms.rs.

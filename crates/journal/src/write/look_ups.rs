@@ -65,6 +65,7 @@ table_row! {
         pub executed: Option<bool>,
         pub sent_coin: bool,
         pub fee: Option<String>,
+ pub unpaid: bool,
     }
 }
 
@@ -102,9 +103,11 @@ impl LookUps {
     }
 
     pub fn update(&mut self, lane: LaneKey, executions: &[ExecutionRow], closed_slots: &[Position]) {
-        for &ExecutionRow { id, state, open, booking: Booking { executed, sent_coin, fee } } in executions {
+        for &ExecutionRow { id, state, open, booking: Booking { executed, sent_coin, fee, is_unpaid: unpaid } } in
+            executions
+        {
             let (state, fee) = (rows::state_code(state), rows::digits(fee));
-            self.executions.insert(id, StateRow { execution: id, lane, state, open, executed, sent_coin, fee });
+            self.executions.insert(id, StateRow { execution: id, lane, state, open, executed, sent_coin, fee, unpaid });
         }
         self.closed_slots.extend(closed_slots.iter().map(|slot| (lane, *slot)));
     }
@@ -150,7 +153,8 @@ pub async fn write_states(
     follow_ups: Vec<FollowUpRow>,
 ) -> Result<()> {
     let states = "UPDATE executions
-        SET state = column3, open = column4, executed = column5, sent_coin = column6, fee = column7 FROM ({rows}) AS r
+        SET state = column3, open = column4, executed = column5, sent_coin = column6, fee = column7,
+            unpaid = column8 FROM ({rows}) AS r
         WHERE seq = (SELECT i.seq FROM intents AS i WHERE i.id = column1 AND i.lane = column2)";
     connection.each(states, executions.into_values()).await?;
     let followed = "UPDATE executions SET follow_up = column2 FROM ({rows}) AS r

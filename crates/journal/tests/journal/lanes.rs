@@ -123,7 +123,7 @@ async fn the_inbox_misses_nothing_and_repeats_nothing(database: &Database) {
 
 async fn a_command_is_offered_to_each_run_until_it_is_answered(database: &Database) {
     let journal = database.open().await;
-    let (pause, main) = (Command { order: Order::Pause, by: operator() }, lane("main"));
+    let (pause, main) = (Command { seen: None, order: Order::Pause, by: operator() }, lane("main"));
     let mut signals = journal.signals();
     let mut numbers = Vec::new();
     for _ in 0..4 {

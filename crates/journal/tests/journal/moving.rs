@@ -33,7 +33,7 @@ async fn a_moved_journal_carries_on_and_its_file_is_retired() {
         .await
         .unwrap();
     journal.commit(&mut writer.lease, &compared(), &[delivery("a")]).await.unwrap();
-    let pause = Command { order: Order::Pause, by: operator() };
+    let pause = Command { seen: None, order: Order::Pause, by: operator() };
     let command = journal.submit(&lane("main"), &pause).await.unwrap();
     let before = journal.recover(&writer.lease, None).await.unwrap();
     let activity = journal.activity(ORG, 0, 0).await;

@@ -50,6 +50,7 @@ pub fn intent(key: &str) -> Intent {
         created_at: NOW,
         expires_at: None,
         reference: None,
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

@@ -1,6 +1,6 @@
 //! An operator's decisions, about one execution or many.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -8,7 +8,7 @@ use sendonce_client::wire::{Decision, DecisionRequest, Execution, ListQuery, MAX
 use sendonce_client::{Client, Error, Prefer};
 use serde::Serialize;
 
-use super::report;
+use super::show;
 use crate::exit::{Exit, is_refusal};
 use crate::session::Session;
 use crate::terminal::text::{Text, count};
@@ -131,18 +131,22 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         max_fee: max_fee.map(Into::into),
         fee_rate: fee_rate.map(Into::into),
         confirm,
+        seen: None,
     };
     match selection.ids.as_slice() {
         // The server knows best why a decision is not allowed, so a single one goes straight to it.
         [id] if !selection.dry_run => {
-            if decision == Decision::Approve {
-                review(id, session).await?;
-            }
+            let seen = match decision {
+                Decision::Approve => review(id, session).await.map(|()| None)?,
+                Decision::Cancel => review_cancel(id, session).await?,
+                _ => None,
+            };
+            let body = DecisionRequest { seen, ..body };
             let execution = match session.client.decide(id, decision, &body).await {
                 Err(error) if is_contradicted(&error) => bail!(explain(&error)),
                 decided => decided?,
             };
-            session.terminal.show(&execution, || report::details(&execution))
+            session.terminal.show(&execution, || show::details(&execution))
         }
         _ => decide_many(decision, &body, &selection, session).await,
     }
@@ -151,11 +155,57 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
 /// An id names exactly one piece of work, so a script that gives one is not asked.
 async fn review(id: &str, Session { client, terminal }: &Session) -> Result<()> {
     let execution = client.status(id).await?;
-    if execution.allowed_decisions.iter().any(|allowed| allowed == Decision::Approve.as_str()) {
-        terminal.preview(&report::details(&execution).line(""))?;
+    if allows(&execution, Decision::Approve) {
+        terminal.preview(&show::details(&execution).line(""))?;
         terminal.confirm_if_attended("Approve it?")?;
     }
     Ok(())
+}
+
+/// Gives the revision that was shown, if the cancel would take other payments too.
+async fn review_cancel(id: &str, Session { client, terminal }: &Session) -> Result<Option<u32>> {
+    let execution = client.status(id).await?;
+    let revision = execution.revision;
+    let all = with_batches(vec![execution], client).await?;
+    if all.len() == 1 {
+        return Ok(None);
+    }
+    terminal.preview(&preview(Decision::Cancel, &all))?;
+    terminal.confirm_if_attended(&format!("They share one transaction. Cancel all {}?", all.len()))?;
+    Ok(revision)
+}
+
+/// Adds the payments that a cancel of these would take with them.
+async fn with_batches(mut selected: Vec<Execution>, client: &Client) -> Result<Vec<Execution>> {
+    let mut listed: HashSet<String> = selected.iter().map(|execution| execution.execution_id.clone()).collect();
+    let in_batches = selected.iter().filter(|one| one.shared_with.is_some() && allows(one, Decision::Cancel));
+    let mut unread: BTreeSet<String> = in_batches.map(|execution| execution.execution_id.clone()).collect();
+    while let Some(id) = unread.pop_first() {
+        let query = ListQuery { sent_with: Some(id), limit: Some(MAX_LIST_LIMIT), ..ListQuery::default() };
+        for other in client.pages(query).collect().await?.into_iter().rev() {
+            unread.remove(&other.execution_id);
+            if listed.insert(other.execution_id.clone()) {
+                selected.push(other);
+            }
+        }
+    }
+    Ok(selected)
+}
+
+fn allows(execution: &Execution, decision: Decision) -> bool {
+    execution.allowed_decisions.iter().any(|allowed| allowed == decision.as_str())
+}
+
+fn preview(decision: Decision, selected: &[Execution]) -> Text {
+    let word = decision.as_str();
+    let rows = selected.iter().map(|execution| {
+        let is_allowed = allows(execution, decision);
+        let plan = if is_allowed { word.into() } else { format!("skip: {word} is not allowed") };
+        let action = execution.action.as_ref().map(show::action).unwrap_or_default();
+        let review = execution.approval.as_deref().filter(|_| is_allowed).map(show::approval_in_brief);
+        [execution.execution_id.clone(), show::standing(execution).into(), action, plan + &review.unwrap_or_default()]
+    });
+    Text::default().table(["execution", "state", "action", "decision"], rows)
 }
 
 fn is_contradicted(error: &Error) -> bool {
@@ -175,27 +225,17 @@ async fn decide_many(
 ) -> Result<()> {
     let Session { client, terminal } = session;
     let word = decision.as_str();
-    let is_allowed = |execution: &Execution| execution.allowed_decisions.iter().any(|allowed| allowed == word);
-    let selected = select(selection, client).await?;
-    if !selected.is_empty() {
-        let rows = selected.iter().map(|execution| {
-            let plan = if is_allowed(execution) { word.into() } else { format!("skip: {word} is not allowed") };
-            let action = execution.action.as_ref().map(report::action).unwrap_or_default();
-            let review = execution.approval.as_deref().filter(|_| is_allowed(execution)).map(report::approval_in_brief);
-            [
-                execution.execution_id.clone(),
-                report::standing(execution).into(),
-                action,
-                plan + &review.unwrap_or_default(),
-            ]
-        });
-        terminal.preview(&Text::default().table(["execution", "state", "action", "decision"], rows))?;
+    let mut selected = select(selection, client).await?;
+    if decision == Decision::Cancel {
+        selected = with_batches(selected, client).await?;
     }
-
+    if !selected.is_empty() {
+        terminal.preview(&preview(decision, &selected))?;
+    }
     if let Some(batch) = selection.batch.as_ref().filter(|_| selected.is_empty()) {
         bail!("no execution of the batch {batch} matches");
     }
-    let (allowed, skipped): (Vec<_>, Vec<_>) = selected.into_iter().partition(is_allowed);
+    let (allowed, skipped): (Vec<_>, Vec<_>) = selected.into_iter().partition(|execution| allows(execution, decision));
     let not_allowed = skipped.into_iter().map(|execution| execution.execution_id).collect();
     let mut summary = Summary { dry_run: selection.dry_run, not_allowed, ..Summary::default() };
     if selection.dry_run {
@@ -241,7 +281,12 @@ async fn select(selection: &Selection, client: &Client) -> Result<Vec<Execution>
 async fn apply(decision: Decision, body: &DecisionRequest, to: &[Execution], summary: &mut Summary, session: &Session) {
     let client = session.client.clone().prefer(Prefer::RespondAsync);
     let mut replies = stream::iter(to)
-        .map(async |execution| (execution, client.decide(&execution.execution_id, decision, body).await))
+        .map(async |execution| {
+            // A bump also raises the transactions before its own, which changes their revisions.
+            let body =
+                DecisionRequest { seen: execution.revision.filter(|_| decision != Decision::Bump), ..body.clone() };
+            (execution, client.decide(&execution.execution_id, decision, &body).await)
+        })
         .buffered(CONCURRENT_REQUESTS)
         .enumerate();
     while let Some((index, (execution, reply))) = replies.next().await {
@@ -266,7 +311,8 @@ impl Summary {
         }
         let replies = self.executions.iter().map(|execution| {
             let retry_of = execution.retry_of.as_ref().map(|id| format!(", retry of {id}")).unwrap_or_default();
-            (execution.execution_id.as_str(), Some(format!("{}{retry_of}", report::standing(execution))))
+            let first = execution.already_decided.as_ref().map(|first| format!("; {first}")).unwrap_or_default();
+            (execution.execution_id.as_str(), Some(format!("{}{retry_of}{first}", show::standing(execution))))
         });
         let errors = self.errors.iter().map(|failure| (failure.execution_id.as_str(), Some(failure.error.clone())));
         let text = Text::default().line(format!("Applied {word} to {done}; {skipped} skipped."));

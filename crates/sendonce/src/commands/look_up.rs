@@ -7,7 +7,7 @@ use sendonce_client::Proof;
 use sendonce_client::wire::{Execution, ListQuery, MAX_LIST_LIMIT};
 use serde_json::Value;
 
-use super::report;
+use super::show;
 use crate::session::Session;
 use crate::terminal::text::Text;
 
@@ -47,29 +47,54 @@ pub struct Filter {
     /// Only of this wallet
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
-    /// Only the execution with this key
+    /// Only the execution with this key, and its retries
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
     /// Only those whose key begins with this
     #[arg(long, value_name = "TEXT")]
     key_prefix: Option<String>,
-    /// Only those with this id, key, transaction hash or address
+    /// Only those with this id, hash or recipient, or with this in their key, reference or batch's name
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    /// Only those accepted from this date (in UTC) or RFC 3339 time on
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only those accepted by the end of this date (in UTC), or before this RFC 3339 time
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
+    /// Only on this chain, by name or id
+    #[arg(long)]
+    chain: Option<String>,
+    /// Only those that move this: native, or a token's name or address
+    #[arg(long, value_name = "ASSET")]
+    token: Option<String>,
+    /// Only the rows of this payout batch
+    #[arg(long, value_name = "NAME")]
+    batch: Option<String>,
+    /// Only those with exactly this reference
+    #[arg(long, value_name = "TEXT")]
+    reference: Option<String>,
 }
 
 impl Filter {
     pub fn query(self, limit: u32, cursor: Option<String>) -> ListQuery {
-        let Self { state, wallet, idempotency_key, key_prefix: idempotency_key_prefix, search } = self;
+        let Self { state, wallet, idempotency_key, key_prefix, search, since, until, chain, token, batch, reference } =
+            self;
         ListQuery {
             idempotency_key,
-            idempotency_key_prefix,
+            idempotency_key_prefix: key_prefix,
             state,
             wallet,
+            batch,
+            chain,
+            token,
+            reference,
+            since,
+            until,
+            sent_with: None,
             search,
             cursor,
             limit: Some(limit),
-            batch: None,
         }
     }
 }
@@ -77,13 +102,13 @@ impl Filter {
 pub async fn status(Status { id, watch, require_verified }: Status, session: &Session) -> Result<()> {
     let Session { client, terminal } = session;
     let execution = if watch {
-        let observe = |execution: &Execution| terminal.progress.waiting(&report::progress_line(execution));
+        let observe = |execution: &Execution| terminal.progress.waiting(&show::progress_line(execution));
         client.clone().retry_for(Duration::MAX).watch(&id, observe).await?
     } else {
         client.latest(&id).await?
     };
-    report::show(&id, &execution, terminal)?;
-    report::judge(&execution, if require_verified { Proof::VerifiedReceipts } else { Proof::Status }, terminal)
+    show::execution(&id, &execution, terminal)?;
+    show::judge(&execution, if require_verified { Proof::VerifiedReceipts } else { Proof::Status }, terminal)
 }
 
 pub async fn list(List { filter, limit, cursor }: List, Session { client, terminal }: &Session) -> Result<()> {
@@ -98,8 +123,8 @@ pub async fn list(List { filter, limit, cursor }: List, Session { client, termin
                 execution.created_at.clone().unwrap_or_default(),
                 execution.status.clone(),
                 execution.state.clone().unwrap_or_default(),
-                execution.action.as_ref().map(report::action).unwrap_or_default(),
-                execution.reason.clone().or_else(|| execution.waiting_for.clone()).unwrap_or_default(),
+                execution.action.as_ref().map(show::action).unwrap_or_default(),
+                show::why(execution),
             ]
         });
         Text::default().table(["execution", "created", "status", "state", "action", "why"], rows)
@@ -117,7 +142,7 @@ pub async fn history(id: &str, Session { client, terminal }: &Session) -> Result
         let entries = history.entries.iter().map(|entry| {
             let details = known_fields(entry).filter(|(name, _)| !matches!(*name, "at" | "kind"));
             let details: Vec<String> = details.map(|(name, value)| format!("{name}={value}")).collect();
-            [time(&entry["at"]), report::plain(&entry["kind"]), details.join(" ")]
+            [time(&entry["at"]), show::plain(&entry["kind"]), details.join(" ")]
         });
         Text::default().fields(intent).line("").table(["time", "entry", "details"], entries)
     })
@@ -125,7 +150,7 @@ pub async fn history(id: &str, Session { client, terminal }: &Session) -> Result
 
 fn known_fields(object: &Value) -> impl Iterator<Item = (&str, String)> {
     let fields = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    fields.map(|(name, value)| (name.as_str(), report::plain(value)))
+    fields.map(|(name, value)| (name.as_str(), show::plain(value)))
 }
 
 fn time(at: &Value) -> String {
@@ -133,6 +158,6 @@ fn time(at: &Value) -> String {
         Some(ms @ ..=LAST_PRINTABLE_MS) => {
             humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
         }
-        _ => report::plain(at),
+        _ => show::plain(at),
     }
 }

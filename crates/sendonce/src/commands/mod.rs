@@ -1,5 +1,6 @@
 //! The commands, a module for each group.
 
+pub mod attention;
 pub mod audit;
 pub mod decide;
 pub mod demo;
@@ -13,8 +14,9 @@ mod look_up;
 pub mod mcp;
 pub mod pay;
 mod playground;
-mod report;
+pub mod report;
 mod send;
 pub mod serve;
+mod show;
 pub mod wallet;
 mod write_flags;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use sendonce_sandbox::{Address, B256, ETHER, Mining, Options, Sandbox, TOKEN_DECIMALS, address_of};
+use sendonce_sandbox::{Address, B256, ETHER, Mining, Options, Sandbox, TOKEN, TOKEN_DECIMALS, address_of};
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -49,6 +49,7 @@ impl Playground {
         let (chain_id, rpc) = (self.chain.chain_id(), self.chain.url());
         let text = format!(
             "listen = '{listen}'\n\n[chains.{CHAIN}]\nchain_id = {chain_id}\nrpc = ['{rpc}']\n\n\
+             [chains.{CHAIN}.tokens]\nTEST = {{ address = '{TOKEN}' }}\n\n\
              [wallets.{WALLET}]\nprivate_key_env = '{WALLET_VARIABLE}'\n"
         );
         let path = self.path(DEFAULT_CONFIG);

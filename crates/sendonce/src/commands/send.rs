@@ -8,7 +8,7 @@ use sendonce_client::{
     Client, Error, Outcome, Prefer, Proof, WriteError, WriteReply, WriteRequest, classify, is_settled,
 };
 
-use super::report;
+use super::show;
 use super::write_flags::Sending;
 use crate::exit::Exit;
 use crate::key_store::{self, HeldKey};
@@ -26,7 +26,7 @@ pub async fn run<R: WriteRequest>(request: &R, flags: &Sending, org: Option<&str
     let terminal = &session.terminal;
     let client = client_for(flags, &session.client);
     if flags.simulate {
-        return report::simulation(&client.simulate(request).await?, terminal);
+        return show::simulation(&client.simulate(request).await?, terminal);
     }
     // The API key is no part of the command, so that replacing it between two runs does not pay twice.
     let key = match &flags.idempotency_key {
@@ -43,7 +43,7 @@ pub async fn run<R: WriteRequest>(request: &R, flags: &Sending, org: Option<&str
     match reply {
         Ok(WriteReply::Accepted(execution)) => return follow(*execution, key, flags.wait, &client, terminal).await,
         Ok(WriteReply::Read(read)) => {
-            terminal.show(&read, || Text::default().fields([("Result", Some(report::plain(&read.result)))]))?;
+            terminal.show(&read, || Text::default().fields([("Result", Some(show::plain(&read.result)))]))?;
         }
         Ok(WriteReply::ConditionNotMet(_)) => bail!(Exit::Unknown("the reply is for another route".into())),
         Err(error) => return Err(explain(error, key, terminal)),
@@ -71,7 +71,7 @@ async fn follow(reply: Execution, mut key: Key, wait: bool, client: &Client, ter
     let mut last_pending = None;
     let followed = if wait {
         let observe = |execution: &Execution| {
-            terminal.progress.waiting(&report::progress_line(execution));
+            terminal.progress.waiting(&show::progress_line(execution));
             last_pending = Some(execution.clone());
         };
         client.wait(reply, observe).await
@@ -82,7 +82,7 @@ async fn follow(reply: Execution, mut key: Key, wait: bool, client: &Client, ter
         Ok(execution) => Execution { idempotent_replay, ..execution },
         Err(error) => {
             if let Some(execution) = &last_pending {
-                report::show(&id, execution, terminal)?;
+                show::execution(&id, execution, terminal)?;
             }
             let advice = key.how_to_go_on();
             bail!(Exit::Unknown(format!("{}\nExecution {id} may still go through. {advice}", gave_up(&error))));
@@ -90,8 +90,8 @@ async fn follow(reply: Execution, mut key: Key, wait: bool, client: &Client, ter
     };
 
     // The key is removed only after the outcome is shown, so a kill in between repeats the report and not the payment.
-    report::show(&id, &execution, terminal).with_context(|| key.unknown_outcome())?;
-    let verdict = report::judge(&execution, Proof::Status, terminal);
+    show::execution(&id, &execution, terminal).with_context(|| key.unknown_outcome())?;
+    let verdict = show::judge(&execution, Proof::Status, terminal);
     if is_settled(&execution) {
         key.forget(terminal);
     } else if matches!(classify(&execution, Proof::Status), Outcome::Pending | Outcome::Unconfirmed) {

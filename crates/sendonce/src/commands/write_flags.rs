@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use sendonce_client::wire::{ContractCallRequest, EmbeddedJson, ExpectedEvent, TransferRequest};
 use serde::de::IgnoredAny;
 
@@ -13,7 +13,7 @@ use crate::exit::Exit;
 #[command(after_help = "\
 Examples:
   sendonce ex transfer --chain base --to 0xRECIPIENT --amount 0.1 --wait
-  sendonce ex t --chain 1 --to 0xRECIPIENT --amount 250 --token-address 0xTOKEN --idempotency-key invoice-1041
+  sendonce ex t --chain 1 --to 0xRECIPIENT --amount 250 --token USDC --idempotency-key invoice-1041
 
 Until the command has shown an outcome, running it again picks up the same payment.")]
 pub struct Transfer {
@@ -26,8 +26,8 @@ pub struct Transfer {
     /// In whole coins or tokens, such as 0.1
     #[arg(long, allow_negative_numbers = true)]
     amount: String,
-    /// A label only: any symbol but ETH needs --token-address
-    #[arg(long, value_name = "SYMBOL")]
+    /// The token to pay in, by its name in the server's configuration. Beside --token-address it is only a label
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     token: Option<String>,
     /// The ERC-20 token to pay in [default: the chain's coin]
     #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -90,6 +90,9 @@ struct SharedFlags {
     /// Your own note, kept with the execution
     #[arg(long, value_name = "TEXT")]
     reference: Option<String>,
+    /// A pair of text to keep with the execution (repeatable)
+    #[arg(long, value_name = "NAME=TEXT", value_parser = pair)]
+    metadata: Vec<(String, String)>,
     /// Give the work up if it is not mined by then, such as 2027-03-01T12:00:00Z
     #[arg(long, value_name = "TIME")]
     expires_at: Option<String>,
@@ -135,6 +138,7 @@ macro_rules! with_terms {
             network: Some($flags.chain.as_str().into()),
             wallet: $flags.terms.wallet.clone(),
             reference: $flags.terms.reference.clone(),
+            metadata: $flags.terms.metadata.iter().cloned().collect(),
             expires_at: $flags.terms.expires_at.clone(),
             after: $flags.terms.after.clone(),
             expect_events: $flags.terms.expect_event.iter().map(|text| expected_event(text)).collect(),
@@ -147,15 +151,14 @@ macro_rules! with_terms {
 
 impl Transfer {
     pub fn request(&self) -> Result<TransferRequest> {
-        if let Some(symbol) = self.token.as_ref().filter(|symbol| *symbol != "ETH" && self.token_address.is_none()) {
-            bail!(Exit::Usage(format!("--token {symbol} needs --token-address; for the chain's coin, give neither")));
-        }
+        // A name goes as `tokenAddress`. A server that knows no names refuses that, where it might ignore `token`.
+        let named = self.token.clone().filter(|name| name != "ETH");
         Ok(with_terms!(
             self,
             TransferRequest {
                 recipient_address: self.to.clone(),
                 amount: self.amount.as_str().into(),
-                token_address: self.token_address.clone(),
+                token_address: self.token_address.clone().or(named),
                 fee_rate: self.fee_rate.clone().map(Into::into),
             }
         ))
@@ -179,6 +182,10 @@ impl ContractCall {
             }
         ))
     }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=TEXT")
 }
 
 fn expected_event(text: &str) -> ExpectedEvent {

@@ -212,23 +212,42 @@ impl RowReader<'_> {
         Ok(amount)
     }
 
-    /// Beside a token's address, a symbol is a label. Alone it must be the coin's, as anyone can take any symbol.
+    /// Beside a token's address, a symbol is a label. Alone it must be the coin's, or a name that the server knows, as
+    /// anyone can take any symbol.
     fn token(&self, record: &Record) -> Result<Option<String>, String> {
         let cells = self.columns.assets.iter().map(|column| record.cell(*column)).filter(|cell| !cell.is_empty());
         let (addresses, labels): (Vec<&str>, Vec<&str>) = cells.partition(|cell| address::appears_in(cell));
-        let symbol = &self.chain.symbol;
-        let is_coin = |label: &str| label.eq_ignore_ascii_case("native") || label.eq_ignore_ascii_case(symbol);
-        match (addresses.as_slice(), labels.into_iter().find(|label| !is_coin(label))) {
-            ([], None) => Ok(None),
-            ([], Some(label)) => Err(format!(
-                "the token {} is not an address: give its address, or leave it empty for {symbol}. If its column does \
-                 not say what to pay in, rename that column",
-                quoted(label)
-            )),
-            _ if self.chain.bitcoin_network.is_some() => Err("Bitcoin has no tokens: leave the token empty".into()),
-            _ if self.columns.amount_is_in_coin => Err(format!("the row names a token, but the header says {symbol}")),
-            ([token], _) => self.field("token", token, address::canonical).map(Some),
-            _ => Err("the row names a token in more than one column".into()),
+        let (symbol, known) = (&self.chain.symbol, &self.chain.tokens);
+        let is_coin = |label: &&str| label.eq_ignore_ascii_case("native") || label.eq_ignore_ascii_case(symbol);
+        let named =
+            |label: &&str| Some(known.iter().find(|token| token.name.eq_ignore_ascii_case(label))?.address.as_str());
+        let unknown = labels.iter().find(|label| !is_coin(label) && named(label).is_none());
+        let by_name: Vec<&str> = labels.iter().filter_map(named).collect();
+        let token = match (addresses.as_slice(), unknown, by_name.first()) {
+            ([], Some(label), _) => {
+                let names: String = known.iter().map(|token| format!(" or {}", token.name)).collect();
+                return Err(format!(
+                    "the token {} is not an address: give its address{names}, or leave it empty for {symbol}. If its \
+                     column does not say what to pay in, rename that column",
+                    quoted(label)
+                ));
+            }
+            ([], None, None) => return Ok(None),
+            _ if self.chain.bitcoin_network.is_some() => {
+                return Err("Bitcoin has no tokens: leave the token empty".into());
+            }
+            _ if self.columns.amount_is_in_coin => {
+                return Err(format!("the row names a token, but the header says {symbol}"));
+            }
+            ([], None, Some(_)) if labels.iter().any(is_coin) => {
+                return Err(format!("the row names both a token and {symbol}"));
+            }
+            ([token], ..) | ([], None, Some(token)) => self.field("token", token, address::canonical)?,
+            _ => return Err("the row names a token in more than one column".into()),
+        };
+        match by_name.iter().all(|address| address.eq_ignore_ascii_case(&token)) {
+            true => Ok(Some(token)),
+            false => Err("the row names two different tokens: leave one of them out".into()),
         }
     }
 

@@ -2,17 +2,18 @@
 //! and no text reaches either with its control characters.
 
 mod progress;
-pub mod spreadsheet;
+
 pub mod text;
 
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
 use clap::builder::styling::{AnsiColor, Style};
+use sendonce_client::{harmless, harmless_json};
 use serde::Serialize;
 
 use self::progress::Progress;
-use self::text::{Text, harmless, harmless_json};
+use self::text::Text;
 use crate::exit::Exit;
 use crate::jq;
 use crate::options::{GlobalOptions, variable};

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
-
-use super::text::harmless;
+use sendonce_client::harmless;
 
 const TICK: Duration = Duration::from_millis(120);
 

@@ -1,27 +1,7 @@
 //! Text for people: lines, tables and lists of fields, with nothing in them that a terminal would obey.
 
 use clap::builder::styling::{AnsiColor, Style};
-use sendonce_client::is_harmful;
-
-fn escape(text: &str, replacement: impl Fn(char) -> String) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut escaped, character| {
-        if is_harmful(character) {
-            escaped.push_str(&replacement(character))
-        } else {
-            escaped.push(character)
-        }
-        escaped
-    })
-}
-
-pub fn harmless(text: &str) -> String {
-    escape(text, |character| character.escape_default().to_string())
-}
-
-/// The same JSON value. A raw line break is layout; any other harmful character can only be inside a string.
-pub fn harmless_json(json: &str) -> String {
-    escape(json, |character| if character == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(character)) })
-}
+use sendonce_client::harmless;
 
 /// Lines of padded cells.
 #[derive(Default)]

@@ -69,7 +69,7 @@ fn unpause_reads_back_first_and_then_dismisses() {
     assert_eq!(posts[0].route, "POST /api/wallets/main/pause");
     assert_eq!(posts[0].body, json!({"note": "n", "sinceBlock": 5}));
     assert_eq!(posts[1].route, "POST /api/wallets/main/unpause");
-    assert_eq!(posts[1].body, json!({"note": "n", "dismiss": [HASH]}));
+    assert_eq!(posts[1].body, json!({"note": "n", "dismiss": [HASH], "seen": {"base": 0}}));
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn a_view_function_prints_its_result() {
 #[test]
 fn a_wrong_command_line_sends_nothing() {
     let server = Server::scripted([reply(202, paid())]);
-    server.run(&format!("{TRANSFER} --token USDC")).exits(2).warns("--token-address");
+    server.run(&format!("{TRANSFER} --token=")).exits(2);
     server.run(&format!("{TRANSFER} --token-address=")).exits(2);
     server.run(&format!("{TRANSFER} --idempotency-key=")).exits(2);
     server.run(&format!("{TRANSFER} --idempotency-key k --new")).exits(2);

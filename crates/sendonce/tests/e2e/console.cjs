@@ -1,55 +1,9 @@
-// The browser's side of console.rs: `node console.cjs SCENARIO JSON`.
+// The browser's side of console.rs.
 
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
 const http = require("node:http");
-const { chromium } = require("playwright-core");
-
-const given = JSON.parse(process.argv[3]);
-const PATIENCE_MS = 90000;
-
-async function tellNode(method, ...params) {
-  const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method, params });
-  const reply = await fetch(given.node, { method: "POST", headers: { "content-type": "application/json" }, body });
-  assert.equal((await reply.json()).error, undefined);
-}
-
-async function open(browser, options) {
-  const context = await browser.newContext({ baseURL: given.url, ...options });
-  context.setDefaultTimeout(PATIENCE_MS);
-  return context.newPage();
-}
-
-async function signIn(page, key) {
-  await page.getByLabel("API key").fill(key);
-  await page.keyboard.press("Enter");
-}
-
-async function signedIn(browser, options) {
-  const page = await open(browser, options);
-  await page.goto("/");
-  await signIn(page, given.key);
-  await page.getByRole("button", { name: "Sign out" }).waitFor();
-  return page;
-}
-
-const offered = (page) => page.locator(".decision summary strong").allTextContents();
-const state = (page, name) => page.locator("h1 .badge", { hasText: new RegExp(`^${name}$`) }).waitFor();
-const decision = (page, title) => page.locator(".decision", { has: page.getByText(title, { exact: true }) });
-
-// By keyboard alone.
-async function writeNote(page, title, note) {
-  await decision(page, title).locator("summary").focus();
-  await page.keyboard.press("Enter");
-  await page.keyboard.press("Tab");
-  await page.keyboard.type(note);
-}
-
-async function decide(page, title, note) {
-  await writeNote(page, title, note);
-  await page.keyboard.press("Tab");
-  await page.keyboard.press("Enter");
-}
+const { decide, decision, given, offered, open, run, signIn, signedIn, state, tellNode, writeNote } = require("./browser.cjs");
 
 async function pausesWhileHidden(page) {
   await page.clock.install();
@@ -183,16 +137,4 @@ const scenarios = {
   },
 };
 
-async function main() {
-  const browser = await chromium.launch({ executablePath: given.chromium });
-  try {
-    await scenarios[process.argv[2]](browser);
-  } finally {
-    await browser.close();
-  }
-}
-
-main().catch((error) => {
-  console.error(error);
-  process.exitCode = 1;
-});
+run(scenarios);

@@ -13,10 +13,15 @@ const HOSTILE: &str = "\"'></bdi><img src=x onerror=alert(1)><script>alert(2)</s
 const SAME_ORIGIN: (&str, &str) = ("sec-fetch-site", "same-origin");
 
 pub async fn in_chromium(rig: &Rig, scenario: &str, given: Value) {
+    run_scenario("console.cjs", scenario, with(&given, json!({ "url": rig.server.url(), "node": rig.node.url() })))
+        .await;
+}
+
+pub async fn run_scenario(file: &str, scenario: &str, given: Value) {
     let chromium = tools::on_path("chromium").expect("chromium is on PATH: run scripts/install-tools");
-    let given = with(&given, json!({ "chromium": chromium, "url": rig.server.url(), "node": rig.node.url() }));
+    let given = with(&given, json!({ "chromium": chromium }));
     let mut node = Command::new("node");
-    node.arg(tools::checkout().join("crates/sendonce/tests/e2e/console.cjs")).args([scenario, &given.to_string()]);
+    node.arg(tools::checkout().join("crates/sendonce/tests/e2e").join(file)).args([scenario, &given.to_string()]);
     node.env("NODE_PATH", tools::node_modules());
     Output::of(node).await.success();
 }
@@ -266,7 +271,7 @@ async fn executions_are_found_by_id_key_hash_and_address_and_come_in_pages() {
     let newest = admin.get("/executions").await;
     assert_eq!(shown(&newest), Vec::from_iter(1..51));
     let older = newest.text.split("rel=\"next\" href=\"").nth(1).unwrap().split('"').next().unwrap();
-    assert_eq!(shown(&admin.get(older).await), [0]);
+    assert_eq!(shown(&admin.get(&older.replace("&amp;", "&")).await), [0]);
     assert!(admin.sees("/", "<strong>51</strong><span class=\"key accepted\">").await);
 }
 

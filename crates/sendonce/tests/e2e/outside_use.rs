@@ -7,8 +7,7 @@ use crate::console::Visitor;
 use crate::faults::stage::{Stage, unrelated};
 use crate::rig::AMOUNT;
 
-const UNPAUSE: [(&str, &str); 5] =
-    [("wallet", "main"), ("chain", "local"), ("paused", "false"), ("note", "looked"), ("seenRunning", "true")];
+const UNPAUSE: [(&str, &str); 4] = [("wallet", "main"), ("chain", "local"), ("paused", "false"), ("note", "looked")];
 
 #[tokio::test]
 async fn lost_work_and_outside_use_are_told_apart_in_nonce_order_and_one_can_be_dismissed() {
@@ -37,11 +36,15 @@ async fn lost_work_and_outside_use_are_told_apart_in_nonce_order_and_one_can_be_
     }
 
     assert!(page.contains(&format!("name=\"dismiss\" value=\"{}\"", outside[0])));
-    let dismissal = [&UNPAUSE[..], &[("dismiss", &outside[0])]].concat();
+    let seen = async || stage.get("/api/wallets").await.json["wallets"][0]["revision"].to_string();
+    let dismiss = async |seen: &str| {
+        visitor.submit("/wallets", &[&UNPAUSE[..], &[("dismiss", &outside[0]), ("seen", seen)]].concat()).await.status
+    };
+    let before = seen().await;
     stage.cli(&["wallet", "pause", "main"]).await.success();
-    assert_eq!(visitor.submit("/wallets", &dismissal).await.status, 409, "a pause that it did not show was lifted");
+    assert_eq!(dismiss(&before).await, 409, "a pause that it did not show was lifted");
     stage.cli(&["wallet", "unpause", "main", "--dismiss", &outside[1], "--yes"]).await.success();
-    assert!(visitor.submit("/wallets", &dismissal).await.status < 400);
+    assert!(dismiss(&seen().await).await < 400);
     stage.wallet_where("only the lost work to be left", |wallet| wallet["unexplainedCount"] == 1).await;
     stage.pay(0).await;
     stage.finish([0]).await;

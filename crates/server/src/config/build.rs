@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use sendonce_bitcoin::{BitcoinChain, BitcoinSettings, BitcoinWallet};
-use sendonce_chain::{Chain, Wallet, keystore};
+use sendonce_chain::{Chain, NamedToken, Wallet, keystore};
 use sendonce_client::Client;
 use sendonce_core::rules::SlotKind;
 use sendonce_core::tags::Tagging;
@@ -107,7 +107,13 @@ impl Config {
                     let text = std::fs::read_to_string(self.folder().join(path));
                     Ok((address.clone(), text.map_err(|error| self.error(&["chains", name, "abis", address], error))?))
                 });
+                let tokens = table.tokens.iter().flatten().map(|(name, token)| NamedToken {
+                    name: name.clone(),
+                    address: token.address.clone(),
+                    low_balance: decimal(&token.low_balance),
+                });
                 let settings = EvmSettings {
+                    tokens: tokens.collect(),
                     name: name.into(),
                     chain_id,
                     rpc,
@@ -360,7 +366,7 @@ fn wallet(
 }
 
 impl ChainTable {
-    fn evm_keys(&self) -> [(&'static str, bool); 8] {
+    fn evm_keys(&self) -> [(&'static str, bool); 9] {
         [
             ("min_finality_depth", self.min_finality_depth.is_some()),
             ("max_fee_gwei", self.max_fee_gwei.is_some()),
@@ -370,6 +376,7 @@ impl ChainTable {
             ("l1_fee", self.l1_fee.is_some()),
             ("symbol", self.symbol.is_some()),
             ("abis", self.abis.is_some()),
+            ("tokens", self.tokens.is_some()),
         ]
     }
 

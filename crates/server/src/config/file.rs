@@ -66,6 +66,7 @@ pub struct ChainTable {
     pub symbol: Option<String>,
     /// ABI files by contract address.
     pub abis: Option<BTreeMap<String, PathBuf>>,
+    pub tokens: Option<BTreeMap<String, TokenTable>>,
 
     pub bitcoin: Option<String>,
     pub cookie_file: Option<PathBuf>,
@@ -73,6 +74,13 @@ pub struct ChainTable {
     pub min_fee_sat_vb: Option<Number>,
     pub confirmation_target: Option<u64>,
     pub batch_interval: Option<TextDuration>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { address = \"0x…\" }")]
+pub struct TokenTable {
+    pub address: String,
+    pub low_balance: Option<Number>,
 }
 
 #[derive(Deserialize)]

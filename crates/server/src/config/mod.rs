@@ -2,6 +2,7 @@
 
 mod build;
 mod file;
+mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -5,31 +5,32 @@ use std::collections::HashSet;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use sendonce_client::wire::{StrandedWork, Wallet, WalletList};
+use sendonce_client::wire::{Attention, Shortlist, StrandedWork, Wallet, WalletList};
 use serde::Deserialize;
 
 use super::guard::header;
 use super::page::{self, Page, Tab};
 use super::session::{Viewer, local, sign_in_page};
 use super::show::Tone;
-use super::{executions, plot, show, wallets};
+use super::table::table;
+use super::{plot, show, wallets};
 use crate::http::Shared;
 use crate::http::extract::Query;
 use crate::refusal::Refusal;
-use crate::service::{Attention, Shortlist};
 
 #[derive(Deserialize)]
 pub struct FrontQuery {
     next: Option<String>,
-    #[serde(default)]
-    span: plot::Span,
+    span: Option<String>,
 }
 
 pub async fn front_page(service: Shared, headers: HeaderMap, query: Result<Query<FrontQuery>, Refusal>) -> Response {
     match (Viewer::of(&service, &headers).await, query.map(|query| query.0)) {
         (Err(refusal), _) | (_, Err(refusal)) => page::refused(None, &refusal, "/"),
         (Ok(Some(_)), Ok(FrontQuery { next: Some(next), .. })) => Redirect::to(local(Some(&next))).into_response(),
-        (Ok(Some(viewer)), Ok(query)) => viewer.show(attention_page(&viewer, query.span).await),
+        (Ok(Some(viewer)), Ok(query)) => {
+            viewer.show(attention_page(&viewer, plot::Span::named(query.span.as_deref())).await)
+        }
         (Ok(None), Ok(query)) => {
             sign_in_page(local(query.next.as_deref()), None, header(&headers, "sec-fetch-site") == Some("cross-site"))
         }
@@ -42,6 +43,8 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
         awaiting_approval,
         uncertain,
         overdue,
+        waiting,
+        unpaid,
         is_unlisted,
     } = viewer.service.attention(&viewer.caller).await?;
     let (bucket, buckets) = span.buckets();
@@ -49,14 +52,15 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
     let mut troubles = troubles(&wallets);
     troubles.extend(stranded_work.iter().map(stranded));
     let calm =
-        [&awaiting_approval, &uncertain, &overdue].iter().all(|list| list.executions.is_empty()) && troubles.is_empty();
+        [&awaiting_approval, &uncertain, &overdue, &waiting, &unpaid].iter().all(|list| list.executions.is_empty())
+            && troubles.is_empty();
     let title = if calm { "Nothing needs attention" } else { "Needs attention" };
     let total = |count: fn(&Wallet) -> u64| show::number(wallets.iter().map(count).fold(0, u64::saturating_add));
     let body = html! {
         header #heading .heading {
             h1.calm[calm] { (title) }
             p.hint {
-                @if calm { "No execution is uncertain or overdue, and no wallet is in trouble. " }
+                @if calm { "No execution is uncertain, overdue, held up or unpaid, and no wallet is in trouble. " }
                 (total(|wallet| wallet.queued)) " queued, " (total(|wallet| wallet.in_flight)) " in flight."
                 @if is_unlisted { " Uncertain and overdue executions cannot be read from the journal." }
                 @if overdue.cut_short && overdue.executions.is_empty() { " Only the newest were checked for delay." }
@@ -71,6 +75,8 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
             }
         }
         (shortlist(viewer, "Overdue", "These may still land, so do not send them again.", &overdue, "sent_unmined"))
+        (shortlist(viewer, "Waiting", "These are held up by fees, funds, a node or the signer.", &waiting, "decided_unsent"))
+        (shortlist(viewer, "Unpaid", "These expired, or were resolved as not executed. Nobody has retried or closed them.", &unpaid, "abandoned"))
         @if !viewer.caller.own_work_only { (plot::plot(&activity, span)) }
     };
     Ok(Page::live(Tab::Attention, title, body))
@@ -113,7 +119,7 @@ fn shortlist(viewer: &Viewer, title: &str, about: &str, list: &Shortlist, state:
         @if !list.executions.is_empty() {
             section.card id=(title.to_lowercase()) {
                 header { h2 { (title) } p.hint { (about) } }
-                (executions::table(viewer, &list.executions))
+                (table(viewer, &title.to_lowercase(), &list.executions, "/"))
                 @if list.cut_short { p.more { a href=(show::url("/executions", &[("state", state)])) { "See more" } } }
             }
         }

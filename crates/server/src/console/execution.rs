@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use sendonce_client::wire::Execution;
 use sendonce_core::{State, WireStatus};
 
+use super::form::Form;
 use super::on_chain::OnChain;
 use super::page::{Page, Tab};
 use super::reasons::meaning;
@@ -17,10 +18,10 @@ use crate::service::ExecutionDetails;
 
 pub async fn page(viewer: Viewer, id: Result<PathParams<String>, Refusal>) -> Response {
     let details = async { viewer.service.details(&viewer.caller, &id?.0).await }.await;
-    viewer.show(details.map(|details| render(&viewer, &details)))
+    viewer.show(details.map(|details| render(&viewer, &details, &Form::default())))
 }
 
-fn render(viewer: &Viewer, details: &ExecutionDetails) -> Page {
+pub fn render(viewer: &Viewer, details: &ExecutionDetails, draft: &Form) -> Page {
     let execution = &details.execution;
     let chain = OnChain::named(&viewer.service, execution.network.as_deref());
     let body = html! {
@@ -33,7 +34,7 @@ fn render(viewer: &Viewer, details: &ExecutionDetails) -> Page {
             div {
                 @if details.status.state == State::Uncertain { (uncertainty(details)) }
                 @if details.status.state == State::AwaitingApproval { (approval::review(execution, chain)) }
-                (decisions::offer(viewer, details, chain))
+                (decisions::offer(viewer, details, chain, draft))
                 (timeline::timeline(details, chain))
             }
             (facts(details, chain))
@@ -45,6 +46,14 @@ fn render(viewer: &Viewer, details: &ExecutionDetails) -> Page {
 fn standing(ExecutionDetails { execution, status, .. }: &ExecutionDetails) -> Markup {
     html! {
         @match status.wire {
+            _ if let Some(latest) = &execution.latest => {
+                @match WireStatus::parse(&latest.status) {
+                    Some(WireStatus::Completed) => "The work was done, by its retry ",
+                    Some(WireStatus::Failed) => "The work was not done. It has failed again, as its retry ",
+                    _ => "The work has no outcome yet, so do not send it again. It goes on as its retry ",
+                }
+                (show::execution_link(&latest.execution_id)) ". This attempt ended first. "
+            }
             WireStatus::Completed => "The work was done. ",
             WireStatus::Failed => "The work was not done. ",
             WireStatus::Unconfirmed => "The outcome is not known, so do not send this work again. ",
@@ -62,6 +71,7 @@ fn standing(ExecutionDetails { execution, status, .. }: &ExecutionDetails) -> Ma
             None if !status.is_final => "Its block is not final yet, and is still watched. ",
             None => {}
         }
+        @if let Some(step) = execution.next_step.as_ref().filter(|_| status.state != State::Uncertain) { span.next { (step) } }
         @if let Some(retry) = &execution.retried_as {
             span.next { "It was retried as " (show::execution_link(retry)) "." }
         }
@@ -94,10 +104,11 @@ fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails
     let action = action.as_ref();
     let code = |text: &String| html! { code { bdi { (text) } } };
     let text = |text: &String| html! { bdi { (text) } };
-    let receipt = status.proof.as_ref().and_then(|(_, receipt)| receipt.as_ref());
+
     let finality = if status.is_final { "final" } else { "not final yet" };
     let block = status.proof.as_ref().map(|(block, _)| format!("{}, {finality}", block.height));
-    let fee_name = if execution.output_index.is_some() { "Fee of the whole batch" } else { "Fee paid" };
+    let fee_name = if execution.shared_with.is_some() { "Its share of the fee" } else { "Fee paid" };
+    let fee = Some(status.booking.fee).filter(|fee| !fee.is_zero());
     let token = action.and_then(|action| action.token_address.as_ref());
     let chain_name = chain.name().or(network.as_deref()).unwrap_or_default();
     let calldata = Some(&intent.action.data).filter(|_| execution.kind.as_deref() != Some("transfer"));
@@ -114,9 +125,11 @@ fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails
                 (fact("Transaction", execution.transaction_hash.as_ref().map(|hash| chain.transaction(hash))))
                 (fact("Output", execution.output_index))
                 (fact("Block", block))
-                (fact(fee_name, receipt.map(|receipt| chain.coin(receipt.fee))))
+                (fact(fee_name, fee.map(|fee| chain.coin(fee))))
                 (fact("Reference", intent.reference.as_ref().map(text)))
-                (fact("Idempotency key", intent.key.as_ref().map(code)))
+                @for (name, value) in &execution.metadata { div { dt { "Metadata: " bdi { (name) } } dd { (text(value)) } } }
+                (fact("Batch", execution.batch.as_ref().map(|batch| html! { a href=(show::url("/executions", &[("batch", batch)])) { (text(batch)) } })))
+                (fact("Idempotency key", execution.idempotency_key.as_ref().map(code)))
                 (fact("Execution id", Some(code(execution_id))))
                 (fact("Asked for by", Some(text(asked_by))))
                 (fact("Retry of", intent.retry_of.map(show::execution_link)))

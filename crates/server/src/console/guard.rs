@@ -23,13 +23,17 @@ const HEADERS: [(&str, &str); 7] = [
 ];
 
 pub async fn protect(request: Request, next: Next) -> Response {
-    let mut response = if request.method().is_safe() || is_same_origin(request.headers()) {
+    let response = if request.method().is_safe() || is_same_origin(request.headers()) {
         next.run(request).await
     } else {
         let error = "This form was not sent from the console's own page, so nothing was done. \
             A proxy in front of the console must pass on the Host header, or set X-Forwarded-Host";
         page::refused(None, &Refusal::forbidden("cross_site", error), "/")
     };
+    with_headers(response)
+}
+
+pub fn with_headers(mut response: Response) -> Response {
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }

@@ -10,12 +10,13 @@ use super::show::{self, Tone};
 pub fn list(wallet: &Wallet, chain: OnChain) -> Markup {
     let unlisted = wallet.unexplained_count.saturating_sub(wallet.unexplained.len() as u64);
     html! {
-        @if wallet.unexplained_count > 0 || wallet.surveying || wallet.survey_gap.is_some() {
+        @if wallet.unexplained_count > 0 || !wallet.pending_outside.is_empty() || wallet.surveying || wallet.survey_gap.is_some() {
             h3 { "Transactions that the journal does not explain" }
             ul.rows {
-                @for transaction in &wallet.unexplained {
+                @for transaction in wallet.unexplained.iter().chain(&wallet.pending_outside) {
                     li {
-                        @if transaction.marked { (show::badge(Tone::Busy, "Our mark")) }
+                        @if wallet.pending_outside.contains(transaction) { (show::badge(Tone::Warn, "Pending")) }
+                        @else if transaction.marked { (show::badge(Tone::Busy, "Our mark")) }
                         @else { (show::badge(Tone::Warn, "No mark")) }
                         p {
                             (show::prose(&show::sentence(&transaction.summary)))

@@ -26,18 +26,30 @@ const TABS: [(Tab, &str, &str); 4] = [
 
 pub struct Page {
     title: String,
-    /// A page under a tab is kept current.
+
     tab: Option<Tab>,
     body: Markup,
+    is_live: bool,
+    /// The address that shows the same again. An open page takes it as its own.
+    pinned: Option<String>,
 }
 
 impl Page {
     pub fn live(tab: Tab, title: impl Into<String>, body: Markup) -> Self {
-        Self { title: title.into(), tab: Some(tab), body }
+        Self { title: title.into(), tab: Some(tab), body, is_live: true, pinned: None }
     }
 
     pub fn still(title: &str, body: Markup) -> Self {
-        Self { title: title.into(), tab: None, body }
+        Self { title: title.into(), tab: None, body, is_live: false, pinned: None }
+    }
+
+    pub fn pinned_at(self, pinned: Option<String>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    /// As the answer to a form, which must not be fetched again.
+    pub fn under_notice(self, notice: &Markup) -> Self {
+        Self { body: html! { (notice) (self.body) }, is_live: false, pinned: None, ..self }
     }
 
     pub fn render(self, caller: Option<&Caller>, status: StatusCode) -> Response {
@@ -59,7 +71,7 @@ impl Page {
                         @if let Some(caller) = caller { (navigation(caller, self.tab)) }
                     }
                     p #stale role="status" {}
-                    main #main data-live[self.tab.is_some()] { (self.body) }
+                    main #main data-live[self.is_live] data-pinned=[&self.pinned] { (self.body) }
                     footer { "sendonce " (env!("CARGO_PKG_VERSION")) " · Times are in UTC" }
                 }
             }
@@ -104,7 +116,7 @@ pub fn refused(caller: Option<&Caller>, refusal: &Refusal, back: &str) -> Respon
     let body = html! {
         div.card.narrow {
             h1 { (title) }
-            p role="alert" { (super::show::sentence(&refusal.body.error)) }
+            p role="alert" { (super::form::in_plain_words(refusal)) }
             @if let Some(details) = &refusal.body.details { p { (details) } }
             p { a href=(back) { "Go back" } }
         }

@@ -6,7 +6,6 @@ use maud::{Markup, html};
 use sendonce_core::Millis;
 use sendonce_core::rules::{DAY, HOUR, MINUTE, SECOND};
 use sendonce_journal::Activity;
-use serde::Deserialize;
 
 use super::show;
 use crate::clock;
@@ -15,21 +14,28 @@ use crate::clock;
 const STEP: usize = 10;
 const HEIGHT: u64 = 200;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Span {
     Hour,
-    #[default]
     Day,
+    Week,
     Month,
 }
 
+const SPANS: [Span; 4] = [Span::Hour, Span::Day, Span::Week, Span::Month];
+
 impl Span {
+    /// A day, unless the name is another's.
+    pub fn named(name: Option<&str>) -> Self {
+        SPANS.into_iter().find(|span| span.words().0.strip_prefix("/?span=") == name).unwrap_or(Self::Day)
+    }
+
     /// How long a bucket is, and how many there are.
     pub fn buckets(self) -> (Millis, u64) {
         match self {
             Self::Hour => (MINUTE, 60),
             Self::Day => (30 * MINUTE, 48),
+            Self::Week => (3 * HOUR, 56),
             Self::Month => (DAY, 30),
         }
     }
@@ -39,6 +45,7 @@ impl Span {
         match self {
             Self::Hour => ("/?span=hour", "1 hour", "minute"),
             Self::Day => ("/?span=day", "24 hours", "half hour"),
+            Self::Week => ("/?span=week", "7 days", "three hours"),
             Self::Month => ("/?span=month", "30 days", "day"),
         }
     }
@@ -72,7 +79,7 @@ pub fn plot(activity: &[Activity], span: Span) -> Markup {
             header {
                 h2 { "Activity" }
                 nav.switch aria-label="Time shown" {
-                    @for other in [Span::Hour, Span::Day, Span::Month] {
+                    @for other in SPANS {
                         @let (link, name, _) = other.words();
                         a href=(link) aria-current=[(other == span).then_some("true")] { (name) }
                     }
@@ -95,6 +102,29 @@ pub fn plot(activity: &[Activity], span: Span) -> Markup {
                             span { "mean time to confirm" }
                         }
                         (times(activity, span, &format!("Mean time to confirm in each {bucket_name}")))
+                    }
+                }
+                (figures(activity))
+            }
+        }
+    }
+}
+
+/// The same as the drawings, for a keyboard or a screen reader.
+fn figures(activity: &[Activity]) -> Markup {
+    html! {
+        details #figures .decision {
+            summary { strong { "Show the figures" } }
+            table.sums {
+                thead { tr { @for name in ["From", "Accepted", "Confirmed", "Mean time"] { th scope="col" { (name) } } } }
+                tbody {
+                    @for bucket in activity.iter().rev().filter(|bucket| bucket.accepted + bucket.confirmed > 0) {
+                        tr {
+                            td { (show::time(&clock::show(bucket.start))) }
+                            td { (show::number(bucket.accepted)) }
+                            td { (show::number(bucket.confirmed)) }
+                            td { (bucket.mean_confirm_ms.map_or("–".into(), show::duration)) }
+                        }
                     }
                 }
             }

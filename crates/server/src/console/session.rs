@@ -13,7 +13,7 @@ use super::form::Form;
 use super::guard::header;
 use super::page::{self, Page};
 use super::show;
-use crate::http::Shared;
+use crate::http::{Shared, status_of};
 use crate::refusal::{Refusal, RefusalKind};
 use crate::service::{Caller, SESSION_LIFETIME, Service};
 
@@ -42,12 +42,12 @@ impl Viewer {
         }
     }
 
-    /// Answers a form with a redirect, so that reloading the page sends nothing again.
-    pub fn go_on(&self, next: Result<String, Refusal>, back: &str) -> Response {
-        match next {
-            Ok(next) => Redirect::to(&next).into_response(),
-            Err(refusal) => page::refused(Some(&self.caller), &refusal, back),
-        }
+    /// Shows the page of a refused form again, with what was typed. `page` is given the draft.
+    pub fn refuse(&self, refusal: &Refusal, form: Form, page: impl FnOnce(&Form) -> Option<Page>) -> Response {
+        let (draft, notice) = form.refused(refusal);
+        let page = page(&draft)
+            .unwrap_or_else(|| Page::still("Refused", html! { p { a href="/" { "Go to the first page" } } }));
+        page.under_notice(&notice).render(Some(&self.caller), status_of(refusal.kind))
     }
 }
 

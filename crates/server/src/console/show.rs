@@ -52,7 +52,18 @@ pub fn state_name(state: State) -> (Tone, &'static str) {
     }
 }
 
+/// Work that has been retried is told by its latest outcome.
 pub fn state(execution: &Execution) -> Markup {
+    if let Some(latest) = &execution.latest {
+        return match WireStatus::parse(&latest.status) {
+            Some(WireStatus::Completed) if execution.action.as_ref().is_some_and(|action| action.amount.is_some()) => {
+                badge(Tone::Good, "Paid, by its retry")
+            }
+            Some(WireStatus::Completed) => badge(Tone::Good, "Done, by its retry"),
+            Some(WireStatus::Failed) => badge(Tone::Plain, "Failed, as did its retry"),
+            _ => badge(Tone::Busy, "Being retried"),
+        };
+    }
     let (tone, name) = match (execution.state.as_deref().and_then(State::parse), WireStatus::parse(&execution.status)) {
         (Some(State::Resolved), Some(WireStatus::Completed)) => (Tone::Good, "Resolved: executed"),
         (Some(State::Resolved), _) => (Tone::Plain, "Resolved: not executed"),
@@ -77,12 +88,20 @@ pub fn action(execution: &Execution) -> Markup {
             @if action.amount.is_some() { " · " }
         }
         @match &action.amount {
-            Some(figure) => (amount(figure, action.symbol.as_deref().unwrap_or_default())),
+            Some(figure) => (amount(figure, action.token.as_deref().or(action.symbol.as_deref()).unwrap_or_default())),
             None if is_transfer => "Transfer",
             None => {}
         }
         @if action.token_address.is_some() { " " span.tag { "token" } }
     }
+}
+
+/// What people know the work by.
+pub fn label(execution: &Execution) -> &str {
+    [&execution.reference, &execution.batch, &execution.idempotency_key]
+        .into_iter()
+        .find_map(Option::as_deref)
+        .unwrap_or_default()
 }
 
 pub fn amount(figure: &str, symbol: &str) -> Markup {

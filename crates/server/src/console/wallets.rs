@@ -1,21 +1,17 @@
-//! Wallets: their funds, queues and providers, and the decisions to pause and unpause them.
+//! Wallets: their funds, queues and providers.
 
-use axum::extract::Request;
 use axum::response::Response;
 use maud::{Markup, html};
-use sendonce_client::wire::{ProviderHealth, Wallet, WalletDecision};
+use sendonce_client::wire::{ProviderHealth, Wallet};
 use sendonce_core::step::Event;
 
-use super::form::{self, Form};
+use super::form::Form;
 use super::on_chain::OnChain;
-use super::outside;
 use super::page::{Page, Tab};
 use super::session::Viewer;
 use super::show::{self, Tone};
-use crate::refusal::Refusal;
+use super::{outside, pausing};
 use crate::service::wallet_next_step;
-
-const PATH: &str = "/wallets";
 
 pub struct Trouble {
     pub tone: Tone,
@@ -58,9 +54,12 @@ pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
         };
         add(Tone::Warn, "Outside use", explanation);
     }
-    if wallet.low_balance {
-        let step = wallet_next_step(Event::LowBalance, &wallet.name);
-        add(Tone::Warn, "Low balance", html! { "It holds " (balance(wallet)) ". " (step) });
+    let step = wallet_next_step(Event::LowBalance, &wallet.name);
+    for shortage in &wallet.shortages {
+        add(Tone::Warn, "Low balance", html! { bdi { (show::sentence(&shortage.to_string())) } " " (step) });
+    }
+    if wallet.low_balance && wallet.shortages.is_empty() {
+        add(Tone::Warn, "Low balance", html! { (step) });
     }
     troubles
 }
@@ -91,57 +90,24 @@ fn balance(wallet: &Wallet) -> Markup {
 }
 
 pub async fn page(viewer: Viewer) -> Response {
-    let page = viewer.service.wallets(&viewer.caller).await.map(|list| {
-        let body = html! {
-            header #heading .heading { h1 { "Wallets" } }
-            @for wallet in &list.wallets { (card(&viewer, wallet)) }
-            @if list.wallets.is_empty() {
-                section #none .card {
-                    p.empty { "This organisation has no wallet. Add one to " code { "sendonce.toml" } "." }
-                }
+    viewer
+        .show(viewer.service.wallets(&viewer.caller).await.map(|list| render(&viewer, &list.wallets, &Form::default())))
+}
+
+pub fn render(viewer: &Viewer, wallets: &[Wallet], draft: &Form) -> Page {
+    let body = html! {
+        header #heading .heading { h1 { "Wallets" } }
+        @for wallet in wallets { (card(viewer, wallet, draft)) }
+        @if wallets.is_empty() {
+            section #none .card {
+                p.empty { "This organisation has no wallet. Add one to " code { "sendonce.toml" } "." }
             }
-        };
-        Page::live(Tab::Wallets, "Wallets", body)
-    });
-    viewer.show(page)
-}
-
-pub async fn decide(viewer: Viewer, request: Request) -> Response {
-    let decided = async {
-        let form = Form::read(request).await?;
-        let paused =
-            form.required("paused")?.parse().map_err(|_| Refusal::invalid("paused", "must be true or false"))?;
-        let since_block = form.optional("sinceBlock").map(|block| block.parse()).transpose();
-        let decision = WalletDecision {
-            note: Some(form.required("note")?),
-            chain: Some(form.required("chain")?.into()),
-            since_block: since_block.map_err(|_| Refusal::invalid("sinceBlock", "must be a block's number"))?,
-            dismiss: form.all("dismiss").collect(),
-            dismiss_all: false,
-            keep_marked: false,
-            waive_reading: form.optional("waiveReading").is_some(),
-            replace_pending: form.optional("replacePending").is_some(),
-        };
-        let name = form.required("wallet")?;
-        if form.optional("seenRunning").is_some() {
-            require_running(&viewer, &name, &form.required("chain")?).await?;
         }
-        let list = viewer.service.set_paused(&viewer.caller, &name, paused, &decision).await?;
-        Ok(format!("{PATH}#{}", list.wallets.first().map(anchor).unwrap_or_default()))
     };
-    viewer.go_on(decided.await, PATH)
+    Page::live(Tab::Wallets, "Wallets", body)
 }
 
-/// Dismissing and replacing unpause as well, and must not lift a pause that their page did not show.
-async fn require_running(viewer: &Viewer, name: &str, chain: &str) -> Result<(), Refusal> {
-    let wallets = viewer.service.wallets(&viewer.caller).await?.wallets;
-    match wallets.iter().any(|wallet| wallet.name == name && wallet.chain == chain && wallet.paused) {
-        true => Err(Refusal::not_allowed("go on", "the wallet has been paused since; read why first")),
-        false => Ok(()),
-    }
-}
-
-fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
+fn card(viewer: &Viewer, wallet: &Wallet, draft: &Form) -> Markup {
     let id = anchor(wallet);
     let chain = OnChain::named(&viewer.service, Some(&wallet.chain));
     let troubles = troubles(wallet);
@@ -158,7 +124,12 @@ fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
                 p.hint { (chain.address(wallet.deposit_address.as_ref().unwrap_or(&wallet.address))) }
             }
             dl.figures {
-                (show::fact("Balance", Some(balance(wallet))))
+                (show::fact("Balance", Some(html! {
+                    (balance(wallet))
+                    @for token in &wallet.tokens {
+                        span.token { (show::amount(token.balance.as_deref().unwrap_or("–"), token.name.as_ref().unwrap_or(&token.address))) }
+                    }
+                })))
                 @for (name, count, state) in counts {
                     (show::fact(name, Some(html! {
                         @if count > 0 { a href=(listed(state)) { (show::number(count)) } } @else { "0" }
@@ -173,12 +144,15 @@ fn card(viewer: &Viewer, wallet: &Wallet) -> Markup {
                     li { (show::badge(Tone::Busy, "Waiting")) p { bdi { (step) } } }
                 }
             }
+            @if wallet.deposit_address.is_some() && !viewer.caller.own_work_only {
+                p.more { a href=(show::url("/coins", &[("wallet", &wallet.name)])) { "Coins and pending deposits" } }
+            }
             div id={ (id) "-providers" } {
                 (providers("Providers", &wallet.providers))
                 @if !wallet.private_providers.is_empty() { (providers("Private providers", &wallet.private_providers)) }
             }
             div id={ (id) "-unexplained" } { (outside::list(wallet, chain)) }
-            @if viewer.caller.scope.may_operate() { (decisions(wallet, &id)) }
+            @if viewer.caller.scope.may_operate() { (pausing::offer(wallet, &id, draft)) }
         }
     }
 }
@@ -208,51 +182,5 @@ fn providers(title: &str, providers: &[ProviderHealth]) -> Markup {
                 }
             }
         }
-    }
-}
-
-fn decisions(wallet: &Wallet, id: &str) -> Markup {
-    let decision = |name: &str, paused: bool, title: &str, effect: &str, fields: Markup| {
-        let fields = html! {
-            input type="hidden" name="wallet" value=(wallet.name);
-            input type="hidden" name="chain" value=(wallet.chain);
-            input type="hidden" name="paused" value=(paused);
-            @if !wallet.paused && !paused { input type="hidden" name="seenRunning" value="true"; }
-            (fields)
-        };
-        form::decision(&format!("{id}-{name}"), PATH, title, effect, fields)
-    };
-    let waive = html! {
-        @if wallet.surveying {
-            @let effect = "Goes on without reading the rest. A payment that was not read can then be made again.";
-            (decision("waive", false, "Skip the reading", effect, html! { input type="hidden" name="waiveReading" value="true"; }))
-        }
-    };
-    let replace = html! {
-        @if wallet.pending_outside_nonce.is_some() {
-            @let title = if wallet.paused { "Unpause, and replace what is pending" } else { "Replace what is pending" };
-            @let effect = "Races the pending outside transactions with ones that pay nobody. The chain decides which win.";
-            (decision("replace", false, title, effect, html! { input type="hidden" name="replacePending" value="true"; }))
-        }
-    };
-    let dismissals = outside::dismissals(wallet, id);
-    if !wallet.paused {
-        let effect = "Refuses new work and signs none of the queue. What is in flight goes on.";
-        return html! {
-            (decision("pause", true, "Pause", effect, html! {}))
-            @if let Some(ticks) = dismissals {
-                (decision("dismiss", false, "Dismiss", "Stops outside transactions from holding equal payments.", ticks))
-            }
-            (replace)
-            (waive)
-        };
-    }
-    let since =
-        html! { label { "Back to block" input name="sinceBlock" inputmode="numeric" pattern="[0-9]+" required; } };
-    html! {
-        (decision("unpause", false, "Unpause", "Takes new work again, and sends the queue.", dismissals.unwrap_or_default()))
-        (decision("survey", true, "Read further back", "Looks for older transactions that the journal lacks.", since))
-        (replace)
-        (waive)
     }
 }

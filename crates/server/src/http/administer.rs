@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use sendonce_client::wire::{Chain, WalletDecision, WalletList};
+use sendonce_client::wire::{Chain, CoinList, WalletDecision, WalletList};
 
 use super::extract::{Body, PathParams};
 use super::openapi_parts::Refusals;
@@ -20,6 +20,12 @@ pub async fn chains(service: Shared) -> Json<Vec<Chain>> {
 #[utoipa::path(get, path = "/api/wallets", tag = "wallets", responses((status = 200, description = "The wallets.", body = WalletList), Refusals))]
 pub async fn wallets(service: Shared, caller: Caller) -> Reply<WalletList> {
     service.wallets(&caller).await.map(Json)
+}
+
+/// List a Bitcoin wallet's coins and pending deposits.
+#[utoipa::path(get, path = "/api/wallets/{name}/coins", tag = "wallets", params(("name" = String, Path)), responses((status = 200, description = "The coins.", body = CoinList), Refusals))]
+pub async fn coins(service: Shared, caller: Caller, PathParams(name): PathParams<String>) -> Reply<CoinList> {
+    service.coins(&caller, &name).await.map(Json)
 }
 
 /// Pause a wallet: it takes no new work and binds no new slot.

@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use sendonce_chain::Request;
 use sendonce_client::wire::{
-    self, CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, Execution, ExecutionList, History, ListQuery,
-    TransferRequest,
+    self, Attention, CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, Execution, ExecutionList, History,
+    ListQuery, Report, TransferRequest,
 };
 use sendonce_core::Decision;
 
@@ -86,6 +86,18 @@ pub async fn list(
     Query(query): Query<ListQuery>,
 ) -> Result<Json<ExecutionList>, Refusal> {
     service.list(&caller, query).await.map(Json)
+}
+
+/// Sum what the matching executions have paid, and their fees.
+#[utoipa::path(get, path = "/api/report", tag = "execute", params(ListQuery), responses((status = 200, description = "The sums. `cursor` and `limit` play no part.", body = Report), Refusals))]
+pub async fn report(service: Shared, caller: Caller, Query(query): Query<ListQuery>) -> Result<Json<Report>, Refusal> {
+    service.report(&caller, query).await.map(Json)
+}
+
+/// List all that needs a person.
+#[utoipa::path(get, path = "/api/attention", tag = "decide", responses((status = 200, description = "The wallets, and a few executions of each kind.", body = Attention), Refusals))]
+pub async fn attention(service: Shared, caller: Caller) -> Result<Json<Attention>, Refusal> {
+    service.attention(&caller).await.map(Json)
 }
 
 /// Make a decision on an execution. Each is safe to repeat.

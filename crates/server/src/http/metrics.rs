@@ -188,6 +188,21 @@ impl Scrape {
         family(encoder, ("wallet_balance", "The balance in whole coins, as last read."), balances)
     }
 
+    /// Only the instance that runs a wallet keeps reading its tokens.
+    fn tokens(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let (mut balances, mut low) = (Vec::new(), Vec::new());
+        for (labels, lane) in self.lanes().filter(|(_, lane)| lane.bells.runs_here.load(Ordering::Relaxed)) {
+            for token in &lane.chain.info().tokens {
+                let Some(balance) = lane.last_balance(token).and_then(|whole| whole.parse().ok()) else { continue };
+                let labels = [labels.clone(), vec![("token", token.name.clone())]].concat();
+                balances.push((labels.clone(), ConstGauge::<f64>::new(balance)));
+                low.push((labels, flag(lane.under_mark(token).is_some())));
+            }
+        }
+        family(encoder, ("wallet_token_balance", "The balance in whole tokens, as last read."), balances)?;
+        family(encoder, ("wallet_token_low_balance", "Whether the token is under its low_balance."), low)
+    }
+
     fn work(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let held = self.lanes().map(|(labels, lane)| (labels, flag(lane.bells.runs_here.load(Ordering::Relaxed))));
         family(encoder, ("lane_held", "Whether this instance runs the wallet on this chain."), held)?;
@@ -255,6 +270,7 @@ impl Collector for Scrape {
             let pending = pending.map(|(name, count)| (vec![("endpoint", name.clone())], ConstGauge::new(*count)));
             family(encoder, ("webhooks_pending", "Deliveries that the endpoint has not yet taken."), pending)?;
         }
+        self.tokens(encoder)?;
         self.work(encoder)?;
         self.providers(encoder)?;
         if self.sees(DEFAULT_ORG) { self.instance(encoder) } else { Ok(()) }

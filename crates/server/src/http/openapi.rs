@@ -18,7 +18,7 @@ use super::{administer, execute, keeperhub, keys, metrics};
         execute::list, execute::decide, administer::chains, administer::wallets, administer::pause,
         administer::unpause, keys::limits, keys::keys, keys::create_key, keys::revoke_key, keys::key_work,
         keys::update_key, keys::rotate_key, keys::key_log, administer::healthz,
-        administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
+        execute::report, execute::attention, administer::coins, administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
         metrics::scrape,
     ),
     components(schemas(Execution, ReadReply, ConditionNotMet, Simulation, Refusal)),

@@ -59,8 +59,10 @@ impl Shape {
             }
             (None, None) => {
                 let mut schema = json!({ "type": source["type"].get(0).unwrap_or(&source["type"]) });
-                if let Some(words) = source.get("enum") {
-                    schema["enum"] = words.clone();
+                for detail in ["enum", "additionalProperties"] {
+                    if let Some(value) = source.get(detail) {
+                        schema[detail] = value.clone();
+                    }
                 }
                 Self { schema, ..Self::default() }
             }

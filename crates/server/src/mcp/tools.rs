@@ -58,7 +58,7 @@ static TOOLS: LazyLock<[Tool; 9]> = LazyLock::new(|| {
     [
         Tool::write(
             "execute_transfer",
-            "Pay the chain's coin, or an ERC-20 token if token_address is given. The amount is in whole coins or \
+            "Pay the chain's coin, or an ERC-20 token if token or token_address is given. The amount is in whole coins or \
              tokens, not wei.",
             Shape::of::<TransferRequest>(),
             |body| parse_object(body).map(Request::Transfer),
@@ -89,7 +89,7 @@ static TOOLS: LazyLock<[Tool; 9]> = LazyLock::new(|| {
         ),
         Tool::new(
             "get_direct_execution_by_key",
-            "Find the execution that an idempotency key is bound to, when its id was lost. If executions is empty, \
+            "Find the execution that an idempotency key is bound to, after any retries of it, when its id was lost. If executions is empty, \
              nothing has been accepted under that key so far: send the work with that same key.",
             object_schema(json!({ KEY: text("The key that the work was sent under.") }), vec![KEY.into()]),
             Job::LookUp,

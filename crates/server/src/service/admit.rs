@@ -1,5 +1,6 @@
 //! Reads what [`sendonce_core::admission`] decides from, and makes the one commit that turns new work into an intent.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ pub(super) struct Proposal<'a> {
     pub action: Action,
     pub expires_at: Option<Millis>,
     pub reference: Option<String>,
+    pub metadata: BTreeMap<String, String>,
     pub after: Option<ExecutionId>,
     /// The execution that it comes after has not succeeded yet.
     pub deferred: bool,
@@ -64,6 +66,7 @@ impl Proposal<'_> {
             created_at: now(),
             expires_at: self.expires_at,
             reference: self.reference.clone(),
+            metadata: self.metadata.clone(),
             after: self.after,
             retry_of: self.retry.as_ref().map(|(original, _)| original.intent.id),
             original_key: self.original_key.clone(),

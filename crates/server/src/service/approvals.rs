@@ -1,16 +1,25 @@
 //! What an approver is shown, and who is told that work awaits approval.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sendonce_chain::Problem;
 use sendonce_client::wire::{Approval, DecodedCall, Execution, LastPayment, PassedSimulation};
 use sendonce_core::step::Event;
-use sendonce_core::{Action, Decimal, State, Status};
+use sendonce_core::{Action, Decimal, Intent, State, Status};
 use sendonce_journal::{Delivery, Filter, JournalError};
 use serde_json::json;
+use tokio::time::timeout;
 
-use super::Service;
+use super::admit::Proposal;
+use super::{Arrival, Caller, Service};
 use crate::clock::{self, now};
+use crate::refusal::Refusal;
 
 /// Approvals of a token have a recipient too, and are passed over. So many executions are looked at.
 const LOOKED_AT: usize = 8;
+/// Work can be approved while its chain is down.
+const FUNDS_WITHIN: Duration = Duration::from_secs(5);
 
 impl Service {
     pub(super) fn approval(&self, Status { intent, approved, .. }: &Status) -> Option<Box<Approval>> {
@@ -74,6 +83,30 @@ impl Service {
             action: paid.action.unwrap_or_default(),
         });
         Ok(())
+    }
+
+    /// Approved work counts against the balance, so work that the wallet cannot cover would keep all new work out.
+    /// Any other fault is left to the lane, which simulates it again.
+    pub(super) async fn lack_of_funds(&self, approver: &Caller, intent: &Intent, arrival: Arrival) -> Option<Refusal> {
+        let proposal = Proposal {
+            lane: self.catalog.lane(&intent.lane)?,
+            credential: approver.clone(),
+            key: None,
+            original_key: None,
+            fingerprint: intent.fingerprint,
+            action: intent.action.clone(),
+            expires_at: None,
+            reference: None,
+            metadata: BTreeMap::new(),
+            after: intent.after,
+            deferred: intent.observed.deferred,
+            retry: None,
+            outdated: None,
+            deadlines: arrival.deadlines(&approver.policy),
+        };
+        let refusal = timeout(FUNDS_WITHIN, self.rehearse(&proposal)).await.ok()?.err()?;
+        let is_shortage = [Problem::SHORT_OF_COIN, Problem::SHORT_OF_TOKEN].contains(&refusal.body.code.as_str());
+        is_shortage.then_some(Refusal { simulation: None, ..refusal })
     }
 
     /// The webhooks for work that is about to be admitted, if it will await approval.

@@ -21,6 +21,8 @@ impl Service {
         });
         let budgets: Vec<Cap> = budgets.collect();
         let unapproved = |cap: &Cap| tally::unapproved(id, &cap.chain, &cap.asset);
+        let mut allow: Vec<String> = policy.contracts.iter().map(|rule| rule.text.clone()).collect();
+        allow.dedup();
         Ok(KeyInfo {
             id: id.clone(),
             name: credential.name.clone(),
@@ -31,7 +33,7 @@ impl Service {
             fee_budgets: self.uses(&budgets, |cap| tally::fees(id, &cap.chain)).await?,
             approval_above: self.uses(&policy.approval_thresholds, unapproved).await?,
             no_cap: credential.scope.may_pay() && !policy.is_capped(),
-            allow: policy.contracts.iter().map(|rule| rule.text.clone()).collect(),
+            allow,
             allow_recipients: policy.recipients.clone(),
             wallets: policy.wallets.clone(),
             key_prefix: policy.key_prefix.clone(),
@@ -59,7 +61,9 @@ impl Service {
     }
 
     fn as_written(&self, cap: &Cap) -> wire::Cap {
-        let chain = self.catalog.chain(&cap.chain).map_or(&cap.chain, |chain| &chain.info().listing.id);
-        wire::Cap { chain: chain.as_str().into(), asset: cap.asset.clone(), amount: cap.to_string().into() }
+        let info = self.catalog.chain(&cap.chain).map(|chain| chain.info());
+        let chain = info.map_or(&cap.chain, |info| &info.listing.id);
+        let asset = info.and_then(|info| info.token_at(&cap.asset)).map_or(&cap.asset, |token| &token.name);
+        wire::Cap { chain: chain.as_str().into(), asset: asset.clone(), amount: cap.to_string().into() }
     }
 }

@@ -17,6 +17,7 @@ impl Service {
             for stored in self.journal.lane_entries(&lane.id).await? {
                 let (action, by, cause) = match stored.fact {
                     Fact::Lane(LaneFact::Paused { by, detail, .. }) => ("paused", by, detail),
+                    Fact::Lane(LaneFact::PausedAgain { by }) => ("paused", Some(by), String::new()),
                     Fact::Lane(LaneFact::Unpaused { by }) => ("unpaused", Some(by), String::new()),
                     _ => continue,
                 };

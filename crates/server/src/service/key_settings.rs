@@ -1,5 +1,6 @@
 //! Reads the settings of a new or changed key.
 
+use sendonce_chain::Problem;
 use sendonce_client::wire::{self, KeySetting, KeyUpdate};
 use sendonce_core::policy::{Cap, Credential, Policy, Scope};
 use sendonce_core::tally::Share;
@@ -70,15 +71,17 @@ impl Service {
 
     fn apply_lists(&self, org: &str, policy: &mut Policy, update: &KeyUpdate) -> Result<(), Refusal> {
         let chains = self.catalog.chains();
-        let contract = |text: &String| {
-            let mut readings: Vec<_> = chains.iter().map(|chain| chain.contract_rule(text)).collect();
-            // If no chain accepts the rule, one that has contracts gives the more useful error.
-            let best = readings
-                .iter()
-                .position(Result::is_ok)
-                .or_else(|| chains.iter().position(|chain| chain.info().has_contracts));
-            let best = best.ok_or_else(|| Refusal::invalid("allow", "this server has no chain with contracts"))?;
-            readings.swap_remove(best).map_err(|problem| Refusal::from(problem).at("allow"))
+        // A token's name stands for another address on each chain.
+        let contracts = |text: &String| {
+            let readings =
+                chains.iter().filter(|chain| chain.info().has_contracts).map(|chain| chain.contract_rule(text));
+            let (mut rules, problems): (Vec<_>, Vec<_>) = readings.partition(Result::is_ok);
+            rules.dedup_by_key(|rule| rule.as_ref().ok().map(|rule| rule.address.clone()));
+            if rules.is_empty() {
+                let no_chain = Problem::invalid("allow", "this server has no chain with contracts");
+                rules.push(problems.into_iter().next().unwrap_or(Err(no_chain)));
+            }
+            rules.into_iter().map(|rule| rule.map_err(|problem| Refusal::from(problem).at("allow")))
         };
         let recipient = |(index, text): (usize, &String)| {
             let known = chains.iter().find_map(|chain| chain.canonical_address(text));
@@ -95,7 +98,7 @@ impl Service {
                 || Refusal::invalid(&format!("wallets[{index}]"), "is not a wallet of the key's organisation");
             exists.then(|| name.clone()).ok_or_else(unknown)
         };
-        replace_if_given(&mut policy.contracts, update.allow.iter().map(contract))?;
+        replace_if_given(&mut policy.contracts, update.allow.iter().flat_map(contracts))?;
         replace_if_given(&mut policy.recipients, update.allow_recipients.iter().enumerate().map(recipient))?;
         replace_if_given(&mut policy.wallets, update.wallets.iter().enumerate().map(wallet))?;
         if let Some(prefix) = &update.key_prefix {

@@ -1,19 +1,13 @@
-//! Reads: a status, a history, the list, the caller and the chains.
+//! Reads: a status, a history, the caller and the chains.
 
 use std::collections::BTreeSet;
 
-use sendonce_client::wire::{
-    self, Execution, ExecutionList, History, ListQuery, MAX_LIST_LIMIT, Profile, RegisteredAbi,
-};
-use sendonce_core::{ExecutionId, State, Status, WireStatus};
-use sendonce_journal::{Filter, Search};
+use sendonce_client::wire::{self, Execution, History, Latest, Profile, RegisteredAbi};
+use sendonce_core::{ExecutionId, Status, WireStatus, batch};
 
-use super::send::MAX_KEY_CHARS;
-use super::{Caller, Service, plain_name};
+use super::{Caller, Service};
 use crate::clock::now;
 use crate::refusal::Refusal;
-
-const DEFAULT_LIST_LIMIT: u32 = 100;
 
 pub(super) fn execution_id(text: &str) -> Result<ExecutionId, Refusal> {
     text.parse().map_err(|_| Refusal::not_found("Execution"))
@@ -45,7 +39,28 @@ impl Service {
     pub(super) async fn tell(&self, caller: &Caller, status: &Status) -> Result<Execution, Refusal> {
         let mut execution = self.present(status);
         self.add_last_payment(caller.view(), status, &mut execution).await?;
+        self.add_retries(caller, &mut execution).await?;
+        if execution.idempotency_key.is_none() && status.intent.counts_from_acceptance {
+            execution.idempotency_key = self.work_key(caller, &status.intent).await?;
+            execution.batch = execution.idempotency_key.as_deref().and_then(batch::of_row);
+        }
         Ok(execution)
+    }
+
+    pub(super) async fn add_retries(&self, caller: &Caller, execution: &mut Execution) -> Result<(), Refusal> {
+        if let Some(retry) =
+            execution.retried_as.as_ref().filter(|_| execution.status != WireStatus::Completed.as_str())
+        {
+            let Some(Status { intent, wire, state, .. }) = self.latest(caller, execution_id(retry)?).await? else {
+                return Ok(());
+            };
+            execution.latest = Some(Box::new(Latest {
+                execution_id: intent.id.to_string(),
+                status: wire.to_string(),
+                state: state.to_string(),
+            }));
+        }
+        Ok(())
     }
 
     /// Someone is reading this, so its lane should look at the chain soon.
@@ -63,46 +78,6 @@ impl Service {
         history.map_err(|error| {
             Refusal::unavailable("journal_unavailable", format!("The history cannot be shown: {error}"))
         })
-    }
-
-    pub async fn list(&self, caller: &Caller, query: ListQuery) -> Result<ExecutionList, Refusal> {
-        let limit = query.limit.unwrap_or(DEFAULT_LIST_LIMIT);
-        if !(1..=MAX_LIST_LIMIT).contains(&limit) {
-            return Err(Refusal::invalid("limit", format!("must be from 1 to {MAX_LIST_LIMIT}")));
-        }
-        // An empty parameter is one that was left out.
-        let text = |field: &str, text: Option<String>| {
-            text.filter(|text| !text.is_empty()).map(|text| plain_name(field, &text, MAX_KEY_CHARS)).transpose()
-        };
-        let state = text("state", query.state)?.map(|word| {
-            let known: Vec<&str> = State::ALL.iter().map(|state| state.as_str()).collect();
-            State::parse(&word).ok_or_else(|| Refusal::invalid("state", format!("must be one of {}", known.join(", "))))
-        });
-        let filter = Filter {
-            key: text("idempotencyKey", query.idempotency_key)?,
-            key_prefix: text("idempotencyKeyPrefix", query.idempotency_key_prefix)?,
-            state: state.transpose()?,
-            wallet: text("wallet", query.wallet)?,
-            batch: text("batch", query.batch)?,
-            search: text("search", query.search)?.map(|text| self.search(text.trim())),
-            cursor: text("cursor", query.cursor)?,
-            limit: limit as usize,
-            ..caller.view()
-        };
-        if let Some(prefix) = filter.key_prefix.as_ref().filter(|_| filter.cursor.is_none()) {
-            self.check_batch_is_visible(caller, prefix).await?;
-        }
-        let page = self.journal.list(&caller.org, &filter).await?;
-        let mut executions = Vec::with_capacity(page.records.len());
-        for record in &page.records {
-            executions.push(self.tell(caller, &record.status(now())).await?);
-        }
-        Ok(ExecutionList { executions, next_cursor: page.next_cursor })
-    }
-
-    fn search(&self, text: &str) -> Search {
-        let address = self.catalog.chains().iter().find_map(|chain| chain.canonical_address(text));
-        Search { id: text.parse().ok(), text: text.into(), hash: text.parse().ok(), address }
     }
 
     pub fn profile(&self, caller: &Caller) -> Profile {

@@ -1,34 +1,18 @@
 //! Reads that gather what an operator wants to see at once.
 
-use sendonce_client::wire::{Execution, KeyInfo, ListQuery, MAX_LIST_LIMIT, Resolution, WalletList};
+use sendonce_client::wire::{Execution, ExecutionList, KeyInfo, ListQuery, MAX_LIST_LIMIT, Resolution};
 use sendonce_core::decision::Needed;
 use sendonce_core::policy::Scope;
-use sendonce_core::{Decision, Millis, State, Status, WireStatus};
-use sendonce_journal::{Activity, Filter, Record};
+use sendonce_core::rules::{HOUR, MINUTE};
+use sendonce_core::{Decision, Millis, State, Status};
+use sendonce_journal::{Activity, Record};
+use tokio::time::timeout;
 
+use super::balances::NODE_WITHIN;
 use super::look_up::execution_id;
 use super::{Caller, Service};
 use crate::clock::now;
 use crate::refusal::Refusal;
-
-/// The front page lists at most this many uncertain executions, and as many overdue ones.
-const MOST_SHOWN: u32 = 20;
-
-pub struct Attention {
-    pub wallets: WalletList,
-    pub awaiting_approval: Shortlist,
-    pub uncertain: Shortlist,
-    pub overdue: Shortlist,
-    /// The executions cannot be read, so both lists are empty.
-    pub is_unlisted: bool,
-}
-
-#[derive(Default)]
-pub struct Shortlist {
-    pub executions: Vec<Execution>,
-    /// There are, or may be, others.
-    pub cut_short: bool,
-}
 
 /// All that is known of one execution, from one snapshot.
 pub struct ExecutionDetails {
@@ -43,53 +27,23 @@ pub struct ExecutionDetails {
     pub only_executed: Option<&'static str>,
     /// Why it cannot be resolved either way, though it is uncertain.
     pub unresolvable: Option<&'static str>,
+    /// For work that can be bumped.
+    pub fees: Option<FeeAdvice>,
+    /// The payments that share its transaction, itself included, if a cancel can still take them.
+    pub sent_with: ExecutionList,
+}
+
+/// Prices of one unit.
+pub struct FeeAdvice {
+    pub cap: u64,
+    /// None if no provider answers.
+    pub market: Option<u64>,
+    pub suggested_cap: u64,
 }
 
 pub type Choice = (Decision, Option<Resolution>);
 
 impl Service {
-    pub(crate) async fn attention(&self, caller: &Caller) -> Result<Attention, Refusal> {
-        let wallets = self.wallets(caller).await?;
-        let lists = async {
-            Ok((
-                self.in_state(caller, State::AwaitingApproval).await?,
-                self.in_state(caller, State::Uncertain).await?,
-                self.overdue(caller).await?,
-            ))
-        };
-        let ((awaiting_approval, uncertain, overdue), is_unlisted) = match lists.await {
-            Ok(lists) => (lists, false),
-            // The entries that stop a wallet also spoil any list that holds their execution.
-            Err(_) if wallets.wallets.iter().any(|wallet| wallet.stopped_by.is_some()) => (Default::default(), true),
-            Err(refusal) => return Err(refusal),
-        };
-        Ok(Attention { wallets, awaiting_approval, uncertain, overdue, is_unlisted })
-    }
-
-    async fn in_state(&self, caller: &Caller, state: State) -> Result<Shortlist, Refusal> {
-        let state = Some(state.to_string());
-        let list = self.list(caller, ListQuery { state, limit: Some(MOST_SHOWN), ..Default::default() }).await?;
-        Ok(Shortlist { executions: list.executions, cut_short: list.next_cursor.is_some() })
-    }
-
-    /// Being overdue depends on the time and is in no index, so work in flight is read: a page of each state at most.
-    async fn overdue(&self, caller: &Caller) -> Result<Shortlist, Refusal> {
-        let mut late = Vec::new();
-        let mut cut_short = false;
-        for state in [State::SentUnmined, State::SubmissionPrepared] {
-            let filter = Filter { state: Some(state), limit: MAX_LIST_LIMIT as usize, ..caller.view() };
-            let page = self.journal.list(&caller.org, &filter).await?;
-            cut_short |= page.next_cursor.is_some();
-            let statuses = page.records.iter().map(|record| record.status(now()));
-            late.extend(statuses.filter(|status| status.wire == WireStatus::Unconfirmed));
-        }
-        // The oldest is the one that holds up the others.
-        late.sort_by_key(|status| status.intent.created_at);
-        cut_short |= late.len() > MOST_SHOWN as usize;
-        let executions = late.iter().take(MOST_SHOWN as usize).map(|status| self.present(status)).collect();
-        Ok(Shortlist { executions, cut_short })
-    }
-
     pub(crate) async fn details(&self, caller: &Caller, id: &str) -> Result<ExecutionDetails, Refusal> {
         let record = self.record(caller, execution_id(id)?).await?;
         let status = record.status(now());
@@ -113,7 +67,16 @@ impl Service {
         let uncertain = ledger.execution(record.intent.id).filter(|_| status.state == State::Uncertain);
         let unresolvable = uncertain.and_then(|execution| ledger.may_resolve(execution, true).err());
         let asked_by = self.keyring.name_of(asker);
+        let may = |decision| choices.iter().any(|(offered, _)| *offered == decision);
+        let fees = if may(Decision::Bump) { self.fee_advice(&record).await } else { None };
+        let mut sent_with = ExecutionList::default();
+        if status.shared_with > 0 && may(Decision::Cancel) {
+            let query = ListQuery { sent_with: Some(id.into()), limit: Some(MAX_LIST_LIMIT), ..ListQuery::default() };
+            sent_with = self.list(caller, query).await?;
+        }
         Ok(ExecutionDetails {
+            fees,
+            sent_with,
             execution: self.tell(caller, &status).await?,
             status,
             record,
@@ -124,16 +87,39 @@ impl Service {
         })
     }
 
-    /// The last `count` buckets up to now, oldest first, empty ones included.
+    async fn fee_advice(&self, record: &Record) -> Option<FeeAdvice> {
+        let (lane, ledger) = (self.catalog.lane(&record.intent.lane)?, record.ledger());
+        let execution = ledger.execution(record.intent.id)?;
+        let raised = ledger.slot_of(execution).and_then(|slot| slot.raised_cap);
+        let cap = execution.fee_cap(lane.rules.fee_cap).max(raised.unwrap_or(0));
+        let market = timeout(NODE_WITHIN, lane.chain.market()).await.ok().and_then(Result::ok);
+        let market =
+            market.map(|market| if market.one_price { market.base } else { market.base.saturating_add(market.tip) });
+        // The market can double within a few blocks.
+        Some(FeeAdvice { cap, market, suggested_cap: cap.max(market.unwrap_or(0)).saturating_mul(2) })
+    }
+
+    /// The last `count` buckets, oldest first, empty ones included. The journal counts by the minute and the hour, so
+    /// the first bucket begins up to one of those early, and the last is that much longer.
     pub(crate) async fn activity(&self, caller: &Caller, bucket: Millis, count: u64) -> Result<Vec<Activity>, Refusal> {
-        let next = now() / bucket + 1;
-        let first = next.saturating_sub(count);
-        let busy = self.journal.activity(&caller.org, first * bucket, bucket).await?;
-        let at = |start: Millis| {
-            let quiet = Activity { start, accepted: 0, confirmed: 0, mean_confirm_ms: None };
-            busy.iter().copied().find(|activity| activity.start == start).unwrap_or(quiet)
+        let grain = if bucket.is_multiple_of(HOUR) { HOUR } else { MINUTE };
+        let since = now().saturating_sub(bucket * count) / grain * grain;
+        let counted = self.journal.activity(&caller.org, since, grain).await?;
+        let sum = |index: u64| {
+            let parts =
+                || counted.iter().filter(|part| (part.start.saturating_sub(since) / bucket).min(count - 1) == index);
+            let confirmed: u64 = parts().map(|part| part.confirmed).sum();
+            let waited: u64 =
+                parts().map(|part| part.mean_confirm_ms.unwrap_or(0).saturating_mul(part.confirmed)).sum();
+            let accepted = parts().map(|part| part.accepted).sum();
+            Activity {
+                start: since + index * bucket,
+                accepted,
+                confirmed,
+                mean_confirm_ms: waited.checked_div(confirmed),
+            }
         };
-        Ok((first..next).map(|index| at(index * bucket)).collect())
+        Ok((0..count).map(sum).collect())
     }
 
     /// The keys that an admin manages. Anyone else sees their own.

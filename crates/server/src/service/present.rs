@@ -4,7 +4,7 @@ use sendonce_client::wire::{ActionSummary, Chain, ConditionResult, Execution, Re
 use sendonce_core::intent::{Reading, Route};
 use sendonce_core::port::Verdict;
 use sendonce_core::rules::SlotKind;
-use sendonce_core::{Decimal, Reason, Status, Wait, WireStatus};
+use sendonce_core::{Booking, Decimal, Reason, Status, Wait, WireStatus, batch};
 
 use super::{STRANDED_NEXT_STEP, Service};
 use crate::clock;
@@ -43,6 +43,7 @@ impl Service {
             Some(token) => ActionSummary {
                 amount: amount(token.amount, token.decimals),
                 token_address: action.token_address().map(|token| address(token)),
+                token: action.token_address().and_then(|token| Some(chain?.info().token_at(token)?.name.clone())),
                 symbol: token.symbol.clone(),
                 ..summary
             },
@@ -65,10 +66,16 @@ impl Service {
         });
         let (waiting_for, next_step) = match !settled && self.is_stranded(&intent.lane) {
             true => (Some("its wallet, which no instance has in its configuration".into()), Some(STRANDED_NEXT_STEP)),
-            false => (status.waiting_for.as_ref().map(Wait::to_string), status.reason.and_then(Reason::next_step)),
+            false => (status.waiting_for.as_ref().map(Wait::to_string), next_step(status)),
         };
+        let Booking { executed, sent_coin, fee, .. } = status.booking;
+        let coins = |units| amount(units, chain.map(|chain| chain.info().decimals));
+        let token_paid = action.token_paid().filter(|_| executed == Some(true));
         Execution {
             execution_id: intent.id.to_string(),
+            fee: coins(fee).filter(|_| settled || !fee.is_zero()),
+            coin_paid: coins(action.value).filter(|_| sent_coin && !action.value.is_zero()),
+            token_paid: token_paid.and_then(|(_, token)| amount(token.amount, token.decimals.or(Some(0)))),
             status: status.wire.to_string(),
             poll_interval_hint: Some(if settled { 0 } else { POLL_INTERVAL_SECONDS }),
             kind: Some(
@@ -100,7 +107,11 @@ impl Service {
             retried_as: status.retried_as.map(|id| id.to_string()),
             retry_of: intent.retry_of.map(|id| id.to_string()),
             closed: status.closed,
-            idempotency_key: intent.key.clone(),
+            idempotency_key: intent.work_key().map(Into::into),
+            batch: intent.work_key().and_then(batch::of_row),
+            metadata: intent.metadata.clone(),
+            shared_with: Some(status.shared_with as u64).filter(|others| *others > 0),
+            revision: Some(status.revision),
             reference: intent.reference.clone(),
             wallet: Some(intent.wallet.clone()),
             from: Some(address(&intent.lane.address)),
@@ -121,6 +132,13 @@ impl Service {
         let condition_result = condition.map(condition_result);
         Box::new(Execution { executed, condition_result, ..self.present(status) })
     }
+}
+
+fn next_step(status: &Status) -> Option<&'static str> {
+    if status.booking.is_unpaid && status.retried_as.is_none() && !status.closed {
+        return Some("Retry it to pay it, or close it if it is no longer owed. Both wait until its failure is final.");
+    }
+    status.reason.and_then(Reason::next_step).or_else(|| status.waiting_for.as_ref()?.next_step())
 }
 
 /// The receipt that decides the outcome, or the one that cannot be read.

@@ -1,10 +1,12 @@
 //! The path of a request: a known key answers from the journal; anything else is read, tried or admitted.
 
+use std::collections::BTreeMap;
+
 use sendonce_chain::{Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
 use sendonce_core::tags::sheet_row;
-use sendonce_core::{Decimal, ExecutionId, NATIVE, Status, U256, WireStatus};
+use sendonce_core::{Decimal, ExecutionId, Millis, NATIVE, State, Status, U256, WireStatus};
 use sendonce_journal::JournalError;
 use serde_json::Value;
 
@@ -18,6 +20,8 @@ use crate::clock::{self, now};
 use crate::refusal::{Refusal, RefusalKind};
 
 pub(super) const MAX_KEY_CHARS: usize = 255;
+const MAX_METADATA_PAIRS: usize = 20;
+const MAX_METADATA_NAME_CHARS: usize = 100;
 
 #[derive(Debug, serde::Serialize)]
 #[serde(untagged)]
@@ -167,6 +171,7 @@ impl Service {
         };
         let mut reply = self.write_reply(&*self.outcome(status, waiter, deadlines.outcome).await);
         reply.idempotent_replay = Some(true);
+        self.add_retries(caller, &mut reply).await?;
         Ok(Sent::Accepted(reply))
     }
 
@@ -199,14 +204,24 @@ impl Service {
             original_key: None,
             fingerprint: keyed.fingerprint,
             action: *action,
-            expires_at,
+            expires_at: expires_at.or_else(|| self.expiry_after(lane, dependency.as_ref()?)),
             reference,
+            metadata: bounded_metadata(shared.metadata)?,
             after: dependency.as_ref().map(|status| status.intent.id),
             deferred: dependency.is_some_and(|status| status.wire != WireStatus::Completed),
             retry: None,
             outdated,
             deadlines,
         })
+    }
+
+    /// A step has to outlast the approval that the one before it waits for, or half of the work would be done.
+    fn expiry_after(&self, lane: &LaneSetup, dependency: &Status) -> Option<Millis> {
+        let waits = dependency.state == State::AwaitingApproval
+            || (dependency.state == State::DecidedUnsent && dependency.intent.after.is_some());
+        let latest = dependency.expiry(&self.catalog.lane(&dependency.intent.lane)?.rules).filter(|_| waits)?;
+        let lifetime = lane.rules.unsent_lifetime;
+        (latest > now().saturating_add(lifetime)).then(|| latest.saturating_add(lifetime))
     }
 
     async fn dry_run(&self, proposal: Proposal<'_>) -> Result<Sent, Refusal> {
@@ -271,6 +286,22 @@ impl Service {
             ..known
         })))
     }
+}
+
+fn bounded_metadata(metadata: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Refusal> {
+    if metadata.len() > MAX_METADATA_PAIRS {
+        return Err(Refusal::invalid("metadata", format!("is over the limit of {MAX_METADATA_PAIRS} pairs")));
+    }
+    for (name, value) in metadata {
+        plain_name("metadata", name, MAX_METADATA_NAME_CHARS).map_err(|_| {
+            Refusal::invalid(
+                "metadata",
+                format!("each name must have 1 to {MAX_METADATA_NAME_CHARS} characters, and no control characters"),
+            )
+        })?;
+        bounded_text(&format!("metadata.{name}"), value)?;
+    }
+    Ok(metadata.clone())
 }
 
 fn unknown_dependency() -> Refusal {

@@ -1,15 +1,23 @@
 //! Shows, pauses and unpauses wallets.
 
+use futures_util::future::try_join_all;
 use sendonce_chain::rpc::{Health, ProviderStatus};
 use sendonce_client::wire::{ProviderHealth, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
 use sendonce_core::decision::{Command, Order};
+use sendonce_core::port::OutsideTx;
+use sendonce_core::revision::DECIDED_SINCE;
 use sendonce_core::rules::SlotKind;
 use sendonce_core::step::Event;
 use sendonce_core::{Decimal, Summary, Wait};
+use tokio::time::timeout;
 
+use super::balances::NODE_WITHIN;
+use super::rivals::decided_since;
 use super::{Caller, Service};
 use crate::catalog::LaneSetup;
 use crate::refusal::Refusal;
+
+const MOST_POOLED: usize = 100;
 
 pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
     match event {
@@ -37,11 +45,13 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
 impl Service {
     pub async fn wallets(&self, caller: &Caller) -> Result<WalletList, Refusal> {
         let lanes = self.catalog.lanes().iter().map(AsRef::as_ref).filter(|lane| caller.has_wallet(lane));
-        let mut list = self.describe(lanes.collect()).await?;
+        let mut list = self.describe(caller, lanes.collect()).await?;
         if caller.own_work_only {
             for wallet in &mut list.wallets {
                 // These tell of the payments of others.
                 wallet.unexplained.clear();
+                wallet.pending_outside.clear();
+                wallet.shortages.clear();
                 wallet.blocked_by = None;
                 wallet.pause_reason = None;
                 wallet.next_step = None;
@@ -85,6 +95,9 @@ impl Service {
         if paused && request.replace_pending {
             return Err(Refusal::invalid("replacePending", "is only for unpause"));
         }
+        if request.seen.keys().any(|chain| lanes.iter().all(|lane| lane.chain_name() != chain)) {
+            return Err(Refusal::invalid("seen", "must name each chain as the list of wallets does"));
+        }
         let hash = |(index, text): (usize, &String)| {
             text.parse().map_err(|_| Refusal::invalid(&format!("dismiss[{index}]"), "is not a transaction hash"))
         };
@@ -100,10 +113,16 @@ impl Service {
                 request.waive_reading.then_some(Order::WaiveHistoryScan),
                 request.replace_pending.then_some(Order::ReplacePending),
             ];
+            // A pause is safe whatever has happened meanwhile.
+            let seen = request.seen.get(lane.chain_name()).copied().filter(|_| !paused);
             for order in first.into_iter().flatten().chain([order.clone()]) {
-                let answer = self.command(&lane.id, Command { order, by: by.clone() }).await?;
-                answer
-                    .map_err(|why| Refusal::not_allowed(format!("{action} {name} on {}", lane.chain_name()), &why))?;
+                match self.command(&lane.id, Command { order, by: by.clone(), seen }).await? {
+                    Ok(()) => {}
+                    Err(why) if why == DECIDED_SINCE => return Err(self.changed_since(lane).await),
+                    Err(why) => {
+                        return Err(Refusal::not_allowed(format!("{action} {name} on {}", lane.chain_name()), &why));
+                    }
+                }
             }
             Ok::<(), Refusal>(())
         };
@@ -113,16 +132,47 @@ impl Service {
             orders.push(send_orders(lane));
         }
         futures_util::future::join_all(orders).await.into_iter().collect::<Result<(), _>>()?;
-        self.describe(lanes).await
+        self.describe(caller, lanes).await
     }
 
-    async fn describe(&self, lanes: Vec<&LaneSetup>) -> Result<WalletList, Refusal> {
+    async fn describe(&self, caller: &Caller, lanes: Vec<&LaneSetup>) -> Result<WalletList, Refusal> {
         let mut wallets = Vec::new();
         for lane in lanes {
-            lane.bells.wallet_read.notify_one();
-            wallets.push(describe(lane, self.journal.summary(&lane.id).await?.unwrap_or_default()));
+            wallets.push(self.wallet(caller, lane));
         }
-        Ok(WalletList { wallets, ..Default::default() })
+        Ok(WalletList { wallets: try_join_all(wallets).await?, ..Default::default() })
+    }
+
+    async fn wallet(&self, caller: &Caller, lane: &LaneSetup) -> Result<Wallet, Refusal> {
+        lane.bells.wallet_read.notify_one();
+        let tokens = lane.token_balances(caller).await;
+        let mut wallet = Wallet { tokens, ..describe(lane, self.journal.summary(&lane.id).await?.unwrap_or_default()) };
+        if wallet.pending_outside_nonce.is_some() {
+            let pooled = timeout(NODE_WITHIN, lane.chain.pooled(&lane.id.address)).await.unwrap_or_default();
+            for transaction in pooled.into_iter().take(MOST_POOLED) {
+                if !self.journal.knows_hash(&lane.id, transaction.tx).await? {
+                    wallet.pending_outside.push(describe_outside(lane, transaction));
+                }
+            }
+        }
+        Ok(wallet)
+    }
+
+    async fn changed_since(&self, lane: &LaneSetup) -> Refusal {
+        let pause = self.journal.summary(&lane.id).await.ok().flatten().and_then(|summary| summary.pause);
+        decided_since(
+            &pause.map_or("it has been unpaused".into(), |(_, detail)| format!("it is paused, since {detail}")),
+        )
+    }
+}
+
+fn describe_outside(lane: &LaneSetup, outside: OutsideTx) -> UnexplainedTransaction {
+    UnexplainedTransaction {
+        transaction_hash: lane.chain.display_hash(outside.tx),
+        block_number: outside.height,
+        nonce: outside.position(),
+        marked: outside.tag().is_some(),
+        summary: outside.summary,
     }
 }
 
@@ -141,20 +191,16 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         Some(Wait::OutsidePending { position }) => Some(*position),
         _ => None,
     });
+    let shortages = lane.shortages(&summary);
+    let low_balance = summary.low_balance || !shortages.is_empty();
     let trouble = [
         (stopped_by.is_some(), Event::Stopped),
         (summary.pause.is_some(), Event::Paused),
         (blocked_by.is_some() || matches!(summary.stall, Some(Wait::OutsidePending { .. })), Event::Blocked),
-        (summary.low_balance, Event::LowBalance),
+        (low_balance, Event::LowBalance),
     ];
     let next_step = trouble.into_iter().find(|(has, _)| *has).map(|(_, event)| wallet_next_step(event, &lane.wallet));
-    let unexplained = summary.unexplained.into_iter().map(|outside| UnexplainedTransaction {
-        transaction_hash: chain.display_hash(outside.tx),
-        block_number: outside.height,
-        nonce: outside.position(),
-        marked: outside.tag().is_some(),
-        summary: outside.summary,
-    });
+    let unexplained = summary.unexplained.into_iter().map(|outside| describe_outside(lane, outside));
     let address = chain.display_address(&lane.id.address);
     // Coins may sit on a whole range of addresses, so such a wallet names the one to fund.
     let holds_coins = matches!(lane.rules.slots, SlotKind::Coins(_));
@@ -166,7 +212,11 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
         address,
         symbol: info.listing.symbol.clone(),
         balance: summary.balance.map(|units| Decimal::from_units(units, info.decimals).to_string()),
-        low_balance: summary.low_balance,
+        tokens: Vec::new(),
+        low_balance,
+        shortages,
+        revision: summary.revision,
+        pending_outside: Vec::new(),
         paused: summary.pause.is_some(),
         pause_reason: summary.pause.map(|(cause, detail)| format!("{cause}: {detail}")),
         next_step: next_step.or(summary.stall.map(|wait| format!("It waits for {wait}."))),

@@ -98,7 +98,7 @@ impl Purse {
         let lasts = self.short_since.get(&shortage.asset).zip(reading);
         let is_certain = lasts.is_some_and(|(since, reading)| reading.asked_at >= since.plus(patience));
         pass.short.insert(shortage.asset.clone());
-        if is_certain { Afford::No(Wait::Funds { asset: shortage.asset }) } else { Afford::Unknown }
+        if is_certain { Afford::No(Wait::Funds { asset: shortage.asset, figures: None }) } else { Afford::Unknown }
     }
 
     /// `saw_all` is whether the pass went over the whole queue.

@@ -10,7 +10,10 @@ fn awaiting() -> Driver {
 }
 
 fn order(driver: &mut Driver, order: Order) {
-    driver.tell(Input::Command(0, Command { order, by: Decider { credential: "boss".into(), ..Decider::default() } }));
+    driver.tell(Input::Command(
+        0,
+        Command { seen: None, order, by: Decider { credential: "boss".into(), ..Decider::default() } },
+    ));
 }
 
 fn state(driver: &Driver) -> Option<State> {

@@ -4,7 +4,8 @@ use crate::lane::{commands, reconciler};
 
 /// Gives how many facts the order led to.
 fn order(cx: &mut Context, order: Order) -> Result<usize, String> {
-    let (mut reconciler, command, mut answer) = (cx.reconciler(), Command { order, by: Decider::default() }, Ok(()));
+    let (mut reconciler, command, mut answer) =
+        (cx.reconciler(), Command { seen: None, order, by: Decider::default() }, Ok(()));
     let out = cx.call(|cx, out| answer = commands::apply(cx, &mut reconciler, &Default::default(), command, out));
     answer.map(|()| out.facts.len())
 }

@@ -65,6 +65,7 @@ pub fn intent(number: u64) -> Intent {
         created_at: START.wall,
         expires_at: None,
         reference: None,
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

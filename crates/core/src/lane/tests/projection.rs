@@ -34,7 +34,7 @@ fn settled(finding: Finding) -> Vec<SlotFact> {
 fn an_outcome_is_announced_and_its_slot_closes_only_once_it_is_final() {
     let mut cx = Context::with_sent(&[1]);
     let mut projection = Projection::new(&cx.ledger);
-    let booking = crate::Booking { executed: Some(true), sent_coin: true, fee: crate::U256::from(1) };
+    let booking = crate::Booking { executed: Some(true), sent_coin: true, fee: crate::U256::from(1), is_unpaid: false };
     let row = |open| vec![ExecutionRow { id: id(1), state: State::Confirmed, open, booking }];
     let first = commit(&mut projection, &mut cx, settled(success()));
     assert_eq!((events(&first), first.executions, first.closed_slots), (vec![Event::Completed], row(true), vec![]));

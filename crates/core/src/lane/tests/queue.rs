@@ -68,7 +68,7 @@ fn work_that_the_wallet_cannot_afford_blocks_nobody_and_goes_after_a_deposit() {
     assert_eq!((ready, out.needs_afresh, waiting(&cx, 9)), (vec![id(1)], vec![native()], None));
     read_balance(&mut queue, &mut cx, 5_000);
     select(&mut queue, &mut cx, 9);
-    assert_eq!(waiting(&cx, 9), Some(Wait::Funds { asset: NATIVE.into() }));
+    assert_eq!(waiting(&cx, 9), Some(Wait::Funds { asset: NATIVE.into(), figures: None }));
     read_balance(&mut queue, &mut cx, PLENTY);
     assert_eq!(select(&mut queue, &mut cx, 9).0, [id(9), id(1)]);
 }

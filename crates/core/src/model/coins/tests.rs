@@ -38,6 +38,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
         created_at: 0,
         expires_at: None,
         reference: None,
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

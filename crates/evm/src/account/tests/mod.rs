@@ -170,6 +170,7 @@ fn intent(action: Action) -> Arc<Intent> {
         created_at: 0,
         expires_at: None,
         reference: None,
+        metadata: Default::default(),
         after: None,
         retry_of: None,
         original_key: None,

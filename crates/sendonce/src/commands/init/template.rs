@@ -19,7 +19,8 @@ pub fn write(args: &Args, key: &Key) -> Result<(String, String)> {
         None => {
             let id = args.chain_id.unwrap_or(DEVELOPMENT_CHAIN_ID);
             let unknown = if id == DEVELOPMENT_CHAIN_ID { "local" } else { "evm" };
-            (sendonce_evm::settings::usual_name(id).unwrap_or(unknown), evm(args, id), "keystore")
+            let name = sendonce_evm::settings::usual_name(id).unwrap_or(unknown);
+            (name, evm(args, id) + &tokens(name, id), "keystore")
         }
     };
     let wallet = wallet(key, keystore_key)?;
@@ -87,6 +88,15 @@ rpc = {rpc}
 # max_fee_gwei = 500
 "
     )
+}
+
+fn tokens(chain: &str, id: u64) -> String {
+    let about =
+        "# A token's name works wherever its address does. Add low_balance = \"5000\" to hear when it runs low.";
+    match sendonce_evm::tokens::usdc(id) {
+        Some(address) => format!("\n{about}\n[chains.{chain}.tokens]\nUSDC = {{ address = \"{address}\" }}\n"),
+        None => format!("\n{about}\n# [chains.{chain}.tokens]\n# USDC = {{ address = \"0x…\" }}\n"),
+    }
 }
 
 fn bitcoin(args: &Args, network: &str) -> Result<String> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use sendonce_client::wire::{CreatedKey, KeyInfo, KeyLog, KeyRotation, KeySetting, KeyUpdate, KeyWork, NewKey, Scope};
 
 use self::settings::Settings;
-use super::report;
+use super::show;
 use crate::session::Session;
 use crate::terminal::Terminal;
 use crate::terminal::text::{Text, count};
@@ -132,8 +132,8 @@ fn given_up(work: &KeyWork) -> Text {
         return text;
     }
     let rows = work.executions.iter().map(|execution| {
-        let action = execution.action.as_ref().map(report::action).unwrap_or_default();
-        [execution.execution_id.clone(), report::standing(execution).into(), action]
+        let action = execution.action.as_ref().map(show::action).unwrap_or_default();
+        [execution.execution_id.clone(), show::standing(execution).into(), action]
     });
     text.table(["execution", "state", "action"], rows)
         .line("To replace the secret and keep its work, use `sendonce key rotate`.")

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
 use sendonce::payout::{Amount, Fault, Row};
 use sendonce_client::Error;
@@ -12,13 +12,15 @@ use super::Run;
 use super::concurrency::{ConcurrencyLimiter, MOST_REQUESTS};
 use super::paid_before::LostPayments;
 use super::payment::{Payment, RowStatus};
-use crate::commands::report::why_it_would_fail;
+use crate::commands::show::why_it_would_fail;
 
 pub struct Checked {
     pub funds: WalletReadings,
     pub faults: Vec<Fault>,
     /// How many of the new rows a lost journal has paid.
     pub paid_before: usize,
+    /// Some row is past the key's threshold by itself.
+    pub needs_approval: bool,
 }
 
 /// What the dry runs showed of the wallet. Assets are named by token address, and the coin by `None`.
@@ -37,6 +39,7 @@ impl Run<'_> {
         let mut funds = WalletReadings::default();
         let mut faults = Vec::new();
         let mut fees = Vec::new();
+        let mut needs_approval = false;
         let mut lost = LostPayments::default();
         funds.symbols.insert(None, self.chain.symbol.clone());
         let client = self.client.clone().retry_for(self.patience);
@@ -52,6 +55,7 @@ impl Run<'_> {
             match dry_run {
                 Ok(simulation) if simulation.success => {
                     lost.learn(row, &simulation);
+                    needs_approval |= simulation.needs_approval;
                     fees.extend(amount(&simulation.estimated_fee));
                     funds.learn(&row.token, simulation);
                 }
@@ -60,6 +64,12 @@ impl Run<'_> {
                 Err(error) if matches!(&error, Error::Http { refusal: Some(refusal), .. } if refusal.field.as_deref() == Some("feeRate")) =>
                 {
                     return Err(error.into());
+                }
+                Err(Error::Http { refusal: Some(refusal), .. }) if refusal.code == "key_prefix" => {
+                    bail!(
+                        "{}. The keys of a sheet's rows begin with pay:BATCH:, so use a key whose prefix fits that",
+                        refusal.error
+                    );
                 }
                 Err(error @ Error::Http { status: 400 | 403 | 422, .. }) => {
                     faults.push(Fault::at(row.line, error.to_string()));
@@ -85,7 +95,7 @@ impl Run<'_> {
             }
         }
         faults.extend(funds.shortfalls(&to_pay, sure_fees));
-        Ok(Checked { funds, faults, paid_before: new.len() - to_pay.len() })
+        Ok(Checked { funds, faults, needs_approval, paid_before: new.len() - to_pay.len() })
     }
 
     /// A dry run of a token payment does not give the balance that pays its fee.

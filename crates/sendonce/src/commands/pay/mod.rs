@@ -31,7 +31,7 @@ const BITCOIN_PATIENCE: Duration = Duration::from_secs(4 * 60 * 60);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The sheet is CSV with the columns recipient, amount and, for tokens, token (its address). Running the command again
+The sheet is CSV with the columns recipient, amount and, for tokens, token (its name or address). Running the command again
 with the same batch name pays only the rows that are new.
 
 Examples:
@@ -103,6 +103,9 @@ pub async fn run(args: Args, Session { client, terminal }: &Session) -> Result<(
         let rows = count(checked.paid_before, "row");
         terminal
             .note(&format!("The chain shows payments for {rows} that the journal lacks. Those are not sent again."));
+    }
+    if checked.needs_approval {
+        terminal.note(&format!("Rows will wait for approval, as with: sendonce approve --batch {:?}", args.batch));
     }
     if !args.dry_run {
         let new_rows = before.count(RowStatus::New);

@@ -98,7 +98,7 @@ impl Payment {
             (RowStatus::Paid, _) => {
                 self.shortfall().map(|missing| format!("short by {missing}: the token logged less than the amount"))
             }
-            (RowStatus::Pending, _) => execution.waiting_for.clone(),
+            (RowStatus::Pending, _) => execution.waiting_for.as_ref().map(|wait| format!("waits for {wait}")),
             (RowStatus::Uncertain, _) => {
                 let parts = [&execution.reason, &execution.reason_detail, &execution.next_step];
                 Some(parts.into_iter().flatten().map(|part| part.trim_end_matches('.')).collect::<Vec<_>>().join(". "))

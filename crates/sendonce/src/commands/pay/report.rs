@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use sendonce::payout::Amount;
+use sendonce_client::spreadsheet::to_csv;
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
@@ -13,7 +14,6 @@ use super::Args;
 use super::check::WalletReadings;
 use super::payment::{Payment, RowStatus};
 use crate::exit::Exit;
-use crate::terminal::spreadsheet::to_csv;
 use crate::terminal::text::{Text, count};
 
 /// A dry run shows every row.
@@ -33,6 +33,8 @@ pub struct Report {
     fee_symbol: Option<String>,
     not_in_sheet: usize,
     rows: Vec<RowReport>,
+    #[serde(skip)]
+    awaits_approval: bool,
 }
 
 #[derive(Serialize)]
@@ -88,6 +90,11 @@ impl Report {
             fee_symbol: funds.symbols.get(&None).cloned(),
             not_in_sheet,
             rows,
+            awaits_approval: payees
+                .iter()
+                .flatten()
+                .filter_map(Payment::execution)
+                .any(|row| row.state.as_deref() == Some("awaiting_approval")),
         }
     }
 
@@ -155,6 +162,9 @@ impl Report {
             return Ok(());
         }
         let advice = match self.count(RowStatus::Failed) {
+            _ if self.awaits_approval => {
+                "Have someone run `sendonce approve --batch` with this batch's name, and then run the same command again."
+            }
             0 => "Run the same command again to go on: it pays nobody twice.",
             _ => "Running the same command again pays nobody twice, and does not resend a failed row.",
         };

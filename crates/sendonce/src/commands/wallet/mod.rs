@@ -1,4 +1,4 @@
-//! `wallet list`, `wallet pause` and `wallet unpause`.
+//! `wallet list`, `wallet coins`, `wallet pause` and `wallet unpause`.
 
 mod show;
 
@@ -8,8 +8,8 @@ use anyhow::{Result, bail};
 use sendonce_client::Client;
 use sendonce_client::wire::{Wallet, WalletDecision, WalletList};
 
-pub use self::show::findings;
 use self::show::overview;
+pub use self::show::{findings, troubles};
 use crate::exit::Exit;
 use crate::session::Session;
 use crate::terminal::text::Text;
@@ -27,6 +27,8 @@ pub enum Command {
     /// Show each wallet's balance, queue, outside transactions and providers
     #[command(visible_alias = "ls")]
     List,
+    /// Show a Bitcoin wallet's coins and pending deposits
+    Coins { name: String },
     /// Refuse new work and sign nothing new. What is sent already goes on
     Pause(Target),
     /// Show what the wallet sent that the journal does not explain, and take work again
@@ -83,6 +85,10 @@ pub struct Reading {
 pub async fn run(command: Command, session: &Session) -> Result<()> {
     let list = match command {
         Command::List => session.client.wallets().await?,
+        Command::Coins { name } => {
+            let coins = session.client.coins(&name).await?;
+            return session.terminal.show(&coins, || show::coins(&coins));
+        }
         Command::Pause(target) => session.client.pause_wallet(&target.name, &target.decision()).await?,
         Command::Unpause(flags) => unpause(flags, session).await?,
     };
@@ -123,8 +129,12 @@ async fn unpause(flags: Unpause, session: &Session) -> Result<WalletList> {
         question += ALTHOUGH_UNREAD;
     }
     terminal.confirm(&format!("{question}?"))?;
+    let seen = wallets.iter().map(|wallet| (wallet.chain.clone(), wallet.revision)).collect();
     target
-        .unpause(WalletDecision { dismiss, dismiss_all, waive_reading, replace_pending, ..target.decision() }, client)
+        .unpause(
+            WalletDecision { seen, dismiss, dismiss_all, waive_reading, replace_pending, ..target.decision() },
+            client,
+        )
         .await
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_client::wire::{UnexplainedTransaction, Wallet, WalletList};
+use sendonce_client::wire::{CoinList, UnexplainedTransaction, Wallet, WalletList};
 
 use crate::terminal::text::Text;
 
@@ -22,6 +22,9 @@ pub fn findings(text: Text, wallet: &Wallet) -> Text {
 fn outside(mut text: Text, wallet: &Wallet, most: usize) -> Text {
     text = text.line(format!("Transactions that the journal does not explain: {}", wallet.unexplained_count));
     let shown: Vec<_> = wallet.unexplained.iter().skip(wallet.unexplained.len().saturating_sub(most)).collect();
+    for pending in &wallet.pending_outside {
+        text = text.line(format!("Pending, {}: {}", pending.transaction_hash, pending.summary));
+    }
     if !shown.is_empty() {
         let row = |transaction: &&UnexplainedTransaction| {
             [
@@ -41,7 +44,7 @@ fn outside(mut text: Text, wallet: &Wallet, most: usize) -> Text {
     ])
 }
 
-pub fn overview(WalletList { wallets, stranded }: &WalletList) -> Text {
+pub fn overview(list @ WalletList { wallets, .. }: &WalletList) -> Text {
     let rows = wallets.iter().map(|wallet| {
         let healthy = wallet.providers.iter().filter(|provider| provider.healthy).count();
         let state = match wallet {
@@ -62,12 +65,15 @@ pub fn overview(WalletList { wallets, stranded }: &WalletList) -> Text {
         ]
     });
     let header = ["wallet", "chain", "address", "balance", "state", "queued", "in flight", "uncertain", "providers"];
-    let stranded = stranded.iter().map(|work| format!("Stranded: {}. {}", work.summary(), work.next_step));
-    let text = wallets.iter().flat_map(remarks).chain(stranded).fold(Text::default().table(header, rows), Text::line);
+    let text =
+        wallets.iter().flat_map(holdings).chain(troubles(list)).fold(Text::default().table(header, rows), Text::line);
     let with_outside = |text: Text, wallet: &Wallet| {
         outside(text.line("").line(format!("{} on {}", wallet.name, wallet.chain)), wallet, LISTED)
     };
-    let text = wallets.iter().filter(|wallet| wallet.unexplained_count > 0).fold(text, with_outside);
+    let text = wallets
+        .iter()
+        .filter(|wallet| wallet.unexplained_count > 0 || !wallet.pending_outside.is_empty())
+        .fold(text, with_outside);
     with_providers(text, wallets)
 }
 
@@ -97,13 +103,44 @@ fn with_providers(text: Text, wallets: &[Wallet]) -> Text {
     text.line("").table(["provider", "chain", "calls", "throttled", "waiting", "rate limit"], rows)
 }
 
+fn holdings(wallet: &Wallet) -> impl Iterator<Item = String> {
+    let tokens = wallet.tokens.iter().map(|token| {
+        format!("{} {}", token.balance.as_deref().unwrap_or("unknown"), token.name.as_ref().unwrap_or(&token.address))
+    });
+    let deposit = wallet.deposit_address.as_ref().map(|address| format!("deposit to {address}"));
+    tokens.chain(deposit).map(|line| format!("{} on {}: {line}", wallet.name, wallet.chain))
+}
+
+pub fn troubles(WalletList { wallets, stranded }: &WalletList) -> impl Iterator<Item = String> {
+    let stranded = stranded.iter().map(|work| format!("Stranded: {}. {}", work.summary(), work.next_step));
+    wallets.iter().flat_map(remarks).chain(stranded)
+}
+
+pub fn coins(CoinList { coins, complete }: &CoinList) -> Text {
+    let rows = coins.iter().map(|coin| {
+        let output = format!("{}:{}", coin.transaction_hash, coin.output_index);
+        [
+            output,
+            coin.amount.clone(),
+            coin.confirmations.to_string(),
+            coin.state.in_words().into(),
+            coin.address.clone(),
+        ]
+    });
+    let text = Text::default().table(["output", "amount", "confirmations", "state", "address"], rows);
+    if *complete {
+        text
+    } else {
+        text.line("Not all of the mempool or of the newest blocks has been read. Run this again for more.")
+    }
+}
+
 fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {
     let provider_faults =
         wallet.providers.iter().chain(&wallet.private_providers).filter(|provider| !provider.healthy).map(|provider| {
             format!("provider {}: {}", provider.name, provider.error.as_deref().unwrap_or("unhealthy"))
         });
     let remarks = [
-        wallet.deposit_address.as_ref().map(|address| format!("deposit to {address}")),
         wallet.stopped_by.as_ref().map(|error| format!("stopped by an internal error: {error}")),
         wallet.pause_reason.clone(),
         wallet.blocked_by.as_ref().map(|id| format!("held up by the uncertain execution {id}")),
@@ -111,6 +148,7 @@ fn remarks(wallet: &Wallet) -> impl Iterator<Item = String> {
         wallet.survey_gap.as_ref().map(|gap| format!("not read of its past: {gap}")),
         wallet.next_step.clone(),
     ];
-    let remarks = remarks.into_iter().flatten().chain(provider_faults);
+    let remarks =
+        wallet.shortages.iter().map(ToString::to_string).chain(remarks.into_iter().flatten()).chain(provider_faults);
     remarks.map(|remark| format!("{} on {}: {remark}", wallet.name, wallet.chain))
 }

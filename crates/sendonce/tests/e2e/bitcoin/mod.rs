@@ -1,6 +1,8 @@
 //! Bitcoin, on a real regtest node. Every payment is judged by the UTXO set.
 
 mod batches;
+mod books;
+mod console;
 mod fees;
 mod input;
 mod journals;

@@ -3,6 +3,7 @@
 mod database;
 mod failover;
 mod leases;
+mod operators;
 mod requests;
 mod traffic;
 mod turmoil;

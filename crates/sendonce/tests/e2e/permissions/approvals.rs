@@ -193,3 +193,27 @@ async fn a_sheet_is_approved_by_its_batchs_name() {
     rig.assert_paid_once(0..3).await;
     assert_eq!(rig.server.status(&other).await["state"], "awaiting_approval");
 }
+
+#[tokio::test]
+async fn work_that_the_wallet_cannot_cover_is_not_approved_and_keeps_nothing_out() {
+    let rig = Rig::start().await;
+    let clerk = clerk(&rig.server).await;
+    let id = clerk.pay_until_accepted("large", recipient(1), "2").await;
+    rig.node.set_balance(rig.wallet.address, sendonce_testkit::ether("1")).await;
+    rig.server.restart().await;
+    assert_eq!(decide(&rig.server, &id, "approve").await.expect_status(400)["code"], "insufficient_balance");
+    rig.server.wait_for_state(&rig.pay(0).await, "confirmed").await;
+    assert_eq!(clerk.status(&id).await["state"], "awaiting_approval");
+}
+
+#[tokio::test]
+async fn a_step_outlasts_the_approval_of_the_one_before_it() {
+    let rig = Rig::start().await;
+    let clerk = clerk(&rig.server).await;
+    let first = ask(&clerk, 0).await;
+    let body = crate::rig::with(&rig.server.transfer_body(recipient(1), "1"), json!({ "after": first }));
+    let second = rig.server.write_until_accepted(crate::rig::TRANSFER, "second", &body).await;
+    assert!(
+        rig.server.status(&second).await["expiresAt"].as_str() > rig.server.status(&first).await["expiresAt"].as_str()
+    );
+}

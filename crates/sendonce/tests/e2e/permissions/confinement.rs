@@ -39,7 +39,10 @@ async fn a_key_with_a_prefix_cannot_read_cancel_or_block_the_work_of_another_by_
     let filters = ["", "idempotencyKey=payroll-1", "idempotencyKeyPrefix=pay", "state=sent_unmined", "wallet=main"];
     for query in searches.iter().map(String::as_str).chain(filters) {
         assert_blind(&agent.get(&format!("/api/execute?{query}")).await.expect_status(200).to_string());
-        assert!(!visitor.sees(&format!("/executions?{query}"), "0.731").await, "{query}");
+        assert_blind(&agent.get(&format!("/api/report?{query}")).await.expect_status(200).to_string());
+        for page in ["/executions", "/export"] {
+            assert!(!visitor.sees(&format!("{page}?{query}"), "0.731").await, "{page} {query}");
+        }
     }
     for path in ["/", "/wallets", "/keys"] {
         assert_blind(&visitor.get(path).await.text);

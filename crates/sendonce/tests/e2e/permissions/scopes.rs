@@ -10,7 +10,7 @@ use crate::rig::{AMOUNT, assert_balances};
 /// One character for each caller, in this order: no key, a wrong key, a reader, a writer, the writer whose execution it
 /// is, an operator, an admin, and another organisation's admin. `y` is let through, `1` is 401, `3` is 403, `4` is 404,
 /// and `w` is refused for having no such wallet.
-const ROUTES: [(&str, &str); 32] = [
+const ROUTES: [(&str, &str); 35] = [
     ("GET /healthz", "yyyyyyyy"),
     ("GET /readyz", "yyyyyyyy"),
     ("GET /metrics", "y1yyyyyy"),
@@ -19,6 +19,9 @@ const ROUTES: [(&str, &str); 32] = [
     ("GET /api/user", "11yyyyyy"),
     ("GET /api/projects", "11yyyyyy"),
     ("GET /api/wallets", "11yyyyyy"),
+    ("GET /api/wallets/{name}/coins", "11wwwww4"),
+    ("GET /api/report", "11yyyyyy"),
+    ("GET /api/attention", "11yyyyyy"),
     ("GET /api/execute", "11yyyyyy"),
     ("GET /api/execute/{id}/status", "11yyyyy4"),
     ("GET /api/execute/{id}/history", "11yyyyy4"),
@@ -65,7 +68,7 @@ fn verdict(reply: &Value) -> char {
         (Some("unauthorized"), _) => '1',
         (Some("insufficient_scope" | "own_work"), _) => '3',
         (Some("not_found"), _) => '4',
-        (_, Some("wallet" | "network" | "chainId")) => 'w',
+        (_, Some("wallet" | "name" | "network" | "chainId")) => 'w',
         _ => panic!("unexpected: {reply}"),
     }
 }

@@ -8,8 +8,9 @@ const REST_FACTOR = 4;
 
 /** @param {Node} node */
 function identity(node) {
-  // A link that leads somewhere else is another link, or it would change under the reader's focus.
-  return node instanceof Element ? `${node.nodeName} ${node.id} ${node.getAttribute("href")}` : node.nodeName;
+  if (!(node instanceof Element)) return node.nodeName;
+  // A link with no id that leads somewhere else is another link, or it would change under the reader's focus.
+  return `${node.nodeName} ${node.id || node.getAttribute("href")}`;
 }
 
 /**
@@ -44,6 +45,8 @@ function updateAttributes(shown, fresh) {
   // These are the reader's: what is unfolded, and the size that a note's box was dragged to.
   names.delete("open");
   names.delete("style");
+  // A decision is about what its maker saw when they began it. The server refuses it if that has changed.
+  if (shown.matches("details[open] [data-seen], [data-seen]:checked")) names.delete("value");
   for (const name of names) {
     const value = fresh.getAttribute(name);
     if (value === null) shown.removeAttribute(name);
@@ -130,4 +133,13 @@ async function keepCurrent(main, banner) {
 
 const main = document.querySelector("main[data-live]");
 const banner = document.querySelector("#stale");
+const pinned = main?.getAttribute("data-pinned");
+if (pinned) history.replaceState(null, "", pinned);
+document.documentElement.classList.add("scripted");
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement) || !target.matches(".select-all")) return;
+  for (const field of target.form?.elements ?? []) {
+    if (field instanceof HTMLInputElement && field.type === "checkbox") field.checked = true;
+  }
+});
 if (main !== null && banner !== null) void keepCurrent(main, banner);
