@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: "{{ $labels.wallet }} on {{ $labels.chain }} needs funds"
 
+      - alert: SendonceLowTokenBalance
+        expr: max by (wallet, chain, token) (sendonce_wallet_token_low_balance) == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.wallet }} on {{ $labels.chain }} needs {{ $labels.token }}"
+
       - alert: SendonceChainUnreachable
         expr: max by (instance, chain, wallet) (sendonce_provider_up) == 0
         for: 10m
