@@ -46,7 +46,9 @@ fn as_numeral(text: &str) {
     let cell = text.replace('"', "\"\"");
     let sheet = format!("to,amount\n0x{},\"{cell}\"", "1".repeat(40));
     let read = |mark| {
-        let row = payout::parse(sheet.as_bytes(), &ethereum(), mark).rows.pop()?;
+        let row = payout::parse(sheet.as_bytes(), &ethereum(), &payout::Stated { decimal_mark: mark, asset: None })
+            .rows
+            .pop()?;
         assert!(!row.amount.is_zero() && !text.trim_start().starts_with('-'));
         value(&row.amount.to_string(), '.')
     };

@@ -14,7 +14,7 @@ use sendonce_core::port::{
     AccountState, Answer, Answers, BlockRef, Finding, Market, Observation, ProviderTip, Query, Receipt, Sequence,
     Signed, SlotStates, Spend, Spends, Verdict,
 };
-use sendonce_core::rules::{HOUR, SlotKind};
+use sendonce_core::rules::{DAY, HOUR, SlotKind};
 use sendonce_core::{Action, Effect, ExecutionId, Input, Instant, Intent, Lane, LaneId, Now, Rules, U256};
 use sendonce_journal::{Admission, Admitted, Journal};
 use sendonce_testkit::{ADMIN_KEY, Anvil, Method, Reply, Server, recipient};
@@ -22,7 +22,6 @@ use sendonce_testkit::{ADMIN_KEY, Anvil, Method, Reply, Server, recipient};
 use crate::meter::{self, timed, typical};
 use crate::server;
 use crate::work::{self, TRANSFER, UNITS, audit, key, submit, until_settled};
-use sendonce_core::rules::DAY;
 
 const AT_ONCE: usize = 2_000;
 const ROUNDS: usize = 51;

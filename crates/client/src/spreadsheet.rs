@@ -36,6 +36,8 @@ const COLUMNS: &[Column] = &[
     ("coinPaid", |e| e.coin_paid.clone()),
     ("tokenPaid", |e| e.token_paid.clone()),
     ("fee", |e| e.fee.clone()),
+    ("shortfall", |e| e.shortfall.clone()),
+    ("closed", |e| Some(e.closed.to_string())),
     ("batch", |e| e.batch.clone()),
     ("metadata", |e| (!e.metadata.is_empty()).then(|| serde_json::json!(e.metadata).to_string())),
 ];

@@ -3,6 +3,7 @@
 use crate::ledger::{End, Execution, Ledger};
 use crate::port::{Purpose, Receipt, Verdict};
 use crate::states::Reason;
+use crate::tags::sheet_row;
 use crate::{Slot, U256};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,7 +14,7 @@ pub struct Booking {
     pub sent_coin: bool,
     /// Its part of all the fees that were paid for it, a cancel's included. The parts of a batch add up exactly.
     pub fee: U256,
-    /// It has failed although nobody gave it up and nothing refused it: it expired, or was resolved as not executed.
+    /// It has failed in a way that may go unnoticed, and nobody chose to give it up.
     pub is_unpaid: bool,
 }
 
@@ -30,18 +31,26 @@ impl Ledger {
         let recovered = recovered.filter(|spend| !is_in_slot(spend.tx)).and_then(|spend| spend.receipt());
 
         let own_fee = slot.map_or(U256::ZERO, |slot| part_of_fee(slot, execution.index));
-        let is_unpaid = match execution.ending() {
-            Some(End::Abandoned { reason, .. }) => *reason == Reason::Expired,
-            Some(End::Resolved { executed, .. }) => !executed,
-            Some(_) => false,
-            None => slot.and_then(|slot| slot.cancel.as_deref()).is_some_and(|(reason, _)| *reason == Reason::Expired),
-        };
         Booking {
             executed,
-            is_unpaid: is_unpaid && executed == Some(false),
+            is_unpaid: executed == Some(false) && is_left_unpaid(execution, slot),
             sent_coin: executed == Some(true) || slot.is_some_and(|slot| has_run(slot, execution.index)),
             fee: own_fee.saturating_add(recovered.map_or(U256::ZERO, |receipt: &Receipt| receipt.fee)),
         }
+    }
+}
+
+/// For work that has failed. A program hears of its own failures, but none waits for a sheet's row or an approval.
+fn is_left_unpaid(execution: &Execution, slot: Option<&Slot>) -> bool {
+    let reason = match execution.ending() {
+        Some(End::Resolved { .. }) => return true,
+        Some(End::Abandoned { reason, .. }) => Some(*reason),
+        _ => slot.and_then(|slot| slot.cancel.as_deref()).map(|(reason, _)| *reason),
+    };
+    match reason {
+        Some(Reason::Expired) => true,
+        Some(Reason::Requested | Reason::Rejected) => false,
+        _ => execution.approved.is_some() || execution.intent.work_key().and_then(sheet_row).is_some(),
     }
 }
 

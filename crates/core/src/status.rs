@@ -30,6 +30,8 @@ pub struct Status {
     pub output_index: Option<usize>,
     /// How many times it was signed again at a higher fee.
     pub bumps: usize,
+    /// The fee cap that an operator has given it.
+    pub raised_cap: Option<u64>,
     pub relayed: bool,
     pub approved: Option<(Millis, Decider)>,
     pub booking: Booking,
@@ -148,6 +150,7 @@ impl Ledger {
             proof,
             output_index: slot.filter(|slot| hash.is_some() && !slot.inputs.is_empty()).map(|_| execution.index),
             bumps: paying.saturating_sub(1),
+            raised_cap: slot.and_then(|slot| slot.raised_cap).or(execution.bumped.as_deref().map(|(cap, _)| *cap)),
             relayed: slot.is_some_and(|slot| slot.handoff.is_some()),
             approved: execution.approved.as_deref().cloned(),
             booking: self.booking(execution),

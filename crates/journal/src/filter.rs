@@ -14,7 +14,7 @@ use crate::terms::{self, Term};
 use crate::{Journal, Result};
 
 /// A search looks for part of a word among this many of the newest executions. Whole words are found at any age.
-pub const SEARCH_WINDOW: i64 = 50_000;
+const SEARCH_WINDOW: i64 = 50_000;
 /// An index that holds fewer matches than this is narrow enough.
 const COUNTED: u64 = 5_000;
 
@@ -68,6 +68,8 @@ struct IndexScan {
     order: String,
     /// A condition on the row `x` of `executions`, for a scan that finds too much.
     check: Option<(&'static str, Value)>,
+    /// The lowest `seq` that it looks at.
+    floor: i64,
 }
 
 /// Scans that together find everything that matches one part of a filter.
@@ -140,9 +142,9 @@ impl Journal {
 
         // An id, a hash or an address is no part of a longer word.
         if search.id.is_none() && search.hash.is_none() && search.address.is_none() {
-            let from = "executions AS w WHERE w.seq > ? AND w.label LIKE ? ESCAPE '!'";
-            let newest = IndexScan::new(from, values![range.end() - SEARCH_WINDOW, pattern], "w.seq");
-            path.push(IndexScan { order: "w.seq".into(), ..newest });
+            let from = "executions AS w WHERE w.label LIKE ? ESCAPE '!'";
+            let newest = IndexScan::new(from, values![pattern], "w.seq");
+            path.push(IndexScan { order: "w.seq".into(), floor: range.end() - SEARCH_WINDOW + 1, ..newest });
         }
         Ok(path)
     }
@@ -155,7 +157,7 @@ impl Plan {
         let newest = |order: &str| limit.map_or(String::new(), |_| format!("ORDER BY {order} DESC LIMIT ?"));
         let limit: Values = limit.map(|limit| Value::from(limit as u64)).into_iter().collect();
         let (mut branches, mut values) = (Vec::new(), Values::new());
-        for IndexScan { from, values: sought, seq, order, check } in &self.path {
+        for IndexScan { from, values: sought, seq, order, check, floor } in &self.path {
             let (check, pattern) = check.clone().unzip();
             // With a join in place of the subquery, a planner could walk `executions` first.
             branches.push(format!(
@@ -164,7 +166,7 @@ impl Plan {
                 check.unwrap_or_default(),
                 newest(order),
             ));
-            let bounds = values![*range.start(), *range.end()];
+            let bounds = values![*range.start().max(floor), *range.end()];
             values.extend(
                 [sought.clone(), bounds, pattern.into_iter().collect(), checked.clone(), limit.clone()].concat(),
             );
@@ -176,7 +178,7 @@ impl Plan {
 
 impl IndexScan {
     fn new(from: impl Into<String>, values: Values, seq: &'static str) -> Self {
-        Self { from: from.into(), values, seq, order: format!("{seq} {{order}}"), check: None }
+        Self { from: from.into(), values, seq, order: format!("{seq} {{order}}"), check: None, floor: 0 }
     }
 
     fn of_intents(condition: &str, values: Values) -> Self {

@@ -44,7 +44,7 @@ pub use credentials::{KeyChange, KeyEvent};
 use db::{Access, Rows, Store};
 pub use db::{Signal, SimulatedHost};
 pub use error::{JournalError, Result};
-pub use filter::{Filter, SEARCH_WINDOW, Search};
+pub use filter::{Filter, Search};
 pub use format::FORMAT;
 pub use leases::{Lease, LeaseId, Mark, Placement};
 pub use list::Page;

@@ -27,6 +27,18 @@ pub struct Report {
     pub failed: Vec<Total>,
     /// What has no outcome yet. While there is any, the other sums can still grow.
     pub unsettled: Vec<Total>,
+    /// How many transactions of these wallets, from any time, the journal does not explain. No sum has them.
+    pub unexplained: u64,
+}
+
+impl Report {
+    /// What a reader of the sums has to know.
+    pub fn warning(&self) -> Option<String> {
+        let count = self.unexplained;
+        (count > 0).then(|| {
+            format!("The sums leave out {count} transaction(s) of these wallets that the journal does not explain.")
+        })
+    }
 }
 
 /// A sum of one asset on one chain.

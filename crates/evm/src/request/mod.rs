@@ -75,7 +75,7 @@ impl EvmChain {
         let info = self.info();
         match info.token_named(text) {
             Some(token) => abi::address(&token.address, self.network.chain_id),
-            None if tokens::looks_like_address(text) || text.is_empty() => abi::address(text, self.network.chain_id),
+            None if tokens::looks_like_address(text) => abi::address(text, self.network.chain_id),
             None => {
                 let names: Vec<&str> = info.tokens.iter().map(|token| token.name.as_str()).collect();
                 let known = if names.is_empty() { "none".into() } else { names.join(", ") };

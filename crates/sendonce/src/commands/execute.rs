@@ -41,7 +41,10 @@ pub async fn run(Args { command, org }: Args, mut session: Session) -> Result<()
         session.client = session.client.organization(org)?;
     }
     match command {
-        Command::Transfer(flags) => send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await,
+        Command::Transfer(flags) => {
+            flags.check_label(&session.client).await?;
+            send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await
+        }
         Command::ContractCall(flags) => send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await,
         Command::Status(args) => look_up::status(args, &session).await,
         Command::List(args) => look_up::list(args, &session).await,

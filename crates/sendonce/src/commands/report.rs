@@ -18,6 +18,9 @@ pub struct Args {
 
 pub async fn run(Args { filter }: Args, Session { client, terminal }: &Session) -> Result<()> {
     let report = client.report(&filter.query(MAX_LIST_LIMIT, None)).await?;
+    if let Some(warning) = report.warning() {
+        terminal.note(&warning);
+    }
     terminal.show(&report, || text(&report))
 }
 

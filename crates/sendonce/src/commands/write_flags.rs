@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use sendonce_client::Client;
 use sendonce_client::wire::{ContractCallRequest, EmbeddedJson, ExpectedEvent, TransferRequest};
 use serde::de::IgnoredAny;
 
@@ -150,6 +151,21 @@ macro_rules! with_terms {
 }
 
 impl Transfer {
+    /// A label is not sent, so only here can it be seen to name another token. A server that is away is left to the write.
+    pub async fn check_label(&self, client: &Client) -> Result<(), Exit> {
+        let Some((label, address)) = self.token.as_ref().zip(self.token_address.as_ref()) else { return Ok(()) };
+        let chains = client.clone().without_retries().chains().await.unwrap_or_default();
+        let mut tokens = chains.iter().filter(|chain| chain.is_called(&self.chain)).flat_map(|chain| &chain.tokens);
+        match tokens
+            .find(|token| token.name.eq_ignore_ascii_case(label) && !token.address.eq_ignore_ascii_case(address))
+        {
+            Some(token) => Err(Exit::Usage(format!(
+                "--token {label} is {}, and not the --token-address: give one of them",
+                token.address
+            ))),
+            None => Ok(()),
+        }
+    }
     pub fn request(&self) -> Result<TransferRequest> {
         // A name goes as `tokenAddress`. A server that knows no names refuses that, where it might ignore `token`.
         let named = self.token.clone().filter(|name| name != "ETH");

@@ -3,6 +3,7 @@
 use sendonce_client::wire::Chain;
 
 use super::address;
+use super::assets::Asset;
 use super::record::Record;
 
 /// Headers are compared in lower case, with only their letters and digits.
@@ -12,24 +13,36 @@ const MAYBE_RECIPIENT: [&str; 6] = ["wallet", "walletaddress", "receiver", "paye
 /// An asset column that went unread would pay coin in place of a token, so any header that holds one of these counts.
 const IN_ASSET: [&str; 6] = ["token", "asset", "currency", "symbol", "ticker", "erc20"];
 /// These count only as the whole header, which "Bitcoin address" and "Unit price" are not.
-const ASSET: [&str; 6] = ["coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
+const ASSET: [&str; 9] =
+    ["paidin", "payin", "payablein", "coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
 /// "Contract" can also mean a legal one, so such a column counts only where it holds addresses.
 const MAYBE_ASSET: [&str; 2] = ["contract", "smartcontract"];
 const CHAIN: [&str; 7] = ["chain", "chainid", "chainname", "blockchain", "network", "networkid", "networkname"];
 
+/// After "Amount", these are no unit.
+const QUALIFIERS: [&str; 6] = ["due", "owed", "topay", "tosend", "net", "total"];
+const PAID: [&str; 2] = ["paid", "sent"];
+const STATUS: [&str; 4] = ["status", "paymentstatus", "state", "result"];
+const HASH: [&str; 7] = ["tx", "txhash", "txid", "hash", "transaction", "transactionhash", "transactionid"];
+const DONE: [&str; 7] = ["paid", "sent", "done", "complete", "completed", "confirmed", "success"];
+const YES: [&str; 4] = ["yes", "y", "true", "x"];
+
 pub(super) struct Columns {
     pub recipient: usize,
     pub amount: usize,
-    /// Whether the header names the chain's coin as the unit, as in "Amount (ETH)".
-    pub amount_is_in_coin: bool,
+    /// The unit that the amount's header names, as in "Amount (USDC)".
+    pub unit: Option<String>,
     pub assets: Vec<usize>,
     pub chains: Vec<usize>,
     pub reference: Option<usize>,
+    names: Vec<String>,
 }
 
-pub(super) fn is_header(record: &Record, chain: &Chain) -> bool {
-    let names = names(record);
-    !amounts(&names, chain).is_empty() && !recipients(&names).is_empty()
+/// The first of the plainest, since a summary above it may have such words too.
+pub(super) fn find_header(records: &[Record], chain: &Chain) -> Option<usize> {
+    let ranked = records.iter().enumerate().filter(|(_, record)| !recipients(&names(record)).is_empty());
+    let ranked = ranked.filter_map(|(index, record)| Some((plainest(record, chain)?, index)));
+    ranked.min().map(|(_, index)| index)
 }
 
 impl Columns {
@@ -50,7 +63,7 @@ impl Columns {
                 Err(format!("the {what} could be in column {}: rename all but one", headers.join(" or ")))
             }
         };
-        let amount = only(amounts(&names, chain), "amount")?;
+        let amount = only(amounts(header, chain), "amount")?;
         let is_asset = |column: &usize| {
             let name = names[*column].as_str();
             ASSET.contains(&name)
@@ -60,10 +73,23 @@ impl Columns {
         Ok(Self {
             recipient: only(recipients, "recipient")?,
             amount,
-            amount_is_in_coin: names[amount] != "amount",
-            assets: (0..names.len()).filter(is_asset).collect(),
+            unit: unit(header.cell(amount)).filter(|unit| !is_no_unit(unit)),
+            assets: (0..names.len()).filter(|column| *column != amount).filter(is_asset).collect(),
             chains: matching(&names, |name| CHAIN.contains(&name)),
             reference: names.iter().position(|name| name == "reference"),
+            names,
+        })
+    }
+
+    /// The column, if any, which says that the row has been paid.
+    pub fn marked_paid(&self, record: &Record) -> Option<usize> {
+        self.names.iter().zip(&record.cells).position(|(name, cell)| {
+            let (name, word) = (name.as_str(), simplified(cell));
+            let is_hash =
+                word.len() >= 64 && word.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit());
+            (HASH.contains(&name) && is_hash)
+                || ((STATUS.contains(&name) || PAID.contains(&name)) && DONE.contains(&word.as_str()))
+                || (PAID.contains(&name) && YES.contains(&word.as_str()))
         })
     }
 }
@@ -80,9 +106,43 @@ fn recipients(names: &[String]) -> Vec<usize> {
     matching(names, |name| RECIPIENT.contains(&name) || MAYBE_RECIPIENT.contains(&name))
 }
 
-fn amounts(names: &[String], chain: &Chain) -> Vec<usize> {
-    let coin = simplified(&chain.symbol);
-    matching(names, |name| name.strip_prefix("amount").is_some_and(|unit| unit.is_empty() || unit == coin))
+/// What stands beside the word "amount" or "value", without brackets.
+fn unit(header: &str) -> Option<String> {
+    let lower = header.to_ascii_lowercase();
+    let beside = ["amount", "value"].into_iter().find_map(|word| {
+        let after = lower.starts_with(word).then(|| header.get(word.len()..));
+        after.or_else(|| lower.ends_with(word).then(|| header.get(..header.len() - word.len())))?
+    })?;
+    let unit = beside.trim_matches(|letter: char| !letter.is_alphanumeric() && !"$€£¥".contains(letter));
+    Some(unit.strip_prefix("in ").unwrap_or(unit).into())
+}
+
+fn is_no_unit(unit: &str) -> bool {
+    unit.is_empty() || QUALIFIERS.contains(&simplified(unit).as_str())
+}
+
+/// How plainly a header means the amount. The lowest is the plainest.
+fn rank(cell: &str, chain: &Chain) -> Option<u8> {
+    let unit = unit(cell)?;
+    let is_asset = Asset::named(&unit, chain).is_ok();
+    let is_plain = simplified(cell).starts_with("amount") && (unit.is_empty() || is_asset);
+    Some(if is_plain {
+        0
+    } else if is_asset || is_no_unit(&unit) {
+        1
+    } else {
+        2
+    })
+}
+
+fn plainest(header: &Record, chain: &Chain) -> Option<u8> {
+    header.cells.iter().filter_map(|cell| rank(cell, chain)).min()
+}
+
+/// "Value" or "Amount (USD)" beside "Amount" is passed over.
+fn amounts(header: &Record, chain: &Chain) -> Vec<usize> {
+    let best = plainest(header, chain);
+    (0..header.cells.len()).filter(|column| best.is_some() && rank(header.cell(*column), chain) == best).collect()
 }
 
 fn matching(names: &[String], matches: impl Fn(&str) -> bool) -> Vec<usize> {

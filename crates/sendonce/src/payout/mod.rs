@@ -2,8 +2,10 @@
 
 mod address;
 mod amount;
+mod assets;
 mod columns;
 mod numerals;
+mod plain_list;
 mod plan;
 mod record;
 mod sheet;
@@ -11,9 +13,10 @@ mod sheet;
 mod tests;
 
 pub use amount::Amount;
+pub use assets::Asset;
 pub use numerals::DecimalMark;
 pub use plan::{Batch, Plan, PlannedRow, plan};
-pub use sheet::{MAX_SHEET_BYTES, Sheet, parse};
+pub use sheet::{MAX_SHEET_BYTES, Sheet, Stated, parse};
 
 /// One payment, in canonical form: two rows that pay the same are equal in `recipient`, `amount` and `token`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +27,12 @@ pub struct Row {
     pub amount: Amount,
     /// The token's address, or `None` for the chain's coin.
     pub token: Option<String>,
+    /// Whether the server has a name for that token.
+    pub has_named_token: bool,
+    /// The symbol that the sheet gives the token, where the server has no such name. It must be the token's own.
+    pub claimed_symbol: Option<String>,
+    /// The header of a column which says that the row has been paid.
+    pub marked_paid: Option<String>,
     pub reference: Option<String>,
 }
 

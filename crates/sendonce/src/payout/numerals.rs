@@ -50,10 +50,18 @@ impl Readings {
             (None, Some(comma), _) | (_, Some(comma), Some(DecimalMark::Comma)) => comma,
             (Some(point), ..) => point,
         };
-        match Amount::parse(plain) {
-            Ok(amount) if amount.is_zero() => Err("is zero: remove the row".into()),
-            parsed => parsed.map_err(|error| error.to_string()),
-        }
+        Amount::parse(plain).map_err(|error| error.to_string())
+    }
+}
+
+/// Whether a spreadsheet may have dropped digits to show the number in this form.
+pub(super) fn looks_rounded(text: &str) -> bool {
+    let Some((mantissa, exponent)) = text.split_once('E') else { return false };
+    let places = mantissa.split_once(['.', ',']).map_or(0, |(_, fraction)| fraction.len());
+    // Spreadsheets keep five places of a number that is too long for its cell, and two in their scientific format.
+    match exponent.strip_prefix('+').and_then(|digits| digits.parse::<usize>().ok()) {
+        Some(exponent) => exponent > places && (places >= 2 || exponent >= 11),
+        None => places == 5 && exponent.starts_with('-'),
     }
 }
 

@@ -88,6 +88,9 @@ pub fn plan(rows: Vec<Row>, batch: &Batch, executions: HashMap<String, Execution
         }
         plan.add_payee(&payee, rows, earlier.remove(&payee).unwrap_or_default());
     }
+    if !allow_duplicates {
+        plan.refuse_moved_names(earlier.values().flat_map(BTreeMap::values));
+    }
     plan.not_in_sheet += earlier.values().map(BTreeMap::len).sum::<usize>();
     plan.payees.sort_by_key(|rows| rows.iter().map(|planned| planned.row.line).min());
     plan
@@ -101,6 +104,26 @@ fn duplicate(pair: &[Row]) -> Option<Fault> {
 }
 
 impl Plan {
+    /// If a name has been given to another token since, the unchanged sheet looks new, and would pay everybody again.
+    fn refuse_moved_names<'a>(&mut self, not_in_sheet: impl Iterator<Item = &'a Execution>) {
+        let in_tokens = not_in_sheet.filter(|execution| !execution.closed).filter_map(|execution| {
+            let action = execution.action.as_ref()?;
+            Some(((action.to.to_lowercase(), amount_of(execution)?), action.token_address.as_ref()?))
+        });
+        let paid: HashMap<_, _> = in_tokens.collect();
+        for PlannedRow { row, .. } in
+            self.payees.iter().flatten().filter(|one| one.execution.is_none() && one.row.has_named_token)
+        {
+            if let Some(token) = paid.get(&(row.recipient.to_lowercase(), row.amount)) {
+                let why = format!(
+                    "this batch already holds the same payment in the token {token}, which the name may have meant before: \
+                     write that address, or pass --allow-duplicates to pay both"
+                );
+                self.faults.push(Fault::at(row.line, why));
+            }
+        }
+    }
+
     fn add_payee(&mut self, payee: &str, rows: Vec<Row>, earlier: BTreeMap<u32, Execution>) {
         let taken: Vec<u32> = earlier.keys().copied().collect();
         let mut free_numbers = (1..=u32::MAX).filter(|number| taken.binary_search(number).is_err());

@@ -2,6 +2,9 @@
 
 use super::address;
 
+/// The most of a cell that a message repeats.
+const QUOTED_CHARS: usize = 100;
+
 pub(super) struct Record {
     pub line: usize,
     pub cells: Vec<String>,
@@ -16,4 +19,8 @@ impl Record {
     pub fn swallows_rows(&self) -> bool {
         self.cells.iter().filter_map(|cell| cell.split_once('\n')).any(|(_, below)| address::appears_in(below))
     }
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
 }

@@ -4,10 +4,11 @@ use std::io::Read;
 
 use sendonce_client::wire::Chain;
 
+use super::assets::{Asset, AssetReader, token_spoken_of};
 use super::columns::{self, Columns};
-use super::numerals::{Readings, is_digits};
-use super::record::Record;
-use super::{Amount, DecimalMark, Fault, Row, address};
+use super::numerals::{Readings, is_digits, looks_rounded};
+use super::record::{Record, quoted};
+use super::{Amount, DecimalMark, Fault, Row, address, plain_list};
 
 pub const MAX_SHEET_BYTES: usize = 32 << 20;
 /// Empty rows count towards neither. Titles and the header count towards both.
@@ -16,29 +17,40 @@ const MAX_SHEET_CELLS: usize = 5_000_000;
 const DELIMITERS: [u8; 3] = *b",;\t";
 const TOTAL_LABELS: [&str; 5] = ["total", "totals", "subtotal", "grandtotal", "sum"];
 const UNCLOSED_QUOTE: &str = "a quoted cell runs on over lines that look like payments: close or remove its quote";
-/// The most of a cell that a message repeats.
-const QUOTED_CHARS: usize = 100;
-
 /// A sheet may be paid only if it has no faults. The good rows of a faulty one serve to find more faults.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Sheet {
     pub rows: Vec<Row>,
     pub faults: Vec<Fault>,
+    /// The lines whose amount is zero, and which are passed over.
+    pub zero_lines: Vec<usize>,
 }
 
-/// Reads the payments on `chain` from a file's bytes. `decimal_mark` is needed only where the sheet does not show it.
-pub fn parse(bytes: &[u8], chain: &Chain, decimal_mark: Option<DecimalMark>) -> Sheet {
-    read_sheet(bytes, chain, decimal_mark).unwrap_or_else(|fault| Sheet { rows: Vec::new(), faults: vec![fault] })
+/// What the command line says of a sheet that does not show it.
+#[derive(Clone, Debug, Default)]
+pub struct Stated {
+    pub decimal_mark: Option<DecimalMark>,
+    pub asset: Option<Asset>,
 }
 
-fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> Result<Sheet, Fault> {
+/// Reads the payments on `chain` from a file's bytes.
+pub fn parse(bytes: &[u8], chain: &Chain, stated: &Stated) -> Sheet {
+    read_sheet(bytes, chain, stated).unwrap_or_else(|fault| Sheet { faults: vec![fault], ..Sheet::default() })
+}
+
+fn read_sheet(bytes: &[u8], chain: &Chain, stated: &Stated) -> Result<Sheet, Fault> {
     let text = decode(bytes)?;
     let with_header = |delimiter: u8| {
         let records = split(&text, delimiter)?;
-        let header = records.iter().position(|record| columns::is_header(record, chain));
+        let header = columns::find_header(&records, chain);
         Ok(header.map(|header| (delimiter, records, header)))
     };
     let found = DELIMITERS.into_iter().map(with_header).find_map(Result::transpose).transpose()?;
+    let as_list = || {
+        let delimiter = if text.contains([';', '\t']) { b';' } else { b',' };
+        Some(plain_list::read(&text)?.map(|records| (delimiter, records, 0)))
+    };
+    let found = found.map(Ok).or_else(as_list).transpose()?;
     let (delimiter, mut above, header) = found.ok_or_else(|| {
         Fault::of_sheet(
             "no header row names both a recipient (recipient, address or to) and an amount (amount). Add one, and \
@@ -53,8 +65,20 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> 
 
     let marks: Vec<DecimalMark> =
         records.iter().filter_map(|record| Readings::of(record.cell(columns.amount)).evidence()).collect();
-    let reader =
-        RowReader { chain, header: &header, columns, delimiter, stated_mark, marks: ProvenMarks::from(&marks) };
+    let hint_above = above.iter().chain([&header]).find_map(|title| {
+        let token = title.cells.iter().find_map(|cell| token_spoken_of(cell, chain))?;
+        Some(format!("line {} speaks of {token}", title.line))
+    });
+    let assets = AssetReader { chain, header: &header, columns: &columns, stated: stated.asset.as_ref(), hint_above };
+    let reader = RowReader {
+        chain,
+        header: &header,
+        columns: &columns,
+        assets,
+        delimiter,
+        stated_mark: stated.decimal_mark,
+        marks: ProvenMarks::from(&marks),
+    };
 
     let mut sheet = Sheet::default();
     for title in &above {
@@ -68,12 +92,13 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> 
     }
     for record in &records {
         match reader.row(record) {
+            Ok(row) if row.amount.is_zero() => sheet.zero_lines.push(row.line),
             Ok(row) => sheet.rows.push(row),
             Err(messages) => sheet.faults.extend(messages.into_iter().map(|message| Fault::at(record.line, message))),
         }
     }
-    if sheet == Sheet::default() {
-        return Err(Fault::at(header.line, "there are no rows under this header"));
+    if sheet.rows.is_empty() && sheet.faults.is_empty() {
+        return Err(Fault::at(header.line, "there are no rows to pay under this header"));
     }
     Ok(sheet)
 }
@@ -81,6 +106,9 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated_mark: Option<DecimalMark>) -> 
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
     if bytes.len() > MAX_SHEET_BYTES {
         return Err(Fault::of_sheet(format!("the sheet is larger than {} MiB: split it", MAX_SHEET_BYTES >> 20)));
+    }
+    if bytes.starts_with(b"PK\x03\x04") {
+        return Err(Fault::of_sheet("this is a workbook: save the sheet with the payments as CSV"));
     }
     let mut utf8 = Vec::new();
     let decoded = encoding_rs_io::DecodeReaderBytes::new(bytes).read_to_end(&mut utf8);
@@ -133,7 +161,8 @@ impl ProvenMarks {
 struct RowReader<'a> {
     chain: &'a Chain,
     header: &'a Record,
-    columns: Columns,
+    columns: &'a Columns,
+    assets: AssetReader<'a>,
     delimiter: u8,
     stated_mark: Option<DecimalMark>,
     marks: ProvenMarks,
@@ -143,17 +172,20 @@ impl RowReader<'_> {
     fn row(&self, record: &Record) -> Result<Row, Vec<String>> {
         self.check_shape(record).map_err(|message| vec![message])?;
         let recipient = self.field("recipient", record.cell(self.columns.recipient), address::canonical);
-        let token = self.token(record);
-        let is_coin = matches!(token, Ok(None));
+        let token = self.assets.read(record);
+        let is_coin = matches!(token, Ok((Asset::Coin, _)));
         let amount = self.field("amount", record.cell(self.columns.amount), |text, _| self.amount(text, is_coin));
         match (recipient, amount, token, self.check_chain(record)) {
-            (Ok(recipient), Ok(amount), Ok(token), Ok(())) => {
+            (Ok(recipient), Ok(amount), Ok((asset, claimed_symbol)), Ok(())) => {
                 let reference = self.columns.reference.map(|column| record.cell(column).to_owned());
                 Ok(Row {
                     line: record.line,
                     recipient,
                     amount,
-                    token,
+                    has_named_token: asset.name(self.chain).is_some(),
+                    token: asset.into_token(),
+                    claimed_symbol,
+                    marked_paid: self.columns.marked_paid(record).map(|column| quoted(self.header.cell(column))),
                     reference: reference.filter(|text| !text.is_empty()),
                 })
             }
@@ -196,6 +228,9 @@ impl RowReader<'_> {
     }
 
     fn amount(&self, text: &str, is_coin: bool) -> Result<Amount, String> {
+        if looks_rounded(text) {
+            return Err("may have been rounded by the spreadsheet: write it in full, in a cell of text".into());
+        }
         let likely_mark = match self.marks {
             ProvenMarks { point: true, comma: false } => Some(DecimalMark::Point),
             ProvenMarks { point: false, comma: true } => Some(DecimalMark::Comma),
@@ -212,45 +247,6 @@ impl RowReader<'_> {
         Ok(amount)
     }
 
-    /// Beside a token's address, a symbol is a label. Alone it must be the coin's, or a name that the server knows, as
-    /// anyone can take any symbol.
-    fn token(&self, record: &Record) -> Result<Option<String>, String> {
-        let cells = self.columns.assets.iter().map(|column| record.cell(*column)).filter(|cell| !cell.is_empty());
-        let (addresses, labels): (Vec<&str>, Vec<&str>) = cells.partition(|cell| address::appears_in(cell));
-        let (symbol, known) = (&self.chain.symbol, &self.chain.tokens);
-        let is_coin = |label: &&str| label.eq_ignore_ascii_case("native") || label.eq_ignore_ascii_case(symbol);
-        let named =
-            |label: &&str| Some(known.iter().find(|token| token.name.eq_ignore_ascii_case(label))?.address.as_str());
-        let unknown = labels.iter().find(|label| !is_coin(label) && named(label).is_none());
-        let by_name: Vec<&str> = labels.iter().filter_map(named).collect();
-        let token = match (addresses.as_slice(), unknown, by_name.first()) {
-            ([], Some(label), _) => {
-                let names: String = known.iter().map(|token| format!(" or {}", token.name)).collect();
-                return Err(format!(
-                    "the token {} is not an address: give its address{names}, or leave it empty for {symbol}. If its \
-                     column does not say what to pay in, rename that column",
-                    quoted(label)
-                ));
-            }
-            ([], None, None) => return Ok(None),
-            _ if self.chain.bitcoin_network.is_some() => {
-                return Err("Bitcoin has no tokens: leave the token empty".into());
-            }
-            _ if self.columns.amount_is_in_coin => {
-                return Err(format!("the row names a token, but the header says {symbol}"));
-            }
-            ([], None, Some(_)) if labels.iter().any(is_coin) => {
-                return Err(format!("the row names both a token and {symbol}"));
-            }
-            ([token], ..) | ([], None, Some(token)) => self.field("token", token, address::canonical)?,
-            _ => return Err("the row names a token in more than one column".into()),
-        };
-        match by_name.iter().all(|address| address.eq_ignore_ascii_case(&token)) {
-            true => Ok(Some(token)),
-            false => Err("the row names two different tokens: leave one of them out".into()),
-        }
-    }
-
     fn check_chain(&self, record: &Record) -> Result<(), String> {
         let mut cells = self.columns.chains.iter().map(|column| record.cell(*column));
         match cells.find(|cell| !cell.is_empty() && !self.chain.is_called(cell)) {
@@ -260,8 +256,4 @@ impl RowReader<'_> {
             None => Ok(()),
         }
     }
-}
-
-fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(QUOTED_CHARS).collect::<String>())
 }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use sendonce_client::wire::{ActionSummary, Chain, Execution};
+use sendonce_client::wire::{ActionSummary, Chain, Execution, NamedToken};
 
 use super::*;
 
@@ -20,7 +20,7 @@ fn expand(text: &str) -> String {
 }
 
 fn read(text: &str) -> Sheet {
-    parse(expand(text).as_bytes(), &evm(), None)
+    parse(expand(text).as_bytes(), &evm(), &Stated::default())
 }
 
 #[track_caller]
@@ -50,7 +50,7 @@ fn sheets_saved_in_many_ways_pay_the_same() {
     }
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         let bytes: Vec<u8> = expand(&format!("\u{feff}{clean}")).encode_utf16().flat_map(to_bytes).collect();
-        assert_eq!(payments(parse(&bytes, &evm(), None)), expected);
+        assert_eq!(payments(parse(&bytes, &evm(), &Stated::default())), expected);
     }
 }
 
@@ -65,7 +65,8 @@ fn an_amount_with_two_readings_needs_something_to_decide_it() {
     assert_eq!(first_amount(read("to,amount\n@A,1.000\n@B,\"0,5\"")), "1000");
     assert_eq!(first_amount(read("to,amount\n@A,1.125")), "1.125");
     assert_eq!(first_amount(read("to;amount\n@A;0,125")), "0.125");
-    let stated = |sheet: &str, mark| parse(expand(sheet).as_bytes(), &evm(), Some(mark));
+    let stated =
+        |sheet: &str, mark| parse(expand(sheet).as_bytes(), &evm(), &Stated { decimal_mark: Some(mark), asset: None });
     assert_eq!(first_amount(stated("to;amount\n@A;1,000", DecimalMark::Point)), "1000");
     assert_eq!(first_amount(stated("to;amount\n@A;1,000", DecimalMark::Comma)), "1");
     assert_eq!(stated("to;amount\n@A;0,5", DecimalMark::Point).rows, []);
@@ -95,7 +96,20 @@ fn what_could_be_misread_is_a_fault_on_its_line() {
         ("to,amount\n0x70997970c51812dc3A010C7d01b50e0d17dc79C8,1", "wrong checksum"),
         ("to,amount\n0x0000000000000000000000000000000000000000,1", "zero address"),
         ("to,amount\n@A,0.0000000000000000001", "more than 18 decimal places"),
-        ("to,Amount (USD)\n@A,1", "no header row"),
+        ("to,Amount (USD)\n@A,1", "line 2: the token \"USD\""),
+        ("to,Amount ($)\n@A,1", "line 2: the token \"$\""),
+        ("to,amount,Paid in\n@A,1,USDC", "It is in column \"Paid in\""),
+        ("to,amount,How\n@A,1,in usdc please", "line 2: the row names no asset, but column \"How\" speaks of usdc"),
+        ("USDT payroll\nto,amount\n@A,1", "line 3: the row names no asset, but line 1 speaks of USDT"),
+        ("token_type,token_address,receiver,value\nerc20,,@A,1", "line 2: the token \"erc20\""),
+        ("to,amount\n@A,1.23457E+11", "rounded by the spreadsheet"),
+        ("to;amount\n@A;1,23E+05", "rounded by the spreadsheet"),
+        ("@A,1\n@B,1,5", "line 2: there is more than an address and an amount"),
+        ("@A 1 500", "line 1: there is more than"),
+        ("@A 5 USDC", "line 1: there is more than"),
+        ("@T,@A,5", "line 1: there is more than"),
+        ("@A;1.000", "--decimal-mark"),
+        ("PK\u{3}\u{4}", "a workbook"),
         ("to,amount\n", "no rows"),
         ("", "no header row"),
     ] {
@@ -108,6 +122,66 @@ fn what_could_be_misread_is_a_fault_on_its_line() {
 }
 
 #[test]
+fn the_layouts_of_other_tools_are_read() {
+    for sheet in [
+        "@A,0.25\n@B,1.5",
+        "@A 0.25\n\n@B=1.5\n",
+        "\"@A\";0,25;\r\n@B\t1,5",
+        "@A, 0.25\n@B,\"1,5\"",
+        "Name,to,Amount due\nDai,@A,0.25\nBo,@B,1.5",
+    ] {
+        assert_eq!(payments(read(sheet)), expand("@A 0.25 coin, @B 1.5 coin"), "{sheet:?}");
+    }
+    let safe = "token_type,token_address,receiver,value,id\nerc20,@T,@A,10.5,\nnative,,@B,4,";
+    assert_eq!(payments(read(safe)), expand("@A 10.5 @T, @B 4 coin"));
+    assert_eq!(payments(read("to,amount,value,Amount (USD)\n@A,1,2,3")), expand("@A 1 coin"));
+    let with_zero = read("to,amount\n@A,0\n@B,2");
+    assert_eq!(with_zero.zero_lines, [2]);
+    assert_eq!(payments(with_zero), expand("@B 2 coin"));
+}
+
+#[test]
+fn a_token_is_named_by_a_cell_the_header_or_the_command_line_and_they_must_agree() {
+    let chain = Chain { tokens: vec![NamedToken { name: "USDC".into(), address: T.into() }], ..evm() };
+    let read = |sheet: &str, stated: Option<&str>| {
+        let asset = stated.map(|text| Asset::named(&expand(text), &chain).unwrap());
+        parse(expand(sheet).as_bytes(), &chain, &Stated { asset, decimal_mark: None })
+    };
+    for (sheet, stated) in [
+        ("to,amount,currency\n@A,5,usdc", None),
+        ("to,amount,Paid in\n@A,5,USDC", None),
+        ("Name,Wallet,Amount (USDC)\nAda,@A,5", None),
+        ("to,USDC amount\n@A,5", None),
+        ("to,amount\n@A,5", Some("usdc")),
+        ("@A 5", Some("@T")),
+        ("to,amount,token\n@A,5,USDC", Some("@T")),
+    ] {
+        assert_eq!(payments(read(sheet, stated)), expand("@A 5 @T"), "{sheet:?}");
+    }
+    assert_eq!(payments(read("to,amount,note\n@A,5,worth 9000 USDC", Some("native"))), expand("@A 5 coin"));
+    assert_eq!(read("to,Amount (EUR)\n@A,5", Some("USDC")).rows[0].claimed_symbol.as_deref(), Some("EUR"));
+    for (sheet, stated) in [
+        ("to,amount,token\n@A,5,ETH", Some("USDC")),
+        ("to,Amount (USDC)\n@A,5", Some("native")),
+        ("to,amount,token,symbol\n@A,5,@B,USDC", None),
+        ("to,amount,token,symbol\n@A,5,ETH,USDC", None),
+        ("to,amount,via\n@A,5,@T", None),
+    ] {
+        assert_eq!(read(sheet, stated).rows, [], "{sheet:?}");
+    }
+}
+
+#[test]
+fn a_row_that_the_sheet_calls_paid_is_marked() {
+    let sheet = format!(
+        "to,amount,Status,TxHash,Paid\n@A,1,Paid,,\n@A,2,,0x{},\n@A,3,,,TRUE\n@A,4,Not paid,,no",
+        "ab".repeat(32)
+    );
+    let marked: Vec<bool> = read(&sheet).rows.iter().map(|row| row.marked_paid.is_some()).collect();
+    assert_eq!(marked, [true, true, true, false]);
+}
+
+#[test]
 fn every_fault_is_listed() {
     let lines: Vec<_> = read("to,amount\nnobody,x\n@A,1\n@B,-2").faults.iter().map(|fault| fault.line).collect();
     assert_eq!(lines, [Some(2), Some(2), Some(4)]);
@@ -116,7 +190,7 @@ fn every_fault_is_listed() {
 #[test]
 fn bitcoin_addresses_are_checked_against_the_network_and_made_canonical() {
     let chain = Chain { symbol: "BTC".into(), decimals: Some(8), bitcoin_network: Some("mainnet".into()), ..evm() };
-    let read = |row: &str| parse(expand(&format!("to,amount,token\n{row}")).as_bytes(), &chain, None);
+    let read = |row: &str| parse(expand(&format!("to,amount,token\n{row}")).as_bytes(), &chain, &Stated::default());
     let segwit = "bc1qw508d6qejxtdg4y5r3zarvary0c5xw7kv8f3t4";
     assert_eq!(payments(read(&format!("{},1e-8,btc", segwit.to_uppercase()))), format!("{segwit} 0.00000001 coin"));
     let testnet = "tb1qw508d6qejxtdg4y5r3zarvary0c5xw7kxpjzsx,1";

@@ -39,6 +39,7 @@ impl Memory {
             "GET /api/wallets" => {
                 reply(200, json!({"wallets": [{"chain": "local", "address": "0xF0", "balance": "0.0015"}]}))
             }
+            "GET /api/limits" => reply(200, json!({})),
             "GET /api/execute" => self.page(request),
             "POST /api/execute/transfer" if request.body["simulate"] == true => {
                 let passes = json!({

@@ -11,9 +11,9 @@ use crate::script::*;
 
 #[test]
 fn a_transfer_sends_keeperhubs_body_under_a_key() {
-    let server = Server::scripted([reply(202, paid())]);
+    let server = Server::scripted([reply(200, json!([])), reply(202, paid())]);
     server.run("ex t --chain 1 --to 0xa1 --amount 0.10 --token USDC --token-address 0xb2 --org o1").exits(0);
-    let request = &server.requests()[0];
+    let request = &server.requests()[1];
     assert_eq!(request.route, "POST /api/execute/transfer");
     assert_eq!(
         request.body,

@@ -90,6 +90,7 @@ run({
 
   async afterARestore(browser) {
     const page = await signedIn(browser);
+    await shows(page, "#wallets", /likely its payments, so do not dismiss them/);
     await page.locator("#uncertain tbody a").click();
     await shows(page, "#doubt", new RegExp(`${given.hash}[^]*did the same action[^]*If a transaction in the evidence`));
     await decide(page, "Resolve as not executed", "It looks unsent");

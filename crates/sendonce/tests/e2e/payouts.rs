@@ -295,3 +295,52 @@ async fn hostile_text_stays_text_in_an_export() {
     }
     assert!(text.contains("\"'=1+1\"") && text.contains("\"<b>ü</b>\""), "{text}");
 }
+
+#[tokio::test]
+async fn what_the_sheet_or_the_key_speaks_against_is_a_fault_before_anything_is_sent() {
+    let rig = Rig::start().await;
+    let token = rig.token().await;
+    let (address, [first, second]) = (token.address.to_string(), [0, 1].map(recipient));
+    let cap = json!([{ "chain": "local", "asset": address, "amount": "11" }]);
+    let capped = rig.credential(json!({ "scope": "write", "dailyCaps": cap })).await;
+    let run = async |sheet: String, key: &str| {
+        let mut command = pay_command(&rig.server, "local", "january", sheet.as_bytes());
+        command.args(["--token-address", &address]).env("SENDONCE_API_KEY", key);
+        Output::of(command).await
+    };
+    let marked = format!("to,Amount (TEST),Status\n{first},5,Paid\n{second},7,\n");
+    for (sheet, key, fault) in [
+        (marked.clone(), sendonce_testkit::ADMIN_KEY, "line 2: column \"Status\" says that this row has been paid"),
+        (format!("to,Amount (EUR)\n{first},5\n"), sendonce_testkit::ADMIN_KEY, "the token calls itself \"TEST\""),
+        (format!("{first} 5\n{second}=7\n"), &capped, "this key's daily cap has 11 left"),
+    ] {
+        let refused = run(sheet, key).await;
+        assert!(refused.code == Some(1) && refused.stderr.contains(fault), "{}", refused.stderr);
+    }
+    assert_eq!(rig.node.nonce(rig.wallet.address).await, 0);
+
+    // A row that this batch has paid may be marked so.
+    run(format!("{first} 5\n"), &capped).await.success();
+    run(marked, sendonce_testkit::ADMIN_KEY).await.success();
+    assert_eq!(
+        rig.node.token_balances(&token, &[first, second]).await,
+        [5_000_000, 7_000_000].map(sendonce_testkit::U256::from)
+    );
+}
+
+#[tokio::test]
+async fn a_sheet_is_not_paid_again_when_its_tokens_name_has_moved() {
+    let rig = Rig::start().await;
+    let (old, new) = (rig.token().await, rig.token().await);
+    for (token, code) in [(&old, 0), (&new, 1)] {
+        rig.server.reconfigure(&format!("chains.local.tokens.USDC.address = '{}'", token.address));
+        rig.server.restart().await;
+        assert_eq!(pay(&rig, "february", format!("to,amount,token\n{},2,USDC", recipient(0))).await.code, Some(code));
+    }
+    let (to, address) = (recipient(0).to_string(), old.address.to_string());
+    let both =
+        ["ex", "t", "--chain", "local", "--to", &to, "--amount", "1", "--token", "usdc", "--token-address", &address];
+    assert_eq!(rig.server.cli(&both).await.code, Some(2));
+    assert_eq!(rig.node.token_balance(&old, recipient(0)).await.to::<u64>(), 2_000_000);
+    assert!(rig.node.token_balance(&new, recipient(0)).await.is_zero());
+}

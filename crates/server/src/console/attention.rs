@@ -76,7 +76,7 @@ async fn attention_page(viewer: &Viewer, span: plot::Span) -> Result<Page, Refus
         }
         (shortlist(viewer, "Overdue", "These may still land, so do not send them again.", &overdue, "sent_unmined"))
         (shortlist(viewer, "Waiting", "These are held up by fees, funds, a node or the signer.", &waiting, "decided_unsent"))
-        (shortlist(viewer, "Unpaid", "These expired, or were resolved as not executed. Nobody has retried or closed them.", &unpaid, "abandoned"))
+        (shortlist(viewer, "Unpaid", "These may still be owed. Nobody has retried or closed them.", &unpaid, "abandoned"))
         @if !viewer.caller.own_work_only { (plot::plot(&activity, span)) }
     };
     Ok(Page::live(Tab::Attention, title, body))

@@ -181,6 +181,7 @@ fn totals(report: &Report) -> Markup {
     html! {
         section #totals .card {
             header { h2 { "Totals" } p.hint { (show::number(report.executions)) " executions, retries included" } }
+            @if let Some(warning) = report.warning() { p #unexplained .more { (warning) } }
             table.sums {
                 thead { tr { @for name in ["Outcome", "Chain", "Count", "Amount"] { th scope="col" { (name) } } } }
                 tbody {

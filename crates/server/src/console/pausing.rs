@@ -74,7 +74,7 @@ pub fn offer(wallet: &Wallet, id: &str, draft: &Form) -> Markup {
         return html! {
             (decision("pause", true, "Pause", effect, html! {}))
             @if let Some(ticks) = dismissals {
-                (decision("dismiss", false, "Dismiss", "Stops outside transactions from holding equal payments.", ticks))
+                (decision("dismiss", false, "Dismiss", "Only for what another tool sent. A lost payment that is dismissed can be made again.", ticks))
             }
             (replace)
             (waive)

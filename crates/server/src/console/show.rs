@@ -93,6 +93,7 @@ pub fn action(execution: &Execution) -> Markup {
             None => {}
         }
         @if action.token_address.is_some() { " " span.tag { "token" } }
+        @if let (Some(address), None, None) = (&action.token_address, &action.token, &action.symbol) { " " (brief(address)) }
     }
 }
 

@@ -49,8 +49,10 @@ pub fn troubles(wallet: &Wallet) -> Vec<Trouble> {
     }
     if wallet.unmarked_count() > 0 {
         let explanation = html! {
-            "Transactions that the key signed elsewhere: " (show::number(wallet.unmarked_count()))
-            ". If nobody of yours sent them, the key is stolen. Otherwise dismiss them."
+            "Transactions with no mark that the journal lacks: " (show::number(wallet.unmarked_count()))
+            ". After a restore or a lost journal they are likely its payments, so do not dismiss them: "
+            "a client that repeats the key of a dismissed one is paid again. "
+            "Dismiss only what you sent with another tool. If neither explains them, the key is stolen."
         };
         add(Tone::Warn, "Outside use", explanation);
     }

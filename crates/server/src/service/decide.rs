@@ -105,7 +105,7 @@ impl Service {
         {
             return Err(refused_by_lane(&record, decision, why));
         }
-        let is_earlier = |maker: &Decider| !needed || answer.is_err() || (*maker != by && decision != Decision::Bump);
+        let is_earlier = |maker: &Decider| !needed || answer.is_err() || *maker != by;
         let already_decided = match rivals::made(&record, decision).filter(|(maker, _)| is_earlier(maker)) {
             // People refund after these two, so only the first may take it for a success.
             Some((maker, first))

@@ -68,7 +68,7 @@ impl Service {
         let unresolvable = uncertain.and_then(|execution| ledger.may_resolve(execution, true).err());
         let asked_by = self.keyring.name_of(asker);
         let may = |decision| choices.iter().any(|(offered, _)| *offered == decision);
-        let fees = if may(Decision::Bump) { self.fee_advice(&record).await } else { None };
+        let fees = if may(Decision::Bump) { self.fee_advice(&status).await } else { None };
         let mut sent_with = ExecutionList::default();
         if status.shared_with > 0 && may(Decision::Cancel) {
             let query = ListQuery { sent_with: Some(id.into()), limit: Some(MAX_LIST_LIMIT), ..ListQuery::default() };
@@ -87,11 +87,9 @@ impl Service {
         })
     }
 
-    async fn fee_advice(&self, record: &Record) -> Option<FeeAdvice> {
-        let (lane, ledger) = (self.catalog.lane(&record.intent.lane)?, record.ledger());
-        let execution = ledger.execution(record.intent.id)?;
-        let raised = ledger.slot_of(execution).and_then(|slot| slot.raised_cap);
-        let cap = execution.fee_cap(lane.rules.fee_cap).max(raised.unwrap_or(0));
+    async fn fee_advice(&self, status: &Status) -> Option<FeeAdvice> {
+        let lane = self.catalog.lane(&status.intent.lane)?;
+        let cap = lane.rules.fee_cap.max(status.raised_cap.unwrap_or(0));
         let market = timeout(NODE_WITHIN, lane.chain.market()).await.ok().and_then(Result::ok);
         let market =
             market.map(|market| if market.one_price { market.base } else { market.base.saturating_add(market.tip) });

@@ -4,7 +4,7 @@ use sendonce_client::wire::{ActionSummary, Chain, ConditionResult, Execution, Re
 use sendonce_core::intent::{Reading, Route};
 use sendonce_core::port::Verdict;
 use sendonce_core::rules::SlotKind;
-use sendonce_core::{Booking, Decimal, Reason, Status, Wait, WireStatus, batch};
+use sendonce_core::{Booking, Decimal, Reason, Rules, State, Status, Wait, WireStatus, batch};
 
 use super::{STRANDED_NEXT_STEP, Service};
 use crate::clock;
@@ -66,7 +66,7 @@ impl Service {
         });
         let (waiting_for, next_step) = match !settled && self.is_stranded(&intent.lane) {
             true => (Some("its wallet, which no instance has in its configuration".into()), Some(STRANDED_NEXT_STEP)),
-            false => (status.waiting_for.as_ref().map(Wait::to_string), next_step(status)),
+            false => (waiting_for(status, lane.map(|lane| &lane.rules)), next_step(status)),
         };
         let Booking { executed, sent_coin, fee, .. } = status.booking;
         let coins = |units| amount(units, chain.map(|chain| chain.info().decimals));
@@ -132,6 +132,17 @@ impl Service {
         let condition_result = condition.map(condition_result);
         Box::new(Execution { executed, condition_result, ..self.present(status) })
     }
+}
+
+/// Unsent work waits with its whole queue, whose figures have the configured cap.
+fn waiting_for(status: &Status, rules: Option<&Rules>) -> Option<String> {
+    let wait = status.waiting_for.as_ref()?;
+    Some(match (wait, status.state, status.raised_cap.zip(rules)) {
+        (Wait::FeeCap { .. }, State::DecidedUnsent, Some((cap, rules))) => {
+            format!("{wait}; its own cap has been raised to {}", rules.notation.price(cap))
+        }
+        _ => wait.to_string(),
+    })
 }
 
 fn next_step(status: &Status) -> Option<&'static str> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use sendonce_client::wire::{FeeTotal, ListQuery, Report, Total};
 use sendonce_core::{Decimal, NATIVE, U256};
-use sendonce_journal::Subtotal;
+use sendonce_journal::{Filter, Subtotal};
 
 use super::{Caller, Service};
+use crate::catalog::LaneSetup;
 use crate::clock;
 use crate::refusal::Refusal;
 
@@ -73,7 +74,20 @@ impl Service {
             fees: fees.totals().into_iter().map(fee).collect(),
             failed: failed.totals(),
             unsettled: unsettled.totals(),
+            unexplained: self.unexplained(caller, &filter).await?,
         })
+    }
+
+    async fn unexplained(&self, caller: &Caller, filter: &Filter) -> Result<u64, Refusal> {
+        let is_covered = |lane: &LaneSetup| {
+            caller.has_wallet(lane)
+                && !caller.own_work_only
+                && filter.wallet.as_ref().is_none_or(|wallet| *wallet == lane.wallet)
+                && filter.chain.as_ref().is_none_or(|chain| *chain == lane.id.chain)
+        };
+        let lanes = self.journal.lanes().await?;
+        let covered = lanes.iter().filter(|(id, _)| self.catalog.lane(id).is_some_and(|lane| is_covered(lane)));
+        Ok(covered.map(|(_, summary)| summary.unexplained_count as u64).sum())
     }
 
     /// The coin of a chain that has left the configuration is counted in its smallest units.

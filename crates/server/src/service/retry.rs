@@ -8,7 +8,7 @@ use sendonce_core::{Decider, Decision, ExecutionId, Intent, Status, WireStatus};
 
 use super::admit::{Admission, Proposal};
 use super::deadlines::Deadlines;
-use super::{Caller, Service};
+use super::{Caller, Service, rivals};
 use crate::clock::now;
 use crate::refusal::Refusal;
 
@@ -65,7 +65,12 @@ impl Service {
     async fn replay_retry(&self, caller: &Caller, id: ExecutionId, deadlines: Deadlines) -> Result<Execution, Refusal> {
         let waiter = self.waiters.watch(id);
         let status = self.outcome(self.status_of_accepted(caller, id).await?, waiter, deadlines.outcome).await;
-        Ok(Execution { idempotent_replay: Some(true), ..*self.write_reply(&status) })
+        let original = match status.intent.retry_of {
+            Some(id) => self.visible_record(caller, id).await?,
+            None => None,
+        };
+        let already_decided = original.and_then(|record| Some(Box::new(rivals::made(&record, Decision::Retry)?.1)));
+        Ok(Execution { idempotent_replay: Some(true), already_decided, ..*self.write_reply(&status) })
     }
 
     async fn propose_retry(

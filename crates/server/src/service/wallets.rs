@@ -34,8 +34,8 @@ pub(crate) fn wallet_next_step(event: Event, wallet: &str) -> String {
              for it or run `sendonce wallet unpause {wallet} --replace-pending`."
         ),
         Event::OutsideTransaction => format!(
-            "If nobody of yours sent it, the key is stolen: move the funds. Otherwise `sendonce wallet unpause \
-             {wallet}` shows what it holds back."
+            "If neither a lost journal nor a tool of yours sent it, the key is stolen: move the funds. Otherwise \
+             `sendonce wallet unpause {wallet}` shows what it holds back."
         ),
         Event::Duplicate => "Ask the recipient to send one of the payments back. sendonce never does so itself.".into(),
         _ => "Fund the wallet. Work that waits for funds then goes on by itself.".into(),

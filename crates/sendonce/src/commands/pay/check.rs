@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
-use sendonce::payout::{Amount, Fault, Row};
+use sendonce::payout::{Amount, Asset, Fault, Row};
 use sendonce_client::Error;
-use sendonce_client::wire::Simulation;
+use sendonce_client::wire::{CapUse, Simulation};
 
 use super::Run;
 use super::concurrency::{ConcurrencyLimiter, MOST_REQUESTS};
@@ -19,7 +19,7 @@ pub struct Checked {
     pub faults: Vec<Fault>,
     /// How many of the new rows a lost journal has paid.
     pub paid_before: usize,
-    /// Some row is past the key's threshold by itself.
+    /// The new rows pass the key's threshold.
     pub needs_approval: bool,
 }
 
@@ -54,6 +54,7 @@ impl Run<'_> {
             self.terminal.progress.counting("checking", index + 1, new.len());
             match dry_run {
                 Ok(simulation) if simulation.success => {
+                    faults.extend(wrong_symbol(row, &simulation));
                     lost.learn(row, &simulation);
                     needs_approval |= simulation.needs_approval;
                     fees.extend(amount(&simulation.estimated_fee));
@@ -77,6 +78,7 @@ impl Run<'_> {
                 Err(error) => return Err(error.into()),
             }
         }
+        funds.symbols.extend(self.chain.tokens.iter().map(|token| (Some(token.address.clone()), token.name.clone())));
         funds.fees = fees.iter().copied().sum();
         if !funds.balances.contains_key(&None) && funds.from.is_some() {
             funds.balances.extend(self.coin_balance(&funds).await?.map(|balance| (None, balance)));
@@ -95,7 +97,31 @@ impl Run<'_> {
             }
         }
         faults.extend(funds.shortfalls(&to_pay, sure_fees));
+        faults.extend(to_pay.iter().filter_map(|row| {
+            let why =
+                "says that this row has been paid, and this batch has not paid it: remove the row, or clear that cell";
+            Some(Fault::at(row.line, format!("column {} {why}", row.marked_paid.as_ref()?)))
+        }));
+        if !to_pay.is_empty() {
+            let limits = self.client.limits().await?;
+            faults.extend(self.passed(&limits.daily_caps, &to_pay).map(|(cap, total)| {
+                let CapUse { asset, remaining, .. } = cap;
+                Fault::of_sheet(format!(
+                    "the new rows come to {total} of {asset}, and this key's daily cap has {remaining} left"
+                ))
+            }));
+            needs_approval |= self.passed(&limits.approval_above, &to_pay).next().is_some();
+        }
         Ok(Checked { funds, faults, needs_approval, paid_before: new.len() - to_pay.len() })
+    }
+
+    /// The limits that these rows would pass together, each with the rows' total.
+    fn passed<'a>(&'a self, limits: &'a [CapUse], rows: &'a [&Row]) -> impl Iterator<Item = (&'a CapUse, Amount)> {
+        limits.iter().filter(|limit| limit.chain == self.chain.id).filter_map(|limit| {
+            let token = Asset::named(&limit.asset, &self.chain).ok()?.into_token();
+            let total: Amount = rows.iter().filter(|row| row.token == token).map(|row| row.amount).sum();
+            (total > Amount::parse(&limit.remaining).ok()?).then_some((limit, total))
+        })
     }
 
     /// A dry run of a token payment does not give the balance that pays its fee.
@@ -127,6 +153,12 @@ impl WalletReadings {
         };
         self.balances.iter().filter_map(shortfall).collect()
     }
+}
+
+fn wrong_symbol(row: &Row, simulation: &Simulation) -> Option<Fault> {
+    let (claimed, own) = (row.claimed_symbol.as_ref()?, simulation.symbol.as_deref().unwrap_or_default());
+    let message = format!("the sheet says {claimed:?}, but the token calls itself {own:?}: correct one of them");
+    (!claimed.eq_ignore_ascii_case(own)).then(|| Fault::at(row.line, message))
 }
 
 fn amount(text: &Option<String>) -> Option<Amount> {

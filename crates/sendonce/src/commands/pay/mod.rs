@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use sendonce::payout::{self, Batch, DecimalMark, Fault, MAX_SHEET_BYTES};
+use sendonce::payout::{self, Asset, Batch, DecimalMark, Fault, MAX_SHEET_BYTES, Stated};
 use sendonce_client::Client;
 use sendonce_client::wire::{Chain, TransferRequest};
 use serde_json::json;
@@ -51,6 +51,12 @@ pub struct Args {
     /// The wallet to pay from, where several serve the chain
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
+    /// For a sheet that names no asset: a token's name in the server's configuration, or native
+    #[arg(long, value_name = "NAME")]
+    token: Option<String>,
+    /// The same, by the token's address
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "token")]
+    token_address: Option<String>,
     /// On Bitcoin, the fee rate to offer [default: the going rate]
     #[arg(long, value_name = "SAT/VB")]
     fee_rate: Option<String>,
@@ -89,7 +95,13 @@ pub async fn run(args: Args, Session { client, terminal }: &Session) -> Result<(
     let (wallet, fee_rate) = (args.wallet.clone(), args.fee_rate.clone());
     let mut run = Run { client: client.clone(), terminal, chain, batch, wallet, fee_rate, patience };
 
-    let sheet = payout::parse(&bytes, &run.chain, args.decimal_mark);
+    let read_asset =
+        |text: &String| Asset::named(text, &run.chain).map_err(|why| Exit::Usage(format!("the token {text:?} {why}")));
+    let asset = args.token.as_ref().or(args.token_address.as_ref()).map(read_asset).transpose()?;
+    let sheet = payout::parse(&bytes, &run.chain, &Stated { decimal_mark: args.decimal_mark, asset });
+    for line in &sheet.zero_lines {
+        terminal.note(&format!("line {line}: the amount is zero, so the row is passed over"));
+    }
     let plan = payout::plan(sheet.rows, &run.batch, run.executions_by_key().await?, args.allow_duplicates);
     let mut payees: Vec<Vec<Payment>> =
         plan.payees.into_iter().map(|rows| rows.into_iter().map(Payment::from).collect()).collect();
