@@ -197,12 +197,6 @@ pub struct Asset {
     pub decimals: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holding {
-    pub units: U256,
-    pub decimals: u8,
-}
-
 #[async_trait]
 pub trait Chain: Send + Sync {
     fn info(&self) -> &ChainInfo;
@@ -230,7 +224,7 @@ pub trait Chain: Send + Sync {
     async fn market(&self) -> Result<Market, Problem>;
 
     /// The wallet's balance of the token at this canonical address, from a reading no older than `max_age`.
-    async fn token_balance(&self, _wallet: &str, _token: &str, _max_age: Duration) -> Result<Holding, Problem> {
+    async fn token_balance(&self, _wallet: &str, _token: &str, _max_age: Duration) -> Result<U256, Problem> {
         Err(Problem::invalid("token", "is not on this chain"))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sendonce_chain::rpc::{Health, Providers};
-use sendonce_chain::{Chain, Holding, Wallet};
-use sendonce_core::{LaneId, Rules};
+use sendonce_chain::{Chain, Wallet};
+use sendonce_core::{LaneId, Rules, U256};
 
 use crate::bells::Bells;
 use crate::lane_mirror::LaneMirror;
@@ -28,6 +28,12 @@ pub(crate) struct LaneSetup {
     pub mirror: LaneMirror,
     /// The last reading of each named token, by its address.
     pub holdings: Mutex<BTreeMap<String, Holding>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Holding {
+    pub units: U256,
+    pub decimals: u8,
 }
 
 impl LaneSetup {

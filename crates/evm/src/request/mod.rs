@@ -24,15 +24,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, U64};
+use alloy_primitives::{Address, B256, U64, U256};
 use async_trait::async_trait;
 pub(crate) use contracts::{Contracts, TokenFacts};
 pub(crate) use detail::Detail;
 pub use revert::revert_reason;
 use sendonce_chain::rpc::{Call, Providers};
 use sendonce_chain::{
-    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, Holding, NamedToken, Parsed, Problem, Request,
-    SettingsError, Simulated,
+    Asset, AuditReader, Chain, ChainInfo, Depth, Follower, NamedToken, Parsed, Problem, Request, SettingsError,
+    Simulated,
 };
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{Market, OutsideTx};
@@ -124,11 +124,10 @@ impl Chain for EvmChain {
         Ok(self.network.fees.current().await.map_err(unavailable)?.1)
     }
 
-    async fn token_balance(&self, wallet: &str, token: &str, max_age: Duration) -> Result<Holding, Problem> {
+    async fn token_balance(&self, wallet: &str, token: &str, max_age: Duration) -> Result<U256, Problem> {
         let (wallet, token) = (self.address("wallet", wallet)?, self.address("token", token)?);
-        let decimals = self.network.contracts.token("token", token).await?.decimals.unwrap_or(0);
         let units = self.network.balances.of(wallet, Some(token), max_age).await.map_err(unavailable)?;
-        Ok(Holding { units: units.ok_or_else(|| Problem::invalid("token", "does not answer balanceOf"))?, decimals })
+        units.ok_or_else(|| Problem::invalid("token", "does not answer balanceOf"))
     }
 
     async fn check_token(&self, token: &NamedToken) -> Result<(), Problem> {

@@ -84,9 +84,12 @@ async fn the_example_alerts_use_only_metrics_that_exist() {
     let hook = "webhooks.hook = { url = 'env:HOOK_URL', secret_env = 'HOOK_SECRET' }";
     let (node, closed) = (Anvil::start().await, sendonce_testkit::Port::reserve());
     let builder = server().evm(node.url(), &node.funded_wallet().await).config(hook);
-    let builder = builder.env("HOOK_URL", &format!("http://{}", closed.address()));
+    let token = format!("chains.local.tokens.TEST.address = '{}'", node.deploy("Token", &[&6]).await.address);
+    let builder = builder.config(&token).env("HOOK_URL", &format!("http://{}", closed.address()));
     let server = builder.env("HOOK_SECRET", crate::webhooks::SECRET).start().await;
     await_value(&server, "sendonce_wallet_balance", "1000.0").await;
+    sendonce_testkit::eventually("the token", async || server.get("/metrics").await.text.contains("token_balance{"))
+        .await;
     let text = server.get("/metrics").await.text;
     let rules = std::fs::read_to_string(sendonce_testkit::tools::checkout().join("examples/alerts.yml")).unwrap();
     let words = rules.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use sendonce_chain::{Holding, NamedToken};
+use sendonce_chain::NamedToken;
 use sendonce_client::wire::{CoinList, Shortage, TokenBalance};
 use sendonce_core::rules::SlotKind;
 use sendonce_core::step::{Event, Notice};
@@ -14,7 +14,7 @@ use sendonce_core::{Decimal, NATIVE, Summary};
 use tokio::time::{sleep, timeout};
 
 use super::{Caller, Service};
-use crate::catalog::LaneSetup;
+use crate::catalog::{Holding, LaneSetup};
 use crate::refusal::Refusal;
 
 /// A list of wallets is wanted most when providers are down, so it waits only this long for one.
@@ -24,6 +24,7 @@ const SHOWN_AGE: Duration = Duration::from_secs(2);
 const WATCHED_AGE: Duration = Duration::from_secs(1_800);
 const WATCHED_AGE_WHILE_LOW: Duration = Duration::from_secs(60);
 const WATCH_PAUSE: Duration = Duration::from_secs(2);
+const SPARING_PAUSE: Duration = Duration::from_secs(30);
 
 fn whole(Holding { units, decimals }: Holding) -> String {
     Decimal::from_units(units, decimals).to_string()
@@ -31,7 +32,12 @@ fn whole(Holding { units, decimals }: Holding) -> String {
 
 impl LaneSetup {
     async fn read_token(&self, token: &str, max_age: Duration) -> Option<Holding> {
-        let holding = self.chain.token_balance(&self.id.address, token, max_age).await.ok()?;
+        let units = self.chain.token_balance(&self.id.address, token, max_age).await.ok()?;
+        let decimals = match self.last_reading(token) {
+            Some(last) => last.decimals,
+            None => self.chain.asset(token).await.ok()?.decimals,
+        };
+        let holding = Holding { units, decimals };
         if self.chain.info().token_at(token).is_some() {
             self.holdings.lock().insert(token.into(), holding);
         }
@@ -128,7 +134,9 @@ impl Service {
                     announced.insert(token.name.clone());
                 }
             }
-            sleep(if is_unread { WATCHED_AGE_WHILE_LOW } else { WATCH_PAUSE }).await;
+            // Under a rate limit, the calls are worth more to the payments.
+            let is_sparing = is_unread || (lane.bells.runs_here.load(Relaxed) && lane.chain.providers().is_limited());
+            sleep(if is_sparing { SPARING_PAUSE } else { WATCH_PAUSE }).await;
         }
     }
 

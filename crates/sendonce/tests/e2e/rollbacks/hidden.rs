@@ -85,7 +85,7 @@ async fn new_keys_do_not_push_lost_ones_onto_fresh_nonces_while_the_node_is_behi
     stage.chain.set_mining(BLOCKS);
     assert_each_is_paid_once(&stage, LOST).await;
     // Only the first had a slot, which a lost payment had spent.
-    stage.all_reach(&new[1..], "confirmed").await;
+    with_operator(&stage, stage.all_reach(&new[1..], "confirmed")).await;
     assert_eq!(payments(&stage.chain, LOST), [1; LOST]);
 }
 
