@@ -32,11 +32,13 @@ async fn pay_for(stage: &Stage<Proxied>, spell: Duration) -> Vec<String> {
     ids
 }
 
-/// Does `deed` while all the payments are in the pool.
+/// Does `deed` while all the payments but the first are in the pool.
 async fn between_blocks(stage: &Stage<Proxied>, deed: impl AsyncFnOnce()) -> Vec<String> {
     let node = &stage.chain.node;
+    // A lane that has yet to see a new block sends only one transaction.
+    stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
     node.rpc("evm_setIntervalMining", json!([0])).await;
-    let ids = stage.pay_at_once(0..PAYMENTS).await;
+    let ids = stage.pay_at_once(1..PAYMENTS).await;
     stage.all_reach(&ids, "sent_unmined").await;
     deed().await;
     node.rpc("evm_setIntervalMining", json!([1])).await;
