@@ -7,20 +7,34 @@ const solc = require("solc");
 /** @typedef {{ abi: unknown[], evm: { bytecode: { object: string } } }} Contract */
 /** @typedef {{ errors?: { formattedMessage: string }[], contracts: Record<string, Record<string, Contract>> }} Output */
 
-const [folder, ...files] = process.argv.slice(2);
-const input = {
-  language: "Solidity",
-  sources: Object.fromEntries(files.map((file) => [file, { content: fs.readFileSync(file, "utf8") }])),
-  settings: { evmVersion: "cancun", outputSelection: { "*": { "*": ["abi", "evm.bytecode.object"] } } },
-};
+/** The deployed contract has to run on old chains, and its address must not depend on its comments. */
+const DEPLOYED = { evmVersion: "paris", optimizer: { enabled: true }, metadata: { appendCBOR: false } };
 
-/** @type {Output} */
-const output = JSON.parse(solc.compile(JSON.stringify(input)));
-// Warnings are listed here too, and fail the build as well.
-if (output.errors) {
-  for (const error of output.errors) console.error(error.formattedMessage);
-  process.exit(1);
+/**
+ * @param {string} folder
+ * @param {string[]} files
+ * @param {object} settings
+ */
+function compile(folder, files, settings) {
+  const input = {
+    language: "Solidity",
+    sources: Object.fromEntries(files.map((file) => [file, { content: fs.readFileSync(file, "utf8") }])),
+    settings: { ...settings, outputSelection: { "*": { "*": ["abi", "evm.bytecode.object"] } } },
+  };
+
+  /** @type {Output} */
+  const output = JSON.parse(solc.compile(JSON.stringify(input)));
+  // Warnings are listed here too, and fail the build as well.
+  if (output.errors) {
+    for (const error of output.errors) console.error(error.formattedMessage);
+    process.exit(1);
+  }
+  for (const [name, { abi, evm }] of Object.values(output.contracts).flatMap((file) => Object.entries(file))) {
+    fs.writeFileSync(path.join(folder, `${name}.json`), JSON.stringify({ abi, bytecode: `0x${evm.bytecode.object}` }));
+  }
 }
-for (const [name, { abi, evm }] of Object.values(output.contracts).flatMap((file) => Object.entries(file))) {
-  fs.writeFileSync(path.join(folder, `${name}.json`), JSON.stringify({ abi, bytecode: `0x${evm.bytecode.object}` }));
-}
+
+const [folder, ...files] = process.argv.slice(2);
+const deployed = files.filter((file) => path.basename(file) === "SendOnceBatch.sol");
+compile(folder, deployed, DEPLOYED);
+compile(folder, files.filter((file) => !deployed.includes(file)), { evmVersion: "cancun" });

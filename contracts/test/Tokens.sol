@@ -114,3 +114,45 @@ contract AllowanceKeeper {
         require(Token(token).transferFrom(from, to, amount));
     }
 }
+
+/// Treats each recipient in a way of its own, by either kind of transfer.
+contract MoodyToken is Ledger {
+    enum Mood { Plain, Blocklisted, ReturnsNothing, ReturnsFalse, TakesFee, BurnsGas, CallsBack }
+
+    mapping(address recipient => Mood mood) public moodFor;
+
+    constructor(uint8 decimals_) Ledger(decimals_) {}
+
+    function setMood(address recipient, Mood mood) external {
+        moodFor[recipient] = mood;
+    }
+
+    function transfer(address to, uint256 amount) external returns (bool) {
+        return _transfer(msg.sender, to, amount);
+    }
+
+    function transferFrom(address from, address to, uint256 amount) external returns (bool) {
+        allowance[from][msg.sender] -= amount;
+        return _transfer(from, to, amount);
+    }
+
+    function _transfer(address from, address to, uint256 amount) private returns (bool) {
+        Mood mood = moodFor[to];
+        require(mood != Mood.Blocklisted, "the recipient is blocklisted");
+        if (mood == Mood.ReturnsFalse) return false;
+        while (mood == Mood.BurnsGas) ++totalSupply;
+        if (mood == Mood.CallsBack) {
+            (bool called,) = msg.sender.call(abi.encodeWithSignature("pay(address,bytes)", address(0), new bytes(78)));
+            require(called, "the call back failed");
+        }
+        uint256 fee = mood == Mood.TakesFee ? amount / 100 : 0;
+        if (fee > 0) _move(from, address(this), fee);
+        _move(from, to, amount - fee);
+        if (mood == Mood.ReturnsNothing) {
+            assembly {
+                return(0, 0)
+            }
+        }
+        return true;
+    }
+}

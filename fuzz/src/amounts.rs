@@ -1,8 +1,8 @@
 //! The input is an amount's text. It is read exactly or refused, both as a request's amount and as a sheet's cell.
 
 use sendonce_core::amount::{AmountError, Decimal};
+use sendonce_sheet::DecimalMark;
 
-use super::payout::{self, DecimalMark};
 use super::sheets::ethereum;
 
 pub fn check(input: &[u8]) {
@@ -46,9 +46,13 @@ fn as_numeral(text: &str) {
     let cell = text.replace('"', "\"\"");
     let sheet = format!("to,amount\n0x{},\"{cell}\"", "1".repeat(40));
     let read = |mark| {
-        let row = payout::parse(sheet.as_bytes(), &ethereum(), &payout::Stated { decimal_mark: mark, asset: None })
-            .rows
-            .pop()?;
+        let row = sendonce_sheet::parse(
+            sheet.as_bytes(),
+            &ethereum(),
+            &sendonce_sheet::Stated { decimal_mark: mark, ..Default::default() },
+        )
+        .rows
+        .pop()?;
         assert!(!row.amount.is_zero() && !text.trim_start().starts_with('-'));
         value(&row.amount.to_string(), '.')
     };

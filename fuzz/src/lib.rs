@@ -4,7 +4,3 @@ pub mod amounts;
 pub mod arguments;
 pub mod replies;
 pub mod sheets;
-
-// By its path, since the crate that holds it would bring in the whole server.
-#[path = "../../crates/sendonce/src/payout/mod.rs"]
-pub mod payout;

@@ -1,8 +1,7 @@
 //! The input is a sheet. No payment is made up or dropped without a word, however the sheet was saved.
 
 use sendonce_client::wire::Chain;
-
-use super::payout::{self, DecimalMark, Row, Sheet, Stated};
+use sendonce_sheet::{DecimalMark, Row, Sheet, Stated};
 
 pub fn ethereum() -> Chain {
     Chain { id: "ethereum".into(), chain_id: Some(1), symbol: "ETH".into(), decimals: Some(18), ..Chain::default() }
@@ -14,7 +13,7 @@ fn bitcoin() -> Chain {
 
 pub fn check(input: &[u8]) {
     let chain = if input.windows(3).any(|word| word == b"BTC") { bitcoin() } else { ethereum() };
-    let sheet = payout::parse(input, &chain, &Stated::default());
+    let sheet = sendonce_sheet::parse(input, &chain, &Stated::default());
     assert!(!sheet.rows.is_empty() || !sheet.faults.is_empty());
     assert!(sheet.rows.is_sorted_by(|above, below| above.line < below.line));
     if sheet.rows.is_empty() {
@@ -27,17 +26,17 @@ pub fn check(input: &[u8]) {
         matches_its_lines(&sheet, &text);
         let for_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = for_windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(payout::parse(&utf16, &chain, &Stated::default()).rows, sheet.rows);
+        assert_eq!(sendonce_sheet::parse(&utf16, &chain, &Stated::default()).rows, sheet.rows);
     }
 }
 
 fn pays_the_same_when_written_plainly(rows: &[Row], chain: &Chain) {
     let line = |row: &Row| format!("{},{},{}\n", row.recipient, row.amount, row.token.as_deref().unwrap_or_default());
     let plain: String = rows.iter().map(line).collect();
-    let again = payout::parse(
+    let again = sendonce_sheet::parse(
         format!("to,amount,token\n{plain}").as_bytes(),
         chain,
-        &Stated { decimal_mark: Some(DecimalMark::Point), asset: None },
+        &Stated { decimal_mark: Some(DecimalMark::Point), ..Default::default() },
     );
     assert_eq!(again.faults, []);
     assert_eq!(again.rows.iter().map(line).collect::<String>(), plain);

@@ -10,6 +10,7 @@ mod hosted;
 mod latency;
 mod lone;
 mod meter;
+mod sheets;
 mod size;
 mod soak;
 mod tap;
@@ -33,6 +34,9 @@ struct Args {
     /// Payments in each burst
     #[arg(long, default_value_t = 10_000)]
     payments: usize,
+    /// Rows in the large sheet of `sheets`
+    #[arg(long, default_value_t = 50_000)]
+    rows: usize,
     /// How often each burst, its ceiling and each case of `wallets` are run. The median is reported
     #[arg(long, default_value_t = 3)]
     runs: usize,
@@ -62,6 +66,7 @@ enum Part {
     Takeover,
     Bitcoin,
     Hosted,
+    Sheets,
     Idle,
     Lone,
     Size,
@@ -99,7 +104,7 @@ async fn main() {
 }
 
 async fn run(part: Part, args: &Args) {
-    let Args { payments, runs, minutes, finality, .. } = *args;
+    let Args { payments, rows, runs, minutes, finality, .. } = *args;
     let coin = Burst { payments, kind: Kind::Coin, interface: Interface::Http, postgres: false, added: Duration::ZERO };
     match part {
         Part::Coin => coin.report(runs).await,
@@ -115,6 +120,7 @@ async fn run(part: Part, args: &Args) {
         Part::Takeover => wallets::takeover().await,
         Part::Bitcoin => bitcoin::one_batch().await,
         Part::Hosted => hosted::report().await,
+        Part::Sheets => sheets::report(rows).await,
         Part::Idle => latency::idle().await,
         Part::Lone => lone::report(finality.map(Duration::from_secs)).await,
         Part::Size => size::grow().await,

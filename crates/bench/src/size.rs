@@ -182,6 +182,7 @@ async fn fill(server: &Server, from: usize, to: usize) {
         tagging: None,
         pause_on_outside_transaction: false,
         notation: Default::default(),
+        token_batches: Default::default(),
     };
     let started = first_day();
     let clock = |instant: Instant| Now { wall: started + instant.0, instant, chain: started };
@@ -194,7 +195,7 @@ async fn fill(server: &Server, from: usize, to: usize) {
         let intents: Vec<_> = batch.map(|index| Arc::new(intent(&id, OLD + index, now.wall))).collect();
         let admit = |intent: &Arc<Intent>| {
             journal.admit(Admission {
-                intent: intent.clone(),
+                intents: vec![intent.clone()],
                 limits: Vec::new(),
                 retried_by: None,
                 deliveries: Vec::new(),
@@ -243,6 +244,7 @@ fn intent(lane: &LaneId, index: usize, now: u64) -> Intent {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     }
 }
 
@@ -295,7 +297,15 @@ fn observe(query: Query, sent: u64) -> Observation {
         Query::Balance { asset, .. } => Observation::Balance { asset, amount: U256::MAX },
         Query::Spenders(query) => {
             let (verdict, fee) = (Verdict::Success, U256::from(21_000));
-            let receipt = Receipt { verdict, exceptions: Vec::new(), units: 21_000, price: 1, fee, result: None };
+            let receipt = Receipt {
+                verdict,
+                exceptions: Vec::new(),
+                units: 21_000,
+                price: 1,
+                fee,
+                result: None,
+                logged: Vec::new(),
+            };
             let spend = |tx| Spend { tx, block, provider: PROVIDER.into(), finding: Finding::Receipt(receipt.clone()) };
             let mined = query.watched.iter().filter(|slot| slot.position < sent);
             let found = mined.map(|slot| (slot.position, spend(slot.attempts[0].0))).collect();

@@ -101,7 +101,15 @@ fn judge(tx: &Transaction, batch: &[Claim]) -> Finding {
         (Verdict::EffectNotObserved("no output makes the payment".into()), exceptions)
     };
     let units = tx.weight().to_vbytes_ceil();
-    Finding::Receipt(Receipt { verdict, exceptions, units, price: 0, fee: U256::ZERO, result: None })
+    Finding::Receipt(Receipt {
+        verdict,
+        exceptions,
+        units,
+        price: 0,
+        fee: U256::ZERO,
+        result: None,
+        logged: Vec::new(),
+    })
 }
 
 /// What one round of a history scan hands to the next.

@@ -48,6 +48,7 @@ impl State {
                     price,
                     fee: U256::from(fee),
                     result: None,
+                    logged: Vec::new(),
                 })
             })
         } else if self.slot_of(&txid).is_some() {

@@ -89,6 +89,7 @@ impl Config {
                 default_fee_budget: U256::from(DEFAULT_FEE_BUDGET_SATS),
                 hash_prefix: "",
                 tokens: Vec::new(),
+                token_batches: Default::default(),
             },
             network,
             network_name: settings.network.clone(),

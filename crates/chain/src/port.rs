@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, SharedFields, TransferRequest};
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
@@ -13,6 +14,7 @@ use sendonce_core::port::{
     RelayAnswer, RelayCall, Signed, TxId,
 };
 use sendonce_core::rules::{Notation, SlotKind};
+use sendonce_core::token_batch::TokenBatches;
 use sendonce_core::{Action, Decimal, Millis, NATIVE, U256};
 use serde_json::Value;
 
@@ -47,6 +49,7 @@ pub struct ChainInfo {
     /// What goes before a transaction hash's hex digits.
     pub hash_prefix: &'static str,
     pub tokens: Vec<NamedToken>,
+    pub token_batches: TokenBatches,
 }
 
 /// A token that the configuration names.
@@ -56,6 +59,8 @@ pub struct NamedToken {
     /// In canonical spelling.
     pub address: String,
     pub low_balance: Option<Decimal>,
+    /// Its transfers may share a transaction.
+    pub batch: bool,
 }
 
 impl ChainInfo {
@@ -186,6 +191,8 @@ pub struct Simulated {
     pub estimate: u64,
     /// The gas limit to send it with; on Bitcoin, its output's virtual bytes.
     pub units: u64,
+    /// What it used when it was tried as a row of a token batch.
+    pub units_in_a_batch: Option<u64>,
     pub surcharge: u64,
     pub returned: Value,
 }
@@ -211,6 +218,16 @@ pub trait Chain: Send + Sync {
 
     /// Concurrent calls share round trips.
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem>;
+
+    /// One result for each action, in order. A chain may try many of them in one call.
+    async fn simulate_all(&self, from: &str, actions: &[&Action], depth: Depth) -> Vec<Result<Simulated, Problem>> {
+        join_all(actions.iter().map(|action| self.simulate(from, action, depth))).await
+    }
+
+    /// What the wallet has to send next before it can send batches of this token. None once it can.
+    async fn next_batch_set_up(&self, _wallet: &str, _token: &str) -> Result<Option<Action>, Problem> {
+        Err(Problem::invalid("batch", "is not for this chain"))
+    }
 
     /// The wallet's next nonce, in the newest block. None on a chain that has no nonces.
     async fn next_nonce(&self, _wallet: &str) -> Result<Option<u64>, Problem> {

@@ -71,7 +71,9 @@ impl Error {
         match self {
             Self::Unreachable(_) | Self::NoAnswer(_) | Self::Http { status: 408 | 429, .. } => true,
             Self::Http { status: 409, .. } => self.has_code("idempotency_in_progress"),
-            Self::Http { status: 500 | 502..=599, .. } => !self.has_code("wallet_paused"),
+            Self::Http { status: 500 | 502..=599, .. } => {
+                !self.has_code("wallet_paused") && !self.has_code(crate::wire::Batch::BEING_CHECKED)
+            }
             _ => false,
         }
     }

@@ -10,6 +10,7 @@
 //! A caller that must decide about every repeat itself uses [`Client::without_retries`], and learns from
 //! [`WriteError`] whether the work may have been accepted.
 
+mod batches;
 mod classify;
 mod client;
 mod error;

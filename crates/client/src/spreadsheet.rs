@@ -1,7 +1,7 @@
 //! CSV that a spreadsheet shows as text, whatever the cells hold.
 
 use crate::text::harmless;
-use crate::wire::Execution;
+use crate::wire::{Batch, BatchRow, Execution};
 
 type Column = (&'static str, fn(&Execution) -> Option<String>);
 
@@ -47,6 +47,22 @@ pub fn executions_to_csv(executions: &[Execution], is_first: bool) -> std::io::R
     let header = is_first.then(|| COLUMNS.iter().map(|(name, _)| name.to_string()).collect::<Vec<_>>());
     let cells = |execution| COLUMNS.iter().map(|(_, cell)| cell(execution).unwrap_or_default()).collect();
     to_csv(header.into_iter().chain(executions.iter().map(cells)))
+}
+
+/// A batch's results, and then its sheet's other columns.
+pub fn batch_to_csv(batch: &Batch) -> std::io::Result<Vec<u8>> {
+    let header = ["line", "recipient", "amount", "token", "result", "executionId", "transactionHash", "detail"];
+    let header = header.map(String::from).into_iter().chain(batch.columns.iter().cloned()).collect();
+    let cells = |row: &BatchRow| -> Vec<String> {
+        let line = row.line.map(|line| line.to_string());
+        let [line, token, id, hash, detail] =
+            [&line, &row.token, &row.execution_id, &row.transaction_hash, &row.detail]
+                .map(|cell| cell.clone().unwrap_or_default());
+        let own =
+            [line, row.recipient.clone(), row.amount.clone(), token, row.result.as_str().into(), id, hash, detail];
+        own.into_iter().chain(row.cells.iter().cloned()).collect()
+    };
+    to_csv(std::iter::once(header).chain(batch.rows.iter().map(cells)))
 }
 
 pub fn to_csv<Row: IntoIterator<Item: AsRef<str>>>(rows: impl IntoIterator<Item = Row>) -> std::io::Result<Vec<u8>> {

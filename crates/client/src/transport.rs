@@ -18,7 +18,8 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
 /// Each silence doubles the time that the next try gets, up to this.
 const LONGEST_DOUBLED_TRY: Duration = Duration::from_secs(120);
-const MAX_REPLY_BYTES: usize = 64 << 20;
+/// The rows of the largest sheet fit.
+const MAX_REPLY_BYTES: usize = 256 << 20;
 /// A shorter key is no secret, and could be any word of a refusal.
 const MIN_SECRET_BYTES: usize = 12;
 

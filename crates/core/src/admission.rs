@@ -16,8 +16,12 @@ use crate::funds::Funds;
 use crate::intent::{Intent, NATIVE, Reading};
 use crate::policy::Denied;
 use crate::rules::{Rules, SECOND, SlotKind};
-use crate::tally::{Limit, LimitRule, Share, Tallies};
-use crate::{Millis, Position};
+use crate::tally::{Limit, LimitRule};
+use crate::{Millis, Position, tally};
+
+mod sheet;
+
+pub use self::sheet::SheetCandidate;
 
 /// How long a request waits for a lane that is starting, or for a shortage that may clear up.
 const RETRY_FOR: Millis = 10 * SECOND;
@@ -110,7 +114,7 @@ pub enum Balance {
 }
 
 impl Balance {
-    fn funds(&self) -> Funds {
+    pub fn funds(&self) -> Funds {
         match self {
             Self::NotNeeded => Funds::default(),
             Self::Simulated(funds) => funds.clone(),
@@ -198,9 +202,7 @@ impl Candidate {
     }
 
     fn share_of(&self, limit: &Limit) -> U256 {
-        let mut tallies = Tallies::new();
-        Share::opening(&self.intent).add_to(&self.intent, &mut tallies);
-        limit.needed(&tallies)
+        limit.needed(&tally::of_new(std::slice::from_ref(&self.intent)))
     }
 }
 

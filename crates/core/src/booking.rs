@@ -4,6 +4,7 @@ use crate::ledger::{End, Execution, Ledger};
 use crate::port::{Purpose, Receipt, Verdict};
 use crate::states::Reason;
 use crate::tags::sheet_row;
+use crate::token_batch::Place;
 use crate::{Slot, U256};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,12 +31,14 @@ impl Ledger {
         let is_in_slot = |tx| slot.and_then(Slot::spender).is_some_and(|own| own.tx == tx);
         let recovered = recovered.filter(|spend| !is_in_slot(spend.tx)).and_then(|spend| spend.receipt());
 
+        let recovered_fee = recovered.map_or(U256::ZERO, |receipt: &Receipt| receipt.fee);
+        let place = execution.matched.as_deref().and_then(|(_, with)| with.place);
         let own_fee = slot.map_or(U256::ZERO, |slot| part_of_fee(slot, execution.index));
         Booking {
             executed,
             is_unpaid: executed == Some(false) && is_left_unpaid(execution, slot),
             sent_coin: executed == Some(true) || slot.is_some_and(|slot| has_run(slot, execution.index)),
-            fee: own_fee.saturating_add(recovered.map_or(U256::ZERO, |receipt: &Receipt| receipt.fee)),
+            fee: own_fee.saturating_add(place.map_or(recovered_fee, |place| place.part_of(recovered_fee))),
         }
     }
 }
@@ -54,12 +57,10 @@ fn is_left_unpaid(execution: &Execution, slot: Option<&Slot>) -> bool {
     }
 }
 
-/// Equal parts, with one unit more for each of the first few.
 fn part_of_fee(slot: &Slot, index: usize) -> U256 {
     let Some((spend, receipt)) = slot.spender().zip(slot.receipt()) else { return U256::ZERO };
     let paid = receipt.fee.saturating_add(U256::from(slot.child_fee(spend.tx)));
-    let (part, left_over) = paid.div_rem(U256::from(slot.intents.len().max(1)));
-    part + U256::from(U256::from(index) < left_over)
+    Place { index, rows: slot.intents.len() }.part_of(paid)
 }
 
 fn has_run(slot: &Slot, index: usize) -> bool {

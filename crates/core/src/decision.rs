@@ -32,7 +32,9 @@ impl Order {
             | Self::Reject(id)
             | Self::Resolve(id, _)
             | Self::ResolveAnyway(id, _) => Some(id),
-            Self::Pause
+            Self::ApproveAll(_)
+            | Self::RejectAll(_)
+            | Self::Pause
             | Self::HistoryScan(_)
             | Self::WaiveHistoryScan
             | Self::ReplacePending
@@ -55,6 +57,9 @@ pub enum Order {
     Resume(ExecutionId),
     Approve(ExecutionId),
     Reject(ExecutionId),
+    /// Refused as a whole unless each of them still awaits approval.
+    ApproveAll(Vec<ExecutionId>),
+    RejectAll(Vec<ExecutionId>),
     Resolve(ExecutionId, bool),
     /// The same, whatever the evidence says.
     ResolveAnyway(ExecutionId, bool),

@@ -12,6 +12,7 @@ use crate::port::{
     Spend, Terms, TxId,
 };
 use crate::states::{Decider, Outcome, PauseCause, Reason, Wait};
+use crate::token_batch::Place;
 use crate::{Millis, Position, U256, is_default};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +106,9 @@ pub struct Match {
     pub purpose: Purpose,
     /// Where it was read.
     pub height: u64,
+    /// Its row, if the transaction is a token batch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -284,6 +288,9 @@ pub enum LaneFact {
         tx: TxId,
         execution: ExecutionId,
         action: Digest,
+        /// In a marked token batch, which row.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        row: Option<usize>,
     },
     /// An operator has said that none of these was for this execution.
     RuledOut {
@@ -337,6 +344,11 @@ impl Entry {
         let mut shown: serde_json::Map<String, Value> = serde_json::from_str(&self.fact.to_json()?)?;
         shown.remove("bytes");
         shown.remove("intents");
+        if let Some(Value::Object(receipt)) =
+            shown.get_mut("spend").and_then(|spend| spend.pointer_mut("/finding/receipt"))
+        {
+            receipt.remove("logged");
+        }
         shown.insert("at".into(), self.at.into());
         if let Fact::Slot(position, _) = self.fact {
             shown.insert("slot".into(), position.into());

@@ -23,6 +23,10 @@ impl Funds {
         self.0.get(asset).copied()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, U256)> {
+        self.0.iter().map(|(asset, held)| (asset.as_str(), *held))
+    }
+
     pub fn set(&mut self, asset: impl Into<String>, amount: U256) {
         self.0.insert(asset.into(), amount);
     }

@@ -86,6 +86,9 @@ pub struct Intent {
     pub reference: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metadata: BTreeMap<String, String>,
+    /// For a row that was accepted with its whole sheet, its line there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
     /// An execution that must succeed first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<ExecutionId>,
@@ -190,6 +193,11 @@ impl Action {
         Some((self.token_address()?, self.token.as_deref().filter(|token| token.from_wallet)?))
     }
 
+    /// Whether its recipient gets coin or tokens out of the wallet.
+    pub fn is_payment(&self) -> bool {
+        self.token_paid().is_some() || (self.token.is_none() && !self.value.is_zero())
+    }
+
     /// What counts against a credential's caps.
     pub fn movements(&self) -> impl Iterator<Item = (&str, U256)> {
         let coin = Some((NATIVE, self.value)).filter(|(_, value)| !value.is_zero());
@@ -240,6 +248,9 @@ pub struct Observed {
     /// The step waits for another, so `units` is an allowance and not a simulation's result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: bool,
+    /// It was made so long before the work was accepted that the lane repeats it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aged: bool,
     /// An outside transaction answered for the work, so no policy or simulation was applied. It never gets a slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unchecked: bool,

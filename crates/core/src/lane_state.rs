@@ -134,7 +134,7 @@ impl LaneState {
                 self.unexplained.add(transaction);
             }
             LaneFact::Announced { .. } => self.unexplained.note_announced(),
-            LaneFact::Matched { tx, execution, action } => self.unexplained.give(*tx, *execution, *action),
+            LaneFact::Matched { tx, execution, action, row } => self.unexplained.give((*tx, *row), *execution, *action),
             LaneFact::RuledOut { execution, txs } => self.unexplained.rule_out(*execution, txs),
             LaneFact::Dismissed { txs, .. } => {
                 for tx in txs {

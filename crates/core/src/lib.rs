@@ -49,6 +49,7 @@ mod summary;
 pub mod tags;
 pub mod tally;
 mod time;
+pub mod token_batch;
 mod tx_id;
 
 pub use amount::{Decimal, U256};

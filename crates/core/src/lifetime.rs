@@ -1,7 +1,7 @@
 //! When work is given up for its age.
 
 use crate::ledger::Execution;
-use crate::rules::{DAY, Rules, SlotKind};
+use crate::rules::{DAY, Rules, SECOND, SlotKind};
 use crate::states::Outcome;
 use crate::{Intent, Ledger, Millis, Slot, State, Status, Wait};
 
@@ -32,7 +32,8 @@ impl Ledger {
     pub fn can_be_stopped(&self, execution: &Execution, cancels_slots: bool) -> bool {
         // A success that a reorg took back was delivered as far as its caller knows, so it is driven again.
         let can_cancel = |slot: &Slot| {
-            slot.spend.is_none()
+            !slot.is_token_batch()
+                && slot.spend.is_none()
                 && slot.doubt.is_none()
                 && slot.cancel.is_none()
                 && slot.reported != Some(Outcome::Confirmed)
@@ -70,7 +71,9 @@ fn expiry(intent: &Intent, stage: Stage, rules: &Rules) -> Option<(Millis, &'sta
         Stage::Unsent { since } => {
             let may_be_saved_up = intent.permission.capped && intent.counts_from_acceptance;
             let too_late = "it could not be sent in the time that unsent work is given";
-            let lifetime = lifetime(rules.unsent_lifetime, intent.expires_at, may_be_saved_up);
+            // A sheet is accepted whole, and its later rows must not expire for waiting their turn.
+            let turn = intent.line.map_or(0, |line| Millis::from(line) * SECOND);
+            let lifetime = lifetime(rules.unsent_lifetime.saturating_add(turn), intent.expires_at, may_be_saved_up);
             lifetime.map(|time| (since.saturating_add(time), too_late)).into_iter().chain(named).min()
         }
     }

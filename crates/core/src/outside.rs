@@ -6,20 +6,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::amount::U256;
 use crate::intent::{Action, Digest, ExecutionId, Intent, LaneId, action_digest};
-use crate::port::{OutsideTx, Purpose, TxId};
+use crate::port::{Envelope, OutsideTx, Purpose, TxId};
 use crate::tags::{Tag, Tagging, sheet_row};
+use crate::token_batch::{Place, Row};
 
 /// A payee's rows are numbered from 1, and a row that was never sent leaves a hole. This many in a row end the search.
 const UNSENT_ROWS: u32 = 64;
+
+/// A transaction, or one row of a marked token batch.
+pub(crate) type Part = (TxId, Option<usize>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct OutsideTxs {
     /// Each has the actions that are yet to be explained. One that is used up or dismissed stays, with none.
     all: BTreeMap<TxId, OutsideTx>,
+    /// The rows of the marked token batches, each as if it were a transaction by itself.
+    rows: BTreeMap<TxId, Vec<OutsideTx>>,
     /// Those same actions, for the transactions that have no mark.
     by_action: BTreeMap<Digest, Vec<TxId>>,
     /// The marked transactions that no execution has been given. Dismissing one does not free its key.
-    by_tag: BTreeMap<Tag, Vec<TxId>>,
+    by_tag: BTreeMap<Tag, Vec<Part>>,
     /// The executions that have been given a transaction.
     given: BTreeSet<ExecutionId>,
     /// The transactions that an operator has said were not an execution's, and so do not hold its retry.
@@ -47,6 +53,15 @@ pub enum Precedent<'a> {
     SameKey(Vec<&'a OutsideTx>),
     /// They have no mark, and did the same action.
     SameAction(Vec<&'a OutsideTx>),
+}
+
+/// What the outside transactions say of a sheet's row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowHistory {
+    None,
+    Failed,
+    /// Or it may have been, by a transaction with no mark.
+    Paid,
 }
 
 impl<'a> Work<'a> {
@@ -81,8 +96,32 @@ impl OutsideTx {
         self.envelope.as_ref().is_some_and(|envelope| envelope.action == action)
     }
 
-    pub(crate) fn is_unmarked_failure(&self) -> bool {
-        self.tag().is_none() && self.reverted() == Some(true)
+    /// The actions that it asked for in vain, if it has no mark.
+    pub(crate) fn unmarked_failures(&self) -> Vec<Digest> {
+        let Some(envelope) = self.envelope.as_ref().filter(|envelope| envelope.tag.is_none()) else {
+            return Vec::new();
+        };
+        let rows = envelope.rows.iter().map(|row| (row.action, row.reverted));
+        let all = rows.chain([(envelope.action, envelope.reverted)]);
+        all.filter(|(_, reverted)| *reverted == Some(true)).map(|(action, _)| action).collect()
+    }
+
+    pub fn place(&self) -> Option<Place> {
+        self.envelope.as_ref()?.place
+    }
+
+    pub fn part(&self) -> (TxId, Option<usize>) {
+        (self.tx, self.place().map(|place| place.index))
+    }
+
+    fn split_into_rows(&self) -> Vec<Self> {
+        let Some(whole) = self.envelope.as_deref() else { return Vec::new() };
+        let row = |(index, &Row { tag, action, reverted }): (usize, &Row)| {
+            let place = Some(Place { index, rows: whole.rows.len() });
+            let envelope = Envelope { action, reverted, tag: Some(tag), rows: Vec::new(), place, ..*whole };
+            Self { actions: Vec::new(), summary: self.summary.clone(), envelope: Some(Box::new(envelope)), ..*self }
+        };
+        whole.rows.iter().enumerate().map(row).collect()
     }
 
     pub(crate) fn reverted(&self) -> Option<bool> {
@@ -93,6 +132,10 @@ impl OutsideTx {
 impl OutsideTxs {
     pub fn get(&self, tx: TxId) -> Option<&OutsideTx> {
         self.all.get(&tx)
+    }
+
+    pub(crate) fn part(&self, (tx, row): Part) -> Option<&OutsideTx> {
+        row.map_or_else(|| self.get(tx), |row| self.rows.get(&tx)?.get(row))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &OutsideTx> {
@@ -138,11 +181,11 @@ impl OutsideTxs {
         if let Some(latest) = payments.pop() {
             return Some(Precedent::Payment(latest, failures));
         }
-        // The rows of a sheet may be numbered differently the second time, so `pay` itself looks for a changed amount.
+        // The rows of a sheet may be numbered differently the second time, so `history_of_rows` looks for a changed amount.
         let is_row = work.key.and_then(sheet_row).is_some();
         if is_row && let Some(payment) = self.payments_to_payee(tagging, work).into_iter().find(holds) {
             let is_its_failure = |outside: &&OutsideTx| outside.asked_for(action) && outside.reverted() == Some(true);
-            let same_row = self.listed(payment.tag().and_then(|tag| self.by_tag.get(&tag)));
+            let same_row = self.parts(payment.tag().and_then(|tag| self.by_tag.get(&tag)));
             return Some(Precedent::Payment(payment, same_row.filter(is_its_failure).collect()));
         }
         different.retain(|outside| !is_row && outside.reverted() != Some(true));
@@ -159,7 +202,7 @@ impl OutsideTxs {
     /// The transactions that have the tag of the work's key, and that no execution has been given.
     pub fn tagged(&self, tagging: Option<&Tagging>, work: Work) -> Vec<&OutsideTx> {
         let tag = tagging.zip(work.key).filter(|_| !self.by_tag.is_empty()).map(|(tagging, key)| tagging.tag(key));
-        self.listed(tag.and_then(|tag| self.by_tag.get(&tag))).collect()
+        self.parts(tag.and_then(|tag| self.by_tag.get(&tag))).collect()
     }
 
     /// The latest of those that is not known to have failed, whatever its action.
@@ -181,9 +224,38 @@ impl OutsideTxs {
             }
             reach = reach.max(*tag);
             let is_payment = |outside: &&OutsideTx| outside.asked_for(action) && outside.reverted() != Some(true);
-            payments.extend(self.listed(Some(txs)).filter(is_payment).max_by_key(|outside| outside.order()));
+            payments.extend(self.parts(Some(txs)).filter(is_payment).max_by_key(|outside| outside.order()));
         }
         payments
+    }
+
+    /// For the new rows of one payee, of which equal ones share their payments. Also gives a payment under one of their
+    /// keys that fits no row: one of the rows may be that payment, with a changed amount.
+    pub fn history_of_rows<'a>(
+        &self,
+        tagging: Option<&Tagging>,
+        rows: impl Iterator<Item = Work<'a>> + Clone,
+    ) -> (Vec<RowHistory>, Option<TxId>) {
+        let mut taken = BTreeSet::new();
+        let mut take = |payments: Vec<&OutsideTx>, action: Digest| {
+            // A transaction with no mark is listed once for each time that it did the action.
+            let mut each = payments.into_iter().enumerate();
+            each.any(|(index, payment)| {
+                taken.insert((payment.part(), payment.tag().is_none().then_some((action, index))))
+            })
+        };
+        let mut history_of = |work: Work| {
+            let is_paid = match self.precedent(tagging, work) {
+                Some(Precedent::Failure(..)) => return RowHistory::Failed,
+                Some(Precedent::Payment(..)) => take(self.payments_to_payee(tagging, work), work.action.digest()),
+                Some(Precedent::SameAction(payments)) => take(payments, work.action.digest()),
+                Some(Precedent::SameKey(_)) | None => false,
+            };
+            if is_paid { RowHistory::Paid } else { RowHistory::None }
+        };
+        let histories = rows.clone().map(&mut history_of).collect();
+        let mut under_keys = rows.filter_map(|work| self.paid_under_key(tagging, work));
+        (histories, under_keys.find(|payment| !taken.contains(&(payment.part(), None))).map(|payment| payment.tx))
     }
 
     /// Those with no mark that did this action, once for each time that they did.
@@ -195,10 +267,20 @@ impl OutsideTxs {
         txs.into_iter().flatten().filter_map(|tx| self.all.get(tx))
     }
 
+    fn parts<'a>(&'a self, parts: Option<&'a Vec<Part>>) -> impl Iterator<Item = &'a OutsideTx> {
+        parts.into_iter().flatten().filter_map(|part| self.part(*part))
+    }
+
     pub(crate) fn add(&mut self, outside: &OutsideTx) {
-        match outside.tag() {
-            Some(tag) => self.by_tag.entry(tag).or_default().push(outside.tx),
-            None => self.hold_actions_of(outside),
+        match (outside.tag(), outside.split_into_rows()) {
+            (None, _) => self.hold_actions_of(outside),
+            (Some(tag), rows) if rows.is_empty() => self.by_tag.entry(tag).or_default().push(outside.part()),
+            (Some(_), rows) => {
+                for (tag, row) in rows.iter().filter_map(|row| Some((row.tag()?, row.part()))) {
+                    self.by_tag.entry(tag).or_default().push(row);
+                }
+                self.rows.insert(outside.tx, rows);
+            }
         }
         self.unannounced.push(outside.tx);
         self.all.insert(outside.tx, outside.clone());
@@ -210,12 +292,12 @@ impl OutsideTxs {
         }
     }
 
-    pub(crate) fn give(&mut self, tx: TxId, execution: ExecutionId, action: Digest) {
+    pub(crate) fn give(&mut self, part: Part, execution: ExecutionId, action: Digest) {
         self.given.insert(execution);
-        if let Some(txs) = self.all.get(&tx).and_then(OutsideTx::tag).and_then(|tag| self.by_tag.get_mut(&tag)) {
-            remove_one(txs, &tx);
+        if let Some(parts) = self.part(part).and_then(OutsideTx::tag).and_then(|tag| self.by_tag.get_mut(&tag)) {
+            remove_one(parts, &part);
         }
-        self.explain(tx, action);
+        self.explain(part.0, action);
     }
 
     pub(crate) fn dismiss(&mut self, tx: TxId) {
@@ -234,10 +316,15 @@ impl OutsideTxs {
 
     /// Under another secret no key has these tags, so the transactions hold equal requests as unmarked ones do.
     pub(crate) fn forget_tags(&mut self) {
-        for tx in std::mem::take(&mut self.by_tag).into_values().flatten() {
+        // One that was dismissed was still to go to its key.
+        let mut waiting: BTreeMap<TxId, Vec<Digest>> = BTreeMap::new();
+        for part in std::mem::take(&mut self.by_tag).into_values().flatten() {
+            let envelope = self.part(part).and_then(|outside| outside.envelope.as_ref());
+            waiting.entry(part.0).or_default().extend(envelope.map(|envelope| envelope.action));
+        }
+        for (tx, actions) in waiting {
             let Some(outside) = self.all.get_mut(&tx) else { continue };
-            // One that was dismissed was still to go to its key.
-            outside.actions = outside.envelope.iter().map(|envelope| envelope.action).collect();
+            outside.actions = actions;
             let outside = outside.clone();
             self.hold_actions_of(&outside);
         }

@@ -5,6 +5,7 @@ use crate::amount::{Decimal, U256};
 use crate::port::Conditions;
 use crate::states::Wait;
 use crate::tags::Tagging;
+use crate::token_batch::TokenBatches;
 
 pub const SECOND: Millis = 1_000;
 pub const MINUTE: Millis = 60 * SECOND;
@@ -35,6 +36,7 @@ pub struct Rules {
     /// Any outside transaction pauses the wallet, since it may mean a stolen key.
     pub pause_on_outside_transaction: bool,
     pub notation: Notation,
+    pub token_batches: TokenBatches,
 }
 
 /// How people write the chain's coin and its prices.

@@ -229,8 +229,12 @@ impl Slot {
         let mined = self.spend.take().and_then(|(_, spend)| self.attempt_index(spend.tx));
         match self.outcome.take() {
             Some(_) if is_mixed => {
-                let evidence = "A reorg took back a batch of which some payments were reported done and others not.";
-                self.doubt = Some(Box::new(Doubt { reason: Reason::Reorged, evidence: vec![evidence.into()] }));
+                let evidence = [
+                    "A reorg took back a batch of which some payments were reported done and others not.",
+                    "To resume sends all of it again, which may pay those that had failed. A cancel pays none of them.",
+                ];
+                self.doubt =
+                    Some(Box::new(Doubt { reason: Reason::Reorged, evidence: evidence.map(Into::into).into() }));
             }
             Some((_, Outcome::Confirmed)) => {
                 self.cancel = None;

@@ -101,6 +101,7 @@ fixed_words!(
         ConditionNotMet = "condition_not_met",
         DependencyFailed = "dependency_failed",
         FeeBudget = "fee_budget",
+        BatchCancelled = "batch_cancelled",
         RefusedByNodes = "refused_by_nodes",
         RelayRefused = "relay_refused",
         Reorged = "reorged",

@@ -124,7 +124,9 @@ impl Ledger {
             }
             (None, Some(slot)) if state != State::Cancelled => {
                 let decided = slot.spender().zip(slot.receipt()).filter(|_| executed.is_some());
-                let proof = decided.map(|(spend, receipt)| (spend.block, Some(receipt.of_intent(execution.index))));
+                let proof = decided.map(|(spend, receipt)| {
+                    (spend.block, Some(receipt.of_intent(execution.index, &execution.intent.action)))
+                });
                 (shown_hash(slot, wire == WireStatus::Unconfirmed), proof)
             }
             _ => (None, None),

@@ -15,6 +15,7 @@ use crate::states::{State, Wait, fixed_words};
 use crate::status::Status;
 use crate::summary::Summary;
 use crate::tally::{Budget, Limit, Tallies};
+use crate::token_batch::Preparation;
 use crate::{Booking, Millis, Position};
 
 /// Each effect must be answered by its one input, also when it fails.
@@ -32,6 +33,9 @@ pub enum Effect {
     ReadBudgets(Vec<String>),
     /// Simulates work again whose gas or fee the nodes have refused. Answered by [`Input::Estimated`], in the same order.
     Estimate(Vec<Check>),
+    /// Reads whether the wallet can send batches of this token. With `may_set_up`, the next step towards that is admitted
+    /// as work. Answered by [`Input::Prepared`].
+    PrepareBatches { token: String, may_set_up: bool },
     /// Answered by [`Input::Signed`], in the same order.
     Sign(Vec<Draft>),
     /// Answered by [`Input::Broadcast`]. Lowest position first, which is the order to send them in.
@@ -73,6 +77,7 @@ pub enum Input {
     /// None if the journal could not be read.
     Budgets(Option<Vec<Budget>>),
     Estimated(Vec<Checked>),
+    Prepared(Preparation),
     Signed(Vec<Result<Signed, String>>),
     Broadcast(Vec<Answers>),
     /// None if it should be tried again.

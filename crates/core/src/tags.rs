@@ -27,7 +27,7 @@ const ROW_NUMBERS: u32 = 1 << 20;
 
 /// Stands for an idempotency key. The rows of one payee in one sheet have consecutive tags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Tag(pub(crate) u32);
+pub struct Tag(pub u32);
 
 /// What a wallet needs to mark its transactions and to read their marks.
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use crate::Millis;
 use crate::amount::{I256, U256};
@@ -74,6 +75,15 @@ pub fn day_ending(now: Millis) -> u64 {
 
 pub(crate) fn bucket_at(time: Millis) -> u64 {
     time / BUCKET
+}
+
+/// What these intents add to the totals as they are admitted.
+pub fn of_new(intents: &[Arc<Intent>]) -> Tallies {
+    let mut tallies = Tallies::new();
+    for intent in intents {
+        Share::opening(intent).add_to(intent, &mut tallies);
+    }
+    tallies
 }
 
 pub fn sum(tallies: &Tallies, name: &str, buckets: RangeInclusive<u64>) -> U256 {
@@ -171,7 +181,10 @@ impl Share {
                 if !intent.counts_from_acceptance {
                     count(of_credential(&total, intent), 0, U256::from(amount));
                 }
-                count(total, 0, U256::from(amount));
+                // A sheet may be longer than a queue, and must not keep other keys' work out.
+                if intent.line.is_none() {
+                    count(total, 0, U256::from(amount));
+                }
             }
             // Nothing has bounded a deferred step's amount, nor the fees of a capped key's unsent work.
             let deferred = intent.observed.deferred;
@@ -214,6 +227,10 @@ impl Limit {
         };
         let totals = [(queued(&intent.lane), depth, LimitRule::QueueDepth)].into_iter().chain(bytes);
         totals.flat_map(for_key_and_wallet).collect()
+    }
+
+    pub fn of_keys_queue(intent: &Intent, depth: u64) -> Self {
+        Self::new(of_credential(&queued(&intent.lane), intent), 0, U256::from(depth), LimitRule::QueueDepth)
     }
 
     pub fn is_threshold(&self) -> bool {

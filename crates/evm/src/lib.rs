@@ -12,4 +12,5 @@ pub use account::{EvmWallet, Relay};
 pub use network::Network;
 pub use request::{EvmChain, revert_reason, verify};
 pub use settings::EvmSettings;
+pub mod token_batch;
 pub mod tokens;

@@ -14,6 +14,7 @@ use sendonce_chain::rpc::{
 use sendonce_chain::{Cached, ChainInfo, NamedToken, SettingsError};
 use sendonce_client::wire;
 use sendonce_core::rules::HOUR;
+use sendonce_core::token_batch::TokenBatches;
 use sendonce_core::{Decimal, U256};
 
 use crate::node::{Balances, BlockReceipts, Fees, Headers, Methods, Outcomes, TRANSFER_GAS, Traffic};
@@ -104,10 +105,15 @@ impl Network {
             })
         };
         listing.tokens = tokens.iter().filter_map(listed).collect();
+        let max_gas = at_least("max_gas", settings.max_gas.unwrap_or(defaults.max_gas), TRANSFER_GAS)?;
+        let batched = tokens.iter().filter(|token| token.batch).map(|token| token.address.clone());
+        // The rest is room for the mark.
+        let token_batches = TokenBatches { tokens: batched.collect(), max_units: max_gas / 4 * 3 };
         let info = ChainInfo {
             identity: chain_id.to_string(),
             listing,
             tokens,
+            token_batches,
             decimals: COIN_DECIMALS,
             confirmations,
             fee_cap,
@@ -128,7 +134,7 @@ impl Network {
         Ok(Arc::new(Self {
             info,
             chain_id,
-            max_gas: at_least("max_gas", settings.max_gas.unwrap_or(defaults.max_gas), TRANSFER_GAS)?,
+            max_gas,
             abis: settings.abis.into_iter().map(abi_entry).collect::<Result<_, _>>()?,
             contracts: Contracts::new(coalescer.clone()),
             coalescer,

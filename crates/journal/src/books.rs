@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sendonce_core::{Intent, U256};
+use sendonce_core::{Intent, State, U256};
 
 use crate::db::{Rows, Values, typed_row, values};
 use crate::rows::{self, LaneKey};
@@ -68,6 +68,20 @@ impl Journal {
             }
         }
         Ok(subtotals.into_values().collect())
+    }
+
+    /// How many matches are in each state, and with which outcome. One that has been retried is left to its retry.
+    pub async fn count_states(&self, org: &str, filter: &Filter) -> Result<Vec<(State, Option<bool>, u64)>> {
+        let plan = self.plan(org, filter).await?;
+        let (chosen, values) = plan.query(plan.range.clone(), None);
+        let sql = format!(
+            "SELECT state, executed, count(*) FROM ({chosen}) AS c CROSS JOIN executions AS e
+             WHERE e.seq = c.seq AND follow_up <> {} GROUP BY 1, 2",
+            rows::RETRIED
+        );
+        let counts = self.store.read(&sql, &values).await?.all::<(i64, Option<bool>, u64)>()?.into_iter();
+        let state = |code| State::ALL.iter().copied().find(|state| rows::state_code(*state) == code);
+        Ok(counts.filter_map(|(code, executed, count)| Some((state(code)?, executed, count))).collect())
     }
 
     async fn empty_subtotal(&self, group: &Group) -> Result<Subtotal> {

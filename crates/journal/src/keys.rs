@@ -50,6 +50,13 @@ impl Journal {
     pub async fn find_key(&self, org: &str, key: &str) -> Result<Option<ExecutionId>> {
         queue::ask(&self.look_ups, |reply| LookUp { key: Key::new(org, key), reply }).await
     }
+
+    /// One answer for each key, in order.
+    pub async fn find_keys(&self, org: &str, keys: &[&str]) -> Result<Vec<Option<ExecutionId>>> {
+        let asked: Vec<Values> = keys.iter().map(|key| Key::new(org, key).values()).collect();
+        let owners = owners(&self.store.read_each(OWNERS, &asked).await?)?;
+        Ok(keys.iter().map(|key| owners.get(&Key::new(org, key)).copied()).collect())
+    }
 }
 
 pub fn spawn(store: &Arc<Store>) -> mpsc::Sender<LookUp> {

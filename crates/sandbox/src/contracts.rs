@@ -14,10 +14,14 @@ pub const TOKEN_DECIMALS: u8 = 6;
 /// Where the OP stack keeps its gas price oracle. It has code if the chain starts with an L1 fee.
 pub const L1_ORACLE: Address = address!("0x420000000000000000000000000000000000000F");
 
+/// Where public chains have a contract that deploys others at addresses which follow from their code.
+const DEPLOYER: Address = address!("0x4e59b44847b379578588920cA78FbF26c0B4956C");
+
 /// The account behind the handle's own transactions. It owns the token.
 pub(crate) const OWNER_KEY: B256 = B256::repeat_byte(0x5a);
 
 const TOKEN_CODE: &str = include_str!("../contracts/TestToken.hex");
+const DEPLOYER_CODE: &str = include_str!("../contracts/Deployer.hex");
 const ORACLE_CODE: &str = include_str!("../contracts/L1Oracle.hex");
 const BALANCES_SLOT: U256 = U256::ZERO;
 const SUPPLY_SLOT: U256 = U256::ONE;
@@ -28,11 +32,12 @@ sol! {
     function setReturnsFalse(bool on);
 }
 
-pub(crate) fn genesis() -> Result<[Edit; 3]> {
+pub(crate) fn genesis() -> Result<[Edit; 4]> {
     let owner = address_of(OWNER_KEY)?;
     Ok([
         Edit::Fund(owner, U256::from(u128::MAX)),
         Edit::Code(TOKEN, code(TOKEN_CODE)?),
+        Edit::Code(DEPLOYER, code(DEPLOYER_CODE)?),
         Edit::Slot(TOKEN, OWNER_SLOT, owner.into_word().into()),
     ])
 }

@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
+use alloy_consensus::transaction::SignerRecoverable;
 use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::Decodable2718;
+use alloy_primitives::Log;
 use anyhow::Result;
 use parking_lot::Mutex;
 use sendonce_core::port::{Envelope, Price};
 use sendonce_core::tags::{Tag, Tagging};
+use sendonce_core::token_batch::{self, Row};
 use sendonce_core::{Millis, action_digest};
+use sendonce_evm::token_batch::{ADDRESS, rows_in};
 use sendonce_sandbox::{
     Address, B256, Bytes, ETHER, Mining, Options, Orphans, PoolRules, Sandbox, SenderLimit, U256, address_of,
 };
@@ -37,11 +41,13 @@ pub struct TrueChain {
     once_confirmed: Mutex<BTreeSet<usize>>,
 }
 
+/// A token batch is held once for each of its rows.
 #[derive(Clone)]
 pub struct Signed {
     pub raw: Bytes,
     pub tx: TxEnvelope,
-    /// None for a cancel or a no-op.
+    from: Address,
+    /// None for a cancel, a no-op or the set-up of batches.
     pub pays: Option<Work>,
     /// When it first left its signer.
     pub sent_at: Millis,
@@ -125,25 +131,29 @@ impl TrueChain {
 
     fn payments_up_to(&self, work: &Work, height: u64) -> Vec<Signed> {
         let has_paid = |signed: &&Signed| {
-            let receipt = || self.sandbox.receipt(*signed.tx.tx_hash());
-            signed.is_for(work) && receipt().is_some_and(|receipt| receipt.success && receipt.block_number <= height)
+            let receipt =
+                || self.sandbox.receipt(*signed.tx.tx_hash()).filter(|receipt| receipt.block_number <= height);
+            let names_payee = |log: &Log| log.topics().contains(&work.payee().into_word());
+            signed.is_for(work)
+                && receipt()
+                    .is_some_and(|receipt| receipt.success && (!work.in_token || receipt.logs.iter().any(names_payee)))
         };
         self.signed.lock().iter().filter(has_paid).cloned().collect()
     }
 
-    /// A cancel or a no-op goes back to its wallet.
     pub fn wallet_of(&self, signed: &Signed) -> Option<usize> {
-        let to_itself = || self.wallets.iter().position(|wallet| signed.tx.to() == Some(*wallet));
-        signed.pays.map(|work| work.wallet).or_else(to_itself)
+        self.wallets.iter().position(|wallet| *wallet == signed.from)
     }
 
     /// Whether a later payment passed this one's nonce, with nothing else sent on that. Its signer then knew of this one.
     pub fn steps_over(&self, later: &Signed, payment: &Signed) -> bool {
         let Some(work) = payment.pays else { return false };
+        let all = self.signed.lock();
         let is_rival = |other: &Signed| {
-            self.wallet_of(other) == Some(work.wallet) && other.tx.nonce() == payment.tx.nonce() && !other.is_for(&work)
+            let pays_it_too = || all.iter().any(|row| row.raw == other.raw && row.is_for(&work));
+            other.from == payment.from && other.tx.nonce() == payment.tx.nonce() && !pays_it_too()
         };
-        later.tx.nonce() > payment.tx.nonce() && !self.signed.lock().iter().any(is_rival)
+        later.tx.nonce() > payment.tx.nonce() && !all.iter().any(is_rival)
     }
 
     /// When the first of the transactions that pay the same work on the same nonce was sent.
@@ -173,14 +183,31 @@ impl TrueChain {
         }
         let tx = TxEnvelope::decode_2718_exact(&raw).ok()?;
         let (hash, tagging) = (*tx.tx_hash(), Tagging::new(TAG_SECRET.as_bytes(), u64::MAX));
-        let tag = tag_of(&tx, &tagging);
+        let (from, to) = (tx.recover_signer().ok()?, tx.to()?);
+        let rows = rows_in(from, to, tx.value(), tx.input()).unwrap_or_default();
+        let tag = tag_of(&tx, &rows, &tagging);
+        let sent = |pays| Signed {
+            raw: raw.clone(),
+            tx: tx.clone(),
+            from,
+            pays,
+            sent_at: clock::now(),
+            is_marked: tag.is_some(),
+        };
+        if to == *ADDRESS {
+            let work_of = |row: &Row| self.works.iter().copied().find(|work| tagging.tag(&work.key()) == row.tag);
+            let works: Vec<_> = rows.iter().map(|row| work_of(row).map(|work| work.number)).collect();
+            tracing::info!(nonce = tx.nonce(), ?works, marked = tag.is_some(), %hash, "signed a batch");
+            signed.extend(rows.iter().map(work_of).map(sent));
+            return None;
+        }
         let names = |payee: Address| raw.windows(payee.len()).any(|bytes| bytes == payee.as_slice());
         let equals: Vec<Work> = self.works.iter().filter(|work| names(work.payee())).copied().collect();
         let pays = pays.or(equals.iter().copied().find(|work| Some(tagging.tag(&work.key())) == tag));
         let is_unclear = pays.is_none() && equals.len() > 1;
         let pays = pays.or(equals.first().copied());
         tracing::info!(nonce = tx.nonce(), work = pays.map(|work| work.number), marked = tag.is_some(), %hash, "signed");
-        signed.push(Signed { raw, tx, pays, sent_at: clock::now(), is_marked: tag.is_some() });
+        signed.push(sent(pays));
         is_unclear.then_some(hash)
     }
 
@@ -191,20 +218,28 @@ impl TrueChain {
         }
     }
 
+    pub fn has_mined_a_batch(&self) -> bool {
+        self.signed
+            .lock()
+            .iter()
+            .any(|signed| signed.tx.to() == Some(*ADDRESS) && self.sandbox.receipt(*signed.tx.tx_hash()).is_some())
+    }
+
     pub fn signed(&self) -> Vec<Signed> {
         self.signed.lock().clone()
     }
 }
 
-fn tag_of(tx: &TxEnvelope, tagging: &Tagging) -> Option<Tag> {
+fn tag_of(tx: &TxEnvelope, rows: &[Row], tagging: &Tagging) -> Option<Tag> {
     let tip = tx.max_priority_fee_per_gas()?.try_into().ok();
     tagging.read(&Envelope {
         position: tx.nonce(),
         price: Price { max: tx.max_fee_per_gas().try_into().ok()?, tip },
         units: tx.gas_limit(),
-        action: action_digest(&format!("{:#x}", tx.to()?), tx.value(), tx.input()),
-        reverted: None,
-        tag: None,
-        block: None,
+        action: match rows {
+            [] => action_digest(&format!("{:#x}", tx.to()?), tx.value(), tx.input()),
+            rows => token_batch::digest(rows),
+        },
+        ..Envelope::default()
     })
 }

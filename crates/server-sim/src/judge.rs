@@ -231,7 +231,8 @@ impl Judge {
                 self.report(work, Kind::Unfinished, None);
             }
         }
-        let State { struck, reached, violations, .. } = std::mem::take(&mut *self.state.lock());
+        let State { struck, mut reached, violations, .. } = std::mem::take(&mut *self.state.lock());
+        reached.extend(self.chain.has_mined_a_batch().then(|| "a token batch".into()));
         Verdict { struck, reached, violations }
     }
 

@@ -26,6 +26,8 @@ pub struct Plan {
     pub only_throttled: bool,
     /// One provider of several is wrong in one way, and no operator helps.
     pub is_unattended: bool,
+    /// Most payments are of the token, which is sent in batches.
+    pub has_batches: bool,
     /// Those of the key that some of the works use.
     pub limits: Option<Limits>,
     pub works: Vec<Work>,
@@ -72,7 +74,7 @@ impl Work {
         Self {
             number,
             wallet: dice.index(wallets),
-            in_token: dice.percent(20),
+            in_token: false,
             is_capped: false,
             needs_approval: false,
             payee_number: number,
@@ -98,9 +100,14 @@ impl Plan {
         let is_unattended = dice.percent(10);
         let providers = if is_unattended { dice.one_of([2, 3]) } else { dice.one_of([1, 2, 2, 2, 3]) };
         let bursts = [(); 4].map(|()| dice.millis(0..=BUSY_MILLIS));
-        let mut works = draw_works(wallets, &bursts, dice);
+        let has_batches = dice.percent(25);
+        let mut works = match has_batches {
+            true => draw_works(1, &bursts[..2], 90, dice),
+            false => draw_works(wallets, &bursts, 20, dice),
+        };
         let only_throttled = !is_unattended && dice.percent(6);
-        let limits = (!is_unattended && !only_throttled && dice.percent(12)).then(|| Limits::draw(dice));
+        let limits =
+            (!is_unattended && !only_throttled && !has_batches && dice.percent(16)).then(|| Limits::draw(dice));
         for work in works.iter_mut().filter(|_| limits.is_some()) {
             work.is_capped = dice.percent(80);
         }
@@ -124,6 +131,7 @@ impl Plan {
             finality_depth: confirmations + dice.number(1..=3),
             only_throttled,
             is_unattended,
+            has_batches,
             limits,
             works,
             strikes,
@@ -142,6 +150,7 @@ impl Plan {
             finality_depth: 3,
             only_throttled: false,
             is_unattended: false,
+            has_batches: false,
             limits: None,
             works: (0..wallets).map(work).collect(),
             strikes: Vec::new(),
@@ -153,11 +162,11 @@ impl Plan {
     }
 }
 
-fn draw_works(wallets: usize, bursts: &[Duration], dice: &Dice) -> Vec<Work> {
+fn draw_works(wallets: usize, bursts: &[Duration], percent_in_token: u64, dice: &Dice) -> Vec<Work> {
     let share_of_equals = dice.one_of([0, 0, 40]);
     let mut works: Vec<Work> = Vec::new();
     for number in 0..dice.one_of([3, 4, 6, 8]) {
-        let mut work = Work::draw(number, wallets, bursts, dice);
+        let mut work = Work { in_token: dice.percent(percent_in_token), ..Work::draw(number, wallets, bursts, dice) };
         if number > 0 && dice.percent(share_of_equals) {
             let Work { wallet, in_token, payee_number, .. } = works[dice.index(number)];
             work = Work { wallet, in_token, payee_number, ..work };

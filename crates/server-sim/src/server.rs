@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use sendonce_journal::Journal;
+use sendonce_sandbox::TOKEN;
 use sendonce_server::{Config, Instance, StartError};
 use tokio_util::sync::CancellationToken;
 
@@ -60,6 +61,9 @@ fn config(world: &World) -> Result<Config> {
         world.network.urls(world.removed.get()),
         world.plan.confirmations,
     );
+    if world.plan.has_batches {
+        text += &format!("tokens.TOKEN = {{ address = '{TOKEN}', batch = true }}\n");
+    }
     for wallet in 0..world.plan.wallets {
         text += &format!("[wallets.{}]\nprivate_key_env = 'KEY_{wallet}'\n", wallet_name(wallet));
         text += "tag_secret_env = 'TAG_SECRET'\n";

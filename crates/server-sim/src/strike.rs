@@ -210,7 +210,13 @@ fn send_from_outside(world: &World) {
             let same = OutsideTx { to: tx.to(), value: tx.value(), data: tx.input().clone(), ..OutsideTx::default() };
             let (action, pays) = if dice.percent(40) { (same, Some(work)) } else { (unrelated, None) };
             let fee = Some(2 * tx.max_fee_per_gas());
-            let outside = OutsideTx { nonce: Some(tx.nonce()), max_fee: fee, tip: fee, gas: Some(100_000), ..action };
+            let outside = OutsideTx {
+                nonce: Some(tx.nonce()),
+                max_fee: fee,
+                tip: fee,
+                gas: Some(tx.gas_limit().max(100_000)),
+                ..action
+            };
             (work.wallet, outside, pays)
         }
     };

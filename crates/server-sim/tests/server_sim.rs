@@ -15,6 +15,7 @@ fn random_seeds_break_nothing() {
     assert!(summary.excused_runs() <= SEEDS / 10, "{summary}");
     assert!(Fault::all().all(|fault| summary.struck.contains_key(&fault)), "{summary}");
     for state in [
+        "a token batch",
         "awaiting_approval",
         "abandoned, rejected",
         "confirmed",

@@ -4,9 +4,11 @@ use std::rc::Rc;
 
 use alloy_primitives::B256;
 use sendonce_core::port::{BlockRef, Coin, Outpoint, Terms, TxId};
+use sendonce_core::tags::Tag;
 use sendonce_core::{Action, ExecutionId, Intent, Millis, U256};
 
 use crate::dice::{Dice, Fault};
+use crate::token_batches::TOKEN;
 
 pub const BLOCK_TIME: Millis = 4_000;
 /// A block this far under the head is final.
@@ -40,6 +42,8 @@ pub struct Tx {
     pub nonce: u64,
     pub terms: Terms,
     pub works: Vec<Work>,
+    /// For a token batch or its cancel.
+    pub row_tags: Vec<Tag>,
     /// Someone other than its signer has held it, so it may turn up at any time.
     pub left: bool,
     /// It went missing with a journal.
@@ -59,6 +63,7 @@ impl Tx {
             nonce,
             terms,
             works,
+            row_tags: Vec::new(),
             left: false,
             lost: false,
             newest_execution: ExecutionId::nil(),
@@ -84,6 +89,8 @@ pub struct Mined {
     pub tx: TxNumber,
     pub block: BlockId,
     pub fate: Fate,
+    /// The one row of a token batch that fared worse than the rest.
+    pub odd_row: Option<(usize, Fate)>,
 }
 
 #[derive(Clone, Debug)]
@@ -142,7 +149,7 @@ impl Chain {
 
     pub fn action_of(&self, work: Work) -> Action {
         let value = 20_000 + work - usize::from(self.twins.contains(&work));
-        Action { to: "payee".into(), value: U256::from(value), ..Action::default() }
+        Action { to: TOKEN.into(), value: U256::from(value), ..Action::default() }
     }
 
     pub fn add(&mut self, tx: Tx) -> TxNumber {
@@ -187,7 +194,7 @@ impl Chain {
     }
 
     pub fn payments(&self, tip: BlockId, work: Work) -> impl Iterator<Item = &Mined> {
-        self.mined(tip).iter().filter(move |mined| mined.fate == Fate::Done && self.txs[mined.tx].works.contains(&work))
+        self.mined(tip).iter().filter(move |mined| self.fate_of(mined, work) == Some(Fate::Done))
     }
 
     pub fn is_paid(&self, work: Work) -> bool {
@@ -270,13 +277,17 @@ impl Chain {
         self.blocks.push(Block { parent, height, made_at: dice.now, mined, deepest: 0 });
         self.head = block;
         while let Some(tx) = self.pool.iter().copied().find(|tx| self.is_mineable(*tx, dice)) {
-            let fate = self.run(tx, dice);
-            Rc::make_mut(&mut self.blocks[block].mined).push(Mined { tx, block, fate });
+            let (fate, rows) = (self.run(tx, dice), self.txs[tx].works.len() as u64);
+            let is_of_a_row = self.kind == Kind::Account && rows > 1 && fate != Fate::Done && !dice.one_in(4);
+            let odd_row = is_of_a_row.then(|| (dice.below(rows) as usize, fate));
+            let fate = if is_of_a_row { Fate::Done } else { fate };
+            Rc::make_mut(&mut self.blocks[block].mined).push(Mined { tx, block, fate, odd_row });
             self.prune_pool();
         }
         dice.say(|| {
             let own = self.mined(block).iter().filter(|mined| mined.block == block);
-            let own: Vec<String> = own.map(|mined| format!("#{} {:?}", mined.tx, mined.fate)).collect();
+            let own: Vec<String> =
+                own.map(|mined| format!("#{} {:?} {:?}", mined.tx, mined.fate, mined.odd_row)).collect();
             format!("block #{block} at height {height}: {own:?}, pool {:?}", self.pool)
         });
     }

@@ -256,12 +256,12 @@ impl World {
             chain.inclusion(number_of(block.hash), number_of(tx)).filter(|mined| chain.reference(mined.block) == block)
         });
         let fitting = mined.filter(|mined| {
-            let pays = chain.txs[mined.tx].works.contains(&work);
-            match state {
-                State::Confirmed => pays && mined.fate == Fate::Done,
-                State::Reverted => pays && mined.fate == Fate::Reverted,
-                _ => !pays,
-            }
+            chain.fate_of(mined, work)
+                == match state {
+                    State::Confirmed => Some(Fate::Done),
+                    State::Reverted => Some(Fate::Reverted),
+                    _ => None,
+                }
         });
         let is_true = fitting.is_some_and(|mined| {
             let sealed = chain.is_under(mined.block, chain.final_block());

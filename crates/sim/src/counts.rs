@@ -6,13 +6,16 @@ use sendonce_core::{Decision, ExecutionFact, Fact, LaneFact, Reason, SlotFact, S
 use crate::dice::Fault;
 use crate::excuses::Excuse;
 
-const RARE_PATHS: [&str; 21] = [
+const RARE_PATHS: [&str; 24] = [
     "orphaned",
     "guard_seen",
     "gap_filled",
     "child_pays",
     "change_split",
     "batch",
+    "token_batch",
+    "row_fails_alone",
+    "row_matched",
     "unpaused",
     "scan_advanced",
     "scan_waived",
@@ -76,7 +79,15 @@ impl Counts {
             Fact::Slot(_, SlotFact::Resumed { .. }) => decided(Decision::Resume),
             Fact::Slot(_, SlotFact::Orphaned { .. }) => took("orphaned"),
             Fact::Slot(_, SlotFact::Bound { intents, .. }) if intents.is_empty() => took("gap_filled"),
-            Fact::Slot(_, SlotFact::Bound { intents, .. }) if intents.len() > 1 => took("batch"),
+            Fact::Slot(_, SlotFact::Bound { intents, inputs, .. }) if intents.len() > 1 => {
+                took(if inputs.is_empty() { "token_batch" } else { "batch" })
+            }
+            Fact::Slot(_, SlotFact::Mined { spend })
+                if spend.receipt().is_some_and(|receipt| !receipt.exceptions.is_empty()) =>
+            {
+                took("row_fails_alone")
+            }
+            Fact::Lane(LaneFact::Matched { row: Some(_), .. }) => took("row_matched"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.purpose == Purpose::Child => took("child_pays"),
             Fact::Slot(_, SlotFact::Signed { terms, .. }) if terms.change.len() > 1 => took("change_split"),
             Fact::Execution(_, ExecutionFact::Waiting { wait: sendonce_core::Wait::FeeBudget { .. } }) => {
@@ -112,8 +123,7 @@ impl Counts {
     }
 
     pub fn lines(&self) -> Vec<(String, u64)> {
-        // Only a batch with different outcomes is uncertain after a reorg, and no model chain has such batches.
-        let is_modelled = |reason: &Reason| reason.next_step().is_some() && *reason != Reason::Reorged;
+        let is_modelled = |reason: &Reason| reason.next_step().is_some();
         let uncertain = Reason::ALL.iter().zip(self.reasons).filter(|(reason, _)| is_modelled(reason));
         (State::ALL.iter().zip(self.states).map(|(state, runs)| (format!("state {state}"), runs)))
             .chain(uncertain.map(|(reason, runs)| (format!("uncertain {reason}"), runs)))

@@ -56,6 +56,10 @@ impl Dice {
         Self { now, struck: [0; _], trace: None, rng, enabled, until: [0; _] }
     }
 
+    pub fn enable(&mut self, fault: Fault) {
+        self.enabled[fault as usize] = true;
+    }
+
     pub fn stop_faults(&mut self) {
         (self.enabled, self.until) = ([false; _], [0; _]);
     }

@@ -4,7 +4,7 @@ use sendonce_core::intent::Digest;
 use sendonce_core::port::{
     Envelope, Finding, HistoryScan, HistoryScanEnd, HistoryScanProgress, HistoryScanRound, OutsideTx, Purpose,
 };
-use sendonce_core::{U256, action_digest};
+use sendonce_core::{U256, action_digest, token_batch};
 
 use crate::chain::{BlockId, FINALITY, Fate, Kind, Mined, Sender, TxNumber, id_of};
 use crate::dice::Fault;
@@ -75,14 +75,29 @@ impl World {
         let mut envelope = None;
         if self.chain.kind == Kind::Account {
             let to = if tx.terms.purpose == Purpose::Cancel { "" } else { "stranger" };
-            let action = actions.first().copied().unwrap_or_else(|| action_digest(to, U256::ZERO, &[]));
             let has_receipts = !self.dice.holds(Fault::NullReceipts) && !voter.has(Fault::ReceiptsWithheld);
-            let reverted = mined.filter(|_| has_receipts).map(|mined| mined.fate == Fate::Reverted);
-            actions = if reverted == Some(true) { Vec::new() } else { vec![action] };
+            let read = mined.filter(|_| has_receipts);
+            let (rows, reverted) = (self.chain.rows_of(id, read), read.map(|mined| mined.fate == Fate::Reverted));
+            let action = match rows.is_empty() {
+                true => actions.first().copied().unwrap_or_else(|| action_digest(to, U256::ZERO, &[])),
+                false => token_batch::digest(&rows),
+            };
+            let alone = rows.is_empty().then_some((action, reverted));
+            let each = rows.iter().map(|row| (row.action, row.reverted)).chain(alone);
+            actions = each.filter(|(_, reverted)| *reverted != Some(true)).map(|(action, _)| action).collect();
             let block = mined.map(|mined| self.chain.reference(mined.block));
             let (price, units) = (tx.terms.price, tx.terms.units);
-            envelope =
-                Some(Box::new(Envelope { position: tx.nonce, price, units, action, reverted, block, tag: None }));
+            envelope = Some(Box::new(Envelope {
+                position: tx.nonce,
+                price,
+                units,
+                action,
+                reverted,
+                block,
+                tag: None,
+                place: None,
+                rows,
+            }));
         }
         let height = mined.map(|mined| self.chain.blocks[mined.block].height);
         OutsideTx { tx: id_of(id), height, actions, summary: String::new(), envelope }

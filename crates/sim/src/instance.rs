@@ -8,6 +8,7 @@ use sendonce_core::port::{
     SlotStates, Topic,
 };
 use sendonce_core::step::{Event as Happening, Notice};
+use sendonce_core::token_batch::Preparation;
 use sendonce_core::{Commit, Effect, Fact, Impossible, Input, Instant, Lane, Millis, Now, Position, SlotFact};
 
 use crate::chain::{BLOCK_TIME, Chain, Kind, Sender, Tx, TxNumber, id_of, number_of, work_of};
@@ -227,6 +228,9 @@ impl World {
             if let Fact::Slot(position, SlotFact::Signed { hash, .. }) = &entry.fact {
                 self.note_signed(*position, *hash, &instance.shown);
             }
+            if let Fact::Slot(position, SlotFact::Resumed { .. }) = &entry.fact {
+                self.note_resumed(*position);
+            }
             if let Fact::Slot(position, SlotFact::Mined { spend }) = &entry.fact {
                 self.attribute_equal_payment(*position, spend);
             }
@@ -295,6 +299,7 @@ impl World {
             Effect::Check(checks) => Input::Checked(checks.iter().map(|check| self.simulate(check)).collect()),
             Effect::ReadBudgets(keys) => Input::Budgets(Some(vec![self.read_budget(); keys.len()])),
             Effect::Estimate(checks) => Input::Estimated(checks.iter().map(|check| self.simulate(check)).collect()),
+            Effect::PrepareBatches { may_set_up, .. } => Input::Prepared(self.prepare_batches(*may_set_up)),
             Effect::Sign(_) if self.dice.holds(Fault::SignerDown) => silence(effect),
             Effect::Sign(drafts) => Input::Signed(drafts.iter().map(|draft| Ok(self.sign(draft))).collect()),
             Effect::Broadcast(transactions) => Input::Broadcast(self.broadcast(transactions)),
@@ -310,8 +315,10 @@ impl World {
         let mut tx =
             Tx::new(Sender::Lane, draft.position, draft.terms.clone(), paid.map(|intent| work_of(intent)).collect());
         tx.newest_execution = draft.intents.iter().map(|intent| intent.id).max().unwrap_or_default();
+        tx.row_tags = draft.rows.iter().map(|(tag, _)| *tag).collect();
         let is_same = |old: &Tx| {
             !old.written_off
+                && old.row_tags == tx.row_tags
                 && (old.sender, old.nonce, &old.terms, &old.works) == (tx.sender, tx.nonce, &tx.terms, &tx.works)
         };
         let earlier =
@@ -330,6 +337,7 @@ pub fn silence(effect: &Effect) -> Input {
         Effect::Check(checks) => Input::Checked(vec![Simulation::NotYet; checks.len()]),
         Effect::ReadBudgets(_) => Input::Budgets(None),
         Effect::Estimate(checks) => Input::Estimated(vec![Simulation::NotYet; checks.len()]),
+        Effect::PrepareBatches { .. } => Input::Prepared(Preparation::Unread),
         Effect::Sign(drafts) => Input::Signed(vec![Err("no answer".into()); drafts.len()]),
         Effect::Broadcast(_) => Input::Broadcast(Vec::new()),
         Effect::HistoryScan(_) => Input::HistoryScanned(None),

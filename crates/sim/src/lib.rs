@@ -18,6 +18,7 @@ mod pool;
 mod providers;
 mod relay;
 mod roll_call;
+mod token_batches;
 mod trace;
 mod world;
 

@@ -106,8 +106,9 @@ impl World {
     }
 
     fn moved_by(&self, mined: &Mined) -> u64 {
-        let is_ours = self.own_slot(mined).is_some() && mined.fate == Fate::Done;
-        let works = self.chain.txs[mined.tx].works.iter().filter(|work| is_ours && self.limits.works.contains(work));
+        let is_ours = self.own_slot(mined).is_some();
+        let paid = self.limits.works.iter().filter(|work| self.chain.fate_of(mined, **work) == Some(Fate::Done));
+        let works = paid.filter(|_| is_ours);
         works.map(|work| self.chain.action_of(*work).value.saturating_to::<u64>()).sum()
     }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use sendonce_core::decision::{Command, Needed, Order};
-use sendonce_core::intent::{Observed, Permission, Reading, TokenMovement};
+use sendonce_core::intent::{Observed, Permission, Reading, Route, TokenMovement};
 use sendonce_core::ledger::Execution;
 use sendonce_core::outside::{self, Precedent};
 use sendonce_core::port::{Check, Checked as Simulation, Coin, Dependency, Finding, OutsideTx, Spend, Terms};
+use sendonce_core::token_batch::SET_UP_CREDENTIAL;
 use sendonce_core::{
     Decider, Effect, Entry, ExecutionFact, ExecutionId, Fact, Input, Intent, LaneId, Position, Slot, State, U256, Wait,
 };
@@ -57,6 +58,15 @@ impl World {
         }
     }
 
+    pub fn admit_set_up(&mut self) -> ExecutionId {
+        let work = self.works.len();
+        self.works.push(Plan::default());
+        self.set_ups.push(work);
+        let intent = self.intent(work, None);
+        self.admit(intent.clone());
+        intent.id
+    }
+
     fn admit(&mut self, intent: Arc<Intent>) {
         if self.journal.admit(&intent) {
             self.dice.say(|| format!("work {} is admitted as {}", work_of(&intent), intent.id));
@@ -69,7 +79,11 @@ impl World {
         let (plan, now, mut action) = (&self.works[work], self.dice.now, self.chain.action_of(work));
         (action.conditional, action.requires) = (plan.conditional, plan.requires);
         action.guard = self.chain.guarded.contains(&work).then(|| hash_of(work));
-        if work == 2 && self.chain.kind == Kind::Account {
+        let is_set_up = self.set_ups.contains(&work);
+        if plan.conditional || plan.requires || action.guard.is_some() || is_set_up {
+            action.route = Route::ContractCall;
+        }
+        if (work == 2 && self.chain.kind == Kind::Account) || !self.rules.token_batches.tokens.is_empty() {
             let (recipient, amount) = ("holder".into(), U256::from(5));
             let movement =
                 TokenMovement { address: None, recipient, amount, from_wallet: true, decimals: None, symbol: None };
@@ -81,7 +95,11 @@ impl World {
         let fee = self.rules.reserve(&self.chain.market(&self.dice), &action, units, 0);
         let block = self.chain.height();
         let capped = self.limits.works.contains(&work);
-        let credential = if capped { CAPPED_KEY.into() } else { work.to_string() };
+        let credential = match () {
+            () if capped => CAPPED_KEY.into(),
+            () if is_set_up => SET_UP_CREDENTIAL.into(),
+            () => work.to_string(),
+        };
         self.last_id += 1;
         let mut intent = Intent {
             id: ExecutionId::from_u128(self.last_id),
@@ -102,6 +120,7 @@ impl World {
             original_key: retry_of.map(|_| work.to_string()),
             needs_approval: self.works[work].needs_approval,
             counts_from_acceptance: false,
+            line: None,
         };
         // As in the server, work that an outside transaction answers for is let in without a simulation.
         if self.precedent(&intent).is_some() {

@@ -7,7 +7,7 @@ use sendonce_core::port::{
 };
 use sendonce_core::{Canon, Millis, NATIVE, U256, canon, quorum};
 
-use crate::chain::{BLOCK_TIME, BlockId, FINALITY, Fate, Kind, Mined, Tx, TxNumber, id_of, number_of, work_of};
+use crate::chain::{BLOCK_TIME, BlockId, FINALITY, Kind, Mined, Tx, TxNumber, id_of, number_of, work_of};
 use crate::dice::Fault;
 use crate::pool::GAS;
 use crate::roll_call::{Voter, agreed, answering};
@@ -252,7 +252,7 @@ impl World {
             Kind::Relay => chain.mined(tip).iter().copied().find(is_ours),
         })?;
         let tx = &chain.txs[mined.tx];
-        let finding = match mined.fate {
+        let finding = match () {
             _ if chain.kind == Kind::Account && dice.holds(Fault::SpendersHidden) => return None,
             _ if chain.kind == Kind::Account && !is_ours(&mined) && !watched.looks_spent => return None,
             _ if chain.kind == Kind::Coins && !is_ours(&mined) && self.is_of_another_slot(mined.tx, watched) => {
@@ -261,9 +261,7 @@ impl World {
             _ if !is_ours(&mined) => self.foreign(mined, voter),
             _ if finds_nothing => return None,
             _ if lacks_receipt => Finding::Unreadable,
-            Fate::Done => receipt(tx, Verdict::Success),
-            Fate::Reverted => receipt(tx, Verdict::Reverted("it reverted".into())),
-            Fate::NoEffect => receipt(tx, Verdict::EffectNotObserved("no transfer was logged".into())),
+            _ => receipt(tx, chain.verdicts(&mined, &watched.places)),
         };
         Some(Spend { tx: id_of(mined.tx), block: chain.reference(mined.block), provider: voter.name.into(), finding })
     }
@@ -297,14 +295,15 @@ impl World {
     }
 }
 
-fn receipt(tx: &Tx, verdict: Verdict) -> Finding {
+fn receipt(tx: &Tx, (verdict, exceptions): (Verdict, Vec<(usize, Verdict)>)) -> Finding {
     let (units, price) = (tx.terms.units, tx.terms.price.max);
     Finding::Receipt(Receipt {
         verdict,
-        exceptions: Vec::new(),
+        exceptions,
         units,
         price,
         fee: U256::from(units * price),
         result: None,
+        logged: Vec::new(),
     })
 }

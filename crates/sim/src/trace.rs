@@ -30,6 +30,7 @@ pub fn effect(effect: &Effect) -> String {
         Effect::Check(checks) => format!("check {}", list(checks, |check| check.intent.id.to_string())),
         Effect::ReadBudgets(_) => "read budgets".into(),
         Effect::Estimate(checks) => format!("estimate {}", list(checks, |check| check.intent.id.to_string())),
+        Effect::PrepareBatches { may_set_up, .. } => format!("prepare batches, may set up: {may_set_up}"),
         Effect::Sign(drafts) => format!("sign {}", list(drafts, draft)),
         Effect::Broadcast(sent) => format!("broadcast {}", list(sent, |sent| sent.signed().hash.to_string())),
         Effect::HistoryScan(history_scan) => format!("{history_scan:?}"),

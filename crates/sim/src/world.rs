@@ -3,6 +3,7 @@
 use sendonce_core::port::{Conditions, Topic};
 use sendonce_core::rules::{CoinSizes, HOUR, MINUTE, Notation, SlotKind};
 use sendonce_core::tags::Tagging;
+use sendonce_core::token_batch::TokenBatches;
 use sendonce_core::{Effect, ExecutionId, Input, Millis, Rules};
 
 use crate::chain::{BLOCK_TIME, BlockId, Chain, FINALITY, Kind, Sender, Tx, TxNumber, Work};
@@ -13,9 +14,10 @@ use crate::instance::{Instance, silence};
 use crate::journal::Journal;
 use crate::limits::Limits;
 use crate::people::Plan;
-use crate::pool::FEE_CAP;
+use crate::pool::{FEE_CAP, GAS};
 use crate::relay::Relay;
 use crate::roll_call::Provider;
+use crate::token_batches::TOKEN;
 
 pub const SIZES: CoinSizes = CoinSizes { overhead: 11, input: 68, change: 31, max_transaction: 100_000, dust: 294 };
 /// How many blocks of calm the lane is given to finish, and how many more for each piece of work.
@@ -78,6 +80,10 @@ pub struct World {
     pub last_epoch: u64,
     pub last_id: u128,
     pub works: Vec<Plan>,
+    /// The wallet could send batches before the run began.
+    pub is_set_up: bool,
+    /// The work that sets it up for them.
+    pub set_ups: Vec<Work>,
     pub revoked: Vec<String>,
     pub limits: Limits,
     /// New heads are announced, so the follower sees them while nobody waits.
@@ -128,6 +134,10 @@ impl World {
             tagging: has_secret.then(|| Tagging::new(b"secret", 1_000)),
             pause_on_outside_transaction: dice.one_in(8),
             notation: Notation::default(),
+            token_batches: TokenBatches {
+                tokens: (kind == Kind::Account && dice.one_in(4)).then(|| TOKEN.into()).into_iter().collect(),
+                max_units: GAS * (2 + dice.below(6)),
+            },
         };
         for _ in (0..=dice.below(3)).filter(|_| kind == Kind::Coins) {
             chain.deposit(if dice.one_in(3) { 400_000 } else { 10_200 + 10_100 * dice.below(3) });
@@ -141,6 +151,8 @@ impl World {
         let limits = Limits::draw(&chain, &mut dice);
         dice.say(|| format!("{rules:?}, {conditions:?}, {limits:?}, {} provider(s)", providers.len()));
         Self {
+            is_set_up: !dice.one_in(4),
+            set_ups: Vec::new(),
             dice,
             rules,
             chain,
@@ -193,6 +205,9 @@ impl World {
             self.plan();
             let delay = self.dice.below(length / 2);
             self.schedule(delay, Event::Request(work));
+        }
+        if !self.rules.token_batches.tokens.is_empty() {
+            self.ask_together(length);
         }
         self.schedule(BLOCK_TIME / 2, Event::Block);
         self.schedule(0, Event::Chaos);
@@ -308,6 +323,8 @@ impl World {
  || self.was_misled
             || struck(&[OutsideUnrelated, OutsideSpeedUp, OutsideCancel, EffectMissing, RelayGivesUp, Meddling])
             || (relayed && struck(&no_answer))
+// A batch whose rows ended differently is neither sent again nor cancelled unasked.
+|| (struck(&[Reorg, Fork, OwnChain]) && self.chain.blocks.iter().any(|block| block.mined.iter().any(|mined| mined.odd_row.is_some())))
             // A reorg can undo the spend that made a slot uncertain, take a coin from under it, or put a relay's
             // transaction in a block from before the call.
             || (struck(&[Reorg, Fork, OwnChain])

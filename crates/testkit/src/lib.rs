@@ -25,10 +25,11 @@ pub mod signers;
 pub mod tools;
 mod wait;
 mod wall_clock;
+mod workbook;
 
 pub use alloy_primitives::{Address, B256, Bytes, U256};
 pub use api::{Api, Reply};
-pub use contracts::{Contract, Safe};
+pub use contracts::{Artifact, Contract, Safe};
 pub use forwarder::Forwarder;
 pub use hosted::Hosted;
 pub use known_chain::KnownChain;
@@ -44,3 +45,4 @@ pub use rpc::Rpc;
 pub use server::{ADMIN_KEY, Server, ServerBuilder, Snapshot};
 pub use wait::{PATIENCE, eventually};
 pub use wall_clock::WallClock;
+pub use workbook::{workbook, zipped};

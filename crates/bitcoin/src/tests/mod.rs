@@ -264,6 +264,7 @@ impl Rig {
             original_key: None,
             needs_approval: false,
             counts_from_acceptance: false,
+            line: None,
         })
     }
 
@@ -277,14 +278,14 @@ impl Rig {
         let change = vec![inputs.iter().map(|coin| coin.value).sum::<u64>() - paid - fee];
         let terms = Terms { purpose, price: Price::default(), units: 0, inputs: inputs.into(), change, fee };
         let slot = self.watched.iter().position(|slot| slot.inputs[0] == inputs[0].outpoint);
-        Draft { position: slot.unwrap_or(self.watched.len()) as u64, intents, terms }
+        Draft { position: slot.unwrap_or(self.watched.len()) as u64, intents, terms, rows: Vec::new() }
     }
 
     /// Signs it, and watches it as a lane would.
     async fn sign(&mut self, draft: Draft) -> Signed {
         let signed = self.account.sign(vec![draft.clone()]).await.remove(0).unwrap();
         if draft.terms.purpose != Purpose::Child {
-            let Draft { position, intents, terms } = draft;
+            let Draft { position, intents, terms, .. } = draft;
             if position == self.watched.len() as u64 {
                 let (attempts, inputs) = Default::default();
                 self.watched.push(Watched {
@@ -295,6 +296,7 @@ impl Rig {
                     bound_at: 0,
                     free_at: 0,
                     looks_spent: false,
+                    places: Default::default(),
                 });
             }
             let slot = &mut self.watched[position as usize];

@@ -4,6 +4,7 @@
 //! missing ones, and keep status words as text, because the client also talks to other KeeperHub-compatible servers.
 
 mod approval;
+mod batch;
 mod chain;
 mod decision;
 mod exact;
@@ -17,6 +18,9 @@ mod request;
 mod wallet;
 
 pub use approval::{Approval, DecodedCall, LastPayment, PassedSimulation};
+pub use batch::{
+    Batch, BatchDecision, BatchProgress, BatchQuery, BatchRow, BatchTotal, DecimalMark, Fault, RowResult, SheetQuery,
+};
 pub use chain::{AbiQuery, Chain, NamedToken, RegisteredAbi};
 pub use decision::{Decision, DecisionRequest, EarlierDecision, Resolution};
 pub use exact::{EmbeddedJson, Literal};

@@ -166,6 +166,9 @@ pub struct Refusal {
     /// Whether the same request under the same key may succeed later.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retryable: Option<bool>,
+    /// With `sheet_has_faults`: all of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<super::Fault>,
     /// With `idempotency_conflict`: the execution that the key is bound to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub original_execution_id: Option<String>,

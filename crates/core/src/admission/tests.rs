@@ -31,6 +31,7 @@ fn intent() -> Intent {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     }
 }
 
@@ -94,6 +95,7 @@ fn the_kind_of_slot_says_who_knows_the_balance() {
             tagging: None,
             pause_on_outside_transaction: false,
             notation: Default::default(),
+            token_batches: Default::default(),
         };
         BalanceSource::of(&rules, deferred)
     };

@@ -35,8 +35,8 @@ pub(super) fn apply(
     match order {
         Order::Cancel(id) => cancel(cx, reconciler, id, by, out)?,
         Order::Withdraw(id) => {
-            let has_slot = ruled(cx, id, Ledger::may_cancel)?.is_some_and(|execution| execution.position.is_some());
-            if has_slot && !cx.model.cancels_on_expiry() {
+            let slot = ruled(cx, id, Ledger::may_cancel)?.and_then(|execution| cx.ledger.slot_of(execution));
+            if slot.is_some_and(|slot| slot.is_token_batch() || !cx.model.cancels_on_expiry()) {
                 return Err("it is part of a batch, which only an operator can cancel".into());
             }
             cancel(cx, reconciler, id, by, out)?;
@@ -48,23 +48,10 @@ pub(super) fn apply(
                 out.record_slot(position, SlotFact::Resumed { by });
             }
         }
-        Order::Approve(id) => {
-            if let Some(execution) = ruled(cx, id, Ledger::may_approve)? {
-                require_another_key(execution, &by)?;
-                // Such work is not given up while the journal is in doubt, so it can still look alive.
-                if let Some((_, why)) = expiry.reason_to_stop(cx, execution) {
-                    return Err(why.into());
-                }
-                out.record_execution(id, ExecutionFact::Approved { by });
-            }
-        }
-        Order::Reject(id) => {
-            if let Some(execution) = ruled(cx, id, Ledger::may_reject)? {
-                require_another_key(execution, &by)?;
-                let detail = by.did("rejected it");
-                give_up(cx, reconciler, GiveUp { id, reason: Reason::Rejected, detail, by: Some(by) }, out)?;
-            }
-        }
+        Order::Approve(id) => approve(cx, expiry, ruled(cx, id, Ledger::may_approve)?.as_slice(), &by, out)?,
+        Order::Reject(id) => reject(cx, reconciler, ruled(cx, id, Ledger::may_reject)?.as_slice(), &by, out)?,
+        Order::ApproveAll(ids) => approve(cx, expiry, &awaiting_approval(cx, &ids)?, &by, out)?,
+        Order::RejectAll(ids) => reject(cx, reconciler, &awaiting_approval(cx, &ids)?, &by, out)?,
         Order::Resolve(id, executed) | Order::ResolveAnyway(id, executed) => {
             if let Some(execution) = ruled(cx, id, |ledger, execution| ledger.may_resolve(execution, executed))? {
                 if (!executed || execution.position.is_none()) && reconciler.may_find_payments(cx) {
@@ -124,6 +111,41 @@ fn cancel(cx: &Context, reconciler: &Reconciler, id: ExecutionId, by: Decider, o
     }
     let detail = by.did("cancelled it");
     give_up(cx, reconciler, GiveUp { id, reason: Reason::Requested, detail, by: Some(by) }, out)
+}
+
+fn awaiting_approval<'a>(cx: &'a Context, ids: &[ExecutionId]) -> Result<Vec<&'a Execution>, &'static str> {
+    let awaiting = |id: &ExecutionId| cx.ledger.execution(*id).filter(|execution| execution.awaits_approval());
+    ids.iter().map(awaiting).collect::<Option<_>>().ok_or(DECIDED_SINCE)
+}
+
+fn approve(cx: &Context, expiry: &Expiry, executions: &[&Execution], by: &Decider, out: &mut Output) -> Answer {
+    for execution in executions {
+        require_another_key(execution, by)?;
+        // Such work is not given up while the journal is in doubt, so it can still look alive.
+        if let Some((_, why)) = expiry.reason_to_stop(cx, execution) {
+            return Err(why.into());
+        }
+    }
+    for execution in executions {
+        out.record_execution(execution.intent.id, ExecutionFact::Approved { by: by.clone() });
+    }
+    Ok(())
+}
+
+/// One that may have been paid does not keep the others waiting.
+fn reject(cx: &Context, reconciler: &Reconciler, executions: &[&Execution], by: &Decider, out: &mut Output) -> Answer {
+    executions.iter().try_for_each(|execution| require_another_key(execution, by))?;
+    let mut answer = Ok(());
+    for execution in executions {
+        let (id, detail) = (execution.intent.id, by.did("rejected it"));
+        answer = answer.and(give_up(
+            cx,
+            reconciler,
+            GiveUp { id, reason: Reason::Rejected, detail, by: Some(by.clone()) },
+            out,
+        ));
+    }
+    answer
 }
 
 fn require_another_key(execution: &Execution, by: &Decider) -> Result<(), &'static str> {

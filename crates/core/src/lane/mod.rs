@@ -172,6 +172,7 @@ impl Lane {
                 self.queue.reconsider();
                 self.context.budgets.answered(budgets, now.instant)
             }
+            Input::Prepared(preparation) => self.queue.on_prepared(&self.context, preparation),
             Input::Estimated(results) => self.on_reply(Reply::Estimated(results)),
             Input::Signed(results) => self.on_reply(Reply::Signed(results)),
             Input::Broadcast(answers) => self.on_reply(Reply::Broadcast(answers)),

@@ -17,6 +17,7 @@ use crate::port::{
 use crate::quorum::{Canon, canon};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Outcome, Reason, State};
+use crate::{Position, TxId};
 
 /// The rest wait for the next query.
 const MAX_MATCHES_A_QUERY: usize = 4_096;
@@ -61,6 +62,7 @@ impl Match {
         Watched {
             position: self.position,
             intents: vec![intent.clone()],
+            places: self.place.into_iter().collect(),
             attempts: vec![(self.tx, self.purpose)],
             inputs: Vec::new(),
             bound_at: self.height,
@@ -71,9 +73,14 @@ impl Match {
 }
 
 pub(super) fn matches_query(cx: &Context) -> Option<SpendersQuery> {
-    let watch = |(execution, with): (&Execution, &Match)| with.watched(&execution.intent);
-    let mut watched: Vec<Watched> = open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY).map(watch).collect();
-    watched.sort_by_key(|watched| watched.position);
+    // A position is searched once, so a transaction that has been judged gives way to its rivals.
+    let is_unjudged = |(execution, _): &(&Execution, &Match)| execution.match_judged_in.is_none();
+    let unjudged = open_matches(&cx.ledger).filter(is_unjudged);
+    let wanted: BTreeMap<Position, TxId> =
+        open_matches(&cx.ledger).chain(unjudged).map(|(_, with)| (with.position, with.tx)).collect();
+    let matches = open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY);
+    let matches = matches.filter(|(_, with)| wanted.get(&with.position) == Some(&with.tx));
+    let watched = Watched::join_rows(matches.map(|(execution, with)| with.watched(&execution.intent)).collect());
     (!watched.is_empty()).then(|| SpendersQuery { watched, ..SpendersQuery::default() })
 }
 
@@ -94,9 +101,8 @@ pub(super) fn weigh_matches(cx: &Context, spends: &Spends, may_be_unread: bool, 
     let found: BTreeMap<_, _> = spends.found.iter().map(|(position, spend)| (*position, spend)).collect();
     for (execution, with) in open_matches(&cx.ledger).take(MAX_MATCHES_A_QUERY) {
         let tx = cx.model.format_hash(with.tx.as_slice());
-        let spend = found
-            .get(&with.position)
-            .filter(|one| one.finding != Finding::Unreadable || with.purpose == Purpose::Cancel);
+        let spend = found.get(&with.position).and_then(|spend| as_read_for(execution, with, spend));
+        let spend = spend.as_ref().filter(|one| one.finding != Finding::Unreadable || with.purpose == Purpose::Cancel);
         let is_failure = |spend: &Spend| {
             let verdict = spend.receipt().map(|receipt| &receipt.verdict);
             with.purpose == Purpose::Cancel || verdict.and_then(Verdict::outcome) == Some(Outcome::Reverted)
@@ -114,6 +120,17 @@ pub(super) fn weigh_matches(cx: &Context, spends: &Spends, may_be_unread: bool, 
             }
         }
     }
+}
+
+/// The spend with this execution's own receipt. None if its row was not among those that were asked about.
+fn as_read_for(execution: &Execution, with: &Match, spend: &Spend) -> Option<Spend> {
+    let is_payment = spend.tx == with.tx && with.purpose == Purpose::Pay;
+    let Some((place, receipt)) = with.place.zip(spend.receipt()).filter(|_| is_payment) else {
+        return Some(spend.clone());
+    };
+    receipt.exceptions.iter().find(|(index, _)| *index == place.index)?;
+    let finding = Finding::Receipt(receipt.of_intent(place.index, &execution.intent.action));
+    Some(Spend { finding, provider: spend.provider.clone(), ..*spend })
 }
 
 fn weigh_match(cx: &Context, execution: &Execution, with: &Match, spend: &Spend, out: &mut Output) {

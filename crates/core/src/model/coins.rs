@@ -212,6 +212,10 @@ impl SlotModel for Coins {
         U256::from(fee_at(price, self.size(1, Outputs { value: 0, size: units }, 1)))
     }
 
+    fn part_of_fee(&self, price: u64, units: u64, _: u64) -> U256 {
+        U256::from(fee_at(price, units))
+    }
+
     fn going_price(&self, market: &Market, asked: Option<u64>) -> u64 {
         asked.map_or(market.base, |rate| rate.max(market.least))
     }

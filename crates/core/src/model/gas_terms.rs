@@ -7,7 +7,7 @@ use crate::port::{Envelope, Price, Purpose, Rejection, Terms};
 use crate::slot::{Attempt, Slot};
 use crate::states::Wait;
 use crate::tags::Room;
-use crate::{U256, fees};
+use crate::{U256, fees, token_batch};
 
 /// An unmarked transaction's price varies with its intent, by up to this part of it.
 const SALT_PARTS: u64 = 256;
@@ -73,7 +73,9 @@ pub(super) fn next(pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> R
 
 /// The limit, and the most that a mark may make of it. Each refusal of too much gas takes most of the margin off.
 fn gas_limit(pricing: &PricingContext, slot: &Slot, purpose: Purpose) -> (u64, u64) {
-    let (mut units, mut margin) = (if purpose == Purpose::Pay { 0 } else { pricing.cancel_units }, 0u64);
+    let tags = if slot.is_token_batch() { slot.intents.len() as u64 * token_batch::CANCEL_UNITS_A_ROW } else { 0 };
+    let (mut units, mut margin) =
+        (if purpose == Purpose::Pay { 0 } else { pricing.cancel_units.saturating_add(tags) }, 0u64);
     for (_, observed) in pricing.ledger.members(slot).filter(|_| purpose == Purpose::Pay).map(|one| one.observed()) {
         units = units.saturating_add(observed.units);
         margin = margin.saturating_add(observed.margin);
@@ -108,10 +110,12 @@ fn named(
     let (price, units) = plain;
     let Some(intent) = pricing.ledger.members(slot).next().map(|member| &member.intent) else { return plain };
     let marked = pricing.rules.tagging.as_ref().zip(intent.work_key()).and_then(|(tagging, key)| {
-        let action = Work::of(intent).digest(purpose);
-        let envelope =
-            Envelope { position: slot.position, price, units, action, reverted: None, block: None, tag: None };
-        let mark = |room| tagging.mark(tagging.tag(key), &envelope, room);
+        let (tag, action) = match token_batch::rows(pricing.rules, pricing.ledger, slot, purpose).as_slice() {
+            [] => (tagging.tag(key), Work::of(intent).digest(purpose)),
+            rows => (token_batch::TAG, token_batch::digest(rows)),
+        };
+        let envelope = Envelope { position: slot.position, price, units, action, ..Envelope::default() };
+        let mark = |room| tagging.mark(tag, &envelope, room);
         // What later slots are to pay out is still in the wallet when this one is mined.
         mark(room).or_else(|| {
             mark(Room { affordable: room.affordable.saturating_add(held_for_later(pricing, slot)).min(most), ..room })

@@ -117,6 +117,11 @@ pub(crate) trait SlotModel: DynClone + Send + Sync + std::fmt::Debug {
         U256::from(units) * U256::from(price) + U256::from(surcharge)
     }
 
+    /// What it adds to the fees of many.
+    fn part_of_fee(&self, price: u64, units: u64, surcharge: u64) -> U256 {
+        self.fee(price, units, surcharge)
+    }
+
     /// The fee to set aside for an action: the most that its first attempt can cost, and a quarter more for bumps.
     fn reserve(&self, market: &Market, cap: u64, action: &Action, units: u64, surcharge: u64) -> U256 {
         let fee = self.fee(fees::opening(market, action.tip, cap).max, units, surcharge);

@@ -35,6 +35,12 @@ impl Rules {
         model.fee(model.going_price(market, action.tip), units, surcharge)
     }
 
+    /// The same for one of many payments, which may share a transaction.
+    pub fn expected_part_of_fee(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
+        let model = self.model();
+        model.part_of_fee(model.going_price(market, action.tip), units, surcharge)
+    }
+
     /// The smallest reservation with which an action could be sent now.
     pub fn least_fee(&self, market: &Market, action: &Action, units: u64, surcharge: u64) -> U256 {
         self.expected_fee(market, action, units, with_margin(surcharge))

@@ -7,6 +7,7 @@ use super::spend::BlockRef;
 use super::transaction::Price;
 use crate::intent::Digest;
 use crate::tags::Tag;
+use crate::token_batch::{Place, Row};
 use crate::tx_id::TxId;
 use crate::{Position, is_default};
 
@@ -78,7 +79,7 @@ pub struct OutsideTx {
 }
 
 /// The parts of an account's transaction by which a lane can tell its own.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Envelope {
     pub position: Position,
@@ -95,4 +96,10 @@ pub struct Envelope {
     /// The lane fills this in if the transaction has its mark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tag: Option<Tag>,
+    /// The payments of a token batch, or of its cancel. `action` is then their [`digest`](crate::token_batch::digest).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rows: Vec<Row>,
+    /// Set where this stands for one of those rows, with that row's action, tag and fate.
+    #[serde(skip)]
+    pub place: Option<Place>,
 }

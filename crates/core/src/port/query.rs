@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::transaction::{Outpoint, Purpose};
 use crate::intent::Intent;
+use crate::token_batch::Place;
 use crate::tx_id::TxId;
 use crate::{Millis, Position};
 
@@ -85,6 +86,9 @@ pub struct SpendersQuery {
 pub struct Watched {
     pub position: Position,
     pub intents: Vec<Arc<Intent>>,
+    /// Where `intents` are only some of a token batch's rows, the place of each. The receipt then has an exception for
+    /// each of those places, and says nothing of the others.
+    pub places: Vec<Place>,
     /// Every transaction of ours that could spend the slot, oldest first.
     pub attempts: Vec<(TxId, Purpose)>,
     /// Every input that any of them spends. The first is the pinned outpoint.
@@ -95,6 +99,22 @@ pub struct Watched {
     pub free_at: u64,
     /// A provider shows it as spent, so its spender is worth a search. Otherwise it has only had time to be mined.
     pub looks_spent: bool,
+}
+
+impl Watched {
+    /// Joins the rows of each token batch, since a slot is searched for once. They come back lowest first.
+    pub fn join_rows(mut watched: Vec<Self>) -> Vec<Self> {
+        watched.sort_by(|one, other| (one.position, &one.attempts).cmp(&(other.position, &other.attempts)));
+        watched.dedup_by(|next, kept| {
+            let is_same = !kept.places.is_empty() && (next.position, &next.attempts) == (kept.position, &kept.attempts);
+            if is_same {
+                kept.intents.append(&mut next.intents);
+                kept.places.append(&mut next.places);
+            }
+            is_same
+        });
+        watched
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,15 +2,15 @@
 
 use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::history_scan::Envelope;
 use super::transaction::Outpoint;
-use crate::Position;
 use crate::amount::{U256, units};
 use crate::intent::Digest;
 use crate::states::Outcome;
 use crate::tx_id::TxId;
+use crate::{Action, Decimal, Position};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockRef {
@@ -63,6 +63,9 @@ pub struct Receipt {
     /// What the caller is shown: decoded events, the amount that a token logged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<Value>>,
+    /// The rows of a token batch for which the token logged another amount than was asked for, with that amount.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logged: Vec<(usize, String)>,
 }
 
 impl Spend {
@@ -78,9 +81,17 @@ impl Receipt {
         self.exceptions.iter().find(|(place, _)| *place == index).map_or(&self.verdict, |(_, verdict)| verdict)
     }
 
-    /// The receipt as one intent of the slot is shown it.
-    pub fn of_intent(&self, index: usize) -> Self {
-        Self { verdict: self.verdict_of(index).clone(), exceptions: Vec::new(), ..self.clone() }
+    /// The receipt as the intent at this place, with this action, is shown it.
+    pub fn of_intent(&self, index: usize, action: &Action) -> Self {
+        let verdict = self.verdict_of(index).clone();
+        let row_result = || {
+            let (_, token) = action.token_paid().filter(|_| verdict == Verdict::Success)?;
+            let asked = || Decimal::from_units(token.amount, token.decimals.unwrap_or(0)).to_string();
+            let logged = self.logged.iter().find(|(place, _)| *place == index).map(|(_, amount)| amount.clone());
+            Some(Box::new(json!({ Self::LOGGED_AMOUNT: logged.unwrap_or_else(asked) })))
+        };
+        let result = self.result.clone().or_else(row_result);
+        Self { verdict, exceptions: Vec::new(), result, logged: Vec::new(), ..*self }
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::intent::Intent;
 use crate::states::fixed_words;
+use crate::tags::Tag;
 use crate::tx_id::TxId;
 use crate::{Position, is_default};
 
@@ -59,6 +60,8 @@ pub struct Terms {
 pub struct Draft {
     pub position: Position,
     pub intents: Vec<Arc<Intent>>,
+    /// For a token batch, each intent's tag and the gas limit that it would have alone.
+    pub rows: Vec<(Tag, u64)>,
     pub terms: Terms,
 }
 

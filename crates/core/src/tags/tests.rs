@@ -8,7 +8,17 @@ fn tagging() -> Tagging {
 
 fn plain(position: Position, base_fee: u64, tip: u64) -> Envelope {
     let price = Price { max: 2 * base_fee + tip, tip: Some(tip) };
-    Envelope { position, price, units: 21_000, action: digest(&[b"action"]), reverted: None, block: None, tag: None }
+    Envelope {
+        position,
+        price,
+        units: 21_000,
+        action: digest(&[b"action"]),
+        reverted: None,
+        block: None,
+        tag: None,
+        place: None,
+        rows: Vec::new(),
+    }
 }
 
 fn room(base_fee: u64) -> Room {

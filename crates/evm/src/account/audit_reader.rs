@@ -9,17 +9,17 @@ use alloy_primitives::Address;
 use async_trait::async_trait;
 use sendonce_chain::rpc::{Call, decode};
 use sendonce_chain::{AuditReader, Claim, Recheck, Rechecked};
+use sendonce_core::Position;
+use sendonce_core::intent::Digest;
 use sendonce_core::port::{Finding, HistoryScan, HistoryScanRound, Spend, SpendersQuery, TxId, Verdict, Watched};
-use sendonce_core::{Position, action_digest};
 
 use super::guard::GuardSearch;
 use super::observer::Observer;
-use super::outside::actions;
+use super::outside::{actions, actions_of};
 use super::spenders::Spenders;
 use super::{history_scan, receipts};
 use crate::network::Network;
 use crate::node::{self, Receipt};
-use crate::request::verify;
 
 struct EvmAuditReader {
     observer: Observer,
@@ -39,16 +39,26 @@ impl AuditReader for EvmAuditReader {
         let mut spends = self.spends(&recheck.watched).await?;
         // A receipt does not say who was paid what. The bytes that hash to its transaction do.
         let lost = self.lost_payments(&recheck.claims).await?;
+        // The rows of a batch share its bytes.
+        let mut signed = BTreeMap::new();
         for claim in &recheck.claims {
             let is_its_action = match &claim.payment {
-                Some(bytes) => Some(carry_out(bytes, claim)),
+                Some(bytes) => Some(
+                    *signed
+                        .entry(claim.tx)
+                        .or_insert_with(|| read_signed(bytes, claim, self.observer.address))
+                        .get(claim.index)
+                        .unwrap_or(&Digest::ZERO)
+                        == claim.intent.action.digest(),
+                ),
                 None if claim.is_lost_payment => lost.get(&claim.tx).map(|read| self.carries_out(read, claim)),
                 None => continue,
             };
             let Some((_, spend)) = spends.iter_mut().find(|(_, spend)| spend.tx == claim.tx) else { continue };
             match (is_its_action, &mut spend.finding) {
                 (Some(false), Finding::Receipt(receipt)) => {
-                    receipt.verdict = Verdict::EffectNotObserved("the transaction is not the recorded action".into());
+                    let verdict = Verdict::EffectNotObserved("the transaction is not the recorded action".into());
+                    receipt.exceptions.insert(0, (claim.index, verdict));
                 }
                 (None, finding) => *finding = Finding::Unreadable,
                 _ => {}
@@ -58,7 +68,7 @@ impl AuditReader for EvmAuditReader {
             true => Vec::new(),
             false => self.guards.find(&self.observer, &recheck.guarded).await?.found,
         };
-        let superseded = self.every_receipt(&recheck.superseded).await?;
+        let superseded = self.every_receipt(&Watched::join_rows(recheck.superseded.clone())).await?;
         let found_at = spends.iter().chain(&superseded).map(|(_, spend)| spend.block.height);
         let found_at = found_at.chain(guards.iter().map(|guard| guard.2.height));
         let mut tips = self.observer.tips_at(recheck.heights.iter().copied().chain(found_at).collect()).await;
@@ -96,7 +106,8 @@ impl EvmAuditReader {
     }
 
     fn carries_out(&self, read: &node::Transaction, claim: &Claim) -> bool {
-        read.nonce_of(self.observer.address) == Some(claim.position) && actions(read) == [claim.intent.action.digest()]
+        read.nonce_of(self.observer.address) == Some(claim.position)
+            && actions(read).get(claim.index) == Some(&claim.intent.action.digest())
     }
 
     /// Asks every provider for the receipt of every attempt. None if some attempt got no answer from any.
@@ -113,16 +124,15 @@ impl EvmAuditReader {
                 let Ok(receipt) = decode::<Option<Receipt>>(reply) else { continue };
                 answered.insert(hash);
                 let Some(receipt) = receipt.filter(|receipt| receipt.transaction_hash == *hash) else { continue };
-                let outcomes =
-                    slot.intents.iter().map(|intent| verify(&intent.action, self.observer.address, &receipt));
-                found.extend(receipts::spend(&receipt, outcomes, &provider).map(|spend| (slot.position, spend)));
+                let spend = receipts::payment(slot, self.observer.address, &receipt, &provider);
+                found.extend(spend.map(|spend| (slot.position, spend)));
             }
         }
         attempts.iter().all(|(_, hash)| answered.contains(hash)).then_some(found)
     }
 
     async fn spends(&self, watched: &[Watched]) -> Option<Vec<(Position, Spend)>> {
-        let mut query = SpendersQuery { watched: watched.to_vec(), heights: Vec::new() };
+        let mut query = SpendersQuery { watched: Watched::join_rows(watched.to_vec()), heights: Vec::new() };
         if self.relayed {
             return Some(Spenders::find_relayed(&self.observer, &query).await?.found);
         }
@@ -141,10 +151,9 @@ impl EvmAuditReader {
     }
 }
 
-fn carry_out(bytes: &[u8], claim: &Claim) -> bool {
-    TxEnvelope::decode_2718_exact(bytes).is_ok_and(|signed| {
-        let action = signed.to().map(|to| action_digest(&format!("{to:#x}"), signed.value(), signed.input()));
-        ((*signed.tx_hash()).into(), signed.nonce(), action)
-            == (claim.tx, claim.position, Some(claim.intent.action.digest()))
-    })
+/// What the bytes ask for, if they are the claim's transaction.
+fn read_signed(bytes: &[u8], claim: &Claim, wallet: Address) -> Vec<Digest> {
+    let signed = TxEnvelope::decode_2718_exact(bytes).ok();
+    let signed = signed.filter(|signed| ((*signed.tx_hash()).into(), signed.nonce()) == (claim.tx, claim.position));
+    signed.map(|signed| actions_of(wallet, signed.to(), signed.value(), signed.input())).unwrap_or_default()
 }

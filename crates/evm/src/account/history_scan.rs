@@ -203,10 +203,9 @@ impl Round<'_> {
             wanted.extend(left.contains(&position).then_some((position, transaction)));
         }
         let hashes: Vec<_> = wanted.values().map(|transaction| transaction.hash).collect();
-        let reverts = observer.reverts_in(provider, block, &hashes).await;
+        let receipts = observer.receipts_in(provider, block, &hashes).await;
         for (position, transaction) in &wanted {
-            let reverted = reverts.get(&transaction.hash).copied();
-            self.found.insert(*position, observer.outside(transaction, block.number, reverted));
+            self.found.insert(*position, observer.outside(transaction, block.number, receipts.get(&transaction.hash)));
             cursor.accounted_for += 1;
         }
         let authorised = block.transactions.iter().flat_map(|transaction| observer.authorised_in(transaction));

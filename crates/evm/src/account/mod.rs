@@ -32,12 +32,13 @@ pub use relay::Relay;
 use secrecy::SecretString;
 use sendonce_chain::rpc::{Call, Provider, ProviderOptions, Providers, Reply};
 use sendonce_chain::{Account, SettingsError, Wallet};
-use sendonce_core::NATIVE;
 use sendonce_core::port::{
     AccountQuery, AccountState, Answers, Checkpoint, Draft, HistoryScan, HistoryScanRound, Journaled, Observation,
     Purpose, Query, RelayAnswer, RelayCall, Signed, SlotStates, Vouch,
 };
 use sendonce_core::rules::SlotKind;
+use sendonce_core::tags::Tag;
+use sendonce_core::{Intent, NATIVE};
 
 pub(crate) use self::audit_reader::audit_reader;
 use self::bounds::Bounds;
@@ -49,6 +50,7 @@ use crate::Network;
 use crate::network::providers_of;
 use crate::node::send_answer;
 use crate::signer::Signer;
+use crate::token_batch::{self, Payment};
 
 /// How long a starting wallet goes on asking for its pool while that gets no answer.
 const WAIT_FOR_POOL: Duration = Duration::from_secs(15);
@@ -234,15 +236,22 @@ impl EvmAccount {
         self.opened_at.elapsed() < WAIT_FOR_POOL
     }
 
-    fn build(&self, Draft { position, intents, terms }: &Draft) -> Result<TypedTransaction, String> {
+    fn build(&self, Draft { position, intents, rows, terms }: &Draft) -> Result<TypedTransaction, String> {
         let (to, value, input) = match (terms.purpose, intents.as_slice()) {
             (Purpose::Pay, [intent]) => {
                 let action = &intent.action;
                 let to = action.to.parse::<Address>().map_err(|_| format!("{:?} is not an address", action.to))?;
                 (to, action.value, action.data.clone())
             }
-            (Purpose::Cancel, _) => (self.observer.address, U256::ZERO, Bytes::new()),
-            _ => return Err("an EVM transaction carries out one intent, or cancels".into()),
+            (Purpose::Pay, _) => {
+                let data = batch_data(intents, rows).ok_or("only transfers of one token can share a transaction")?;
+                (*token_batch::ADDRESS, U256::ZERO, data)
+            }
+            (Purpose::Cancel, _) if rows.is_empty() => (self.observer.address, U256::ZERO, Bytes::new()),
+            (Purpose::Cancel, _) => {
+                (self.observer.address, U256::ZERO, token_batch::cancel_data(rows.iter().map(|(tag, _)| *tag)))
+            }
+            (Purpose::Child, _) => return Err("an EVM transaction has no child".into()),
         };
         let (chain_id, nonce, gas_limit, to) = (self.observer.network.chain_id, *position, terms.units, to.into());
         let max = terms.price.max.into();
@@ -286,4 +295,13 @@ impl EvmAccount {
         }
         providers
     }
+}
+
+fn batch_data(intents: &[Arc<Intent>], rows: &[(Tag, u64)]) -> Option<Bytes> {
+    let token = &intents.first().filter(|_| intents.len() == rows.len())?.action.to;
+    let payment = |(intent, (tag, units)): (&Arc<Intent>, &(Tag, u64))| {
+        Payment::of(&intent.action, *tag, *units).filter(|_| intent.action.to == *token)
+    };
+    let payments: Vec<Payment> = intents.iter().zip(rows).map(payment).collect::<Option<_>>()?;
+    Some(token_batch::pay_data(token.parse().ok()?, &payments))
 }

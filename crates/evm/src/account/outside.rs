@@ -8,11 +8,13 @@ use alloy_primitives::{Address, B256, Signature, U256, hex};
 use sendonce_chain::rpc::{Call, Provider, decode};
 use sendonce_core::intent::Digest;
 use sendonce_core::port::{Envelope, Finding, OutsideTx, Price, Spend};
+use sendonce_core::token_batch::Row;
 use sendonce_core::{Decimal, Position, action_digest};
 
 use super::observer::Observer;
 use crate::node::{Authorization, Block, Receipt, Transaction};
 use crate::request::{TokenCall, TokenFacts, Verb};
+use crate::token_batch::{self, Payment, RowLogs};
 
 const SELECTOR_BYTES: usize = 4;
 /// From this many transactions on, the receipts of their whole block are asked for.
@@ -41,28 +43,46 @@ impl Observer {
             };
             let Some(receipt) = decode::<Receipt>(&reply).ok().filter(is_its) else { continue };
             if let Finding::Foreign { actions, summary, envelope, .. } = &mut spend.finding {
-                if let Some(envelope) = envelope {
-                    envelope.reverted = Some(!receipt.succeeded());
-                }
-                if !receipt.succeeded() {
-                    discount(actions, summary);
-                }
+                self.discount(&receipt, actions, summary, envelope.as_deref_mut());
             }
         }
     }
 
-    /// `reverted` is None if its receipt has not been read.
-    pub fn outside(&self, transaction: &Transaction, height: u64, reverted: Option<bool>) -> OutsideTx {
+    pub fn outside(&self, transaction: &Transaction, height: u64, receipt: Option<&Receipt>) -> OutsideTx {
         let (mut actions, mut summary) = (actions(transaction), self.summary(transaction));
-        if reverted == Some(true) {
-            discount(&mut actions, &mut summary);
+        let mut envelope = self.envelope(transaction);
+        if let Some(receipt) = receipt {
+            self.discount(receipt, &mut actions, &mut summary, envelope.as_deref_mut());
         }
-        let envelope = self.envelope(transaction).map(|envelope| Box::new(Envelope { reverted, ..*envelope }));
         OutsideTx { tx: transaction.hash.into(), height: Some(height), actions, summary, envelope }
     }
 
-    /// Whether each of the wallet's transactions in the block reverted, as far as the provider has their receipts.
-    pub async fn reverts_in(&self, provider: &Provider, block: &Block, hashes: &[B256]) -> BTreeMap<B256, bool> {
+    /// Notes what the receipt shows to have reverted, which is all of it or some of a batch's rows.
+    fn discount(
+        &self,
+        receipt: &Receipt,
+        actions: &mut Vec<Digest>,
+        summary: &mut String,
+        envelope: Option<&mut Envelope>,
+    ) {
+        let has_reverted = !receipt.succeeded();
+        if has_reverted {
+            actions.clear();
+            summary.push_str(" It reverted.");
+        }
+        let Some(envelope) = envelope else { return };
+        envelope.reverted = Some(has_reverted);
+        let logs = token_batch::split_by_row(&receipt.logs, self.address);
+        for (index, row) in envelope.rows.iter_mut().enumerate() {
+            row.reverted = Some(has_reverted || matches!(logs.get(index), Some(RowLogs::Reverted)));
+        }
+        if !envelope.rows.is_empty() {
+            *actions = envelope.rows.iter().filter(|row| row.reverted == Some(false)).map(|row| row.action).collect();
+        }
+    }
+
+    /// The receipts of these of the wallet's transactions in the block, as far as the provider has them.
+    pub async fn receipts_in(&self, provider: &Provider, block: &Block, hashes: &[B256]) -> BTreeMap<B256, Receipt> {
         let mut receipts = None;
         if hashes.len() >= WORTH_A_BLOCK {
             receipts = self.network.block_receipts.read(provider, block.hash).await;
@@ -75,13 +95,14 @@ impl Observer {
             }
         };
         let in_block = receipts.into_iter().filter(|receipt: &Receipt| receipt.block_hash == Some(block.hash));
-        in_block.map(|receipt| (receipt.transaction_hash, !receipt.succeeded())).collect()
+        in_block.map(|receipt| (receipt.transaction_hash, receipt)).collect()
     }
 
     /// Reads the names of the tokens that the wallet moves in these, so that a summary can use them.
     pub async fn learn_tokens(&self, transactions: &[Transaction]) {
         let own = transactions.iter().filter(|transaction| transaction.from == self.address);
-        let tokens: BTreeSet<Address> = own.filter_map(token_call).map(|(token, _)| token).collect();
+        let token_of = |one| token_call(one).map(|(token, _)| token).or_else(|| Some(batch_in(one)?.0));
+        let tokens: BTreeSet<Address> = own.filter_map(token_of).collect();
         for token in tokens {
             // Without them, the summary gives the token's address and its smallest units.
             drop(self.network.contracts.token("to", token).await);
@@ -90,14 +111,18 @@ impl Observer {
 
     fn envelope(&self, transaction: &Transaction) -> Option<Box<Envelope>> {
         let max = transaction.max_fee_per_gas.unwrap_or_default().saturating_to();
+        let rows = rows(self.address, transaction.to, transaction.value, &transaction.input);
         Some(Box::new(Envelope {
             position: transaction.nonce_of(self.address)?,
             price: Price { max, tip: transaction.max_priority_fee_per_gas.map(|tip| tip.saturating_to()) },
             units: transaction.gas.saturating_to(),
-            action: actions(transaction).pop().unwrap_or_default(),
-            reverted: None,
+            action: match rows.as_slice() {
+                [] => actions(transaction).pop().unwrap_or_default(),
+                rows => sendonce_core::token_batch::digest(rows),
+            },
             block: transaction.block(),
-            tag: None,
+            rows,
+            ..Envelope::default()
         }))
     }
 
@@ -109,6 +134,11 @@ impl Observer {
             _ if let Some((token, call)) = token_call(transaction) => {
                 format!("nonce {nonce} {}.", self.token_movement(token, call))
             }
+            _ if let Some((token, payments)) = batch_in(transaction) => {
+                let total = payments.iter().map(|payment| payment.amount).fold(U256::ZERO, U256::saturating_add);
+                let (total, count) = (self.token_amount(token, total), payments.len());
+                format!("nonce {nonce} sends {total} in a batch of {count} payments (token {token}).")
+            }
             (None, _) => format!("nonce {nonce} creates a contract with {amount}."),
             (Some(to), None) => format!("nonce {nonce} sends {amount} to {to}."),
             (Some(to), Some(selector)) => {
@@ -117,16 +147,20 @@ impl Observer {
         }
     }
 
-    /// A token chooses its own symbol, so its address is given too.
-    fn token_movement(&self, token: Address, TokenCall { verb, recipient, amount }: TokenCall) -> String {
-        let amount = match self.network.contracts.known_token(token) {
+    fn token_amount(&self, token: Address, amount: U256) -> String {
+        match self.network.contracts.known_token(token) {
             Some(TokenFacts { decimals: Some(decimals), symbol, .. }) => {
                 let name =
                     self.network.info.token_at(&format!("{token:#x}")).map(|named| &named.name).or(symbol.as_ref());
                 format!("{} {}", Decimal::from_units(amount, decimals), name.map_or("tokens", String::as_str))
             }
             _ => format!("{amount} units"),
-        };
+        }
+    }
+
+    /// A token chooses its own symbol, so its address is given too.
+    fn token_movement(&self, token: Address, TokenCall { verb, recipient, amount }: TokenCall) -> String {
+        let amount = self.token_amount(token, amount);
         match verb {
             Verb::Transfer => format!("sends {amount} to {recipient} (token {token})"),
             Verb::TransferFrom(from) => format!("sends {amount} to {recipient} from {from} (token {token})"),
@@ -146,9 +180,12 @@ impl Observer {
     }
 }
 
-fn discount(actions: &mut Vec<Digest>, summary: &mut String) {
-    actions.clear();
-    summary.push_str(" It reverted.");
+fn batch_in(transaction: &Transaction) -> Option<(Address, Vec<Payment>)> {
+    token_batch::payments_in(transaction.to?, &transaction.input)
+}
+
+fn rows(wallet: Address, to: Option<Address>, value: U256, data: &[u8]) -> Vec<Row> {
+    to.and_then(|to| token_batch::rows_in(wallet, to, value, data)).unwrap_or_default()
 }
 
 fn token_call(transaction: &Transaction) -> Option<(Address, TokenCall)> {
@@ -156,7 +193,15 @@ fn token_call(transaction: &Transaction) -> Option<(Address, TokenCall)> {
 }
 
 pub(super) fn actions(transaction: &Transaction) -> Vec<Digest> {
-    transaction.to.iter().map(|to| action_digest(&format!("{to:#x}"), transaction.value, &transaction.input)).collect()
+    actions_of(transaction.from, transaction.to, transaction.value, &transaction.input)
+}
+
+/// What a transaction asks for: each row of a token batch, or else the one thing that it is.
+pub(super) fn actions_of(wallet: Address, to: Option<Address>, value: U256, data: &[u8]) -> Vec<Digest> {
+    match rows(wallet, to, value, data).as_slice() {
+        [] => to.iter().map(|to| action_digest(&format!("{to:#x}"), value, data)).collect(),
+        rows => rows.iter().map(|row| row.action).collect(),
+    }
 }
 
 fn authority(signed: &Authorization, nonce: u64) -> Option<Address> {

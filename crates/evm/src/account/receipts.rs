@@ -7,12 +7,13 @@ use std::time::Duration;
 use alloy_primitives::{Address, B256, U64};
 use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
 use sendonce_core::port::{self, Finding, Purpose, Spend, Verdict, Watched};
+use sendonce_core::token_batch::Place;
 use sendonce_core::{Action, Position};
 use serde_json::{Value, json};
 
 use super::observer::Observer;
 use crate::node::{BLOCK_RECEIPTS, BLOCKS_KEPT, Receipt};
-use crate::request::{revert_reason, verify};
+use crate::request::{revert_reason, verify, verify_rows};
 
 /// A query stops at the end of the block in which it reaches this many.
 pub const MAX_RECEIPTS_A_QUERY: usize = 4_096;
@@ -85,31 +86,52 @@ impl<'a> Open<'a> {
             return None;
         }
         let spend = match purpose {
-            Purpose::Pay => {
-                spend(receipt, slot.intents.iter().map(|intent| verify(&intent.action, wallet, receipt)), provider)
-            }
-            _ if receipt.succeeded() => spend(receipt, [(Verdict::Success, None)], provider),
-            _ => spend(receipt, [(Verdict::Reverted("the account's code refused the no-op".into()), None)], provider),
+            Purpose::Pay => payment(slot, wallet, receipt, provider),
+            _ if receipt.succeeded() => spend(receipt, (Verdict::Success, None), provider),
+            _ => spend(receipt, (Verdict::Reverted("the account's code refused the no-op".into()), None), provider),
         };
         Some((slot.position, spend?))
     }
 }
 
-/// `outcomes` has the verdict and the result of each of the slot's intents.
-pub fn spend(
-    receipt: &Receipt,
-    outcomes: impl IntoIterator<Item = (Verdict, Option<Box<Value>>)>,
-    provider: &Provider,
-) -> Option<Spend> {
-    let (verdicts, results): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
-    let verdict = verdicts.iter().find(|verdict| **verdict == Verdict::Success).or(verdicts.first())?.clone();
-    let exceptions = verdicts.into_iter().enumerate().filter(|(_, own)| *own != verdict).collect();
-    // A result describes one action, so a batch has none.
-    let result = <[_; 1]>::try_from(results).ok().and_then(|[result]| result);
-    let price = receipt.effective_gas_price.unwrap_or_default();
-    let fee = receipt.fee();
-    let verified =
-        port::Receipt { verdict, exceptions, units: receipt.gas_used, price: price.saturating_to(), fee, result };
+/// For the receipt of an attempt that carries out the slot's intents.
+pub fn payment(slot: &Watched, wallet: Address, receipt: &Receipt, provider: &Provider) -> Option<Spend> {
+    let rows = slot.intents.len();
+    let places: Vec<Place> = match slot.intents.as_slice() {
+        _ if !slot.places.is_empty() => slot.places.clone(),
+        [intent] => return spend(receipt, verify(&intent.action, wallet, receipt), provider),
+        _ => (0..rows).map(|index| Place { index, rows }).collect(),
+    };
+    let actions = slot.intents.iter().map(|intent| &intent.action);
+    let (verdicts, logged): (Vec<_>, Vec<_>) =
+        verify_rows(places.iter().copied().zip(actions), wallet, receipt).into_iter().unzip();
+    // The slot settles by this one, so a row whose effect is missing leaves only itself in doubt.
+    let most_settled =
+        verdicts.iter().min_by_key(|verdict| (verdict.outcome().is_none(), **verdict != Verdict::Success));
+    let usual = match slot.places.is_empty() {
+        true => most_settled?.clone(),
+        false => Verdict::EffectNotObserved("its row was not read".into()),
+    };
+    let indices = || places.iter().map(|place| place.index);
+    let verified = port::Receipt {
+        exceptions: indices().zip(verdicts).filter(|(_, own)| *own != usual).collect(),
+        logged: indices().zip(logged).filter_map(|(index, amount)| Some((index, amount?))).collect(),
+        ..verified(receipt, (usual, None))
+    };
+    found_in(receipt, verified, provider)
+}
+
+/// For the receipt of a transaction that does one thing, with that thing's verdict and result.
+pub fn spend(receipt: &Receipt, outcome: (Verdict, Option<Box<Value>>), provider: &Provider) -> Option<Spend> {
+    found_in(receipt, verified(receipt, outcome), provider)
+}
+
+fn verified(receipt: &Receipt, (verdict, result): (Verdict, Option<Box<Value>>)) -> port::Receipt {
+    let (units, price) = (receipt.gas_used, receipt.effective_gas_price.unwrap_or_default().saturating_to());
+    port::Receipt { verdict, exceptions: Vec::new(), units, price, fee: receipt.fee(), result, logged: Vec::new() }
+}
+
+fn found_in(receipt: &Receipt, verified: port::Receipt, provider: &Provider) -> Option<Spend> {
     let (tx, block) = (receipt.transaction_hash.into(), receipt.block()?);
     Some(Spend { tx, block, provider: provider.name().into(), finding: Finding::Receipt(verified) })
 }

@@ -126,9 +126,8 @@ pub async fn receipts(observer: &Observer, provider: &Provider, open: &Open<'_>)
     let found = named.into_iter().zip(replies.chunks(methods.len())).filter_map(|((slot, hash), replies)| {
         let receipt = decode_at::<Receipt>(replies, 0).ok().filter(|receipt| receipt.transaction_hash == hash)?;
         let transaction = decode_at::<Transaction>(replies, 1).ok().filter(|transaction| transaction.hash == hash)?;
-        let outcomes =
-            slot.intents.iter().map(|intent| judge(&intent.action, observer.address, &transaction, &receipt));
-        Some((slot.position, spend(&receipt, outcomes, provider)?))
+        let outcome = judge(&slot.intents.first()?.action, observer.address, &transaction, &receipt);
+        Some((slot.position, spend(&receipt, outcome, provider)?))
     });
     Some(found.collect())
 }

@@ -16,6 +16,7 @@ mod revert;
 mod rule;
 mod safe;
 mod simulate;
+mod together;
 mod token;
 mod transaction;
 mod verify;
@@ -37,9 +38,10 @@ use sendonce_chain::{
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{Market, OutsideTx};
 use sendonce_core::{Action, NATIVE};
-pub(crate) use token::{Logged, TokenCall, Verb};
-pub(crate) use verify::WorkDone;
+pub(crate) use token::{Logged, TokenCall, Verb, transfer_data};
+pub(crate) use transaction::{Trial, number_at};
 pub use verify::verify;
+pub(crate) use verify::{WorkDone, verify_rows};
 
 use self::l1_fee::L1Fees;
 use self::operator_fee::OperatorFees;
@@ -108,6 +110,14 @@ impl Chain for EvmChain {
 
     async fn simulate(&self, from: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
         simulate::simulate(self, from, action, depth).await
+    }
+
+    async fn simulate_all(&self, from: &str, actions: &[&Action], depth: Depth) -> Vec<Result<Simulated, Problem>> {
+        together::simulate(self, from, actions, depth).await
+    }
+
+    async fn next_batch_set_up(&self, wallet: &str, token: &str) -> Result<Option<Action>, Problem> {
+        self.network.next_batch_set_up(self.address("wallet", wallet)?, self.address("token", token)?).await
     }
 
     async fn next_nonce(&self, wallet: &str) -> Result<Option<u64>, Problem> {

@@ -4,6 +4,7 @@ use alloy_primitives::Address;
 use alloy_sol_types::{SolEvent, sol};
 use sendonce_core::intent::Route;
 use sendonce_core::port::Verdict;
+use sendonce_core::token_batch::Place;
 use sendonce_core::{Action, Decimal};
 use serde_json::{Map, Value, json};
 
@@ -12,6 +13,7 @@ use super::safe;
 use super::token::{Logged, TokenCall};
 use crate::abi::{self, Sort};
 use crate::node::{Log, Receipt};
+use crate::token_batch::{self, RowLogs};
 
 const MAX_RESULT_EVENTS: usize = 32;
 /// Of the events' JSON.
@@ -44,6 +46,33 @@ pub fn verify(action: &Action, wallet: Address, receipt: &Receipt) -> (Verdict, 
         effect.map_or_else(Verdict::EffectNotObserved, |()| Verdict::Success)
     });
     (verdict, (!result.is_empty()).then(|| Box::new(result.into())))
+}
+
+/// As [`verify`], for these rows of a token batch. Each is judged by the logs of its own call.
+pub fn verify_rows<'a>(
+    rows: impl Iterator<Item = (Place, &'a Action)>,
+    wallet: Address,
+    receipt: &Receipt,
+) -> Vec<(Verdict, Option<String>)> {
+    let logs = token_batch::split_by_row(&receipt.logs, wallet);
+    let verify = |(place, action): (Place, &Action)| match logs.get(place.index).filter(|_| logs.len() == place.rows) {
+        _ if !receipt.succeeded() => (Verdict::Reverted("the transaction reverted".into()), None),
+        Some(RowLogs::Reverted) => (Verdict::Reverted("the token reverted this transfer, in a batch".into()), None),
+        Some(RowLogs::Ran(logs)) => {
+            let mut result = Map::new();
+            match token_effect(action, action.to.parse().unwrap_or_default(), wallet, logs, &mut result) {
+                Ok(()) => (Verdict::Success, other_amount(action, &result)),
+                Err(why) => (Verdict::EffectNotObserved(why), None),
+            }
+        }
+        None => (Verdict::EffectNotObserved("the batch contract did not log each of its rows".into()), None),
+    };
+    rows.map(verify).collect()
+}
+
+fn other_amount(action: &Action, result: &Map<String, Value>) -> Option<String> {
+    let (logged, token) = (result.get(sendonce_core::port::Receipt::LOGGED_AMOUNT)?.as_str()?, action.token.as_ref()?);
+    (logged != Decimal::from_units(token.amount, token.decimals.unwrap_or(0)).to_string()).then(|| logged.into())
 }
 
 fn token_effect(

@@ -1,7 +1,6 @@
 //! Whether an intent is admitted, and who wins between a retry and a close.
 
-use sendonce_core::tally::{Share, Tallies};
-use sendonce_core::{Decider, Entry, ExecutionFact, ExecutionId, Fact, Millis};
+use sendonce_core::{Decider, Entry, ExecutionFact, ExecutionId, Fact, Millis, tally};
 
 use super::batch::Batch;
 use super::known::{key_of, retried_as};
@@ -11,13 +10,13 @@ use crate::{JournalError, Result, Signal, body};
 
 impl Batch {
     pub fn admit(&mut self, admission: &Admission) -> Result<Admitted> {
-        let Admission { intent, limits, retried_by, deliveries } = admission;
-        let key = key_of(intent);
+        let Admission { intents, limits, retried_by, deliveries } = admission;
+        let Some(intent) = intents.first() else { return Ok(Admitted::New) };
         if self.known.written.contains(&intent.id) {
             self.rows.signals.insert(Signal::Inbox(intent.lane.clone()));
             return Ok(Admitted::New);
         }
-        if let Some(owner) = key.as_ref().and_then(|key| self.known.keys.get(key)) {
+        if let Some(owner) = intents.iter().find_map(|intent| self.known.keys.get(&key_of(intent)?)) {
             return Ok(Admitted::KeyTaken(*owner));
         }
         if let Some(follow_up) = intent.retry_of.and_then(|original| self.known.follow_up(original)) {
@@ -38,20 +37,21 @@ impl Batch {
         if self.known.revoked.contains(&intent.permission.credential) {
             return Ok(Admitted::Revoked);
         }
-        let mut share = Tallies::new();
-        Share::opening(intent).add_to(intent, &mut share);
+        let share = tally::of_new(intents);
         if let Some((limit, used)) = self.totals.first_exceeded(limits, &share) {
             return Ok(Admitted::OverLimit { limit: limit.clone(), used });
         }
 
-        lane.intents += 1;
         self.totals.add(&share);
-        self.known.keys.extend(key.map(|key| (key, intent.id)));
-        let body = body::pack(&serde_json::to_string(intent)?);
-        self.rows.intents.push(IntentRow::new(lane.key, lane.intents, intent, body));
-        self.rows.admitted.push(intent.clone());
+        for intent in intents {
+            lane.intents += 1;
+            self.known.keys.extend(key_of(intent).map(|key| (key, intent.id)));
+            let body = body::pack(&serde_json::to_string(intent)?);
+            self.rows.intents.push(IntentRow::new(lane.key, lane.intents, intent, body));
+            self.rows.admitted.push(intent.clone());
+            self.rows.rollups.accepted(lane.key, intent);
+        }
         self.rows.queue(deliveries);
-        self.rows.rollups.accepted(lane.key, intent);
         self.rows.signals.insert(Signal::Inbox(intent.lane.clone()));
         if let Some((original, by)) = intent.retry_of.zip(retried_by.clone()) {
             let fact = ExecutionFact::Retried { retried_as: intent.id, by };

@@ -59,7 +59,7 @@ pub(super) async fn write(store: &Store, work: &[&Work], again: bool) -> Result<
     let mut connection = store.begin().await?;
     let mut known = Known::originals(&mut connection, work).await?;
     let named = work.iter().filter_map(|work| match work {
-        Work::Admit(admission) => Some(&admission.intent.lane),
+        Work::Admit(admission) => admission.intents.first().map(|intent| &intent.lane),
         Work::Commit(commit) => Some(&commit.lane),
         Work::Close { .. } => None,
     });

@@ -27,7 +27,7 @@ pub struct Known {
 impl Known {
     pub async fn originals(connection: &mut Connection, work: &[&Work]) -> Result<Self> {
         let original = |work: &&Work| match work {
-            Work::Admit(admission) => admission.intent.retry_of,
+            Work::Admit(admission) => admission.intents.first()?.retry_of,
             Work::Close { id, .. } => Some(*id),
             Work::Commit(_) => None,
         };
@@ -49,10 +49,10 @@ impl Known {
     pub async fn read(&mut self, connection: &mut Connection, work: &[&Work], again: bool) -> Result<()> {
         let (mut keys, mut credentials, mut ids) = (Vec::new(), BTreeSet::new(), Vec::new());
         for work in work {
-            if let Work::Admit(Admission { intent, .. }) = work {
-                keys.extend(key_of(intent).as_ref().map(Key::values));
-                credentials.insert(values![&intent.permission.credential]);
-                ids.extend(again.then(|| values![intent.id]));
+            if let Work::Admit(Admission { intents, .. }) = work {
+                keys.extend(intents.iter().filter_map(|intent| Some(key_of(intent)?.values())));
+                credentials.extend(intents.first().map(|intent| values![&intent.permission.credential]));
+                ids.extend(intents.first().filter(|_| again).map(|intent| values![intent.id]));
             }
         }
         self.keys = keys::owners(&connection.each(keys::OWNERS, keys).await?)?;

@@ -12,7 +12,7 @@ mod work;
 
 use std::sync::Arc;
 
-use sendonce_core::{Decider, ExecutionId, Millis};
+use sendonce_core::{Decider, ExecutionId, Intent, Millis};
 use tokio::sync::{mpsc, oneshot};
 
 use self::work::Work;
@@ -29,9 +29,19 @@ pub struct Job {
 }
 
 impl Journal {
-    /// Records the intent with its key and its share of the totals, or says why not.
+    /// Records the intents with their keys and their share of the totals, or says why not.
     pub async fn admit(&self, admission: Admission) -> Result<Admitted> {
-        if admission.retried_by.is_some() != admission.intent.retry_of.is_some() {
+        let Admission { intents, retried_by, .. } = &admission;
+        let differ =
+            |pair: &[Arc<Intent>]| (&pair[0].lane, &pair[0].permission) != (&pair[1].lane, &pair[1].permission);
+        if intents.windows(2).any(differ) {
+            return Err(JournalError::Refused(
+                "intents that are admitted together share a lane and a credential".into(),
+            ));
+        }
+        if intents.iter().any(|intent| intent.retry_of.is_some() != retried_by.is_some())
+            || (retried_by.is_some() && intents.len() != 1)
+        {
             return Err(JournalError::Refused("a retry names both its original and who asked for it".into()));
         }
         self.write(Work::Admit(admission)).await

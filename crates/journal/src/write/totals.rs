@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sendonce_core::U256;
 use sendonce_core::amount::I256;
-use sendonce_core::tally::{Limit, Share, Tallies, TallyKey};
+use sendonce_core::tally::{Limit, Tallies, TallyKey};
+use sendonce_core::{U256, tally};
 
 use super::work::Work;
 use crate::db::{Connection, Values, values};
@@ -24,7 +24,7 @@ impl Totals {
         for work in work {
             match work {
                 Work::Admit(admission) => {
-                    Share::opening(&admission.intent).add_to(&admission.intent, &mut touched);
+                    touched.extend(tally::of_new(&admission.intents));
                     touched.extend(admission.limits.iter().map(key));
                 }
                 Work::Commit(asked) => {

@@ -16,11 +16,13 @@ pub enum Work {
 
 #[derive(Clone, Debug)]
 pub struct Admission {
-    pub intent: Arc<Intent>,
+    /// Of one lane and one credential. All are admitted, or none.
+    pub intents: Vec<Arc<Intent>>,
+    /// They hold for the intents together.
     pub limits: Vec<Limit>,
-    /// Given when, and only when, the intent has `retry_of`.
+    /// Given when, and only when, there is one intent and it has `retry_of`.
     pub retried_by: Option<Decider>,
-    /// They are queued only if the intent is admitted.
+    /// They are queued only if the intents are admitted.
     pub deliveries: Vec<Delivery>,
 }
 
@@ -28,7 +30,7 @@ pub struct Admission {
 pub enum Admitted {
     New,
     KeyTaken(ExecutionId),
-    /// `used` is the total without this intent.
+    /// `used` is the total without these intents.
     OverLimit {
         limit: Limit,
         used: U256,

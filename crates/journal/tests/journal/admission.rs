@@ -31,7 +31,7 @@ async fn a_key_that_races_itself_gives_one_intent(database: &Database) {
 
     let owner = journal.find_key(ORG, "same").await.unwrap().unwrap();
     for (asked, outcome) in asked.iter().zip(outcomes) {
-        assert_eq!(outcome, Ok(if asked.intent.id == owner { Admitted::New } else { Admitted::KeyTaken(owner) }));
+        assert_eq!(outcome, Ok(if asked.intents[0].id == owner { Admitted::New } else { Admitted::KeyTaken(owner) }));
     }
     assert_eq!(journal.scan(None, 100).await.unwrap().records.len(), 1);
 }
@@ -164,7 +164,7 @@ async fn a_retry_that_races_a_close_has_one_winner(database: &Database) {
         let status = journal.record(ORG, original.id).await.unwrap().unwrap().status(LATER);
         let second = other.admit(retry_of(&original)).await.unwrap();
         if retried == Ok(Admitted::New) {
-            let id = asked.intent.id;
+            let id = asked.intents[0].id;
             assert_eq!((&closed, second), (&Ok(Err(id)), Admitted::AlreadyRetried(id)));
             assert_eq!((status.retried_as, status.closed), (Some(id), false));
             retries += 1;

@@ -136,8 +136,8 @@ impl Writer {
         for outcome in join_all(admissions.iter().map(|admission| self.journal.admit(admission.clone()))).await {
             assert_eq!(outcome, Ok(Admitted::New));
         }
-        admissions.iter().for_each(|admission| self.ledger.admit(admission.intent.clone()));
-        admissions.into_iter().map(|admission| admission.intent).collect()
+        admissions.iter().for_each(|admission| self.ledger.admit(admission.intents[0].clone()));
+        admissions.into_iter().map(|admission| admission.intents[0].clone()).collect()
     }
 
     pub async fn pay(&mut self, key: &str, slot: u64) -> Arc<Intent> {

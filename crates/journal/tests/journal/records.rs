@@ -56,6 +56,7 @@ pub fn intent(key: &str) -> Intent {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     }
 }
 
@@ -69,7 +70,7 @@ pub fn amount(payments: u64) -> U256 {
 }
 
 pub fn admission(intent: Intent) -> Admission {
-    Admission { intent: Arc::new(intent), limits: Vec::new(), retried_by: None, deliveries: Vec::new() }
+    Admission { intents: vec![Arc::new(intent)], limits: Vec::new(), retried_by: None, deliveries: Vec::new() }
 }
 
 pub fn retry_of(original: &Intent) -> Admission {
@@ -139,6 +140,7 @@ pub fn paid(slot: Position, intents: &[&Intent]) -> Vec<Fact> {
         price: 2_000_000_000,
         fee,
         result: None,
+        logged: Vec::new(),
     };
     let spend =
         Spend { tx: hash(slot), block: block(), provider: "127.0.0.1:8545".into(), finding: Finding::Receipt(receipt) };

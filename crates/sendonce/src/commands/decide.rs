@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sendonce_client::wire::{Decision, DecisionRequest, Execution, ListQuery, MAX_LIST_LIMIT, Resolution};
+use sendonce_client::wire::{
+    Batch, BatchDecision, BatchQuery, Decision, DecisionRequest, Execution, ListQuery, MAX_LIST_LIMIT, Resolution,
+};
 use sendonce_client::{Client, Error, Prefer};
 use serde::Serialize;
 
-use super::show;
+use super::{show, show_batch};
 use crate::exit::{Exit, is_refusal};
 use crate::session::Session;
 use crate::terminal::text::{Text, count};
@@ -75,6 +77,9 @@ pub struct Selection {
     /// In place of ids: the rows of this payout batch
     #[arg(long, value_name = "NAME")]
     batch: Option<String>,
+    /// With --batch: only on this chain
+    #[arg(long, requires = "batch")]
+    chain: Option<String>,
     /// With --state: only of this wallet
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
@@ -87,6 +92,12 @@ pub struct Selection {
     /// Only show what would be decided
     #[arg(long)]
     dry_run: bool,
+}
+
+impl Selection {
+    fn whole_batch(&self) -> Option<&str> {
+        self.batch.as_deref().filter(|_| self.state.is_none() && self.wallet.is_none() && self.key_prefix.is_none())
+    }
 }
 
 /// What became of a decision about several executions.
@@ -133,6 +144,9 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         confirm,
         seen: None,
     };
+    if let (Decision::Approve | Decision::Reject, Some(batch)) = (decision, selection.whole_batch()) {
+        return decide_on_batch(decision, batch, &selection, session).await;
+    }
     match selection.ids.as_slice() {
         // The server knows best why a decision is not allowed, so a single one goes straight to it.
         [id] if !selection.dry_run => {
@@ -150,6 +164,25 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
         }
         _ => decide_many(decision, &body, &selection, session).await,
     }
+}
+
+/// One decision for all the rows that await approval, which holds only if they are still those that were shown.
+async fn decide_on_batch(decision: Decision, name: &str, selection: &Selection, session: &Session) -> Result<()> {
+    let Session { client, terminal } = session;
+    let word = decision.as_str();
+    let batch = client.batch(&BatchQuery { batch: name.into(), chain: selection.chain.clone() }).await?;
+    let batch = Batch { dry_run: selection.dry_run, ..batch };
+    show_batch::preview(&batch, terminal)?;
+    let rows = count(batch.rows.iter().filter(|row| row.awaits_approval).count(), "row");
+    let Some(seen) = batch.seen.clone() else { bail!("no row of the batch {name} awaits approval") };
+    if selection.dry_run {
+        return terminal.show(&batch, || Text::default().line(format!("Dry run: {word} would apply to {rows}.")));
+    }
+    terminal.confirm(&format!("Apply {word} to {rows}?"))?;
+    let note = selection.note.clone().unwrap_or_default();
+    let body = BatchDecision { batch: batch.batch, chain: Some(batch.chain), seen, note };
+    let progress = client.decide_on_batch(decision, &body).await?;
+    terminal.show(&progress, || Text::default().line(format!("Applied {word} to {rows}.")))
 }
 
 /// An id names exactly one piece of work, so a script that gives one is not asked.
@@ -263,6 +296,7 @@ async fn select(selection: &Selection, client: &Client) -> Result<Vec<Execution>
         let query = ListQuery {
             state: selection.state.clone(),
             batch: selection.batch.clone(),
+            chain: selection.chain.clone(),
             wallet: selection.wallet.clone(),
             idempotency_key_prefix: selection.key_prefix.clone(),
             limit: Some(MAX_LIST_LIMIT),

@@ -18,5 +18,6 @@ pub mod report;
 mod send;
 pub mod serve;
 mod show;
+mod show_batch;
 pub mod wallet;
 mod write_flags;

@@ -38,6 +38,10 @@ impl Terminal {
         }
     }
 
+    pub fn says_yes(&self) -> bool {
+        self.yes
+    }
+
     pub fn wants_json(&self) -> bool {
         self.json
     }

@@ -15,21 +15,25 @@ impl Text {
 
     /// Names beside their values. A field with no value is left out.
     pub fn fields<'a>(self, fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Self {
-        self.aligned(fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+        self.aligned(fields.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?])))
     }
 
     pub fn table<const N: usize>(self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
-        self.aligned(std::iter::once(header.map(str::to_uppercase)).chain(rows))
+        self.wide_table(header.into(), rows.into_iter().map(Vec::from))
     }
 
-    fn aligned<const N: usize>(mut self, rows: impl Iterator<Item = [String; N]>) -> Self {
+    /// For columns that are not known in advance.
+    pub fn wide_table(self, header: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> Self {
+        self.aligned(std::iter::once(header.into_iter().map(str::to_uppercase).collect()).chain(rows))
+    }
+
+    fn aligned(mut self, rows: impl Iterator<Item = Vec<String>>) -> Self {
         /// One long cell does not push the whole column out.
         const MAX_WIDTH: usize = 70;
-        let rows: Vec<[String; N]> = rows.map(|row| row.map(|cell| harmless(&cell))).collect();
-        let widths: [usize; N] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
-        });
-        let pad = |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let rows: Vec<Vec<String>> = rows.map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
+        let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+        let widths: Vec<usize> = (0..).map_while(|column| Some(width(column)?.min(MAX_WIDTH))).collect();
+        let pad = |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         self.0.extend(rows.iter().map(pad));
         self
     }

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use sendonce::payout;
-
 #[path = "../../../../fuzz/src/amounts.rs"]
 mod amounts;
 #[path = "../../../../fuzz/src/arguments.rs"]

@@ -33,6 +33,38 @@ async function twoOperators(browser, path) {
 }
 
 run({
+  async aWorkbookIsPaid(browser) {
+    const [clerk, approver] = [await signedIn(browser, {}, given.clerk), await signedIn(browser)];
+    const upload = async (file) => {
+      await clerk.getByRole("link", { name: "Batches" }).click();
+      await clerk.locator("input[name=sheet]").setInputFiles(file);
+      await clerk.locator("#upload input[name=batch]").fill("January payroll");
+      await submit(clerk, "Preview");
+      await clerk.waitForURL(/preview/);
+    };
+    await upload(given.faulty);
+    await shows(clerk, "#refusal", /Line 5: cell C5 is a formula with no stored value/);
+    await upload(given.file);
+    await shows(clerk, "#rows", /Zoë[^]*New[^]*12.5 USDC[^]*<b>Bo<\/b>[^]*8 USDC/);
+    await shows(clerk, "#summary", /USDC[^]*21.5/);
+    await submit(clerk, "Submit 3 new rows for approval");
+    await state(clerk, "Awaits approval");
+    assert.equal(await clerk.locator(".decision").count(), 0);
+
+    await approver.reload();
+    await approver.locator("#approvals").getByRole("link", { name: "january payroll", exact: true }).click();
+    await shows(approver, "#summary", /Asked for by\s+Clerk/);
+    await decide(approver, "Approve", "It matches the ledger");
+    await Promise.all([clerk, approver].map((page) => state(page, "Paid")));
+    const [download] = await Promise.all([clerk.waitForEvent("download"), clerk.getByRole("link", { name: "Download" }).click()]);
+    const results = readFileSync(await download.path(), "utf8");
+    assert.match(results, /"Name"\n4,.*12.5,.*"paid",.*"Zoë"\n5,.*"<b>Bo<\/b>"\n6,.*"'@Cy"\n$/);
+
+    await upload(given.file);
+    await shows(clerk, "#nothing-new", /nothing to pay/);
+    assert.equal(await clerk.locator("main button").count(), 0);
+  },
+
   async retriedWorkIsOneStory(browser) {
     const page = await signedIn(browser);
     const rows = await search(page, "invoice-7");

@@ -8,6 +8,7 @@
 
 mod adoption;
 mod audit;
+mod batches;
 mod bitcoin;
 mod clients;
 mod cluster;
@@ -35,6 +36,7 @@ mod permissions;
 mod reconfiguring;
 mod rig;
 mod rollbacks;
+mod token_batches;
 mod tokens;
 mod waiting;
 mod webhooks;

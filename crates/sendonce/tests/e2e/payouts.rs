@@ -5,8 +5,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use sendonce_testkit::{
-    Action, Answer, BitcoinWallet, Contract, Fault, Output, Regtest, Server, U256, bitcoin_recipient, ether,
-    eventually, recipient,
+    Action, Answer, Api, BitcoinWallet, Contract, Fault, Method, Output, Regtest, Reply, Server, U256,
+    bitcoin_recipient, ether, eventually, recipient,
 };
 use serde_json::json;
 use tempfile::TempDir;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::rig::{AMOUNT, Rig, TRANSFER, assert_balances, exported, server, with};
 
 /// `pay` on a sheet, from a state folder that has never been used.
-fn pay_command(server: &Server, chain: &str, batch: &str, sheet: &[u8]) -> tokio::process::Command {
+pub fn pay_command(server: &Server, chain: &str, batch: &str, sheet: &[u8]) -> tokio::process::Command {
     let folder = TempDir::new_in(server.folder()).unwrap().keep();
     std::fs::write(folder.join("sheet.csv"), sheet).unwrap();
     let mut command = server.command(&["pay", "sheet.csv", "--chain", chain, "--batch", batch, "--yes", "--json"]);
@@ -26,6 +26,10 @@ async fn pay(rig: &Rig, batch: &str, sheet: impl AsRef<[u8]>) -> Output {
     Output::of(pay_command(&rig.server, "local", batch, sheet.as_ref())).await
 }
 
+pub async fn submit(api: &Api, query: &str, sheet: &str) -> Reply {
+    Reply::to(api.request(Method::POST, &format!("/api/batches?{query}")).body(sheet.to_owned())).await.unwrap()
+}
+
 fn rows(recipients: impl Iterator<Item = usize>, amount: &str, token: &str) -> String {
     recipients.map(|index| format!("{},{amount},{token}\n", recipient(index))).collect()
 }
@@ -34,7 +38,7 @@ fn sheet(rows: &str) -> String {
     format!("recipient,amount,token\n{rows}")
 }
 
-fn coin_sheet(recipients: impl Iterator<Item = usize>) -> String {
+pub fn coin_sheet(recipients: impl Iterator<Item = usize>) -> String {
     sheet(&rows(recipients, AMOUNT, ""))
 }
 
@@ -146,14 +150,16 @@ async fn ten_thousand_rows_killed_halfway_and_run_again_are_each_paid_once() {
         command.kill_on_drop(true).spawn().unwrap()
     };
 
-    let (mut first, middle_row) = (start(), format!("/api/execute?search={}", recipient(ROWS / 2)));
-    while rig.server.get(&middle_row).await.expect_status(200)["executions"][0].is_null() {
+    let mut first = start();
+    while sent(&rig).await == 0 {
         assert!(first.try_wait().unwrap().is_none(), "{:?}", first.wait_with_output().await);
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     first.kill().await.unwrap();
-    let accepted = exported(&rig.server).await.len();
-    assert!((ROWS / 4..ROWS).contains(&accepted), "{accepted} rows were accepted before the kill");
+    rig.server.restart().await;
+    let counts = rig.server.get("/api/batches/progress?batch=large").await.expect_status(200)["counts"].take();
+    let accepted: u64 = counts.as_object().unwrap().values().map(|rows| rows.as_u64().unwrap()).sum();
+    assert_eq!(accepted, ROWS as u64, "a sheet is accepted whole");
 
     let second = start().wait_with_output().await.unwrap();
     assert!(second.status.success(), "{second:?}");
@@ -232,7 +238,6 @@ async fn the_result_sheet_appears_at_the_end_and_nothing_before_it() {
     assert!(results.contains(&format!("2,\"{}\",{AMOUNT},\"\",\"paid\",{id}", recipient(0))), "{results}");
 }
 
-/// Rows that are mined while later ones are still being accepted must not count against the balance twice.
 #[tokio::test]
 async fn a_sheet_that_nearly_empties_the_wallet_is_paid_whole() {
     let rig = Rig::with(&["--block-time", "0.1"], "").await;

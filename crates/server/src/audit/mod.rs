@@ -42,7 +42,7 @@ struct Subject {
     /// Transactions of the wallet that the journal may not hold.
     strangers: BTreeMap<TxId, OutsideTx>,
     /// The execution that each lost transaction was given to.
-    recovered: BTreeMap<TxId, ExecutionId>,
+    recovered: BTreeMap<(TxId, usize), ExecutionId>,
 }
 
 impl Subject {

@@ -9,6 +9,7 @@ use sendonce_core::entry::Match;
 use sendonce_core::ledger::{End, Execution};
 use sendonce_core::port::{BlockRef, Finding, OutsideTx, Purpose, Spend, TxId, Verdict, Watched};
 use sendonce_core::slot::WorkDone;
+use sendonce_core::token_batch::Place;
 use sendonce_core::{Canon, Position, Slot, State, canon};
 use sendonce_journal::{Journal, JournalError, Record};
 
@@ -63,7 +64,7 @@ pub(super) async fn check(
         let about = || format!("execution {} of {name} is {}", case.execution.intent.id, case.state);
         if let Some((with, _)) = case.recovered() {
             report.recovered += 1;
-            if let Some(other) = subject.recovered.insert(with.tx, case.execution.intent.id) {
+            if let Some(other) = subject.recovered.insert((with.tx, case.index()), case.execution.intent.id) {
                 let hash = subject.chain.display_hash(with.tx);
                 report.differences.add(format!("{}, but its transaction {hash} is also that of {other}", about()));
             }
@@ -167,6 +168,11 @@ impl Case {
         self.recovered().map(|(with, _)| with.position).or(self.execution.position)
     }
 
+    /// Its place in that transaction.
+    fn index(&self) -> usize {
+        self.recovered().map_or(self.execution.index, |(with, _)| with.place.map_or(0, |place| place.index))
+    }
+
     fn spender(&self) -> Option<&Spend> {
         self.recovered().map(|(_, spend)| spend).or(self.slot.as_ref().and_then(Slot::spender))
     }
@@ -183,6 +189,11 @@ impl Case {
         Some(Watched {
             position: slot.position,
             intents: vec![self.execution.intent.clone()],
+            places: slot
+                .is_token_batch()
+                .then_some(Place { index: self.execution.index, rows: slot.intents.len() })
+                .into_iter()
+                .collect(),
             attempts: slot.candidates().collect(),
             inputs: slot.inputs.iter().map(|coin| coin.outpoint).collect(),
             bound_at: slot.bound.height,
@@ -209,8 +220,7 @@ impl Case {
     fn paid_after_all(&self, shown: &Rechecked) -> Option<TxId> {
         let slot = self.slot.as_ref().filter(|_| self.has_failed())?;
         let did_it = |spend: &Spend| {
-            // The receipt was verified for this intent alone, so the intent has the first place in it.
-            slot.work_done_by(spend, 0, &self.execution.intent.action) == WorkDone::Yes
+            slot.work_done_by(spend, self.execution.index, &self.execution.intent.action) == WorkDone::Yes
                 && canon(&shown.tips, spend.block) != Canon::Orphaned
         };
         let found = shown.superseded.iter().find(|(position, spend)| *position == slot.position && did_it(spend));
@@ -232,7 +242,7 @@ impl Case {
             tx,
             block,
             intent: self.execution.intent.clone(),
-            index: self.execution.index,
+            index: self.index(),
             payment: payment.map(|attempt| attempt.signed.bytes.clone()),
             is_lost_payment,
         })
@@ -298,11 +308,11 @@ impl Case {
     }
 
     fn judge_receipt(&self, spend: Option<&Spend>, hash: &str) -> Judgement {
-        let recorded = self.spender().and_then(Spend::receipt).map(|receipt| &receipt.verdict);
+        let recorded = self.spender().and_then(Spend::receipt).map(|receipt| receipt.verdict_of(self.index()));
         let shown = match spend.map(|spend| &spend.finding) {
             // A cancel has only to spend the slot, and a guard's event is the effect itself.
             _ if self.state == State::Cancelled || self.is_guarded() => return Judgement::Agrees,
-            Some(Finding::Receipt(receipt)) => &receipt.verdict,
+            Some(Finding::Receipt(receipt)) => receipt.verdict_of(self.index()),
             _ => return Judgement::Unknown(format!("{hash} is in the chain, but no provider has its receipt")),
         };
         let as_recorded = recorded.is_some_and(|recorded| discriminant(recorded) == discriminant(shown));

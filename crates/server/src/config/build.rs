@@ -111,6 +111,7 @@ impl Config {
                     name: name.clone(),
                     address: token.address.clone(),
                     low_balance: decimal(&token.low_balance),
+                    batch: token.batch,
                 });
                 let settings = EvmSettings {
                     tokens: tokens.collect(),
@@ -220,6 +221,7 @@ impl Config {
                 tagging: self.tagging(name, table, secret.as_ref(), built)?,
                 pause_on_outside_transaction: table.pause_on_outside_transaction,
                 notation: info.notation(),
+                token_batches: if table.relay.is_none() { info.token_batches.clone() } else { Default::default() },
             };
             let id = LaneId { chain: info.identity.clone(), address };
             let org = table.org.as_deref().unwrap_or(DEFAULT_ORG);

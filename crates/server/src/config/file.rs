@@ -81,6 +81,8 @@ pub struct ChainTable {
 pub struct TokenTable {
     pub address: String,
     pub low_balance: Option<Number>,
+    #[serde(default)]
+    pub batch: bool,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,6 @@
 //! The front page: what needs a person, and how the work is going.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
@@ -13,7 +13,7 @@ use super::page::{self, Page, Tab};
 use super::session::{Viewer, local, sign_in_page};
 use super::show::Tone;
 use super::table::table;
-use super::{plot, show, wallets};
+use super::{batch, plot, show, wallets};
 use crate::http::Shared;
 use crate::http::extract::Query;
 use crate::refusal::Refusal;
@@ -115,10 +115,16 @@ fn stranded(work: &StrandedWork) -> Markup {
 }
 
 fn shortlist(viewer: &Viewer, title: &str, about: &str, list: &Shortlist, state: &str) -> Markup {
+    let awaiting = list.executions.iter().filter(|_| state == "awaiting_approval");
+    let batches: BTreeSet<_> =
+        awaiting.filter_map(|row| Some((row.batch.as_deref()?, row.network.as_deref()))).collect();
     html! {
         @if !list.executions.is_empty() {
             section.card id=(title.to_lowercase()) {
                 header { h2 { (title) } p.hint { (about) } }
+                @for (name, chain) in batches {
+                    p.more { "The batch " (batch::link(name, chain)) " can be approved as a whole." }
+                }
                 (table(viewer, &title.to_lowercase(), &list.executions, "/"))
                 @if list.cut_short { p.more { a href=(show::url("/executions", &[("state", state)])) { "See more" } } }
             }

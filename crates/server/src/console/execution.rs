@@ -128,7 +128,7 @@ fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails
                 (fact(fee_name, fee.map(|fee| chain.coin(fee))))
                 (fact("Reference", intent.reference.as_ref().map(text)))
                 @for (name, value) in &execution.metadata { div { dt { "Metadata: " bdi { (name) } } dd { (text(value)) } } }
-                (fact("Batch", execution.batch.as_ref().map(|batch| html! { a href=(show::url("/executions", &[("batch", batch)])) { (text(batch)) } })))
+                (fact("Batch", execution.batch.as_ref().map(|batch| super::batch::link(batch, execution.network.as_deref()))))
                 (fact("Idempotency key", execution.idempotency_key.as_ref().map(code)))
                 (fact("Execution id", Some(code(execution_id))))
                 (fact("Asked for by", Some(text(asked_by))))

@@ -31,8 +31,11 @@ pub struct Form {
 impl Form {
     /// Anyone may post the sign-in form, so no form draws on the budget for large bodies.
     pub async fn read(request: Request) -> Result<Self, Refusal> {
-        let values = url::form_urlencoded::parse(&read_body(request, SMALL_BODY_BYTES).await?).into_owned().collect();
-        Ok(Self { values, is_to_correct: false })
+        Ok(Self::of(url::form_urlencoded::parse(&read_body(request, SMALL_BODY_BYTES).await?).into_owned().collect()))
+    }
+
+    pub fn of(values: Vec<(String, String)>) -> Self {
+        Self { values, is_to_correct: false }
     }
 
     /// Blank values count as left out.

@@ -4,6 +4,7 @@
 
 mod approval;
 mod attention;
+mod batch;
 mod bulk;
 mod coins;
 mod decisions;
@@ -22,6 +23,7 @@ mod session;
 mod show;
 mod table;
 mod timeline;
+mod upload;
 mod wallets;
 
 use std::sync::Arc;
@@ -31,6 +33,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
+use sendonce_core::Decision;
 
 use crate::refusal::Refusal;
 use crate::service::Service;
@@ -44,6 +47,12 @@ pub(crate) fn router() -> Router<Arc<Service>> {
         .route("/executions/", get(async || Redirect::to("/executions")))
         .route("/export", get(executions::export))
         .route("/decisions", post(bulk::decide))
+        .route("/batches", get(batch::list).post(upload::submit))
+        .route("/batches/preview", get(async || Redirect::to("/batches")).post(upload::preview))
+        .route("/batch", get(batch::page))
+        .route("/batch/results", get(batch::results))
+        .route("/batch/approve", post(|viewer, request| batch::decide(viewer, request, Decision::Approve)))
+        .route("/batch/reject", post(|viewer, request| batch::decide(viewer, request, Decision::Reject)))
         .route("/coins", get(coins::page))
         .route("/executions/{id}", get(execution::page))
         .route("/executions/{id}/{decision}", post(decisions::decide))

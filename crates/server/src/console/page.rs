@@ -13,13 +13,15 @@ use crate::service::Caller;
 pub enum Tab {
     Attention,
     Executions,
+    Batches,
     Wallets,
     Keys,
 }
 
-const TABS: [(Tab, &str, &str); 4] = [
+const TABS: [(Tab, &str, &str); 5] = [
     (Tab::Attention, "/", "Attention"),
     (Tab::Executions, "/executions", "Executions"),
+    (Tab::Batches, "/batches", "Batches"),
     (Tab::Wallets, "/wallets", "Wallets"),
     (Tab::Keys, "/keys", "Keys"),
 ];
@@ -41,6 +43,10 @@ impl Page {
 
     pub fn still(title: &str, body: Markup) -> Self {
         Self { title: title.into(), tab: None, body, is_live: false, pinned: None }
+    }
+
+    pub fn under(self, tab: Tab) -> Self {
+        Self { tab: Some(tab), ..self }
     }
 
     pub fn pinned_at(self, pinned: Option<String>) -> Self {

@@ -18,6 +18,7 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// The deepest ABI that is taken fits with room to spare.
 const MAX_JSON_DEPTH: usize = 64;
 const BODY_WITHIN: Duration = Duration::from_secs(15);
+const FILE_WITHIN: Duration = Duration::from_secs(120);
 const KEY_HEADER: &str = "Idempotency-Key";
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -84,12 +85,13 @@ pub async fn read_body(request: Request, max_bytes: usize) -> Result<Vec<u8>, Re
     if let Some(connection) = &connection {
         connection.mark_idle();
     }
-    let body = tokio::time::timeout(BODY_WITHIN, collect(chunks, max_bytes, connection.as_deref())).await;
+    let within = if max_bytes > MAX_BODY_BYTES { FILE_WITHIN } else { BODY_WITHIN };
+    let body = tokio::time::timeout(within, collect(chunks, max_bytes, connection.as_deref())).await;
     if let Some(connection) = &connection {
         connection.mark_busy();
     }
     body.unwrap_or_else(|_| {
-        let error = format!("The body did not arrive within the limit of {} seconds", BODY_WITHIN.as_secs());
+        let error = format!("The body did not arrive within the limit of {} seconds", within.as_secs());
         Err(Refusal::new(RefusalKind::BodyTooSlow, "body_too_slow", error))
     })
 }

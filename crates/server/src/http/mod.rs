@@ -1,6 +1,7 @@
 //! The HTTP API: routes, and the translation of requests and refusals.
 
 mod administer;
+mod batches;
 pub(crate) mod connections;
 mod execute;
 pub(crate) mod extract;
@@ -36,6 +37,11 @@ pub(crate) fn router() -> Router<Arc<Service>> {
         .route("/api/execute/{id}/status", get(execute::status))
         .route("/api/execute/{id}/history", get(execute::history))
         .route("/api/execute/{id}/{decision}", post(execute::decide))
+        .route("/api/batches", get(batches::batch).post(batches::submit))
+        .route("/api/batches/preview", post(batches::preview))
+        .route("/api/batches/progress", get(batches::progress))
+        .route("/api/batches/approve", post(batches::approve))
+        .route("/api/batches/reject", post(batches::reject))
         .route("/api/report", get(execute::report))
         .route("/api/attention", get(execute::attention))
         .route("/api/wallets/{name}/coins", get(administer::coins))

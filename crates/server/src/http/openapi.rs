@@ -8,7 +8,7 @@ use sendonce_client::wire::{ConditionNotMet, Execution, ReadReply, Refusal, Simu
 use utoipa::OpenApi;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 
-use super::{administer, execute, keeperhub, keys, metrics};
+use super::{administer, batches, execute, keeperhub, keys, metrics};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,7 +19,8 @@ use super::{administer, execute, keeperhub, keys, metrics};
         administer::unpause, keys::limits, keys::keys, keys::create_key, keys::revoke_key, keys::key_work,
         keys::update_key, keys::rotate_key, keys::key_log, administer::healthz,
         execute::report, execute::attention, administer::coins, administer::readyz, keeperhub::abi, keeperhub::user, keeperhub::projects,
-        metrics::scrape,
+        metrics::scrape, batches::preview, batches::submit, batches::batch, batches::progress, batches::approve,
+        batches::reject,
     ),
     components(schemas(Execution, ReadReply, ConditionNotMet, Simulation, Refusal)),
     security(("key" = [])),

@@ -168,7 +168,7 @@ impl Run<'_> {
 
     async fn read_inbox(&self, cursor: Cursor, inputs: &mut Vec<Input>) -> Result<Cursor, JournalError> {
         let inbox = self.service.journal.inbox(self.lease, cursor).await?;
-        if inbox.commands.iter().any(|(_, command)| matches!(command.order, Order::Approve(_))) {
+        if inbox.commands.iter().any(|(_, command)| matches!(command.order, Order::Approve(_) | Order::ApproveAll(_))) {
             self.service.keyring.refresh(&self.service.journal).await?;
         }
         inputs.extend(inbox.intents.into_iter().map(Input::Admitted));

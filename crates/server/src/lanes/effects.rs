@@ -1,13 +1,14 @@
 //! Carries out what a lane asks for, and gives its answer back as an input.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use sendonce_chain::{Account, Depth, Problem};
+use sendonce_chain::{Account, Depth, Problem, Simulated};
 use sendonce_core::port::{Check, Checked, Dependency, HistoryScanRound};
 use sendonce_core::step::ClosedSlots;
 use sendonce_core::tally::{self, Budget};
-use sendonce_core::{Effect, Input, Intent, U256};
+use sendonce_core::{Action, Effect, Input, Intent, U256};
 
 use crate::catalog::LaneSetup;
 use crate::clock::now;
@@ -29,9 +30,12 @@ pub(super) async fn perform(
             Input::Dependencies(dependencies)
         }
         Effect::ReadClosedSlots => Input::ClosedSlots(closed_slots(&service, &setup).await),
-        Effect::Check(checks) => Input::Checked(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
+        Effect::Check(checks) => Input::Checked(check(&checks, &setup).await),
         Effect::ReadBudgets(credentials) => Input::Budgets(budgets(&credentials, &service, &setup).await),
-        Effect::Estimate(checks) => Input::Estimated(join_all(checks.into_iter().map(|one| check(one, &setup))).await),
+        Effect::Estimate(checks) => Input::Estimated(check(&checks, &setup).await),
+        Effect::PrepareBatches { token, may_set_up } => {
+            Input::Prepared(service.prepare_batches(&setup, &token, may_set_up).await)
+        }
         Effect::Sign(drafts) => Input::Signed(account.sign(drafts).await),
         Effect::Broadcast(transactions) => Input::Broadcast(account.broadcast(transactions).await),
         Effect::HistoryScan(history_scan) => {
@@ -80,10 +84,31 @@ async fn budgets(credentials: &[String], service: &Service, setup: &LaneSetup) -
     Some(budgets)
 }
 
-async fn check(Check { intent, requires_only, not_before }: Check, setup: &LaneSetup) -> Checked {
-    let depth = if requires_only { Depth::Requires { not_before } } else { Depth::Repeat { not_before } };
-    match setup.chain.simulate(&intent.lane.address, &intent.action, depth).await {
-        Ok(simulated) => Checked::Simulated(observed(&setup.rules, &intent.action, &simulated, false)),
+async fn check(checks: &[Check], setup: &LaneSetup) -> Vec<Checked> {
+    // Those that a chain may try in one call ask it for the same block.
+    let is_batched = |check: &Check| setup.rules.token_batches.token_of(&check.intent.action).is_some();
+    let highest = checks.iter().filter(|check| is_batched(check)).map(|check| check.not_before).max();
+    let mut groups: BTreeMap<(bool, u64), Vec<(usize, &Action)>> = BTreeMap::new();
+    for (index, check) in checks.iter().enumerate() {
+        let not_before = highest.filter(|_| is_batched(check)).unwrap_or(check.not_before);
+        groups.entry((check.requires_only, not_before)).or_default().push((index, &check.intent.action));
+    }
+    let simulate = async |((requires_only, not_before), group): ((bool, u64), Vec<(usize, &Action)>)| {
+        let depth = if requires_only { Depth::Requires { not_before } } else { Depth::Repeat { not_before } };
+        let actions: Vec<&Action> = group.iter().map(|(_, action)| *action).collect();
+        let results = setup.chain.simulate_all(&setup.id.address, &actions, depth).await;
+        let judged =
+            group.into_iter().zip(results).map(|((index, action), result)| (index, judge(setup, action, result)));
+        judged.collect::<Vec<_>>()
+    };
+    let checked: BTreeMap<usize, Checked> =
+        join_all(groups.into_iter().map(simulate)).await.into_iter().flatten().collect();
+    checked.into_values().collect()
+}
+
+fn judge(setup: &LaneSetup, action: &Action, result: Result<Simulated, Problem>) -> Checked {
+    match result {
+        Ok(simulated) => Checked::Simulated(observed(&setup.rules, action, &simulated, false)),
         Err(problem) if problem.is_lack_of_funds() || matches!(problem, Problem::Unavailable(_)) => Checked::NotYet,
         Err(problem) => Checked::Reverts(problem.to_string()),
     }

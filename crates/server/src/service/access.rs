@@ -10,6 +10,11 @@ use super::{Caller, Service};
 use crate::catalog::LaneSetup;
 use crate::refusal::{Refusal, RefusalKind};
 
+pub(super) fn batch_not_visible() -> Refusal {
+    let error = "Another key has begun a batch of this name. Go on with that key, or with one that has --read-all";
+    Refusal::new(RefusalKind::Conflict, "batch_not_visible", error)
+}
+
 impl Caller {
     /// The filter for all the work that its lists may hold.
     pub(super) fn view(&self) -> Filter {
@@ -48,7 +53,7 @@ impl Service {
         self.visible_record(caller, id).await?.map(drop).ok_or_else(|| denied.into())
     }
 
-    /// `pay` numbers a sheet's rows by those that it finds, so half a batch would have it pay some of them again.
+    /// A sheet's rows are numbered by those that are found, so with half a batch some of them would be paid again.
     pub(super) async fn check_batch_is_visible(&self, caller: &Caller, key_prefix: &str) -> Result<(), Refusal> {
         let batch = batch::of_prefix(key_prefix);
         let may_use = caller.policy.check_idempotency_key(key_prefix).is_ok();
@@ -61,8 +66,7 @@ impl Service {
         if count(Filter::default()).await? <= count(caller.view()).await? {
             return Ok(());
         }
-        let error = "Another key has begun a batch of this name. Go on with that key, or with one that has --read-all";
-        Err(Refusal::new(RefusalKind::Conflict, "batch_not_visible", error))
+        Err(batch_not_visible())
     }
 
     /// The caller's lane on the chain. With several, the request has to choose.

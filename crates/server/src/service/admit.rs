@@ -67,6 +67,7 @@ impl Proposal<'_> {
             expires_at: self.expires_at,
             reference: self.reference.clone(),
             metadata: self.metadata.clone(),
+            line: None,
             after: self.after,
             retry_of: self.retry.as_ref().map(|(original, _)| original.intent.id),
             original_key: self.original_key.clone(),
@@ -95,6 +96,7 @@ pub(crate) fn observed(rules: &Rules, action: &Action, simulated: &Simulated, de
         surcharge: simulated.surcharge,
         fee: rules.reserve(&simulated.market, action, simulated.units, simulated.surcharge),
         deferred,
+        aged: false,
         unchecked: false,
         condition: simulated.condition.clone().map(Box::new),
         requires: simulated.requires.clone(),
@@ -141,7 +143,11 @@ impl Service {
     }
 
     /// Repeats `attempt` for as long as the core finds its refusal worth waiting out.
-    async fn with_retries<T, Attempt>(&self, lane: &LaneSetup, attempt: impl Fn() -> Attempt) -> Result<T, Refused>
+    pub(super) async fn with_retries<T, Attempt>(
+        &self,
+        lane: &LaneSetup,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, Refused>
     where
         Attempt: Future<Output = Result<T, Refused>>,
     {
@@ -247,12 +253,8 @@ impl Service {
                 Ok(Admission::New(status, waiter))
             }
             Admitted::KeyTaken(id) | Admitted::AlreadyRetried(id) => Ok(Admission::Taken(id)),
-            Admitted::Closed => Err(Refused::Closed),
-            Admitted::Paused => Err(Refused::Paused),
-            Admitted::Revoked => Err(Refused::Revoked),
-            Admitted::NotCompared => Err(Refused::Starting),
-            Admitted::OtherOrg => Err(Refused::Unavailable(moved(proposal.lane))),
             Admitted::OverLimit { limit, used } => Err(Refused::OverLimit(candidate.over(limit, used))),
+            other => Err(refusal_of(&other, proposal.lane)),
         }
     }
 
@@ -269,13 +271,17 @@ impl Service {
         let notice = retried.map(|retried| Notice::Execution(Event::Retried, Arc::new(retried)));
         let mut deliveries = self.deliveries(proposal.lane, notice.as_slice());
         deliveries.extend(Box::pin(self.ask_for_approval(&status)).await?);
-        let admission =
-            sendonce_journal::Admission { intent, limits: candidate.limits.clone(), retried_by, deliveries };
+        let admission = sendonce_journal::Admission {
+            intents: vec![intent],
+            limits: candidate.limits.clone(),
+            retried_by,
+            deliveries,
+        };
         Ok((self.journal.admit(admission).await?, status))
     }
 
     /// The balance that the lane last published, from whichever instance runs it. None until the lane has started.
-    async fn lane_balance(&self, lane: &LaneSetup) -> Result<Option<LaneBalance>, JournalError> {
+    pub(super) async fn lane_balance(&self, lane: &LaneSetup) -> Result<Option<LaneBalance>, JournalError> {
         let started = self.journal.summary(&lane.id).await?.filter(|summary| summary.compared);
         // A balance that has not been read counts as nothing at block 0, which is stale and so is waited for.
         Ok(started.map(|summary| LaneBalance {
@@ -302,11 +308,22 @@ fn simulation_failed(problem: Problem) -> Refused {
     }
 }
 
-fn journal_failed(error: JournalError) -> Refused {
+/// For the journal's answers that do not depend on what the work is.
+pub(super) fn refusal_of(admitted: &Admitted, lane: &LaneSetup) -> Refused {
+    match admitted {
+        Admitted::Closed => Refused::Closed,
+        Admitted::Paused => Refused::Paused,
+        Admitted::Revoked => Refused::Revoked,
+        Admitted::OtherOrg => Refused::Unavailable(moved(lane)),
+        _ => Refused::Starting,
+    }
+}
+
+pub(super) fn journal_failed(error: JournalError) -> Refused {
     Refused::Unavailable(error.into())
 }
 
-fn opening_status(intent: Arc<Intent>) -> Result<Status, JournalError> {
+pub(super) fn opening_status(intent: Arc<Intent>) -> Result<Status, JournalError> {
     let id = intent.id;
     let at = intent.created_at;
     let mut ledger = Ledger::default();

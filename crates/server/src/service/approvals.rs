@@ -19,7 +19,7 @@ use crate::refusal::Refusal;
 /// Approvals of a token have a recipient too, and are passed over. So many executions are looked at.
 const LOOKED_AT: usize = 8;
 /// Work can be approved while its chain is down.
-const FUNDS_WITHIN: Duration = Duration::from_secs(5);
+pub(super) const FUNDS_WITHIN: Duration = Duration::from_secs(5);
 
 impl Service {
     pub(super) fn approval(&self, Status { intent, approved, .. }: &Status) -> Option<Box<Approval>> {
@@ -72,10 +72,9 @@ impl Service {
             limit: LOOKED_AT,
             ..view
         };
-        let pays =
-            |action: &Action| action.token_paid().is_some() || (action.token.is_none() && !action.value.is_zero());
+
         let records = self.journal.list(&intent.org, &filter).await?.records;
-        let last = records.iter().find(|record| pays(&record.intent.action));
+        let last = records.iter().find(|record| record.intent.action.is_payment());
         approval.recipient_paid_before = Some(last.is_some());
         approval.last_payment = last.map(|record| self.present(&record.status(now()))).map(|paid| LastPayment {
             execution_id: paid.execution_id,

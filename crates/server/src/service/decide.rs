@@ -36,6 +36,14 @@ fn refused_by_lane(record: &Record, decision: Decision, why: &str) -> Refusal {
     }
 }
 
+pub(super) fn refuse_own_work(caller: &Caller, intent: &Intent, decision: Decision) -> Result<(), Refusal> {
+    if intent.permission.credential == caller.id && matches!(decision, Decision::Approve | Decision::Reject) {
+        let error = format!("Refused by rule own_work: no key may {decision} the work that it asked for");
+        return Err(Refusal::forbidden("own_work", error));
+    }
+    Ok(())
+}
+
 impl Service {
     /// Answers with the execution as it then stands. For `retry` that is the new one, which is waited for.
     pub async fn decide(
@@ -49,10 +57,7 @@ impl Service {
         let id = execution_id(id)?;
         let record = self.record(caller, id).await?;
         let own_work = record.intent.permission.credential == caller.id;
-        if own_work && matches!(decision, Decision::Approve | Decision::Reject) {
-            let error = format!("Refused by rule own_work: no key may {decision} the work that it asked for");
-            return Err(Refusal::forbidden("own_work", error));
-        }
+        refuse_own_work(caller, &record.intent, decision)?;
         caller.require(caller.scope.may_decide(decision, own_work), &format!("{decision} this execution"))?;
         let by = caller.deciding(&request.note)?;
         let executed = match (decision, request.outcome) {

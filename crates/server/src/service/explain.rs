@@ -62,15 +62,21 @@ pub(super) fn moved(lane: &LaneSetup) -> Refusal {
     Refusal { retry_after_seconds: Some(30), ..Refusal::unavailable("wallet_moved", error) }
 }
 
+/// The decimals and the symbol of the coin, or of the token that the action moves.
+pub(super) fn unit_of<'a>(asset: &'a str, lane: &'a LaneSetup, action: &'a Action) -> (u8, &'a str) {
+    let info = lane.chain.info();
+    match action.token.as_ref().filter(|_| asset != NATIVE) {
+        Some(token) => (token.decimals.unwrap_or(0), token.symbol.as_deref().unwrap_or(asset)),
+        None => (info.decimals, &info.listing.symbol),
+    }
+}
+
 fn over_limit(over: &OverLimit, lane: &LaneSetup, action: &Action) -> Refusal {
     let limit = &over.limit;
     let wallet = &lane.wallet;
     let info = lane.chain.info();
     let is_coin = limit.asset() == NATIVE;
-    let (decimals, symbol) = match action.token.as_ref().filter(|_| !is_coin) {
-        Some(token) => (token.decimals.unwrap_or(0), token.symbol.as_deref().unwrap_or(limit.asset())),
-        None => (info.decimals, info.listing.symbol.as_str()),
-    };
+    let (decimals, symbol) = unit_of(limit.asset(), lane, action);
     let [max, used, needed] = [limit.max, over.used, over.needed].map(|units| Decimal::from_units(units, decimals));
     let figures = format!("{max} {symbol} a day, of which {used} is used, and this needs {needed}");
     let queue_full = |error: String| Refusal::new(RefusalKind::TooMany, "queue_full", error);

@@ -42,6 +42,11 @@ impl std::ops::Deref for Caller {
 }
 
 impl Caller {
+    /// For work that the server asks of itself. No secret leads to it.
+    pub(super) fn built_in(name: &str) -> Self {
+        Self::new(admin(name.into(), name))
+    }
+
     fn new(credential: Credential) -> Self {
         let rate = NonZeroU32::new(credential.rate_limit.unwrap_or(DEFAULT_RATE_LIMIT)).unwrap_or(NonZeroU32::MIN);
         Self(Arc::new(CallerState { credential, limiter: RateLimiter::direct(Quota::per_second(rate)) }))

@@ -5,6 +5,7 @@ mod admit;
 mod approvals;
 mod attention;
 mod balances;
+mod batches;
 mod commands;
 mod deadlines;
 mod decide;
@@ -25,6 +26,7 @@ mod retry;
 mod rivals;
 mod send;
 mod sessions;
+mod set_up;
 mod stranded;
 mod waiters;
 mod wallets;
@@ -61,6 +63,7 @@ pub struct Service {
     pub(crate) waiters: waiters::Waiters,
     pub(crate) leases: Leases,
     stranded: stranded::StrandedLanes,
+    sheets: batches::Sheets,
     /// Changed whenever an execution may have completed or failed, for the work that comes after one.
     pub(crate) outcomes: watch::Sender<()>,
     /// Cancelled when the server begins to stop.
@@ -75,8 +78,8 @@ impl Service {
         webhooks: Webhooks,
         metrics: Metrics,
     ) -> Self {
-        let (waiters, leases, stranded, outcomes, stopping) = Default::default();
-        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stranded, outcomes, stopping }
+        let (waiters, leases, stranded, sheets, outcomes, stopping) = Default::default();
+        Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stranded, sheets, outcomes, stopping }
     }
 
     /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.

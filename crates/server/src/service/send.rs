@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sendonce_chain::{Parsed, Request, Work};
+use sendonce_chain::{Chain, Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
 use sendonce_core::tags::sheet_row;
@@ -92,11 +92,7 @@ impl Service {
                 Work::Write(_) => Err(Refusal::invalid("functionName", "is not a view function")),
             };
         };
-        let fingerprint = digest(&[
-            chain.info().identity.as_bytes(),
-            meaning.as_slice(),
-            after.unwrap_or_else(ExecutionId::nil).as_bytes(),
-        ]);
+        let fingerprint = fingerprint(chain.as_ref(), meaning, after);
         if let Some(key) = &key {
             Box::pin(self.check_prefix(caller, key)).await?;
         }
@@ -229,7 +225,7 @@ impl Service {
         let action = &proposal.action;
         let chain = &lane.chain;
         let info = lane.chain.info();
-        // `pay` finds a changed amount by what this says, so half an answer will not do.
+        // A client finds a row's changed amount by what this says, so half an answer will not do.
         let is_row = proposal.key.as_deref().and_then(sheet_row).is_some();
         if is_row && self.lane_state(lane, |state| state.history_scan.is_some()).await? {
             return Err(explain(Refused::Starting, lane, action));
@@ -286,6 +282,11 @@ impl Service {
             ..known
         })))
     }
+}
+
+/// What a key is bound to.
+pub(super) fn fingerprint(chain: &dyn Chain, meaning: Digest, after: Option<ExecutionId>) -> Digest {
+    digest(&[chain.info().identity.as_bytes(), meaning.as_slice(), after.unwrap_or_else(ExecutionId::nil).as_bytes()])
 }
 
 fn bounded_metadata(metadata: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Refusal> {

@@ -79,6 +79,7 @@ impl Search {
         Watched {
             position: slot.position,
             intents: cx.ledger.intents_of(slot),
+            places: Vec::new(),
             attempts: slot.candidates().collect(),
             inputs: slot.inputs.iter().map(|coin| coin.outpoint).collect(),
             bound_at,

@@ -31,7 +31,7 @@ pub(super) struct Checks {
 
 pub(super) fn is_stale(cx: &Context, execution: &Execution) -> bool {
     let (action, (at, observed)) = (&execution.intent.action, execution.observed());
-    if execution.approved.is_some() && execution.checked.is_none() {
+    if observed.aged || (execution.approved.is_some() && execution.checked.is_none()) {
         return true;
     }
     // A condition can flip with any block. A second's grace lets a check finish on a chain of faster ones.
@@ -61,7 +61,15 @@ impl Checks {
         }
         // The work that was never asked about comes first, and then what was asked about longest ago.
         checks.sort_by_key(|check| self.put_off_until(check.intent.id));
-        checks.truncate(if cx.chain.conditions.limited { MAX_LIMITED_CHECKS } else { MAX_CHECKS });
+        checks.truncate(MAX_CHECKS);
+        if cx.chain.conditions.limited {
+            // Many transfers of a token that is sent in batches are simulated in one call.
+            let mut calls = 0;
+            checks.retain(|check| {
+                calls += usize::from(cx.rules.token_batches.token_of(&check.intent.action).is_none());
+                calls <= MAX_LIMITED_CHECKS
+            });
+        }
         for check in checks.iter_mut().filter(|check| check.not_before == check.intent.observed.block) {
             check.not_before = cx.chain.credible(check.not_before).unwrap_or(cx.chain.head);
         }

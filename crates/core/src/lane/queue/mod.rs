@@ -5,6 +5,7 @@
 //! `flush`.
 
 mod allowances;
+mod batches;
 mod checks;
 mod dependencies;
 mod purse;
@@ -13,6 +14,7 @@ mod turns;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::allowances::{Allowances, Allowed};
+use self::batches::Batches;
 use self::checks::Checks;
 use self::dependencies::Dependencies;
 use self::purse::{Afford, Purse};
@@ -32,6 +34,7 @@ use crate::model::{Delivery, Standing};
 use crate::port::{Check, Checked, Dependency, Terms, Topic};
 use crate::states::Wait;
 use crate::time::Instant;
+use crate::token_batch::{MAX_ROWS, Preparation};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Queue {
@@ -50,6 +53,9 @@ pub(super) struct Queue {
     /// Since when work has been waiting only for facts, balances and checks to be read. What has been read does not age
     /// during that wait, or on a slow provider each answer would be stale by the time that the next had come.
     waiting_since: Option<Instant>,
+    /// How many slots the last pass had room for.
+    room: usize,
+    batches: Batches,
     purse: Purse,
     allowances: Allowances,
     checks: Checks,
@@ -70,7 +76,11 @@ enum Verdict {
 
 impl Queue {
     pub fn push(&mut self, cx: &Context, id: ExecutionId, out: &mut Output) {
-        let Some(execution) = cx.ledger.execution(id).filter(|execution| execution.is_queued()) else { return };
+        let Some(execution) = cx.ledger.execution(id) else { return };
+        self.batches.on_pushed(execution);
+        if !execution.is_queued() {
+            return;
+        }
         let place = self.turns.place_for(&execution.intent.permission.credential);
         self.bumped.extend(execution.bumped.as_ref().map(|_| id));
         if execution.observed().1.deferred && execution.intent.after.is_some() {
@@ -144,6 +154,11 @@ impl Queue {
         Ok(())
     }
 
+    pub fn on_prepared(&mut self, cx: &Context, preparation: Preparation) -> Result<(), Impossible> {
+        self.reconsider();
+        self.batches.on_prepared(cx, preparation)
+    }
+
     pub fn awaits_outcomes(&self) -> bool {
         self.dependencies.has_parked_work()
     }
@@ -170,6 +185,7 @@ impl Queue {
     }
 
     pub fn flush(&mut self, cx: &Context, out: &mut Output) {
+        self.batches.flush(cx, out);
         self.checks.read_permissions(cx, out);
         self.dependencies.flush(cx, out);
     }
@@ -213,7 +229,9 @@ impl Queue {
     }
 
     /// One pass over the work that has not been considered. It gives the work that may go, oldest first.
-    pub fn select(&mut self, cx: &Context, expiry: &Expiry, mut room: usize, out: &mut Output) -> Vec<ExecutionId> {
+    pub fn select(&mut self, cx: &Context, expiry: &Expiry, room: usize, out: &mut Output) -> Vec<ExecutionId> {
+        self.room = room;
+        let mut places = room.saturating_mul(MAX_ROWS);
         let waiting_since = self.waiting_since.take();
         let base = cx.chain.market.filter(|_| cx.model.delivery() == Delivery::Signer).map_or(0, |market| market.base);
         let is_under_cap = |execution: &Execution| base <= execution.fee_cap(cx.rules.fee_cap);
@@ -239,7 +257,7 @@ impl Queue {
         let mut stopped_at = None;
         let waiting = std::mem::take(&mut self.waiting);
         for (&place, &id) in waiting.range(self.considered..) {
-            if room == 0 || (first_stale.is_some() && self.checks.are_out()) {
+            if places == 0 || (first_stale.is_some() && self.checks.are_out()) {
                 stopped_at = Some(place);
                 break;
             }
@@ -251,10 +269,11 @@ impl Queue {
                 out.give_up(id, reason, detail);
                 continue;
             }
+            let Some(share) = self.batches.share_of(cx, execution) else { continue };
             let verdict =
                 if is_under_cap(execution) { self.judge(cx, execution, &mut spending, out) } else { Verdict::Wait };
             if matches!(verdict, Verdict::Go | Verdict::Stale) {
-                room -= 1;
+                places = places.saturating_sub(share);
             }
             if matches!(verdict, Verdict::Stale) {
                 first_stale.get_or_insert(place);
@@ -343,7 +362,18 @@ impl Queue {
         signing: &[(Position, Terms)],
         out: &mut Output,
     ) {
-        let ready: Vec<&Execution> = ready.iter().filter_map(|id| cx.ledger.execution(*id)).collect();
+        let mut ready: Vec<&Execution> = ready.iter().filter_map(|id| cx.ledger.execution(*id)).collect();
+        // A slot that tests the nonce puts only one payment at stake.
+        let is_cut_short = permit.is_probe() && ready.len() > 1;
+        if is_cut_short {
+            ready.truncate(1);
+        }
+        let wanted = ready.len();
+        self.batches.hold_back(cx, &mut ready);
+        if is_cut_short || ready.len() < wanted {
+            self.considered = Place::FIRST;
+            out.wake_by(Timer::Queue, cx.now.instant);
+        }
         let Some(pricing) = cx.pricing(signing).filter(|_| !ready.is_empty()) else { return };
         let (mut budgets, mut over_budget) = (budgets::Pass::default(), 0);
         let mut reserve = |execution: &Execution, quote| {
@@ -362,7 +392,7 @@ impl Queue {
             }
         };
         let mut bound = 0;
-        for binding in bindings {
+        for binding in self.batches.join(cx, &pricing, bindings).into_iter().take(self.room) {
             for execution in binding.intents.iter().filter_map(|id| cx.ledger.execution(*id)) {
                 self.purse.spend(cx, execution);
                 bound += 1;

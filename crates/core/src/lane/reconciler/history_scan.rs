@@ -154,7 +154,9 @@ impl HistoryScanRun {
         let mut found = Vec::new();
         for transaction in transactions {
             // After a reorg, a transaction that had reverted may have succeeded.
-            let is_outdated = |read: &OutsideTx| read.is_unmarked_failure() && !transaction.is_unmarked_failure();
+            let failures = transaction.unmarked_failures();
+            let is_outdated =
+                |read: &OutsideTx| read.unmarked_failures().iter().any(|action| !failures.contains(action));
             if cx.ledger.lane.unexplained.get(transaction.tx).is_none_or(is_outdated) && known.insert(transaction.tx) {
                 found.push(with_tag(cx, transaction));
             }

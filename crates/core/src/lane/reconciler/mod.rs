@@ -114,6 +114,10 @@ impl Permit {
         if self.is_probe { room.min(1) } else { room }
     }
 
+    pub fn is_probe(&self) -> bool {
+        self.is_probe
+    }
+
     pub fn is_for(&self, position: Position) -> bool {
         self.next == position
     }

@@ -1,12 +1,12 @@
 //! Journals the outside transactions that have been read, announces them, and pauses the wallet where one calls for it.
 
-use crate::Position;
 use crate::entry::LaneFact;
 use crate::intent::Digest;
 use crate::lane::context::{Context, Output};
 use crate::port::{Finding, OutsideTx, Spend};
 use crate::states::PauseCause;
 use crate::tags::Tagging;
+use crate::{Position, token_batch};
 
 /// One announcement names the newest of this many transactions, and counts the rest.
 const NAMED: usize = 100;
@@ -17,7 +17,10 @@ pub(super) fn with_tag(cx: &Context, mut outside: OutsideTx) -> OutsideTx {
         envelope.tag = cx.rules.tagging.as_ref().and_then(|tagging| tagging.read(envelope));
         // A marked failure is not explained either, until its key has come back.
         if envelope.tag.is_some() {
-            outside.actions = vec![envelope.action];
+            outside.actions = match envelope.rows.as_slice() {
+                [] => vec![envelope.action],
+                rows => rows.iter().map(|row| row.action).collect(),
+            };
         }
     }
     outside
@@ -45,7 +48,8 @@ pub(in crate::lane) fn note_lost_work(cx: &Context, position: Position, spend: &
         return;
     };
     let mut keys = cx.ledger.members(slot).filter_map(|member| member.intent.work_key());
-    if keys.all(|key| tagging.tag(key) != tag) {
+    let names_its_work = slot.is_token_batch() || keys.any(|key| tagging.tag(key) == tag);
+    if !(names_its_work && token_batch::has_rows_of(&cx.rules, &cx.ledger, slot, envelope)) {
         note_spender(cx, spend, &[], out);
     }
 }

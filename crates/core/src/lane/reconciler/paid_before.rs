@@ -8,10 +8,11 @@ use crate::lane::context::{Context, Output};
 use crate::lane::timers::Timer;
 use crate::ledger::{End, Execution};
 use crate::outside::{Precedent, Work};
-use crate::port::{OutsideTx, Purpose, TxId};
+use crate::port::{Envelope, OutsideTx, Purpose, TxId};
 use crate::slot::{Slot, WorkDone};
 use crate::states::{Outcome, PauseCause, Reason};
 use crate::tags::sheet_row;
+use crate::token_batch;
 
 /// The evidence names no more transactions than this.
 const NAMED: usize = 5;
@@ -87,20 +88,37 @@ pub(in crate::lane) fn give_the_rest(cx: &Context, execution: &Execution, out: &
 /// A payment counts before a failure, and before a transaction whose place it has taken.
 fn replaces_match(cx: &Context, execution: &Execution, payment: &OutsideTx) -> bool {
     execution.open_match().is_some_and(|with| {
-        let has_reverted = cx.ledger.lane.unexplained.get(with.tx).and_then(OutsideTx::reverted) == Some(true);
-        Some(with.position) == payment.position() || with.purpose == Purpose::Cancel || has_reverted
+        let given = cx.ledger.lane.unexplained.part((with.tx, with.place.map(|place| place.index)));
+        // A batch can hold a payee's equal rows side by side, and each is another execution's.
+        let is_same_row = with.place.or(payment.place()).is_none() || given.and_then(OutsideTx::tag) == payment.tag();
+        (Some(with.position) == payment.position() && is_same_row)
+            || with.purpose == Purpose::Cancel
+            || given.and_then(OutsideTx::reverted) == Some(true)
     })
 }
 
 fn check_bound(cx: &Context, execution: &Execution, slot: &Slot, found: Option<Precedent>, out: &mut Output) -> bool {
     let tagged = cx.ledger.lane.unexplained.tagged(cx.rules.tagging.as_ref(), Work::of(&execution.intent));
-    let is_spender = |outside: &&OutsideTx| slot.spender().is_some_and(|spend| spend.tx == outside.tx);
+    let is_spender = |outside: &&OutsideTx| {
+        let is_attempt = |envelope: &Envelope| token_batch::has_rows_of(&cx.rules, &cx.ledger, slot, envelope);
+        slot.spender().is_some_and(|spend| spend.tx == outside.tx)
+            && outside.place().is_none_or(|place| place.index == execution.index)
+            && cx
+                .ledger
+                .lane
+                .unexplained
+                .get(outside.tx)
+                .and_then(|whole| whole.envelope.as_deref())
+                .is_some_and(is_attempt)
+    };
     let payment = if let Some(Precedent::Payment(payment, _)) = found { Some(payment) } else { None };
     let is_own = |outside: &&OutsideTx| purpose_of(execution, outside).is_some();
     if let Some(own) = tagged.iter().copied().chain(payment).filter(is_own).find(is_spender) {
         let purpose = purpose_of(execution, own).unwrap_or(Purpose::Pay);
         mark_as_given(execution, &[own], out);
-        out.record_slot(slot.position, SlotFact::Recognised { hash: own.tx, purpose });
+        if !slot.recognised.contains(&(own.tx, purpose)) {
+            out.record_slot(slot.position, SlotFact::Recognised { hash: own.tx, purpose });
+        }
         // It may have failed there, and have been paid by a retry.
         out.wake_by(Timer::Suspects, cx.now.instant);
         return true;
@@ -141,14 +159,20 @@ fn purpose_of(execution: &Execution, outside: &OutsideTx) -> Option<Purpose> {
 fn give(execution: &Execution, deciding: &OutsideTx, others: &[&OutsideTx], out: &mut Output) {
     let Some((position, purpose)) = deciding.position().zip(purpose_of(execution, deciding)) else { return };
     mark_as_given(execution, &[others, &[deciding]].concat(), out);
-    let with = Match { tx: deciding.tx, position, purpose, height: deciding.height.unwrap_or(0) };
+    let with =
+        Match { tx: deciding.tx, position, purpose, height: deciding.height.unwrap_or(0), place: deciding.place() };
     out.record_execution(execution.intent.id, ExecutionFact::Matched { with });
 }
 
 fn mark_as_given(execution: &Execution, transactions: &[&OutsideTx], out: &mut Output) {
     for OutsideTx { tx, envelope, .. } in transactions {
         if let Some(envelope) = envelope {
-            out.record_lane(LaneFact::Matched { tx: *tx, execution: execution.intent.id, action: envelope.action });
+            out.record_lane(LaneFact::Matched {
+                tx: *tx,
+                execution: execution.intent.id,
+                action: envelope.action,
+                row: envelope.place.map(|place| place.index),
+            });
         }
     }
 }
@@ -207,7 +231,7 @@ pub(in crate::lane) fn attribute(cx: &Context, execution: &Execution, executed: 
         let is_explained = outside.was_given_to(id)
             || cx.ledger.slot_of(execution).is_some_and(|slot| execution.work_done(slot) != Some(WorkDone::No));
         if let Some(payment) = outside.unmarked(action).next().filter(|_| !is_explained) {
-            out.record_lane(LaneFact::Matched { tx: payment.tx, execution: id, action });
+            out.record_lane(LaneFact::Matched { tx: payment.tx, execution: id, action, row: None });
             out.wake_by(Timer::Suspects, cx.now.instant);
         }
     } else if execution.position.is_none()

@@ -47,9 +47,8 @@ pub(in crate::lane) fn may_yet_be_paid(cx: &Context, execution: &Execution) -> b
         ranges.any(|(from, to)| (from..to).contains(&position))
     };
     let may_succeed = |outside: &OutsideTx| {
-        outside.is_unmarked_failure()
-            && outside.position().is_some_and(is_watched)
-            && outside.asked_for(execution.intent.action.digest())
+        outside.position().is_some_and(is_watched)
+            && outside.unmarked_failures().contains(&execution.intent.action.digest())
     };
     !lane.read_blocks.is_empty() && lane.unexplained.all().any(may_succeed)
 }

@@ -2,7 +2,7 @@
 
 use crate::Millis;
 use crate::lane::context::Context;
-use crate::ledger::Ledger;
+use crate::ledger::{End, Execution, Ledger};
 use crate::model::{PoolEdge, Standing};
 use crate::port::{Purpose, Topic};
 use crate::rules::{Pace, SECOND};
@@ -74,17 +74,27 @@ pub(super) fn purpose(ledger: &Ledger, slot: &Slot) -> Option<Purpose> {
             _ if !ledger.is_wanted(slot) => Some(Purpose::Cancel),
             Slot { doubt: Some(_), .. } => None,
             Slot { cancel: Some(_), .. } => Some(Purpose::Cancel),
+            _ if slot.is_token_batch() && has_row_paid_elsewhere(ledger, slot) => Some(Purpose::Cancel),
             _ => Some(Purpose::Pay),
         },
         // A reorg may have removed the block before any provider shows its replacement. Offering a success again is
         // harmless.
         Phase::Mined | Phase::Settled => {
             let succeeded = |index| slot.outcome.is_none() || slot.outcome_of(index) == Some(Outcome::Confirmed);
-            let is_driven = ledger.is_wanted(slot) && slot.doubt.is_none() && slot.cancel.is_none();
+            let is_driven = ledger.is_wanted(slot)
+                && slot.doubt.is_none()
+                && slot.cancel.is_none()
+                && !(slot.is_token_batch() && has_row_paid_elsewhere(ledger, slot));
             let mined = slot.purpose_of(slot.spender()?.tx);
             mined.filter(|purpose| *purpose == Purpose::Pay && is_driven && (0..slot.intents.len()).all(succeeded))
         }
     }
+}
+
+/// A batch is sent whole, so one row that another transaction has paid, or that its retry may, rules all of it out.
+pub(super) fn has_row_paid_elsewhere(ledger: &Ledger, slot: &Slot) -> bool {
+    let is_denied = |member: &Execution| matches!(member.ending(), Some(End::Resolved { executed: false, .. }));
+    ledger.members(slot).any(|member| member.matched.is_some() || is_denied(member))
 }
 
 pub(super) fn is_under_market(cx: &Context, slot: &Slot) -> bool {

@@ -73,8 +73,11 @@ impl Funding {
         if !self.holds_up_another_key(cx, slot, &credential) {
             return Funded::No(wait);
         }
-        let may_cancel =
-            cx.model.cancels_on_expiry() && terms.purpose == Purpose::Pay && !slot.owed && slot.reported.is_none();
+        let may_cancel = cx.model.cancels_on_expiry()
+            && !slot.is_token_batch()
+            && terms.purpose == Purpose::Pay
+            && !slot.owed
+            && slot.reported.is_none();
         let cancels = may_cancel && terms.units > MOST_GAS_AT_THE_WALLETS_COST;
         let remedy = if cancels || terms.purpose == Purpose::Cancel { "cancel" } else { "bump" };
         let detail = format!(

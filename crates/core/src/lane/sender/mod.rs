@@ -21,7 +21,6 @@ use super::chain_view::Readiness;
 use super::context::{Context, Output};
 use super::strategy::{DeliveryStatus, Reply, Strategy};
 use super::timers::Timer;
-use crate::Position;
 use crate::entry::{ExecutionFact, Fact, SlotFact};
 use crate::impossible::{Impossible, pair_up, require_answers};
 use crate::intent::NATIVE;
@@ -31,6 +30,7 @@ use crate::rules::Rules;
 use crate::slot::Slot;
 use crate::states::{Reason, Wait};
 use crate::step::Effect;
+use crate::{Position, token_batch};
 
 const MAX_SIGNED_AT_ONCE: usize = 512;
 const MAX_SENT_AT_ONCE: usize = 2_048;
@@ -38,6 +38,7 @@ const MAX_SENT_AT_ONCE: usize = 2_048;
 const REFUSALS_TO_CANCEL: u8 = 3;
 /// The same for gas or a fee that new estimates do not bring inside the nodes' bounds.
 const REFUSALS_WITHOUT_REMEDY: u8 = 10;
+const ROW_PAID_ELSEWHERE: &str = "another payment in its transaction had been made before, so all of it was cancelled";
 const RELEASES_UNREAD: &str = "It is unsent, but a later nonce has a transaction that was not read and may be its payment. \
                                A cancel lets that one be mined and read.";
 
@@ -94,8 +95,13 @@ impl Strategy for Sender {
                 ExecutionFact::Resolved { .. } | ExecutionFact::GuardSeen { .. } | ExecutionFact::Matched { .. },
             ) => {
                 let slot = cx.ledger.execution(*id).and_then(|execution| cx.ledger.slot_of(execution));
-                if slot.is_some_and(|slot| slot.spend.is_none()) {
+                if let Some(slot) = slot.filter(|slot| slot.spend.is_none()) {
                     out.need(Topic::Account);
+                    if slot.is_token_batch() && slot.cancel.is_none() && drive::has_row_paid_elsewhere(&cx.ledger, slot)
+                    {
+                        let (reason, detail) = (Reason::BatchCancelled, ROW_PAID_ELSEWHERE.into());
+                        out.record_slot(slot.position, SlotFact::CancelWanted { reason, detail, by: None });
+                    }
                 }
             }
             _ => {}
@@ -286,7 +292,7 @@ impl Sender {
             };
             match funded {
                 Funded::Yes(terms) => {
-                    drafts.push(Draft { position, intents: cx.ledger.intents_of(slot), terms: terms.clone() });
+                    drafts.push(draft(cx, slot, terms.clone()));
                     self.signing.push((position, terms));
                 }
                 Funded::Unknown => unready.push((position, is_remedy)),
@@ -434,6 +440,12 @@ impl Sender {
             self.status.stall = stall;
         }
     }
+}
+
+fn draft(cx: &Context, slot: &Slot, terms: Terms) -> Draft {
+    let tags = token_batch::rows(&cx.rules, &cx.ledger, slot, terms.purpose).into_iter().map(|row| row.tag);
+    let rows = tags.zip(cx.ledger.members(slot).map(|member| member.observed().1.units)).collect();
+    Draft { position: slot.position, intents: cx.ledger.intents_of(slot), rows, terms }
 }
 
 /// A payment that has never left waits for a history scan, which may show that it was made before. Where slots are

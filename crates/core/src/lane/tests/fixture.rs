@@ -39,6 +39,7 @@ pub fn rules() -> Rules {
         tagging: None,
         pause_on_outside_transaction: false,
         notation: Default::default(),
+        token_batches: Default::default(),
     }
 }
 
@@ -71,6 +72,7 @@ pub fn intent(number: u64) -> Intent {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     }
 }
 
@@ -98,7 +100,15 @@ pub fn answers(answer: Answer) -> Vec<Answers> {
 }
 
 pub fn receipt(verdict: Verdict, exceptions: Vec<(usize, Verdict)>) -> Finding {
-    Finding::Receipt(Receipt { verdict, exceptions, units: 1, price: 1, fee: U256::from(1), result: None })
+    Finding::Receipt(Receipt {
+        verdict,
+        exceptions,
+        units: 1,
+        price: 1,
+        fee: U256::from(1),
+        result: None,
+        logged: Vec::new(),
+    })
 }
 
 pub fn success() -> Finding {

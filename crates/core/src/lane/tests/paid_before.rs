@@ -14,8 +14,17 @@ fn tagging() -> Tagging {
 /// Transaction `number`, at that nonce, as a lost journal made it for this intent.
 fn lost(number: u8, intent: &Intent, purpose: Purpose, reverted: Option<bool>) -> OutsideTx {
     let (action, tag) = (Work::of(intent).digest(purpose), intent.work_key().map(|key| tagging().tag(key)));
-    let envelope =
-        Envelope { position: number.into(), price: Price::default(), units: 0, action, reverted, block: None, tag };
+    let envelope = Envelope {
+        position: number.into(),
+        price: Price::default(),
+        units: 0,
+        action,
+        reverted,
+        block: None,
+        tag,
+        place: None,
+        rows: Vec::new(),
+    };
     OutsideTx { tx: tx(number), actions: vec![action], envelope: Some(Box::new(envelope)), ..outside_tx(0) }
 }
 

@@ -306,7 +306,17 @@ fn work_does_not_fail_while_one_provider_shows_a_nonce_that_may_be_its_payment()
 /// The round finds a payment with no mark, in [`MINED_IN`].
 fn end_round_with_payment(reconciler: &mut Reconciler, cx: &mut Context, reverted: bool) {
     let (price, action, block) = (Price::default(), intent(1).action.digest(), Some(MINED_IN));
-    let envelope = Envelope { position: 0, price, units: 0, action, reverted: Some(reverted), block, tag: None };
+    let envelope = Envelope {
+        position: 0,
+        price,
+        units: 0,
+        action,
+        reverted: Some(reverted),
+        block,
+        tag: None,
+        place: None,
+        rows: Vec::new(),
+    };
     let actions = if reverted { Vec::new() } else { vec![action] };
     let transactions = vec![OutsideTx { actions, envelope: Some(Box::new(envelope)), ..outside_tx(1) }];
     let round = HistoryScanRound { transactions, end: HistoryScanEnd::Finished { gap: None } };

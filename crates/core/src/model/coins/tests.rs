@@ -44,6 +44,7 @@ fn intent(number: usize, value: u64) -> Arc<Intent> {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     })
 }
 
@@ -66,6 +67,7 @@ impl Wallet {
             tagging: None,
             pause_on_outside_transaction: false,
             notation: Default::default(),
+            token_batches: Default::default(),
         };
         let ledger = Ledger::replay(payments.iter().enumerate().map(|(number, value)| intent(number, *value)), []);
         let model = Coins { seen: CoinSet { coins, ..CoinSet::default() }, ..Coins::new(SIZES) };

@@ -176,6 +176,7 @@ fn intent(action: Action) -> Arc<Intent> {
         original_key: None,
         needs_approval: false,
         counts_from_acceptance: false,
+        line: None,
     })
 }
 
@@ -189,13 +190,14 @@ fn slot(position: Position, action: Action, head: u64) -> Watched {
         bound_at: head,
         free_at: head,
         looks_spent: true,
+        places: Default::default(),
     }
 }
 
 fn draft(slot: &Watched, purpose: Purpose, price: Price) -> Draft {
     let units = if slot.intents[0].action.data.is_empty() { 21_000 } else { 200_000 };
     let terms = Terms { purpose, price, units, inputs: vec![], change: vec![], fee: 0 };
-    Draft { position: slot.position, intents: slot.intents.clone(), terms }
+    Draft { position: slot.position, intents: slot.intents.clone(), terms, rows: Vec::new() }
 }
 
 /// A lane asks once the follower has seen a new block, so the head is read first.

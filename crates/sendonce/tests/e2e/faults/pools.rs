@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sendonce_sandbox::{Orphans, SenderLimit, When};
 use sendonce_testkit::eventually;
+use serde_json::Value;
 
 use super::stage::{NEVER_FINAL, Stage, assert_says, sandbox, says, unrelated};
 
@@ -35,12 +36,19 @@ async fn a_limit_on_transactions_in_flight_is_kept_to_and_costs_no_fee() {
     for (limit, room, payments) in [(SenderLimit::Delegated, 1, 10), (SenderLimit::Reth, 16, 50)] {
         let stage = Stage::on(sandbox(|options| options.pool.sender_limit = limit), "").await;
         stage.chain.hold(true);
-        let ids = stage.pay_each(0..payments).await;
+        let mut ids = stage.pay_each(0..payments).await;
         eventually("a full pool", async || stage.chain.pooled().len() == room).await;
-        stage.waits_for(&ids[payments - 1], "room in the nodes' pools").await;
+        // Work takes a nonce until the lane has heard the first refusal.
+        let is_judged = |status: &Value| {
+            status["state"] != "decided_unsent" || says(&status["waitingFor"], "room in the nodes' pools")
+        };
+        while stage.wait_for(&ids[ids.len() - 1], is_judged).await["state"] != "decided_unsent" {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            ids.push(stage.pay(ids.len()).await);
+        }
         stage.chain.hold(false);
-        stage.finish(0..payments).await;
-        assert_eq!(stage.count_entries(&ids[payments - 1], "signed").await, 1, "{limit:?}");
+        stage.finish(0..ids.len()).await;
+        assert_eq!(stage.count_entries(&ids[ids.len() - 1], "signed").await, 1, "{limit:?}");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::rig::{AMOUNT, assert_balances};
 /// One character for each caller, in this order: no key, a wrong key, a reader, a writer, the writer whose execution it
 /// is, an operator, an admin, and another organisation's admin. `y` is let through, `1` is 401, `3` is 403, `4` is 404,
 /// and `w` is refused for having no such wallet.
-const ROUTES: [(&str, &str); 35] = [
+const ROUTES: [(&str, &str); 41] = [
     ("GET /healthz", "yyyyyyyy"),
     ("GET /readyz", "yyyyyyyy"),
     ("GET /metrics", "y1yyyyyy"),
@@ -22,6 +22,12 @@ const ROUTES: [(&str, &str); 35] = [
     ("GET /api/wallets/{name}/coins", "11wwwww4"),
     ("GET /api/report", "11yyyyyy"),
     ("GET /api/attention", "11yyyyyy"),
+    ("POST /api/batches/preview", "11yyyyyw"),
+    ("POST /api/batches", "113yy3yw"),
+    ("GET /api/batches", "11yyyyy4"),
+    ("GET /api/batches/progress", "11yyyyy4"),
+    ("POST /api/batches/approve", "11333yy4"),
+    ("POST /api/batches/reject", "11333yy4"),
     ("GET /api/execute", "11yyyyyy"),
     ("GET /api/execute/{id}/status", "11yyyyy4"),
     ("GET /api/execute/{id}/history", "11yyyyy4"),
@@ -64,7 +70,7 @@ const TOOLS: [(&str, &str); 9] = [
 fn verdict(reply: &Value) -> char {
     match (reply["code"].as_str(), reply["field"].as_str()) {
         // The execution that is decided on has settled, so a decision that gets as far as the rules is a 409.
-        (None | Some("decision_not_allowed"), _) => 'y',
+        (None | Some("decision_not_allowed" | "batch_has_changed"), _) => 'y',
         (Some("unauthorized"), _) => '1',
         (Some("insufficient_scope" | "own_work"), _) => '3',
         (Some("not_found"), _) => '4',
@@ -94,6 +100,7 @@ async fn every_route_and_tool_with_every_scope() {
         name if name.ends_with("transfer") => admin.transfer_body(recipient(0), AMOUNT),
         name if name.ends_with("contract-call") => call(&token, "transfer", json!([recipient(0), 1])),
         name if name.ends_with("check-and-execute") => conditional_call(&token, "transfer", json!([recipient(0), 1])),
+        name if name.contains("batches") => json!({ "batch": "january", "seen": "nothing" }),
         name if name.ends_with("resolve") => json!({ "outcome": "executed" }),
         name if name.ends_with("keys") => json!({ "name": "new", "scope": "read" }),
         name if name.ends_with("by-key") => json!({ "idempotencyKey": "own" }),
@@ -113,6 +120,7 @@ async fn every_route_and_tool_with_every_scope() {
         }
         assert_eq!(verdicts, expected, "{tool}");
     }
+    let sheet_query = [("batch", "january"), ("chain", "local")];
     for (route, expected) in ROUTES {
         let (method, path) = route.split_once(' ').unwrap();
         let path = path.replace("{id}", if path.contains("keys") { &spare.id } else { id }).replace("{name}", "main");
@@ -121,8 +129,15 @@ async fn every_route_and_tool_with_every_scope() {
         for (index, caller) in callers.iter().enumerate() {
             let request = caller.request(Method::from_bytes(method.as_bytes()).unwrap(), &path);
             let request = request.header("Idempotency-Key", format!("{route} {index}"));
-            let reply =
-                Reply::to(if method == "POST" { request.json(&body_for(&path)) } else { request }).await.unwrap();
+            let request = match route {
+                "POST /api/batches" | "POST /api/batches/preview" => {
+                    request.query(&sheet_query).body(format!("{} {AMOUNT}", recipient(2)))
+                }
+                "GET /api/batches" | "GET /api/batches/progress" => request.query(&sheet_query),
+                _ if method == "POST" => request.json(&body_for(&path)),
+                _ => request,
+            };
+            let reply = Reply::to(request).await.unwrap();
             let statuses: &[u16] = match verdict(&reply.json) {
                 'y' => &[200, 202, 409],
                 '1' => &[401],
@@ -136,8 +151,8 @@ async fn every_route_and_tool_with_every_scope() {
         assert_eq!(verdicts, expected, "{route}");
     }
 
-    // Three callers may send, each by one transfer and two token calls, as routes and as tools.
-    eventually("all is mined", async || rig.node.nonce(rig.wallet.address).await >= 19).await;
+    // Three callers may send, each by one transfer and two token calls, as routes and as tools. The sheet has one row.
+    eventually("all is mined", async || rig.node.nonce(rig.wallet.address).await >= 20).await;
     assert_eq!(rig.node.balance(recipient(0)).await, ether("0.006"));
     assert_eq!(rig.node.token_balance(&token, recipient(0)).await.to::<u64>(), 12);
     assert_tables_are_whole(&admin).await;
