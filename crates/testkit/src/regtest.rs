@@ -86,6 +86,8 @@ impl Regtest {
         command.args(["-regtest", "-listen=0", "-connect=0", "-dnsseed=0", "-disablewallet", "-rpcworkqueue=256"]);
         command.args(["-rpcbind=127.0.0.1", "-rpcallowip=127.0.0.1", "-rpcuser=user", "-rpcpassword=password"]);
         command.arg(format!("-rpcport={}", port.number())).arg(format!("-datadir={}", folder.path().display()));
+        // Debian's launcher makes a folder in the home directory, and fails if another node gets there first.
+        command.env("HOME", folder.path());
         let process = Process::spawn(command.args(args), &folder.path().join("log"), Signal::SIGKILL);
         let rpc = Rpc::new(&format!("http://user:password@{}", port.address()));
         process.ready(|| async { rpc.try_rpc("getblockcount", json!([])).await.is_ok() }).await;
