@@ -5,14 +5,15 @@ mod first_write;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use sendonce_testkit::tools::{checkout, node_program, python_program};
+use sendonce_testkit::tools::{checkout, python_program};
 use sendonce_testkit::{ADMIN_KEY, LossyHttp, Output, U256, ether, eventually, recipient};
 use serde_json::json;
 
+use crate::libraries::Library;
 use crate::rig::{AMOUNT, Rig, assert_balances};
 
 const KILLS: usize = 40;
@@ -80,10 +81,11 @@ async fn pays_once(rig: &Rig, run: impl AsyncFn(&str, [&str; 4]) -> (i32, String
     assert_balances(&rig.node, 0..1, ether(amount)).await;
 }
 
-async fn script_pays_once(rig: &Rig, interpreter: PathBuf, script: PathBuf) {
+/// `script` gives the example's command, as a client of that host.
+async fn script_pays_once(rig: &Rig, script: impl Fn(&str) -> Command) {
     pays_once(rig, async |host, arguments| {
-        let mut command = rig.client(&interpreter, ADMIN_KEY);
-        command.env("SENDONCE_HOST", host).arg(&script).args(arguments);
+        let mut command = script(host);
+        command.args(arguments);
         let Output { code, stdout, stderr } = Output::of(command).await;
         (code.unwrap(), if code == Some(0) { stdout } else { stderr })
     })
@@ -92,22 +94,24 @@ async fn script_pays_once(rig: &Rig, interpreter: PathBuf, script: PathBuf) {
 
 #[tokio::test]
 async fn the_curl_example_pays_once() {
-    script_pays_once(&Rig::start().await, "bash".into(), checkout().join("examples/first_write.sh")).await;
+    let rig = Rig::start().await;
+    script_pays_once(&rig, |host| {
+        let mut bash = rig.client("bash", ADMIN_KEY);
+        bash.env("SENDONCE_HOST", host).arg(checkout().join("examples/first_write.sh"));
+        bash
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_python_example_pays_once() {
-    script_pays_once(&Rig::start().await, python_program("python"), checkout().join("examples/first_write.py")).await;
+    script_pays_once(&Rig::start().await, |host| Library::Python.example(host)).await;
 }
 
 #[tokio::test]
 async fn the_typescript_example_pays_once() {
-    let rig = Rig::start().await;
-    let mut compile = rig.client(node_program("tsc"), "");
-    compile.args(["--noCheck", "--lib", "es5", "--target", "es2022", "--module", "commonjs", "--outDir", "."]);
-    compile.arg(checkout().join("examples/first_write.ts"));
-    Output::of(compile).await.success();
-    script_pays_once(&rig, "node".into(), "first_write.js".into()).await;
+    let library = Library::typescript().await;
+    script_pays_once(&Rig::start().await, |host| library.example(host)).await;
 }
 
 #[tokio::test]
