@@ -34,8 +34,10 @@ def pay(client: Client, chain: str, recipient: str, amount: str, work: str) -> N
     match client.transfer(request, idempotency_key=work):
         case Completed(execution):
             print(f"Paid: {execution['transactionHash']}")
-        case Failed(reason) | Refused(reason):
-            stop(1, f"Not paid: {reason}")
+        case Failed(reason):
+            stop(1, f"Failed: {reason}")
+        case Refused(reason):
+            stop(1, f"Refused: {reason}")
         case Unknown(reason):
             stop(3, f"Not known yet: {reason}. Run this again with the same WORK, and never with another.")
 

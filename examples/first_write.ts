@@ -39,8 +39,9 @@ switch (outcome.kind) {
     console.log(`Paid: ${outcome.execution.transactionHash}`);
     break;
   case "failed":
+    stop(1, `Failed: ${outcome.reason}`);
   case "refused":
-    stop(1, `Not paid: ${outcome.reason}`);
+    stop(1, `Refused: ${outcome.reason}`);
   case "unknown":
     stop(3, `Not known yet: ${outcome.reason}. Run this again with the same WORK, and never with another.`);
 }

@@ -16,7 +16,7 @@ from ._outcome import (
     is_pending,
     outcome_of,
 )
-from ._transport import RequestError, Transport, backoff, sleep
+from ._transport import Reply, RequestError, Transport, backoff, sleep
 from ._wire import CheckAndExecute, ContractCall, Deployment, Execution, Filters, Simulation, Transfer
 
 # The request states its wait, since a longer one of the API key's would look like a lost reply.
@@ -127,13 +127,14 @@ class Client:
         body = encode(request)
         try:
             reply = self._transport.exchange(f"execute/{route}", body, headers=headers, hold=hold)
-            # A try whose reply was lost may have been accepted, whatever a later one says.
-            if not reply.earlier_try_may_have_been_accepted:
-                if reply.refusal and not reply.may_have_been_accepted:
-                    return Refused(str(reply.error()), reply.refusal)
-                has_no_execution = reply.status == 200 and "executionId" not in reply.fields
-                if has_no_execution and (not_sent := read_not_sent(reply.fields)) is not None:
+            has_no_execution = reply.status == 200 and "executionId" not in reply.fields
+            not_sent = read_not_sent(reply.fields) if has_no_execution else _refused(reply)
+            if not_sent is not None:
+                if not reply.earlier_try_may_have_been_accepted:
                     return not_sent
+                last = reply.error() if reply.refusal else "nothing to send"
+                reason = f"an earlier try may have been accepted, though the last one was told: {last}"
+                return Unknown(reason, refusal=reply.refusal)
             accepted = _read_execution(reply.body())
         except Exception as error:  # noqa: BLE001 - A caller would take any exception for a failed payment.
             return _unknown(error, None)
@@ -205,6 +206,10 @@ def _read_execution(fields: object) -> Execution:
             if isinstance(receipts, list) and all(isinstance(receipt, dict) for receipt in receipts):
                 return cast(Execution, {"executionId": execution_id, "status": status, **rest, "receipts": receipts})
     raise RequestError("the reply is not an execution")
+
+
+def _refused(reply: Reply) -> Refused | None:
+    return Refused(str(reply.error()), reply.refusal) if reply.refusal and not reply.may_have_been_accepted else None
 
 
 def _always_sends(_fields: dict[str, Any]) -> Refused | None:

@@ -52,7 +52,9 @@ export class Client {
   ): Promise<WriteOutcome> {
     return this.#write("contract-call", request, options, (fields): Refused | undefined => {
       const error = "the function is a view, so nothing was sent: use readContract";
-      return "result" in fields ? { kind: "refused", reason: error, refusal: { error, code: "view_function" } } : undefined;
+      return "result" in fields
+        ? { kind: "refused", reason: error, refusal: { error, code: "view_function" } }
+        : undefined;
     });
   }
 
@@ -83,7 +85,12 @@ export class Client {
   async readContract<const A extends AnyAbi, Name extends FunctionName<A>>(
     request: ContractCall<A, Name>,
   ): Promise<unknown> {
-    const { success, result, simulatedReturnValue, error = "the call would fail" } = await this.simulateContract(request);
+    const {
+      success,
+      result,
+      simulatedReturnValue,
+      error = "the call would fail",
+    } = await this.simulateContract(request);
     if (!success) throw new RequestError(error);
     return result ?? simulatedReturnValue;
   }
@@ -129,8 +136,12 @@ export class Client {
       const { status, fields } = reply;
       const hasNoExecution = status === 200 && fields && !("executionId" in fields);
       const notSent = hasNoExecution ? readNotSent?.(fields) : refused(reply);
-      // A try whose reply was lost may have been accepted, whatever a later one says.
       if (notSent && !reply.earlierTryMayHaveBeenAccepted) return notSent;
+      if (notSent) {
+        const last = reply.refusal ? reply.error.message : "nothing to send";
+        const reason = `an earlier try may have been accepted, though the last one was told: ${last}`;
+        return { kind: "unknown", reason, refusal: reply.refusal };
+      }
       const accepted = readExecution(reply.body());
       return await this.#poll(accepted.executionId, deadline, accepted);
     } catch (error) {
@@ -184,7 +195,8 @@ export class Client {
   async #followRetries(execution: Execution, deadline: number): Promise<Execution> {
     let stillOpen: Execution | undefined;
     for (let followed = 0; followed < MAX_RETRIES_FOLLOWED; followed++) {
-      if (!execution.retriedAs || claimsSuccess(execution)) return hasFailed(execution) ? (stillOpen ?? execution) : execution;
+      if (!execution.retriedAs || claimsSuccess(execution))
+        return hasFailed(execution) ? (stillOpen ?? execution) : execution;
       if (!hasFailed(execution)) stillOpen ??= execution;
       execution = await this.#status(execution.retriedAs, deadline);
     }

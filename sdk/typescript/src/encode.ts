@@ -8,7 +8,8 @@ type Fields = Partial<Call> & { action?: Call; requires?: readonly Check[] };
 
 export function encode(request: object, { dryRun = false } = {}): string {
   const { amount, value, simulate } = request as Record<string, unknown>;
-  if (simulate !== undefined) throw new TypeError("a request has no `simulate`: use simulateTransfer or simulateContract");
+  if (simulate !== undefined)
+    throw new TypeError("a request has no `simulate`: use simulateTransfer or simulateContract");
   for (const [name, given] of Object.entries({ amount, value })) {
     if (given !== undefined && typeof given !== "string") {
       throw new TypeError(`${name} must be a string in whole coins or tokens, such as "0.1"`);

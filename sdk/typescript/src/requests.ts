@@ -59,8 +59,7 @@ export interface Call<A extends AnyAbi = AnyAbi, Name extends string = string> {
 }
 
 export interface ContractCall<A extends AnyAbi = AnyAbi, Name extends string = string>
-  extends Transaction,
-    Call<A, Name> {
+  extends Transaction, Call<A, Name> {
   /** In whole coins. viem counts it in wei, so a bigint is refused. */
   value?: string;
 }

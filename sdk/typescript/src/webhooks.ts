@@ -13,7 +13,8 @@ export interface WalletAlert {
 }
 
 type ExecutionChange = "awaiting_approval" | "completed" | "failed" | "final" | "uncertain" | "reorged" | "retried";
-type WalletChange = "paused" | "blocked" | "over_budget" | "outside_transaction" | "duplicate" | "stopped" | "low_balance";
+type WalletChange =
+  "paused" | "blocked" | "over_budget" | "outside_transaction" | "duplicate" | "stopped" | "low_balance";
 
 export type WebhookEvent = {
   /** It stays the same through every try, so use it to drop repeats. */

@@ -3,7 +3,13 @@
 import type { Client } from "sendonce";
 
 const abi = [
-  { type: "function", name: "fill", stateMutability: "payable", inputs: [{ name: "id", type: "uint256" }], outputs: [] },
+  {
+    type: "function",
+    name: "fill",
+    stateMutability: "payable",
+    inputs: [{ name: "id", type: "uint256" }],
+    outputs: [],
+  },
 ] as const;
 
 export async function mistakesDoNotCompile(client: Client, abiFromJson: { type: string }[]): Promise<void> {
