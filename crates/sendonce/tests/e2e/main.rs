@@ -21,6 +21,7 @@ mod fee_limits;
 mod finality;
 mod fixtures;
 mod formats;
+mod guides;
 mod hosted;
 mod idempotency;
 mod incidents;
