@@ -29,7 +29,7 @@ fn random_seeds_break_nothing() {
     }
 }
 
-/// It fails once the server depends on chance of its own. `docs/server-simulator.md` lists the usual causes.
+/// It fails once the server depends on chance of its own. `docs/simulator.md` lists the usual causes.
 #[test]
 fn a_seed_replays_exactly() {
     let simulator = Simulator::new(None).unwrap();
