@@ -3,12 +3,17 @@
 use sendonce_client::wire::Chain;
 
 use crate::address;
-use crate::columns::Columns;
-use crate::record::{Record, quoted};
+use crate::columns::{Columns, simplified};
+use crate::record::{Record, Source, quoted};
 
 /// Where one of these stands in a sheet, the coin is not paid by default.
 const WELL_KNOWN: [&str; 12] =
     ["USDC", "USDT", "DAI", "USDS", "USDE", "PYUSD", "EURC", "BUSD", "WETH", "WBTC", "CBBTC", "ERC20"];
+
+/// The same in words, as lower case.
+const IN_WORDS: [&str; 4] = ["tether", "usd coin", "stablecoin", "erc-20"];
+/// Such a row has an id where others have an amount.
+const NOT_FUNGIBLE: [&str; 3] = ["nft", "erc721", "erc1155"];
 
 const SATOSHIS: [&str; 4] = ["sat", "sats", "satoshi", "satoshis"];
 
@@ -54,8 +59,8 @@ pub(super) struct AssetReader<'a> {
     pub columns: &'a Columns,
     /// What the payer says.
     pub stated: Option<&'a Asset>,
-    /// A token that the header or a title speaks of, and where.
-    pub hint_above: Option<String>,
+    /// A token that the file speaks of outside the row, and where.
+    pub hint_elsewhere: Option<String>,
 }
 
 impl AssetReader<'_> {
@@ -64,6 +69,9 @@ impl AssetReader<'_> {
         let words: Vec<(&str, usize)> = self.words(record).collect();
         if self.is_in_satoshis(record) {
             return Ok((Asset::Coin, None));
+        }
+        if let Some((word, _)) = words.iter().find(|(word, _)| NOT_FUNGIBLE.contains(&simplified(word).as_str())) {
+            return Err(format!("the row is for an {word}, and a sheet pays only coin and tokens: remove it"));
         }
         let has_address = words.iter().any(|(word, _)| address::appears_in(word));
         let (mut named, mut claimed) = (Vec::new(), None);
@@ -89,7 +97,7 @@ impl AssetReader<'_> {
         named.dedup();
         match (named.as_slice(), self.stated) {
             ([], Some(stated)) => Ok((stated.clone(), claimed)),
-            ([], None) => match self.hint_in(record).or_else(|| self.hint_above.clone()) {
+            ([], None) => match self.hint_in(record).or_else(|| self.hint_elsewhere.clone()) {
                 Some(hint) => Err(format!(
                     "the row names no asset, but {hint}: say which to pay with --token, or in a column `token`"
                 )),
@@ -119,6 +127,15 @@ impl AssetReader<'_> {
             && words.all(|(word, _)| SATOSHIS.iter().any(|unit| unit.eq_ignore_ascii_case(word)))
     }
 
+    /// People write a token once and leave the cells below it empty, or merge them. Only in a text file that gives each
+    /// token's address does an empty cell mean the coin.
+    pub fn hint_from(&self, record: &Record, source: Source) -> Option<String> {
+        let is_by_address = self.words(record).any(|(word, _)| address::appears_in(word));
+        let pays_a_token = matches!(self.read(record), Ok((Asset::Token(_), _)));
+        (pays_a_token && (source == Source::Workbook || !is_by_address))
+            .then(|| format!("line {} pays a token", record.line))
+    }
+
     fn hint_in(&self, record: &Record) -> Option<String> {
         let others = (0..record.cells.len()).filter(|column| *column != self.columns.recipient);
         others.into_iter().find_map(|column| {
@@ -136,5 +153,8 @@ pub(super) fn token_spoken_of<'a>(cell: &'a str, chain: &Chain) -> Option<&'a st
             WELL_KNOWN.iter().any(|symbol| symbol == word || (word.len() > 3 && symbol.eq_ignore_ascii_case(word)));
         (is_named || is_known) && !word.eq_ignore_ascii_case(&chain.symbol)
     };
-    std::iter::once(cell).chain(cell.split(|letter: char| !letter.is_alphanumeric())).find(is_token)
+    let words = cell.split(|letter: char| !letter.is_alphanumeric());
+    let after_numbers = words.clone().map(|word| word.trim_start_matches(|letter: char| letter.is_ascii_digit()));
+    let in_words = || IN_WORDS.into_iter().find(|words| cell.to_lowercase().contains(words));
+    std::iter::once(cell).chain(words).chain(after_numbers).find(is_token).or_else(in_words)
 }

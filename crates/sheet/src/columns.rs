@@ -2,9 +2,9 @@
 
 use sendonce_client::wire::Chain;
 
-use crate::address;
 use crate::assets::Asset;
 use crate::record::Record;
+use crate::{address, status_marks};
 
 /// Headers are compared in lower case, with only their letters and digits.
 const RECIPIENT: [&str; 5] = ["recipient", "address", "to", "recipientaddress", "toaddress"];
@@ -21,11 +21,8 @@ const CHAIN: [&str; 7] = ["chain", "chainid", "chainname", "blockchain", "networ
 
 /// After "Amount", these are no unit.
 const QUALIFIERS: [&str; 6] = ["due", "owed", "topay", "tosend", "net", "total"];
-const PAID: [&str; 2] = ["paid", "sent"];
-const STATUS: [&str; 4] = ["status", "paymentstatus", "state", "result"];
-const HASH: [&str; 7] = ["tx", "txhash", "txid", "hash", "transaction", "transactionhash", "transactionid"];
-const DONE: [&str; 7] = ["paid", "sent", "done", "complete", "completed", "confirmed", "success"];
-const YES: [&str; 4] = ["yes", "y", "true", "x"];
+const FREE_TEXT: [&str; 9] =
+    ["note", "notes", "memo", "comment", "comments", "description", "name", "label", "message"];
 
 const MAX_OTHER_COLUMNS: usize = 20;
 const MAX_HEADER_CHARS: usize = 80;
@@ -89,16 +86,13 @@ impl Columns {
         })
     }
 
-    /// The column, if any, which says that the row has been paid.
+    /// The column, if any, which says that the row has been paid, or must not be.
     pub fn marked_paid(&self, record: &Record) -> Option<usize> {
-        self.names.iter().zip(&record.cells).position(|(name, cell)| {
-            let (name, word) = (name.as_str(), simplified(cell));
-            let is_hash =
-                word.len() >= 64 && word.trim_start_matches("0x").bytes().all(|byte| byte.is_ascii_hexdigit());
-            (HASH.contains(&name) && is_hash)
-                || ((STATUS.contains(&name) || PAID.contains(&name)) && DONE.contains(&word.as_str()))
-                || (PAID.contains(&name) && YES.contains(&word.as_str()))
-        })
+        self.names.iter().zip(&record.cells).position(|(name, cell)| status_marks::rules_out_paying(name, cell))
+    }
+
+    pub fn is_free_text(&self, column: usize) -> bool {
+        self.names.get(column).is_some_and(|name| FREE_TEXT.contains(&name.as_str()))
     }
 }
 

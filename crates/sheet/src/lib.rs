@@ -4,12 +4,14 @@ mod address;
 mod amount;
 mod assets;
 mod columns;
+mod number_formats;
 mod numerals;
 mod packing;
 mod plain_list;
 mod plan;
 mod record;
 mod sheet;
+mod status_marks;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,7 +36,7 @@ pub struct Row {
     pub has_named_token: bool,
     /// The symbol that the sheet gives the token, where the server has no such name. It must be the token's own.
     pub claimed_symbol: Option<String>,
-    /// The header of a column which says that the row has been paid.
+    /// The header of a column which says that the row has been paid, or must not be.
     pub marked_paid: Option<String>,
     pub reference: Option<String>,
     /// One for each of the sheet's other columns.

@@ -19,6 +19,7 @@ const MAX_ESCAPED_NAME: usize = 180;
 pub struct Batch {
     prefix: String,
     chain_identity: String,
+    has_hidden_letters: bool,
 }
 
 impl Batch {
@@ -33,7 +34,14 @@ impl Batch {
             (None, Some(id)) => format!("evm:{id}"),
             (None, None) => return Err(format!("the server does not say which chain {} is", chain.id)),
         };
-        Ok(Self { prefix: format!("pay:{escaped}:"), chain_identity })
+        let is_hidden = |letter| {
+            matches!(letter, '\u{300}'..='\u{36f}' | '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{a0}' | '\u{ad}')
+        };
+        Ok(Self {
+            prefix: format!("pay:{escaped}:"),
+            chain_identity,
+            has_hidden_letters: name.trim().contains(is_hidden),
+        })
     }
 
     /// What every key of this batch begins with, and no key of another.
@@ -69,6 +77,11 @@ pub struct Plan {
 /// given as its last retry.
 pub fn plan(rows: &[Row], batch: &Batch, executions: &HashMap<String, BatchRow>, allow_duplicates: bool) -> Plan {
     let mut plan = Plan::default();
+    // Such a name looks like another, whose rows would then be paid again. One that has been begun can be finished.
+    if batch.has_hidden_letters && executions.is_empty() {
+        let why = "the batch's name has an invisible character or a separate accent, as pasted names can: type it";
+        plan.faults.push(Fault::of_sheet(why));
+    }
     let mut earlier: HashMap<String, BTreeMap<u32, BatchRow>> = HashMap::new();
     for (key, execution) in executions {
         match key.rsplit_once(':').and_then(|(payee, number)| Some((payee, number.parse().ok()?))) {

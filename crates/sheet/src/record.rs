@@ -31,6 +31,14 @@ pub(super) struct Table {
     pub records: Vec<Record>,
     pub header: usize,
     pub source: Source,
+    /// A token that the file speaks of outside these records, and where.
+    pub hint_outside: Option<String>,
+}
+
+impl Table {
+    pub fn new(records: Vec<Record>, header: usize, source: Source) -> Self {
+        Self { records, header, source, hint_outside: None }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -44,7 +44,7 @@ pub fn too_large() -> Fault {
 }
 
 fn read_sheet(bytes: &[u8], chain: &Chain, stated: &Stated) -> Result<Sheet, Fault> {
-    let Table { records: mut above, header, source } = read_table(bytes, chain, stated)?;
+    let Table { records: mut above, header, source, hint_outside } = read_table(bytes, chain, stated)?;
     let mut records = above.split_off(header);
     let header = records.remove(0);
     let header_names = columns::names(&header);
@@ -60,7 +60,10 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated: &Stated) -> Result<Sheet, Fau
         let token = title.cells.iter().find_map(|cell| token_spoken_of(cell, chain))?;
         Some(format!("line {} speaks of {token}", title.line))
     });
-    let assets = AssetReader { chain, header: &header, columns: &columns, stated: stated.asset.as_ref(), hint_above };
+    let mut assets =
+        AssetReader { chain, header: &header, columns: &columns, stated: stated.asset.as_ref(), hint_elsewhere: None };
+    assets.hint_elsewhere =
+        hint_above.or(hint_outside).or_else(|| records.iter().find_map(|record| assets.hint_from(record, source)));
     let reader = RowReader {
         chain,
         header: &header,
@@ -208,7 +211,12 @@ impl RowReader<'_> {
         let has_room_to_spill =
             record.cells.len() > self.header.cells.len() || self.header.cell(self.columns.amount + 1).is_empty();
         let continues_a_number = !next.is_empty() && is_digits(&next.replacen('.', "", 1));
-        if delimiter == b',' && has_room_to_spill && continues_a_number {
+        // A note is seldom a number, and three digits are just what a thousands separator would leave there.
+        let spills_into_a_note = self.columns.is_free_text(self.columns.amount + 1)
+            && is_digits(amount)
+            && amount.len() <= 3
+            && next.split('.').next().is_some_and(|group| group.len() == 3);
+        if delimiter == b',' && (has_room_to_spill || spills_into_a_note) && continues_a_number {
             return Err(format!(
                 "the amount may be {}, split at its comma: put it in quotes",
                 quoted(&format!("{amount},{next}"))

@@ -82,6 +82,10 @@ fn what_could_be_misread_is_a_fault_on_its_line() {
     for (sheet, fault) in [
         ("to,amount\n\n\n@A,1,5", "line 4: the amount may be \"1,5\""),
         ("to,amount,note\n@A,1,000.5,", "line 2: the amount may be"),
+        ("to,amount,note\n@A,1,500", "line 2: the amount may be \"1,500\""),
+        ("token_type,token_address,receiver,value,id\nnft,@T,@A,1,7", "line 2: the row is for an nft"),
+        ("to,amount,note\n@A,5,5USDC", "speaks of USDC"),
+        ("Paid in Tether\nto,amount\n@A,5", "speaks of tether"),
         ("to,amount,\n@A,1,5", "line 2: the amount may be"),
         ("to,amount\n@A,1,@T", "line 2: the row has more cells"),
         ("to,amount,note\n@A,1,\"oops\n@B,2,\n", "line 2: a quoted cell"),
@@ -164,6 +168,7 @@ fn a_token_is_named_by_a_cell_the_header_or_the_command_line_and_they_must_agree
         assert_eq!(payments(read(sheet, stated)), expand("@A 5 @T"), "{sheet:?}");
     }
     assert_eq!(payments(read("to,amount,note\n@A,5,worth 9000 USDC", Some("native"))), expand("@A 5 coin"));
+    assert!(read("to,amount,token\n@A,5,USDC\n@B,5,", None).faults[0].message.contains("line 2 pays a token"));
     assert_eq!(read("to,Amount (EUR)\n@A,5", Some("USDC")).rows[0].claimed_symbol.as_deref(), Some("EUR"));
     for (sheet, stated) in [
         ("to,amount,token\n@A,5,ETH", Some("USDC")),
@@ -220,6 +225,22 @@ fn a_row_that_the_sheet_calls_paid_is_marked() {
     );
     let marked: Vec<bool> = read(&sheet).rows.iter().map(|row| row.marked_paid.is_some()).collect();
     assert_eq!(marked, [true, true, true, false]);
+
+    let link = format!("https://explorer.example/tx/0x{}", "ab".repeat(32));
+    for (header, marks, others) in [
+        (
+            "Status",
+            &["Already paid", "paid 3 Jan", "Do not pay", "Cancelled"][..],
+            &["To be paid", "Unpaid", "Approved"][..],
+        ),
+        ("Paid on", &["2027-01-03", "3 Jan"], &["", "-"]),
+        ("Paid", &["3/1/2027", "1"], &["0", "not yet"]),
+        ("Transaction", &[&link], &["T-1"]),
+        ("Due", &[], &["2027-01-03"]),
+    ] {
+        let is_marked = |cell: &&str| read(&format!("to;amount;{header}\n@A;1;{cell}")).rows[0].marked_paid.is_some();
+        assert!(marks.iter().all(is_marked) && !others.iter().any(is_marked), "{header}");
+    }
 }
 
 #[test]
@@ -275,6 +296,12 @@ fn the_form_of_a_key_is_fixed() {
     );
     assert!(!batch("jan:x").key_prefix().starts_with(batch("jan").key_prefix()));
     assert!(Batch::new(" ", &evm()).is_err() && Batch::new(&"é".repeat(31), &evm()).is_err());
+}
+
+#[test]
+fn a_new_batch_cannot_take_a_name_that_only_looks_like_another() {
+    let faults = |name| plan(&read("@A,1").rows, &batch(name), &Memory::new(), false).faults.len();
+    assert_eq!(["février", "fe\u{301}vrier", "march\u{200b}"].map(faults), [0, 1, 1]);
 }
 
 #[test]

@@ -14,14 +14,14 @@ pub(super) fn read(bytes: &[u8], chain: &Chain) -> Result<Table, Fault> {
     for delimiter in DELIMITERS {
         let records = split(&text, delimiter)?;
         if let Some(header) = columns::find_header(&records, chain) {
-            return Ok(Table { records, header, source: Source::Text { delimiter } });
+            return Ok(Table::new(records, header, Source::Text { delimiter }));
         }
     }
     let no_header = "no header row names both a recipient (recipient, address or to) and an amount (amount). Add one, and \
                      save the sheet as a workbook, or as CSV in UTF-8 or in UTF-16 with a byte-order mark";
     let records = plain_list::read(&text).ok_or_else(|| Fault::of_sheet(no_header))??;
     let delimiter = if text.contains([';', '\t']) { b';' } else { b',' };
-    Ok(Table { records, header: 0, source: Source::Text { delimiter } })
+    Ok(Table::new(records, 0, Source::Text { delimiter }))
 }
 
 fn decode(bytes: &[u8]) -> Result<String, Fault> {

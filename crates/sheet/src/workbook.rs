@@ -7,9 +7,10 @@ use std::panic::catch_unwind;
 use calamine::{Data, Ods, Reader, SheetType, SheetVisible, Xlsx};
 use sendonce_client::wire::Chain;
 
+use crate::assets::token_spoken_of;
 use crate::packing::{self, Format, MAX_UNPACKED_BYTES, too_large, unreadable};
 use crate::record::{Kind, Record, Source, Table, check_size, is_padding, quoted};
-use crate::{Fault, address, columns, plain_list};
+use crate::{Fault, address, columns, number_formats, plain_list};
 
 /// A spreadsheet keeps no more digits of a number.
 const KEPT_DIGITS: usize = 15;
@@ -24,6 +25,7 @@ pub(super) fn read(bytes: &[u8], chain: &Chain, wanted: Option<&str>) -> Result<
     });
     let mut worksheets = read.map_err(|_| unreadable("it is damaged"))??;
     let names = worksheets.iter().map(|(name, _)| quoted(name)).collect::<Vec<_>>().join(", ");
+    let hints: Vec<(String, String)> = worksheets.iter().filter_map(|sheet| hint_in(sheet, chain)).collect();
     if let Some(wanted) = wanted {
         worksheets.retain(|(name, _)| name.trim().to_lowercase() == wanted.trim().to_lowercase());
         if worksheets.is_empty() {
@@ -44,21 +46,31 @@ pub(super) fn read(bytes: &[u8], chain: &Chain, wanted: Option<&str>) -> Result<
             "the sheets {places} look like payments: choose one, as with --worksheet"
         )));
     }
-    likely.pop().map(|(_, table)| table).ok_or_else(|| {
+    let (name, table) = likely.pop().ok_or_else(|| {
         Fault::of_sheet(format!(
             "no sheet of the workbook ({names}) has addresses under a header row that names both a recipient (recipient, \
              address or to) and an amount (amount)"
         ))
-    })
+    })?;
+    let in_name = token_spoken_of(&name, chain).map(|token| format!("the name of its sheet speaks of {token}"));
+    let in_others = || hints.into_iter().find(|(other, _)| *other != name).map(|(_, hint)| hint);
+    let hint_outside = in_name.or_else(in_others).or_else(|| number_formats::hint(bytes, chain));
+    Ok(Table { hint_outside, ..table })
+}
+
+/// Gives the worksheet's name too.
+fn hint_in((name, records): &Worksheet, chain: &Chain) -> Option<(String, String)> {
+    let token = records.iter().flat_map(|record| &record.cells).find_map(|cell| token_spoken_of(cell, chain))?;
+    Some((name.clone(), format!("the sheet {} speaks of {token}", quoted(name))))
 }
 
 fn table(mut records: Vec<Record>, chain: &Chain) -> Option<Table> {
     if let Some(header) = columns::find_header(&records, chain) {
-        return Some(Table { records, header, source: Source::Workbook });
+        return Some(Table::new(records, header, Source::Workbook));
     }
     let first = records.first().filter(|first| address::appears_in(first.cell(0)) && first.cells.len() == 2)?;
     records.insert(0, plain_list::header(first.line));
-    Some(Table { records, header: 0, source: Source::Workbook })
+    Some(Table::new(records, 0, Source::Workbook))
 }
 
 fn first_address(Table { records, header, .. }: &Table) -> Option<String> {

@@ -43,8 +43,12 @@ async fn transfer(stage: &Stage<Sandbox>, key: &str, fields: Value) -> String {
 
 /// Three rows, of which the last is cancelled.
 async fn pay_a_sheet(stage: &Stage<Sandbox>) {
-    let rows =
-        format!("recipient,amount,token\n{},20,usdc\n{},0.5,\n{},7,USDC\n", recipient(1), recipient(2), recipient(3));
+    let rows = format!(
+        "recipient,amount,token\n{},20,usdc\n{},0.5,ETH\n{},7,USDC\n",
+        recipient(1),
+        recipient(2),
+        recipient(3)
+    );
     std::fs::write(stage.folder().join("sheet.csv"), rows).unwrap();
     let sheet = stage.folder().join("sheet.csv").display().to_string();
     stage.raise_fees_over_the_cap().await;

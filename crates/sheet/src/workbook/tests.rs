@@ -1,4 +1,8 @@
+use std::io::{Cursor, Write};
+
 use sendonce_testkit::{workbook, zipped};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
 use crate::tests::{evm_with_usdc, expand, payments};
 use crate::{Sheet, Stated, parse};
@@ -41,10 +45,32 @@ fn a_number_is_never_read_by_the_marks_of_the_text_beside_it() {
 
 #[test]
 fn several_likely_worksheets_are_a_fault_until_one_is_named() {
-    let both = [("January", PAYROLL), ("February", "to|amount\n@A|#3")];
+    let both = [("January", PAYROLL), ("February", "to|Amount (ETH)\n@A|#3")];
     assert_fault(&read_with(&both, None), r#""January" (from cell B4) and "February" (from cell A2)"#);
     assert_eq!(payments(read_with(&both, Some("february"))), expand("@A 3 coin"));
     assert_fault(&read_with(&both, Some("March")), "no visible sheet");
+}
+
+#[test]
+fn the_coin_is_not_paid_by_default_where_any_part_of_a_workbook_suggests_a_token() {
+    let plain = "to|amount\n@A|#5";
+    assert_fault(&read_with(&[("A", "to|amount|token\n@A|#5|@T\n@B|#5")], None), "line 2 pays a token");
+    assert_fault(&read_with(&[("USDC payroll", plain)], None), "the name of its sheet speaks of USDC");
+    assert_fault(&read_with(&[("Cover", "All in USDC"), ("A", plain)], None), r#"the sheet "Cover" speaks of USDC"#);
+
+    let with_styles = |styles: &str| {
+        let mut archive = ZipWriter::new_append(Cursor::new(workbook(&[("A", &expand(plain))]))).unwrap();
+        archive.start_file("xl/styles.xml", SimpleFileOptions::default()).unwrap();
+        write!(archive, "<styleSheet>{styles}</styleSheet>").unwrap();
+        parse(&archive.finish().unwrap().into_inner(), &evm_with_usdc(), &Stated::default())
+    };
+    let with_format =
+        |code: &str| with_styles(&format!(r#"<numFmts><numFmt numFmtId="164" formatCode="{code}"/></numFmts>"#));
+    for code in ["0.00 &quot;USDC&quot;", r"0\ \U\S\D\C", "&quot;$&quot;0.00", "[$$-409]0.00"] {
+        assert_fault(&with_format(code), "a number format shows");
+    }
+    assert_fault(&with_styles(r#"<cellXfs><xf numFmtId="44"/></cellXfs>"#), "a number format shows");
+    assert_eq!(payments(with_format("[$-409]d mmm")), expand("@A 5 coin"));
 }
 
 #[test]
