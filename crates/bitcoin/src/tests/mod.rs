@@ -226,7 +226,7 @@ impl Rig {
 
     async fn tips(&self, heights: &[u64]) -> Vec<ProviderTip> {
         tokio::time::sleep(HEAD_LIFE).await;
-        let query = BlocksQuery { heights: heights.into(), head: true, awaiting_finality: Vec::new() };
+        let query = BlocksQuery { heights: heights.into(), head: true, ..BlocksQuery::default() };
         match self.account.ask(Query::Blocks(query)).await.pop() {
             Some(Observation::Blocks(tips)) => tips,
             _ => Vec::new(),

@@ -46,6 +46,7 @@ impl Follower {
         heights.retain(|height| head.is_none() || Some(*height) <= head.max(finalized));
         heights.sort_unstable();
         heights.dedup();
+        self.read_hashes(provider, query.afresh.as_slice(), &mut BTreeMap::new()).await?;
         let hashes = self.hashes(provider, &heights).await?;
         let head = head.map(|head| self.believed(head)).max(finalized).max(hashes.keys().next_back().copied());
         Ok(ProviderTip { provider: provider.name().into(), head: head.unwrap_or(0), finalized, hashes, absent_for: 0 })

@@ -138,7 +138,8 @@ async fn follow(finality: Finality) -> (Chain, Follower) {
 }
 
 async fn tip(follower: &Follower, heights: &[u64], awaiting_finality: &[u64]) -> ProviderTip {
-    let query = BlocksQuery { heights: heights.into(), head: true, awaiting_finality: awaiting_finality.into() };
+    let query =
+        BlocksQuery { heights: heights.into(), head: true, awaiting_finality: awaiting_finality.into(), afresh: None };
     follower.tips(&query).await.remove(0)
 }
 

@@ -205,6 +205,10 @@ impl Context {
     pub fn outdate_wallet_facts(&mut self) {
         let outside_use = self.model.source(Topic::OutsideUse);
         self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_) | Topic::Blocks));
+        // An answer that is on its way may be from before a reorg, which no nonce would show.
+        if !self.ledger.lane.read_blocks.is_empty() {
+            self.chain.need_afresh(Topic::Blocks);
+        }
     }
 
     pub fn is_balance_low(&self) -> bool {

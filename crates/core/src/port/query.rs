@@ -125,4 +125,6 @@ pub struct BlocksQuery {
     pub head: bool,
     /// With any, each provider's final block is wanted, and the hashes of those of these heights that are under it.
     pub awaiting_finality: Vec<u64>,
+    /// One of the `heights` for which no hash that was read earlier will do.
+    pub afresh: Option<u64>,
 }

@@ -117,6 +117,7 @@ impl BlockChecks {
             return None;
         }
         let query = BlocksQuery {
+            afresh: None,
             heights: heights.into_iter().collect(),
             head,
             awaiting_finality: awaiting_finality.into_iter().collect(),

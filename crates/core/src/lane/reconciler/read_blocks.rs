@@ -5,7 +5,7 @@
 //!
 //! It owns the verdict of the last answer. The order of calls is `note_round`, `extend_query` and `on_blocks`.
 
-use super::REORG_MARGIN;
+use super::{REORG_MARGIN, has_waiting_work};
 use crate::entry::LaneFact;
 use crate::lane::context::{Context, Output};
 use crate::ledger::Execution;
@@ -74,6 +74,8 @@ impl ReadBlocks {
             return query;
         }
         let mut query = query.unwrap_or_default();
+        // Work is about to be bound on the word of this answer.
+        query.afresh = self.asked.first().map(|block| block.height).filter(|_| has_waiting_work(cx));
         for heights in [&mut query.heights, &mut query.awaiting_finality] {
             heights.extend(self.asked.iter().map(|block| block.height));
             heights.sort_unstable();

@@ -235,7 +235,8 @@ async fn balance(account: &EvmAccount, asset: &str) -> Option<U256> {
 }
 
 async fn tips(account: &EvmAccount, heights: &[u64], awaiting_finality: &[u64]) -> Vec<ProviderTip> {
-    let query = BlocksQuery { heights: heights.into(), head: true, awaiting_finality: awaiting_finality.into() };
+    let query =
+        BlocksQuery { heights: heights.into(), head: true, awaiting_finality: awaiting_finality.into(), afresh: None };
     match ask(account, Query::Blocks(query)).await {
         Some(Observation::Blocks(tips)) => tips,
         other => panic!("{other:?}"),
