@@ -47,3 +47,15 @@ contract Receiver {
         refuses = on;
     }
 }
+
+/// Keeps the coin that it is deployed with.
+contract Endowed {
+    error NoOwner();
+
+    address public owner;
+
+    constructor(address owner_) payable {
+        if (owner_ == address(0)) revert NoOwner();
+        owner = owner_;
+    }
+}

@@ -2,5 +2,7 @@
 
 pub mod amounts;
 pub mod arguments;
+pub mod bitcoin_replies;
 pub mod replies;
 pub mod sheets;
+pub mod workbooks;

@@ -30,7 +30,7 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn pays_the_same_when_written_plainly(rows: &[Row], chain: &Chain) {
+pub fn pays_the_same_when_written_plainly(rows: &[Row], chain: &Chain) {
     let line = |row: &Row| format!("{},{},{}\n", row.recipient, row.amount, row.token.as_deref().unwrap_or_default());
     let plain: String = rows.iter().map(line).collect();
     let again = sendonce_sheet::parse(

@@ -39,5 +39,6 @@ mod wallet;
 
 pub use chain::BitcoinChain;
 pub use keys::{DescriptorError, generate_descriptor};
+pub use node::Node;
 pub use settings::BitcoinSettings;
 pub use wallet::BitcoinWallet;

@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use alloy_primitives::Address;
 use ctr::cipher::{KeyIvInit, StreamCipher};
 use eth_keystore::{CipherparamsJson, CryptoJson, KdfType, KdfparamsType};
 use secrecy::{ExposeSecret, SecretString};
@@ -49,13 +50,22 @@ struct Stored {
     version: u64,
     #[serde(default)]
     id: String,
+    /// geth ignores a file that has none. It is never read here.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
     #[serde(alias = "Crypto")]
     crypto: CryptoJson,
 }
 
 /// Encrypts `secret` into a new file that only its owner can read, and returns once that is on disk.
-pub fn write(path: &Path, secret: &[u8], password: &SecretString) -> Result<(), KeystoreError> {
-    let written = encrypt(secret, password).and_then(|stored| create(path, &stored));
+pub fn write(
+    path: &Path,
+    secret: &[u8],
+    address: Option<Address>,
+    password: &SecretString,
+) -> Result<(), KeystoreError> {
+    let address = address.map(|address| format!("{address:x}"));
+    let written = encrypt(secret, password).and_then(|stored| create(path, &Stored { address, ..stored }));
     written.map_err(|problem| KeystoreError { path: path.into(), problem })
 }
 
@@ -101,7 +111,7 @@ fn encrypt(secret: &[u8], password: &SecretString) -> Result<Stored, Problem> {
         kdf: KdfType::Scrypt,
         kdfparams,
     };
-    Ok(Stored { version: VERSION, id: uuid::Uuid::new_v4().to_string(), crypto })
+    Ok(Stored { version: VERSION, id: uuid::Uuid::new_v4().to_string(), address: None, crypto })
 }
 
 fn decrypt(Stored { version, crypto, .. }: Stored, password: &SecretString) -> Result<Zeroizing<Vec<u8>>, Problem> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use sendonce_client::wire::{self, CheckAndExecuteRequest, ContractCallRequest, SharedFields, TransferRequest};
+use sendonce_client::wire::{
+    self, CheckAndExecuteRequest, ContractCallRequest, DeployRequest, SharedFields, TransferRequest,
+};
 use sendonce_core::intent::{Digest, Reading};
 use sendonce_core::policy::ContractRule;
 use sendonce_core::port::{
@@ -102,6 +104,7 @@ pub enum Request {
     Transfer(Box<TransferRequest>),
     ContractCall(Box<ContractCallRequest>),
     CheckAndExecute(Box<CheckAndExecuteRequest>),
+    Deploy(Box<DeployRequest>),
 }
 
 impl Request {
@@ -110,6 +113,7 @@ impl Request {
             Self::Transfer(request) => request.shared(),
             Self::ContractCall(request) => request.shared(),
             Self::CheckAndExecute(request) => request.shared(),
+            Self::Deploy(request) => request.shared(),
         }
     }
 }
@@ -292,6 +296,11 @@ pub trait Wallet: Send + Sync {
     fn address(&self) -> String;
 
     fn slot_kind(&self) -> SlotKind;
+
+    /// Asks its signer or relay for something that can move nothing. The error says what went wrong.
+    async fn try_signer(&self) -> Result<(), String> {
+        Ok(())
+    }
 
     /// The providers that it sends through, if they are not its chain's.
     fn private_providers(&self) -> Option<&Providers> {

@@ -16,7 +16,7 @@ const COLUMNS: &[Column] = &[
     ("network", |e| e.network.clone()),
     ("wallet", |e| e.wallet.clone()),
     ("from", |e| e.from.clone()),
-    ("to", |e| Some(e.action.as_ref()?.to.clone())),
+    ("to", |e| Some(e.destination()?.into())),
     ("amount", |e| e.action.as_ref()?.amount.clone()),
     ("symbol", |e| e.action.as_ref()?.symbol.clone()),
     ("tokenAddress", |e| e.action.as_ref()?.token_address.clone()),

@@ -1,4 +1,4 @@
-//! The three write routes, for real and as a dry run.
+//! The write routes, for real and as a dry run.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 use crate::client::header_value;
 use crate::transport::Reply;
 use crate::wire::{
-    CheckAndExecuteRequest, ConditionNotMet, ContractCallRequest, Execution, ReadReply, Simulation, TransferRequest,
+    CheckAndExecuteRequest, ConditionNotMet, ContractCallRequest, DeployRequest, Execution, ReadReply, Simulation,
+    TransferRequest,
 };
 use crate::{Client, Error, WriteError};
 
@@ -42,6 +43,7 @@ macro_rules! write_route {
 write_route!(TransferRequest, "transfer");
 write_route!(ContractCallRequest, "contract-call");
 write_route!(CheckAndExecuteRequest, "check-and-execute");
+write_route!(DeployRequest, "deploy");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriteReply {
@@ -57,7 +59,13 @@ impl Client {
     pub async fn send<R: WriteRequest>(&self, request: &R, idempotency_key: &str) -> Result<WriteReply, WriteError> {
         let http_request = self.keyed_request(request, idempotency_key).map_err(WriteError::NeverLeft)?;
         let exchange = self.exchange(http_request, self.prefer.hold()).await;
-        let reply = exchange.last.and_then(|reply| read_write_reply(&reply, R::ROUTE));
+        let reply = exchange.last.and_then(|reply| match read_write_reply(&reply, R::ROUTE)? {
+            // That try may have found the condition met, and may yet be accepted.
+            WriteReply::ConditionNotMet(_) if exchange.earlier_try_may_have_been_accepted => {
+                Err(Error::NoAnswer("the server to an earlier try, and the condition is not met now".into()))
+            }
+            reply => Ok(reply),
+        });
         reply.map_err(|error| WriteError::new(error, exchange.earlier_try_may_have_been_accepted))
     }
 

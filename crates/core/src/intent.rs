@@ -62,6 +62,7 @@ pub enum Route {
     Transfer,
     ContractCall,
     CheckAndExecute,
+    Deploy,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,7 +128,7 @@ impl Intent {
 pub struct Action {
     #[serde(default, skip_serializing_if = "is_default")]
     pub route: Route,
-    /// The address that the transaction goes to, in canonical spelling (lower case on EVM).
+    /// The address that the transaction goes to, in canonical spelling (lower case on EVM). Empty for a deployment.
     pub to: String,
     #[serde(with = "units")]
     pub value: U256,
@@ -180,6 +181,10 @@ impl Action {
         action_digest(&self.to, self.value, &self.data)
     }
 
+    pub fn is_deployment(&self) -> bool {
+        self.route == Route::Deploy
+    }
+
     pub fn recipient(&self) -> &str {
         self.token.as_ref().map_or(&self.to, |token| &token.recipient)
     }
@@ -195,7 +200,7 @@ impl Action {
 
     /// Whether its recipient gets coin or tokens out of the wallet.
     pub fn is_payment(&self) -> bool {
-        self.token_paid().is_some() || (self.token.is_none() && !self.value.is_zero())
+        self.token_paid().is_some() || (self.token.is_none() && !self.value.is_zero() && !self.is_deployment())
     }
 
     /// What counts against a credential's caps.

@@ -79,6 +79,9 @@ pub struct Policy {
     /// What its idempotency keys must begin with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_prefix: Option<String>,
+    /// It may deploy contracts, although its calls are restricted.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub may_deploy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -213,8 +216,11 @@ impl Policy {
         // A transfer needs no entry, but one that pins a token's `transfer` holds whichever route that comes by.
         let unlisted_transfer =
             action.route == Route::Transfer && !self.contracts.iter().any(|rule| rule.names(action));
-        if unlisted_transfer || !restricted {
+        if unlisted_transfer || !restricted || (action.is_deployment() && self.may_deploy) {
             return Ok(());
+        }
+        if action.is_deployment() {
+            return denied("allow_deploy", "this key may not deploy contracts; `--allow-deploy` lets it".into());
         }
         // A capped token may have other ways to move it, which the cap cannot see.
         let has_cap = [&self.daily_caps, &self.transaction_caps, &self.approval_thresholds]

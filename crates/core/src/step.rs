@@ -170,7 +170,7 @@ fixed_words!(
     /// Something that people or programs should hear of.
     Event {
         AwaitingApproval = "execution.awaiting_approval",
-Completed = "execution.completed",
+        Completed = "execution.completed",
         Failed = "execution.failed",
         Final = "execution.final",
         Uncertain = "execution.uncertain",

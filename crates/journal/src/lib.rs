@@ -83,6 +83,21 @@ impl Journal {
         Ok(journal)
     }
 
+    /// False if [`Self::open`] would create it. An error if it is there and cannot be read.
+    pub async fn exists(url: &str, base_dir: &Path) -> Result<bool> {
+        let file = url.strip_prefix("sqlite://").map(|file| base_dir.join(file));
+        let is_folder = |path: &Path| path.join(".").is_dir();
+        match Self::open_read_only(url, base_dir).await {
+            Ok(journal) => {
+                journal.close().await;
+                Ok(true)
+            }
+            Err(JournalError::NotAJournal(_)) if file.is_none() => Ok(false),
+            Err(_) if file.is_some_and(|file| !file.exists() && file.parent().is_some_and(is_folder)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Opens a SQLite journal whose time and faults a simulator controls.
     pub async fn open_simulated(host: Arc<dyn SimulatedHost>) -> Result<Self> {
         Ok(Self::start(Store::open_simulated(host).await?))

@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    attention, audit, decide, demo, dev, execute, init, journal, key, mcp, pay, report, serve, wallet,
+    attention, audit, check, decide, demo, dev, execute, init, journal, key, mcp, pay, report, serve, wallet,
 };
 use crate::options::GlobalOptions;
 use crate::session::Session;
@@ -56,6 +56,8 @@ enum Command {
     Dev(dev::Args),
     /// Write a configuration, a first admin key and a new keystore, or adopt a wallet that is in use
     Init(init::Args),
+    /// Try the configuration, journal, providers, tokens and signers, and say what to fix
+    Check(serve::ConfigFile),
     /// Run the service
     Serve(serve::Args),
     /// Send transactions, look them up and decide about them
@@ -74,7 +76,7 @@ enum Command {
     /// Create, change, rotate and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
-    /// List, pause and unpause wallets
+    /// List, pause, unpause and empty wallets
     #[command(subcommand)]
     Wallet(wallet::Command),
     /// Check the journal against itself and against the chain
@@ -114,6 +116,7 @@ fn run(command: Command, options: &GlobalOptions, terminal: &Terminal) -> Result
         Command::Demo => as_client(demo::run(terminal)),
         Command::Dev(args) => as_server(dev::run(args, terminal)),
         Command::Init(args) => as_client(init::run(args, terminal)),
+        Command::Check(file) => as_client(check::run(file, terminal)),
         Command::Audit(args) => as_client(audit::run(args, terminal)),
         Command::Backup(args) => as_client(journal::backup(args, terminal)),
         Command::Migrate(args) => as_client(journal::migrate(args, terminal)),

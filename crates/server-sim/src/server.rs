@@ -40,8 +40,8 @@ async fn run_once(machine: &Arc<Machine>, world: &World) -> Result<()> {
     };
     let instance = Instance::start(&config, async { Ok::<_, StartError>(journal.clone()) }).await?;
     let (machine, own_link) = (machine.clone(), link.clone());
-    let serve = move |router, stopping: CancellationToken| async move {
-        machine.set_router(&own_link, Some(router));
+    let serve = move |router: tokio::sync::watch::Receiver<axum::Router>, stopping: CancellationToken| async move {
+        machine.set_router(&own_link, Some(router.borrow().clone()));
         stopping.cancelled().await;
         machine.set_router(&own_link, None);
     };

@@ -18,6 +18,8 @@ pub(crate) struct LaneSetup {
     pub id: LaneId,
     pub wallet: String,
     pub org: String,
+    /// It serves the requests that name no wallet.
+    pub is_default: bool,
     pub chain: Arc<dyn Chain>,
     /// None where only other instances can run the lane.
     pub signer: Option<Arc<dyn Wallet>>,
@@ -37,31 +39,13 @@ pub(crate) struct Holding {
 }
 
 impl LaneSetup {
-    pub fn new(
-        id: LaneId,
-        wallet: String,
-        org: String,
-        chain: Arc<dyn Chain>,
-        signer: Option<Arc<dyn Wallet>>,
-        rules: Rules,
-        max_queued: u64,
-    ) -> Self {
-        Self {
-            id,
-            wallet,
-            org,
-            chain,
-            signer,
-            rules,
-            max_queued,
-            bells: Bells::default(),
-            mirror: LaneMirror::default(),
-            holdings: Mutex::default(),
-        }
-    }
-
     pub fn chain_name(&self) -> &str {
         &self.chain.info().listing.id
+    }
+
+    /// Whether the two are different wallets of one organisation on one chain.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.id != other.id && (&self.org, &self.id.chain) == (&other.org, &other.id.chain)
     }
 
     /// Empty if the wallet sends through its chain's providers, or if only other instances can run it.

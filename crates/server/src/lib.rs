@@ -3,6 +3,7 @@
 pub mod audit;
 mod bells;
 mod catalog;
+pub mod check;
 pub mod clock;
 pub mod config;
 mod console;

@@ -51,6 +51,27 @@ impl Registration {
     }
 }
 
+/// Refuses a reload that would strand work. Only a pause keeps requests from adding work meanwhile. On a shared journal
+/// another instance may have the wallet, and stranded work is looked for all the time.
+pub(crate) async fn check_removals(
+    config: &Config,
+    old: &Catalog,
+    new: &Catalog,
+    journal: &Journal,
+) -> Result<(), StartError> {
+    for lane in old.lanes().iter().filter(|lane| new.lane(&lane.id).is_none() && !journal.is_shared()) {
+        let is_paused = journal.summary(&lane.id).await?.is_some_and(|summary| summary.pause.is_some());
+        if !is_paused || journal.count_unsettled(&lane.id).await? > 0 {
+            let (wallet, chain) = (&lane.wallet, lane.chain_name());
+            let message = format!(
+                "this would take {wallet} off {chain}. First let its work end, and run `sendonce wallet pause {wallet}`"
+            );
+            return Err(config.error(&["wallets", wallet], message).into());
+        }
+    }
+    Ok(())
+}
+
 fn explain(OrgConflict { remembered_org, .. }: &OrgConflict) -> String {
     format!(
         "this wallet has accepted work for the organisation '{remembered_org}', and under another one the same \

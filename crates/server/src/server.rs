@@ -1,26 +1,23 @@
-//! Starts the parts in order, and stops them in reverse.
+//! Starts the parts in order, starts them anew for a changed configuration, and stops them in reverse.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
 use secrecy::ExposeSecret;
 use sendonce_journal::{Journal, JournalError};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, ConfigError};
-use crate::metrics::Metrics;
-use crate::registration::Registration;
+use crate::config::{Config, ConfigError, Fixed, Parts};
+use crate::registration::{Registration, check_removals};
 use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
-use crate::webhooks::Webhooks;
 use crate::{http, lanes, routes};
-
-/// A lane whose instance is gone moves after this long.
-const DEFAULT_LEASE: Duration = Duration::from_secs(6);
-const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -42,10 +39,24 @@ pub struct Server {
 
 /// All of a server but its socket.
 pub struct Instance {
+    setup: Setup,
+    fixed: Fixed,
+    reloads: BoxStream<'static, Result<Config, ConfigError>>,
+}
+
+/// What one reading of the configuration comes to.
+struct Setup {
     service: Arc<Service>,
-    lease: Duration,
-    /// It is there if the journal could not be reached at the start.
+    /// It is there if the journal could not be reached.
     registration: Option<Registration>,
+}
+
+/// The lanes and the background work of one [`Setup`].
+struct Running {
+    service: Arc<Service>,
+    background: JoinSet<()>,
+    stop_lanes: CancellationToken,
+    lanes: JoinHandle<()>,
 }
 
 impl Config {
@@ -87,6 +98,13 @@ impl Server {
         self.address
     }
 
+    /// Has the server change to each of these configurations as it comes. A bad one is logged, and changes nothing.
+    #[must_use]
+    pub fn reloading(mut self, configs: impl Stream<Item = Result<Config, ConfigError>> + Send + 'static) -> Self {
+        self.instance.reloads = configs.boxed();
+        self
+    }
+
     /// Serves until `stop` ends. Then it answers the requests in progress, sends what it can, and gives up its lanes.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let Self { instance, listener, address } = self;
@@ -104,14 +122,9 @@ impl Instance {
         config: &Config,
         journal: impl Future<Output = Result<Journal, StartError>>,
     ) -> Result<Self, StartError> {
-        let lease = config.file.lease.map_or(DEFAULT_LEASE, |lease| lease.0);
-        if lease < SHORTEST_LEASE {
-            return Err(config.error(&["lease"], "must be at least 1s").into());
-        }
-        let catalog = config.catalog(true)?;
-        let webhooks = Webhooks::new(config)?;
+        let fixed = config.fixed()?;
+        let Parts { catalog, webhooks, metrics } = config.parts()?;
         let keyring = Keyring::new(config.variable(ADMIN_KEY_VARIABLE)).map_err(StartError::AdminKey)?;
-        let metrics = Metrics::new(&catalog, config.file.listen.ip().is_loopback());
         config.check_tokens(&catalog).await?;
         let journal = journal.await?;
         let registration = match Registration::begin(config, &catalog, &journal).await {
@@ -122,18 +135,63 @@ impl Instance {
             }
         };
         let service = Arc::new(Service::new(journal, catalog, keyring, webhooks, metrics));
-        Ok(Self { service, lease, registration })
+        Ok(Self { setup: Setup { service, registration }, fixed, reloads: stream::pending().boxed() })
     }
 
-    /// Runs until `stop` ends. `serve` brings requests to the router until its token is cancelled.
+    /// Runs until `stop` ends. `serve` brings requests to the newest router until its token is cancelled.
     pub async fn run<Serving>(
         self,
-        serve: impl FnOnce(Router, CancellationToken) -> Serving,
+        serve: impl FnOnce(watch::Receiver<Router>, CancellationToken) -> Serving,
         stop: impl Future<Output = ()>,
     ) where
         Serving: Future<Output = ()> + Send + 'static,
     {
-        let Self { service, lease, registration } = self;
+        let Self { setup, fixed, reloads } = self;
+        let (journal, stopping) = (setup.service.journal.clone(), setup.service.stopping.clone());
+        // Before any request is taken: acquiring a lane shuts its gate until it has compared journal and chain.
+        let mut running = setup.start(&fixed).await;
+        let router = watch::Sender::new(routes::router(running.service.clone()));
+        let requests = tokio::spawn(serve(router.subscribe(), stopping.clone()));
+
+        let mut reloads = pin!(reloads.chain(stream::pending()).take_until(stop));
+        while let Some(config) = reloads.next().await {
+            match Setup::succeeding(running.service.clone(), &fixed, config).await {
+                Ok(next) => {
+                    // Requests go on meanwhile, as on an instance whose lanes run elsewhere.
+                    running.stop().await;
+                    running = next.start(&fixed).await;
+                    drop(router.send_replace(routes::router(running.service.clone())));
+                    tracing::info!("the configuration was reloaded");
+                }
+                Err(error) => tracing::error!(%error, "the configuration was not reloaded, and the old one stays"),
+            }
+        }
+        tracing::info!("stopping");
+        stopping.cancel();
+        drop(requests.await);
+        running.stop().await;
+        journal.close().await;
+    }
+}
+
+impl Setup {
+    async fn succeeding(
+        old: Arc<Service>,
+        fixed: &Fixed,
+        config: Result<Config, ConfigError>,
+    ) -> Result<Self, StartError> {
+        let config = config?;
+        config.check_unchanged(fixed)?;
+        let Parts { catalog, webhooks, metrics } = config.parts()?;
+        config.check_tokens(&catalog).await?;
+        check_removals(&config, &old.catalog, &catalog, &old.journal).await?;
+        // This comes last, since it writes.
+        let registration = Registration::begin(&config, &catalog, &old.journal).await?;
+        Ok(Self { service: Arc::new(old.successor(catalog, webhooks, metrics)), registration })
+    }
+
+    async fn start(self, &Fixed { lease, .. }: &Fixed) -> Running {
+        let Self { service, registration } = self;
         let mut background = JoinSet::new();
         background.spawn(lanes::forward_signals(service.clone(), service.journal.signals()));
         let watcher = service.clone();
@@ -149,18 +207,16 @@ impl Instance {
         for endpoint in service.webhooks.endpoints() {
             background.spawn(endpoint.clone().deliver_for_ever(service.journal.clone()));
         }
-        // Before any request is taken: acquiring a lane shuts its gate until it has compared journal and chain.
         let stop_lanes = CancellationToken::new();
         let lanes = tokio::spawn(lanes::supervise(service.clone(), lease, stop_lanes.clone()).await);
-        let requests = tokio::spawn(serve(routes::router(service.clone()), service.stopping.clone()));
+        Running { service, background, stop_lanes, lanes }
+    }
+}
 
-        stop.await;
-        tracing::info!("stopping");
-        service.stopping.cancel();
-        drop(requests.await);
-        stop_lanes.cancel();
-        drop(lanes.await);
-        background.shutdown().await;
-        service.journal.close().await;
+impl Running {
+    async fn stop(mut self) {
+        self.stop_lanes.cancel();
+        drop(self.lanes.await);
+        self.background.shutdown().await;
     }
 }

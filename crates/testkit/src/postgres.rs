@@ -248,7 +248,7 @@ fn append(path: &Path, text: &str) {
     appended.expect("the cluster is writable");
 }
 
-fn owned_folder() -> TempDir {
+pub(crate) fn owned_folder() -> TempDir {
     let folder = TempDir::new().expect("a temporary folder");
     if let Some(user) = &*STAND_IN {
         let (owner, group) = (user.uid.as_raw(), user.gid.as_raw());
@@ -261,7 +261,7 @@ fn program(name: &str) -> Command {
     as_owner(format!("{VERSIONS}/{}/bin/{name}", *VERSION))
 }
 
-fn as_owner(program: impl AsRef<OsStr>) -> Command {
+pub(crate) fn as_owner(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     // The developer's own PG* variables must not redirect these programs.
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir("/");

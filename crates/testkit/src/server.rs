@@ -191,7 +191,7 @@ impl Server {
         self.folder().join("server.log")
     }
 
-    /// Merges TOML into the configuration, for the next restart.
+    /// Merges TOML into the configuration, for the next restart or reload.
     pub fn reconfigure(&self, toml: &str) {
         let text = fs::read_to_string(self.folder().join(CONFIG_FILE)).expect("the configuration is readable");
         let mut config = text.parse().expect("the configuration is TOML");
@@ -245,6 +245,21 @@ impl Server {
         let process = self.running();
         process.signal(Signal::SIGTERM);
         process.exited().await
+    }
+
+    /// Sends SIGHUP, and gives the line of the log that says what came of it.
+    pub async fn reload(&self) -> String {
+        let outcomes = || -> Vec<String> {
+            self.logs()
+                .lines()
+                .filter(|line| line.contains("reloaded") && line.ends_with('}'))
+                .map(Into::into)
+                .collect()
+        };
+        let earlier = outcomes().len();
+        self.running().signal(Signal::SIGHUP);
+        crate::eventually("the reload has ended", || async { outcomes().len() > earlier }).await;
+        outcomes().swap_remove(earlier)
     }
 
     /// Sends SIGSTOP.
@@ -317,6 +332,8 @@ impl Server {
         // The developer's own credentials and proxies must not reach the binary.
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
         command.env("HOME", self.folder()).env("XDG_STATE_HOME", self.folder().join("state"));
+        // With no credentials, AWS's chain would go on to ask the machine's metadata service.
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command.env("SENDONCE_HOST", self.url()).env("SENDONCE_API_KEY", ADMIN_KEY);
         command.env("SENDONCE_ADMIN_KEY", ADMIN_KEY).envs(&self.env).current_dir(self.folder()).args(args);
         command

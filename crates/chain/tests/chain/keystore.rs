@@ -9,9 +9,9 @@ fn a_secret_is_written_privately_once_and_other_software_reads_it() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("wallet.json");
     let secret = b"wpkh(a descriptor, which is longer than a key/0/*)";
-    write(&path, secret, &"right".into()).unwrap();
+    write(&path, secret, None, &"right".into()).unwrap();
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(matches!(write(&path, b"other", &"right".into()).unwrap_err().problem, Problem::Exists));
+    assert!(matches!(write(&path, b"other", None, &"right".into()).unwrap_err().problem, Problem::Exists));
     assert_eq!(*read(&path, &"right".into()).unwrap(), secret);
     assert_eq!(eth_keystore::decrypt_key(&path, "right").unwrap(), secret);
 }

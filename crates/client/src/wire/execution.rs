@@ -24,7 +24,7 @@ pub struct Execution {
     pub status: String,
     /// Seconds to wait before asking again. 0 only for `completed` and `failed`.
     pub poll_interval_hint: Option<u64>,
-    /// `transfer`, `contract-call` or `check-and-execute`.
+    /// `transfer`, `contract-call`, `check-and-execute` or `deploy`.
     #[serde(rename = "type")]
     pub kind: Option<String>,
     /// The chain's id or name.
@@ -60,6 +60,9 @@ pub struct Execution {
     pub estimated_cost_usd: Option<Literal>,
     /// What the transaction did, such as its decoded events.
     pub result: Option<Value>,
+    /// The contract that a completed deployment has made. `result` has it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub contract_address: Option<String>,
     /// Why it failed.
     pub error: Option<String>,
     /// When it was accepted, in RFC 3339.
@@ -203,7 +206,7 @@ pub struct Receipt {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ActionSummary {
-    /// The recipient of a payment, or the contract that is called.
+    /// The recipient of a payment, or the contract that is called. Empty for a deployment.
     pub to: String,
     /// The amount moved, in whole coins or tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,6 +223,20 @@ pub struct ActionSummary {
     /// The function that is called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
+}
+
+impl Execution {
+    /// Whom it pays or calls, or the contract that it has made.
+    pub fn destination(&self) -> Option<&str> {
+        self.action.as_ref()?.destination().or(self.contract_address.as_deref())
+    }
+}
+
+impl ActionSummary {
+    /// None for a deployment.
+    pub fn destination(&self) -> Option<&str> {
+        Some(self.to.as_str()).filter(|to| !to.is_empty())
+    }
 }
 
 /// One page of executions.

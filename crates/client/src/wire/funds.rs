@@ -17,6 +17,33 @@ pub struct TokenBalance {
     pub balance: Option<String>,
 }
 
+/// One wallet's balances, in KeeperHub's shape.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WalletBalances {
+    pub wallet_address: String,
+    /// One for each chain that has been read.
+    pub balances: Vec<ChainBalances>,
+}
+
+/// A wallet's balances on one EVM chain, in whole coins and tokens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ChainBalances {
+    pub chain_id: u64,
+    pub chain_name: String,
+    pub native_balance: String,
+    pub tokens: Vec<SymbolBalance>,
+}
+
+/// A token's balance, under its name in the configuration or else its address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SymbolBalance {
+    pub symbol: String,
+    pub balance: String,
+}
+
 /// An asset of which a wallet holds too little. The amounts are in whole coins or tokens.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]

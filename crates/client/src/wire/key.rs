@@ -109,6 +109,8 @@ pub struct KeyInfo {
     pub no_cap: bool,
     /// The contracts that the key may call.
     pub allow: Vec<String>,
+    /// Whether the key has been given leave to deploy contracts. One with no caps and no allow-lists needs none.
+    pub allow_deploy: bool,
     /// If not empty, the only addresses that the key may pay.
     pub allow_recipients: Vec<String>,
     /// If not empty, the only wallets that the key may send from.
@@ -151,6 +153,7 @@ impl KeyInfo {
             .extend(self.tx_caps.iter().map(|cap| format!("{}:{} {} a transaction", cap.chain, cap.asset, cap.amount)));
         settings.extend(self.fee_budgets.iter().map(|cap| format!("{} fees {}", cap.chain, daily(cap))));
         settings.extend(self.allow.iter().map(|rule| format!("may call {rule}")));
+        settings.extend(self.allow_deploy.then(|| "may deploy".into()));
         settings.extend(self.allow_recipients.iter().map(|address| format!("may pay {address}")));
         settings.extend(self.wallets.iter().map(|wallet| format!("sends from {wallet}")));
         settings.extend(self.key_prefix.iter().map(|prefix| format!("keys begin with {prefix}")));

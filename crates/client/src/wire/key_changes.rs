@@ -31,6 +31,9 @@ macro_rules! with_settings {
             /// The contracts that the key may call, each as `ADDRESS[:FUNCTION]`.
             #[serde(default, skip_serializing_if = "Vec::is_empty")]
             pub allow: Vec<String>,
+            /// `true` lets a key with caps or allow-lists deploy contracts.
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            pub allow_deploy: bool,
             /// If not empty, the only addresses that the key may pay.
             #[serde(default, skip_serializing_if = "Vec::is_empty")]
             pub allow_recipients: Vec<String>,
@@ -97,6 +100,7 @@ macro_rules! settings_of {
             approval_above: $from.approval_above,
             no_cap: $from.no_cap,
             allow: $from.allow,
+            allow_deploy: $from.allow_deploy,
             allow_recipients: $from.allow_recipients,
             wallets: $from.wallets,
             key_prefix: $from.key_prefix,
@@ -129,6 +133,7 @@ pub enum KeySetting {
     FeeBudgets,
     ApprovalAbove,
     Allow,
+    AllowDeploy,
     AllowRecipients,
     Wallets,
     KeyPrefix,

@@ -25,16 +25,18 @@ pub use chain::{AbiQuery, Chain, NamedToken, RegisteredAbi};
 pub use decision::{Decision, DecisionRequest, EarlierDecision, Resolution};
 pub use exact::{EmbeddedJson, Literal};
 pub use execution::{ActionSummary, Execution, ExecutionList, History, Latest, ListQuery, MAX_LIST_LIMIT, Receipt};
-pub use funds::{Coin, CoinList, CoinState, Shortage, TokenBalance};
+pub use funds::{ChainBalances, Coin, CoinList, CoinState, Shortage, SymbolBalance, TokenBalance, WalletBalances};
 pub use key::{Cap, CapUse, CreatedKey, KeyInfo, KeyList, Profile, Scope};
 pub use key_changes::{KeyLog, KeyLogEntry, KeyRotation, KeySetting, KeyUpdate, KeyWork, NewKey};
 pub use reply::{ConditionNotMet, ConditionResult, ReadReply, Refusal, Simulation};
 pub use report::{Attention, FeeTotal, Report, Shortlist, Total};
 pub use request::{
-    CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, ExpectedEvent, Operator, Requirement,
-    SharedFields, TransferRequest,
+    CheckAndExecuteRequest, Condition, ConditionalAction, ContractCallRequest, DeployRequest, ExpectedEvent, Operator,
+    Requirement, SharedFields, TransferRequest,
 };
-pub use wallet::{ProviderHealth, StrandedWork, UnexplainedTransaction, Wallet, WalletDecision, WalletList};
+pub use wallet::{
+    ProviderHealth, StrandedWork, UnexplainedTransaction, Wallet, WalletDecision, WalletEvent, WalletList,
+};
 
 /// KeeperHub writes an absent value as `null`, where we would write an empty list or `false`.
 fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>

@@ -135,6 +135,9 @@ pub struct Simulation {
     /// The fee that the transaction would cost now, in whole coins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_fee: Option<String>,
+    /// What the wallet would set aside for that fee and for raising it, in whole coins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved_fee: Option<String>,
     /// The decimal places of the asset moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decimals: Option<u8>,

@@ -1,4 +1,4 @@
-//! The bodies of the three write routes.
+//! The bodies of the write routes.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,7 @@ macro_rules! write_request {
             /// Free text. Rewording it does not make a different request.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub reason: Option<String>,
-            /// The name of the wallet to send from. Needed only where several serve the chain.
+            /// The name of the wallet to send from. Needed only where several serve the chain and none is the default.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub wallet: Option<String>,
             /// An RFC 3339 time after which the work is abandoned if unsent, and cancelled if sent but not mined.
@@ -189,6 +189,23 @@ write_request! {
         pub abi: Option<EmbeddedJson>,
         pub condition: Condition,
         pub action: ConditionalAction,
+    }
+}
+
+write_request! {
+    /// The deployment of a contract. Its address comes with the outcome.
+    pub struct DeployRequest {
+        /// The creation code in hex, as the compiler gives it.
+        pub bytecode: String,
+        /// The contract's ABI. It is needed with `constructorArgs`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub abi: Option<EmbeddedJson>,
+        /// The constructor's arguments, as a JSON array.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub constructor_args: Option<EmbeddedJson>,
+        /// Coin to give the contract, in whole coins.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub value: Option<Literal>,
     }
 }
 

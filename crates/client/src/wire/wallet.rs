@@ -50,6 +50,9 @@ impl StrandedWork {
 pub struct Wallet {
     /// The wallet's name in the configuration.
     pub name: String,
+    /// Whether it serves the requests that name no wallet.
+    #[serde(rename = "default", skip_serializing_if = "std::ops::Not::not")]
+    pub is_default: bool,
     /// The chain's name in the configuration.
     pub chain: String,
     /// The EVM chain's id.
@@ -208,4 +211,19 @@ pub struct WalletDecision {
     /// For an unpause: the wallet's `revision` on each chain when you looked. If that has changed, it is refused.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub seen: BTreeMap<String, u32>,
+}
+
+/// The `data` of a webhook about a wallet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WalletEvent {
+    /// The wallet's name in the configuration.
+    pub wallet: String,
+    /// The chain's name in the configuration.
+    pub chain: String,
+    pub address: String,
+    /// What has happened, in words.
+    pub detail: String,
+    /// What a person should do next.
+    pub next_step: String,
 }

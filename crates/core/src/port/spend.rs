@@ -77,6 +77,13 @@ impl Spend {
 impl Receipt {
     /// The field of `result` that has what a token logged, in whole tokens.
     pub const LOGGED_AMOUNT: &str = "loggedAmount";
+    /// The field of `result` that has a deployed contract's address.
+    pub const CONTRACT_ADDRESS: &str = "contractAddress";
+
+    pub fn contract_address(&self) -> Option<&str> {
+        self.result.as_ref()?.get(Self::CONTRACT_ADDRESS)?.as_str()
+    }
+
     pub fn verdict_of(&self, index: usize) -> &Verdict {
         self.exceptions.iter().find(|(place, _)| *place == index).map_or(&self.verdict, |(_, verdict)| verdict)
     }

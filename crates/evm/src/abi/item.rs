@@ -5,6 +5,7 @@ use alloy_json_abi::parser::{TypeSpecifier, TypeStem, is_valid_identifier};
 use alloy_json_abi::{AbiItem, StateMutability};
 use alloy_primitives::{B256, keccak256};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{MAX_ARRAY_ITEMS, MAX_NAME_CHARS, MAX_SIGNATURE_BYTES, MAX_TYPE_DEPTH, excerpt};
 
@@ -93,6 +94,24 @@ impl Item {
         let keyword = format!("{} ", sort.keyword());
         let text = format!("{keyword}{}", text.strip_prefix(&keyword).unwrap_or(text));
         Self::from_signature(&text)?.ok_or_else(|| "is anonymous, so no log can be told to be it".into())
+    }
+
+    /// The constructor of an ABI that has been parsed, as a function of that name.
+    pub fn constructor_in(abi: &str) -> Result<Option<Self>, String> {
+        const NAME: &str = "constructor";
+        for entry in serde_json::from_str::<Vec<&RawValue>>(abi).map_err(|error| error.to_string())? {
+            if let Ok(signature) = serde_json::from_str::<String>(entry.get())
+                && signature.starts_with(NAME)
+            {
+                return Self::parse(Sort::Function, &signature).map(Some);
+            }
+            if let Ok(entry) = serde_json::from_str::<Entry>(entry.get())
+                && entry.sort == NAME
+            {
+                return Self::resolve(&Entry { sort: "function".into(), name: NAME.into(), ..entry });
+            }
+        }
+        Ok(None)
     }
 
     /// None for what can be neither called nor recognised: a constructor, a fallback or an anonymous event.

@@ -49,6 +49,7 @@ use self::spenders::Spenders;
 use crate::Network;
 use crate::network::providers_of;
 use crate::node::send_answer;
+use crate::request::destination;
 use crate::signer::Signer;
 use crate::token_batch::{self, Payment};
 
@@ -100,6 +101,7 @@ impl EvmWallet {
     }
 }
 
+#[async_trait]
 impl Wallet for EvmWallet {
     fn address(&self) -> String {
         format!("{:#x}", self.address)
@@ -109,6 +111,19 @@ impl Wallet for EvmWallet {
         match &self.sender {
             Sender::Own { .. } => SlotKind::Sequence,
             Sender::Relay(relay) => SlotKind::Relay { key_window: relay.key_window },
+        }
+    }
+
+    async fn try_signer(&self) -> Result<(), String> {
+        match &self.sender {
+            Sender::Own { signer, .. } => {
+                // It has no gas, so no chain would ever take it.
+                let unusable =
+                    TxEip1559 { chain_id: self.network.chain_id, to: self.address.into(), ..Default::default() };
+                let signed = signer.sign(vec![unusable.into()]).await;
+                signed.into_iter().try_for_each(|signed| signed.map(drop)).map_err(|error| error.to_string())
+            }
+            Sender::Relay(relay) => relay.try_key().await,
         }
     }
 
@@ -238,18 +253,14 @@ impl EvmAccount {
 
     fn build(&self, Draft { position, intents, rows, terms }: &Draft) -> Result<TypedTransaction, String> {
         let (to, value, input) = match (terms.purpose, intents.as_slice()) {
-            (Purpose::Pay, [intent]) => {
-                let action = &intent.action;
-                let to = action.to.parse::<Address>().map_err(|_| format!("{:?} is not an address", action.to))?;
-                (to, action.value, action.data.clone())
-            }
+            (Purpose::Pay, [intent]) => (destination(&intent.action)?, intent.action.value, intent.action.data.clone()),
             (Purpose::Pay, _) => {
                 let data = batch_data(intents, rows).ok_or("only transfers of one token can share a transaction")?;
-                (*token_batch::ADDRESS, U256::ZERO, data)
+                (Some(*token_batch::ADDRESS), U256::ZERO, data)
             }
-            (Purpose::Cancel, _) if rows.is_empty() => (self.observer.address, U256::ZERO, Bytes::new()),
+            (Purpose::Cancel, _) if rows.is_empty() => (Some(self.observer.address), U256::ZERO, Bytes::new()),
             (Purpose::Cancel, _) => {
-                (self.observer.address, U256::ZERO, token_batch::cancel_data(rows.iter().map(|(tag, _)| *tag)))
+                (Some(self.observer.address), U256::ZERO, token_batch::cancel_data(rows.iter().map(|(tag, _)| *tag)))
             }
             (Purpose::Child, _) => return Err("an EVM transaction has no child".into()),
         };

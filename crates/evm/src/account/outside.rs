@@ -199,7 +199,7 @@ pub(super) fn actions(transaction: &Transaction) -> Vec<Digest> {
 /// What a transaction asks for: each row of a token batch, or else the one thing that it is.
 pub(super) fn actions_of(wallet: Address, to: Option<Address>, value: U256, data: &[u8]) -> Vec<Digest> {
     match rows(wallet, to, value, data).as_slice() {
-        [] => to.iter().map(|to| action_digest(&format!("{to:#x}"), value, data)).collect(),
+        [] => vec![action_digest(&to.map(|to| format!("{to:#x}")).unwrap_or_default(), value, data)],
         rows => rows.iter().map(|row| row.action).collect(),
     }
 }

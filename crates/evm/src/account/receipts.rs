@@ -9,11 +9,11 @@ use sendonce_chain::rpc::{Call, Provider, RpcError, decode};
 use sendonce_core::port::{self, Finding, Purpose, Spend, Verdict, Watched};
 use sendonce_core::token_batch::Place;
 use sendonce_core::{Action, Position};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::observer::Observer;
 use crate::node::{BLOCK_RECEIPTS, BLOCKS_KEPT, Receipt};
-use crate::request::{revert_reason, verify, verify_rows};
+use crate::request::{Trial, revert_reason, verify, verify_deployment, verify_rows};
 
 /// A query stops at the end of the block in which it reaches this many.
 pub const MAX_RECEIPTS_A_QUERY: usize = 4_096;
@@ -99,6 +99,9 @@ pub fn payment(slot: &Watched, wallet: Address, receipt: &Receipt, provider: &Pr
     let rows = slot.intents.len();
     let places: Vec<Place> = match slot.intents.as_slice() {
         _ if !slot.places.is_empty() => slot.places.clone(),
+        [intent] if intent.action.is_deployment() => {
+            return spend(receipt, verify_deployment(&intent.action, wallet, slot.position, receipt), provider);
+        }
         [intent] => return spend(receipt, verify(&intent.action, wallet, receipt), provider),
         _ => (0..rows).map(|index| Place { index, rows }).collect(),
     };
@@ -280,8 +283,8 @@ impl Observer {
             if let Finding::Receipt(port::Receipt { verdict: Verdict::Reverted(why), .. }) = &mut spend.finding
                 && reverts.len() < MAX_REPLAYS_A_QUERY
                 && let Some(action) = open.lone_action_of(spend.tx.to_hash())
+                && let Ok(call) = Trial::of(action, self.address)
             {
-                let call = json!({ "from": self.address, "to": action.to, "value": action.value, "data": action.data });
                 let heights = [spend.block.height, spend.block.height.saturating_sub(1)];
                 calls.extend(heights.map(|height| Call::new("eth_call", (&call, U64::from(height)))));
                 reverts.push((action, why));

@@ -56,6 +56,14 @@ impl Relay {
         }
     }
 
+    /// Only a relay that takes the key says that it has no such execution.
+    pub(super) async fn try_key(&self) -> Result<(), String> {
+        match self.client.clone().without_retries().status(&sendonce_core::ExecutionId::nil().to_string()).await {
+            Err(error) if !error.is_not_found() => Err(format!("its relay cannot be used: {}", one_line(&error))),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) async fn poll(&self, request_id: &str) -> RelayAnswer {
         match self.client.clone().without_retries().status(request_id).await {
             Ok(execution) if execution.execution_id == request_id => status(execution),

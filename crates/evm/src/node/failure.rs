@@ -10,7 +10,7 @@ use super::refusal::{rejection, squeezed};
 /// The code that EIP-1474 gives a failed execution.
 const EXECUTION_ERROR: i64 = 3;
 /// The ways in which the EVM stops without a `REVERT`.
-const HALTS: [&str; 14] = [
+const HALTS: [&str; 20] = [
     "outofgas",
     "gasrequiredexceeds",
     "invalidopcode",
@@ -25,6 +25,12 @@ const HALTS: [&str; 14] = [
     "writeprotection",
     "returndataoutofbounds",
     "maxcalldepthexceeded",
+    "maxcodesizeexceeded",
+    "maxinitcodesizeexceeded",
+    "createcontractsizelimit",
+    "createinitcodesizelimit",
+    "createcontractstartingwithef",
+    "mustnotbeginwith0xef",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -72,6 +72,8 @@ pub struct Receipt {
     pub from: Address,
     #[serde(default)]
     pub to: Option<Address>,
+    #[serde(default)]
+    pub contract_address: Option<Address>,
     /// 1 for success and 0 for a revert.
     #[serde(deserialize_with = "quantity")]
     pub status: u64,

@@ -15,6 +15,7 @@ pub fn contract_field(route: Route) -> &'static str {
         Route::Transfer => "tokenAddress",
         Route::ContractCall => "contractAddress",
         Route::CheckAndExecute => "action.contractAddress",
+        Route::Deploy => "bytecode",
     }
 }
 

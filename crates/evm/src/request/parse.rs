@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::call::{Encoded, Fields, find_event, text};
 use super::condition::ViewCondition;
+use super::deployment::{self, Deployment};
 use super::detail::{Detail, Expected};
 use super::fields::units;
 use super::token::TokenCall;
@@ -39,6 +40,7 @@ pub enum Effect {
     Coin { to: Address, value: U256 },
     Token { token: Address, to: Address, amount: Decimal, config: TokenConfig },
     Call { call: Encoded, value: U256 },
+    Deploy(Deployment),
 }
 
 #[derive(Default)]
@@ -67,19 +69,25 @@ pub fn parse(chain: Arc<EvmChain>, request: &Request, work_id: Option<B256>) -> 
         Request::CheckAndExecute(request) => {
             (Route::CheckAndExecute, conditional(&chain, request, guard, &mut detail)?)
         }
+        Request::Deploy(request) => (Route::Deploy, Effect::Deploy(deployment::parse(&chain, request)?)),
     };
     let (to, call) = match &effect {
         Effect::Coin { to, .. } | Effect::Token { token: to, .. } => (*to, None),
         Effect::Call { call, .. } => (call.to, Some(call)),
+        Effect::Deploy(_) => (Address::ZERO, None),
     };
     if guard.is_some() && !call.is_some_and(|call| call.uses_work_id) {
         return Err(Problem::invalid("guard", format!("needs a contract call with \"{WORK_ID}\" among its arguments")));
     }
-    let abis = call.map_or_else(|| chain.registered.get(&to).cloned().into_iter().collect(), |call| call.abis.clone());
+    let abis = match &effect {
+        Effect::Call { call, .. } => call.abis.clone(),
+        Effect::Deploy(deployment) => deployment.abi.iter().cloned().collect(),
+        Effect::Coin { .. } | Effect::Token { .. } => chain.registered.get(&to).cloned().into_iter().collect(),
+    };
     let expected = expected_events(&chain, shared.expect_events, to, &abis)?;
     let error_abis = error_abis(shared.error_abis)?;
     // A plain transfer keeps nothing, whatever is registered for its token.
-    let own = if call.is_some() { &abis[..] } else { &[] };
+    let own = if route == Route::Transfer { &[] } else { &abis[..] };
     let function = call.and_then(|call| call.function.as_ref()).filter(|function| !function.outputs.is_empty());
     let errors = own.iter().chain(&error_abis).flat_map(|abi| abi.all(Sort::Error));
     let events = own.iter().flat_map(|abi| abi.all(Sort::Event));

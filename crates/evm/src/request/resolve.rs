@@ -9,6 +9,7 @@ use sendonce_core::{Action, Decimal};
 use super::call::Encoded;
 use super::condition::ViewCondition;
 use super::contracts::{TokenFacts, short_symbol};
+use super::deployment::Deployment;
 use super::fields::{contract_field, function_field};
 use super::parse::{Effect, Plan, TokenConfig};
 use super::permit2::Permit2Call;
@@ -27,6 +28,7 @@ impl Parsed for Plan {
         let effect = match &self.effect {
             Effect::Coin { to, value } => digest(&[to.as_slice(), &value.to_be_bytes::<32>()]),
             Effect::Call { call, value } => digest(&[call.to.as_slice(), &value.to_be_bytes::<32>(), &call.data]),
+            Effect::Deploy(Deployment { code, value, .. }) => digest(&[&[], &value.to_be_bytes::<32>(), code]),
             // For a token that states no decimals, the request's decide how much is paid.
             Effect::Token { token, to, amount, config } => {
                 digest(&[token.as_slice(), to.as_slice(), amount.to_string().as_bytes(), config.decimals.as_slice()])
@@ -72,6 +74,9 @@ impl Parsed for Plan {
                 function: call.function.as_ref().map(|function| function.signature.clone()),
                 ..Action::default()
             },
+            Effect::Deploy(Deployment { code, value, constructor, .. }) => {
+                Action { value: *value, data: code.clone(), function: constructor.clone(), ..Action::default() }
+            }
         };
         let Self { route, detail, tip, guard, .. } = *self;
         let (conditional, requires) = (detail.condition.is_some(), !detail.requires.is_empty());

@@ -36,8 +36,7 @@ const CATCH_UP: Duration = Duration::from_millis(250);
 pub async fn simulate(chain: &EvmChain, wallet: &str, action: &Action, depth: Depth) -> Result<Simulated, Problem> {
     let (network, from) = (chain.network.as_ref(), chain.address("wallet", wallet)?);
     let detail = Detail::of(action).map_err(Problem::Unavailable)?;
-    let trial =
-        Trial { value: action.value, ..Trial::view(chain.address("to", &action.to)?, action.data.clone()).by(from) };
+    let trial = Trial::of(action, from).map_err(|why| Problem::invalid("to", why))?;
     let run = Run { network, chain, wallet, from, action, detail, trial, depth };
     if matches!(depth, Depth::Requires { .. }) { run.requires_only().await } else { run.whole().await }
 }
@@ -106,7 +105,8 @@ impl Run<'_> {
         let condition = detail.condition.as_ref().map(|check| (check, batch.add(check.trial(from).call())));
         let requires = batch.add_checks(&detail.requires, from);
         let estimate = batch.add(trial.estimate());
-        let call = (depth == Depth::DryRun || self.reports_failure()).then(|| batch.add(trial.call()));
+        let needs_return_value = depth == Depth::DryRun || self.reports_failure() || action.is_deployment();
+        let call = needs_return_value.then(|| batch.add(trial.call()));
         let own = join(self.ask_after_last_outcome(batch.0), self.gas_used_with_plenty());
         // Under a rate limit a request may wait long for its turn, and the balance should be from after that wait.
         let ((replies, ample_use), shared) = match network.providers.is_backlogged() {
@@ -197,7 +197,7 @@ impl Run<'_> {
             }
             let no_token =
                 || Problem::invalid(contract_field(self.action.route), "is no token: it does not answer balanceOf");
-            Ok::<_, Problem>(Some((self.action.to.clone(), of(Some(self.trial.to)).await?.ok_or_else(no_token)?)))
+            Ok::<_, Problem>(Some((self.action.to.clone(), of(self.trial.to).await?.ok_or_else(no_token)?)))
         };
         let (coin, token) = join(of(None), token).await;
         let coin = (NATIVE.to_owned(), coin?.unwrap_or_default());
@@ -234,6 +234,10 @@ impl Run<'_> {
                 format!("The call needs {estimate} gas, over this chain's limit of {max_gas} for a transaction.");
             return Err(refuse(self.field(), fails("validation", "gas_limit_exceeded", reason)));
         }
+        if self.action.is_deployment() && returned.is_empty() {
+            let reason = "It would leave no code at the new address. Give the creation code, not the deployed code.";
+            return Err(refuse(self.field(), fails("validation", "no_code_deployed", reason.into())));
+        }
         if self.reports_failure() && is_false(&returned) {
             self.excuse_false().await?;
         }
@@ -255,7 +259,7 @@ impl Run<'_> {
     async fn excuse_false(&self) -> Result<(), Problem> {
         let Ok(Some(moved)) = TokenCall::decode(&self.action.data) else { return self.safe_would_fail() };
         let replies = self.coalescer().ask(vec![self.trial.rehearse()]).await;
-        match rehearsal(&replies, 0)?.and_then(|tried| moved.logged(self.trial.to, self.from, tried.logs()?)) {
+        match rehearsal(&replies, 0)?.and_then(|tried| moved.logged(self.trial.to?, self.from, tried.logs()?)) {
             Some(_) => Ok(()),
             None => Err(refuse(
                 self.field(),
@@ -267,7 +271,7 @@ impl Run<'_> {
     /// A node's estimate can settle where the Safe survives and only its inner call runs out of gas. This finds an
     /// amount with which that call succeeds too. None if the node cannot show what happens behind a module.
     async fn gas_for_safe(&self, estimate: u64) -> Result<Option<u64>, Problem> {
-        let (to, data) = (self.trial.to, &self.action.data);
+        let (Some(to), data) = (self.trial.to, &self.action.data) else { return Ok(None) };
         let is_direct = safe::is_execution(data);
         let ladder = gas::ladder(estimate, self.network.max_gas);
         let trials = ladder.iter().map(|gas| self.trial.with_gas(*gas));
@@ -294,7 +298,7 @@ impl Run<'_> {
     }
 
     fn decode_returned(&self, returned: &[u8]) -> Value {
-        if returned.is_empty() {
+        if returned.is_empty() || self.action.is_deployment() {
             return Value::Null;
         }
         let abis = self.detail.abis();
@@ -356,6 +360,7 @@ impl Run<'_> {
         match self.action.route {
             Route::Transfer if self.action.token.is_some() => "tokenAddress",
             Route::Transfer => "recipientAddress",
+            Route::Deploy => "bytecode",
             _ if self.action.function.is_none() => "data",
             route => function_field(route),
         }

@@ -3,6 +3,7 @@
 use alloy_primitives::{Address, Bytes, U64, U256};
 use sendonce_chain::Problem;
 use sendonce_chain::rpc::{Call, NodeError, RpcError, SharedReply};
+use sendonce_core::Action;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,7 +16,9 @@ use crate::node::{CallFailure, Log, decode_at};
 pub struct Trial {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Address>,
-    pub to: Address,
+    /// None for a deployment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Address>,
     #[serde(skip_serializing_if = "U256::is_zero")]
     pub value: U256,
     #[serde(skip_serializing_if = "<[u8]>::is_empty")]
@@ -26,7 +29,17 @@ pub struct Trial {
 
 impl Trial {
     pub fn view(to: Address, data: impl Into<Bytes>) -> Self {
-        Self { to, data: data.into(), ..Self::default() }
+        Self { to: Some(to), data: data.into(), ..Self::default() }
+    }
+
+    pub fn of(action: &Action, from: Address) -> Result<Self, String> {
+        Ok(Self {
+            from: Some(from),
+            to: destination(action)?,
+            value: action.value,
+            data: action.data.clone(),
+            gas: None,
+        })
     }
 
     pub fn by(self, from: Address) -> Self {
@@ -49,6 +62,12 @@ impl Trial {
     pub fn rehearse(&self) -> Call {
         Call::new("eth_simulateV1", (json!({ "blockStateCalls": [{ "calls": [self] }] }), "latest"))
     }
+}
+
+/// None for a deployment.
+pub fn destination(action: &Action) -> Result<Option<Address>, String> {
+    let parse = || action.to.parse().map_err(|_| format!("{:?} is not an address", action.to));
+    (!action.is_deployment()).then(parse).transpose()
 }
 
 #[derive(Debug)]

@@ -48,6 +48,30 @@ pub fn verify(action: &Action, wallet: Address, receipt: &Receipt) -> (Verdict, 
     (verdict, (!result.is_empty()).then(|| Box::new(result.into())))
 }
 
+/// As [`verify`], for a deployment with this nonce. The address follows from the nonce, so it rests on no provider's word.
+pub fn verify_deployment(
+    action: &Action,
+    wallet: Address,
+    nonce: u64,
+    receipt: &Receipt,
+) -> (Verdict, Option<Box<Value>>) {
+    let address = wallet.create(nonce);
+    match Detail::of(action) {
+        _ if !receipt.succeeded() => (Verdict::Reverted("the transaction reverted".into()), None),
+        _ if receipt.contract_address != Some(address) => {
+            let why = format!("the transaction succeeded, but its receipt names no contract at {address}");
+            (Verdict::EffectNotObserved(why), None)
+        }
+        Ok(detail) => {
+            let name = sendonce_core::port::Receipt::CONTRACT_ADDRESS;
+            let mut result = Map::from_iter([(name.into(), address.to_string().into())]);
+            list_events(&detail, &receipt.logs, &mut result);
+            (Verdict::Success, Some(Box::new(result.into())))
+        }
+        Err(why) => (Verdict::EffectNotObserved(why), None),
+    }
+}
+
 /// As [`verify`], for these rows of a token batch. Each is judged by the logs of its own call.
 pub fn verify_rows<'a>(
     rows: impl Iterator<Item = (Place, &'a Action)>,

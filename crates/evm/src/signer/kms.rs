@@ -15,7 +15,7 @@ use reqwest::{StatusCode, Url};
 use sendonce_chain::rpc::http::{Poster, Response};
 use serde::Deserialize;
 
-use super::{SetupError, SignError};
+use super::{AwsCredentials, SetupError, SignError};
 
 const MAX_REPLY_BYTES: usize = 64 << 10;
 const MAX_ERROR_NAME_CHARS: usize = 64;
@@ -33,29 +33,9 @@ pub struct KmsKey {
     pub endpoint: Option<String>,
 }
 
-/// Wiped when the last clone is dropped.
-#[derive(Clone)]
-pub struct AwsCredentials(Credentials);
-
-impl AwsCredentials {
-    pub fn new(access_key_id: &str, secret_access_key: &str, session_token: Option<&str>) -> Self {
-        Self(Credentials::new(access_key_id, secret_access_key, session_token.map(Into::into), None, "sendonce"))
-    }
-
-    /// Reads the standard variables. No profile file or metadata service is consulted.
-    pub fn from_env() -> Result<Self, SetupError> {
-        let read = |name| std::env::var(name).ok().filter(|value| !value.is_empty()).map(zeroize::Zeroizing::new);
-        let require = |name| {
-            read(name).ok_or_else(|| SetupError::Invalid(format!("aws_kms needs the environment variable {name}")))
-        };
-        let (id, secret) = (require("AWS_ACCESS_KEY_ID")?, require("AWS_SECRET_ACCESS_KEY")?);
-        Ok(Self::new(&id, &secret, read("AWS_SESSION_TOKEN").as_deref().map(String::as_str)))
-    }
-}
-
 pub struct Kms {
     key: KmsKey,
-    credentials: Credentials,
+    credentials: AwsCredentials,
     url: Url,
     poster: Poster,
 }
@@ -69,7 +49,7 @@ struct Reply {
 }
 
 impl Kms {
-    pub fn new(key: KmsKey, AwsCredentials(credentials): AwsCredentials) -> Result<Self, SetupError> {
+    pub fn new(key: KmsKey, credentials: AwsCredentials) -> Result<Self, SetupError> {
         let invalid = |text: &str| SetupError::Invalid(format!("aws_kms.{text}"));
         let region = &key.region;
         if region.is_empty() || !region.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-') {
@@ -95,7 +75,8 @@ impl Kms {
             "SigningAlgorithm": "ECDSA_SHA_256",
         })
         .to_string();
-        let headers = self.signed_headers(&body).ok_or_else(|| {
+        let credentials = self.credentials.current(&self.key.region).await?;
+        let headers = self.signed_headers(credentials, &body).ok_or_else(|| {
             SignError::Unavailable("the AWS credentials hold characters that a request cannot carry".into())
         })?;
         let response = self.poster.post(headers, body).await;
@@ -103,8 +84,8 @@ impl Kms {
         Ok(tx.clone().into_envelope(self.recoverable(&der, digest)?))
     }
 
-    fn signed_headers(&self, body: &str) -> Option<HeaderMap> {
-        let identity = self.credentials.clone().into();
+    fn signed_headers(&self, credentials: Credentials, body: &str) -> Option<HeaderMap> {
+        let identity = credentials.into();
         let params = SigningParams::builder()
             .identity(&identity)
             .region(&self.key.region)

@@ -42,7 +42,7 @@ impl LocalKey {
 
     /// Never overwrites a file.
     pub fn write_keystore(&self, path: &Path, password: &SecretString) -> Result<(), SetupError> {
-        Ok(keystore::write(path, &*Zeroizing::new(self.secret.secret_bytes()), password)?)
+        Ok(keystore::write(path, &*Zeroizing::new(self.secret.secret_bytes()), Some(self.address()), password)?)
     }
 
     pub fn address(&self) -> Address {

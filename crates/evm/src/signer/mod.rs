@@ -1,5 +1,6 @@
 //! Signs transactions with a key held here, in AWS KMS or in Web3Signer.
 
+mod aws;
 mod kms;
 mod local;
 #[cfg(test)]
@@ -14,8 +15,9 @@ use alloy_consensus::transaction::SignerRecoverable;
 use alloy_consensus::{Transaction, TxEnvelope, TypedTransaction};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, B256, Bytes, keccak256};
+pub use aws::AwsCredentials;
 use futures_util::{StreamExt, stream};
-pub use kms::{AwsCredentials, KmsKey};
+pub use kms::KmsKey;
 pub use local::LocalKey;
 use sendonce_chain::keystore::KeystoreError;
 use tokio::time::timeout;

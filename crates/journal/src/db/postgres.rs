@@ -1,7 +1,7 @@
 //! The journal on a server, which may restart, fail over or be restored under us.
 
 use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
 use super::connection::{ANSWER_TIMEOUT, Access, Connection, within};
@@ -14,8 +14,8 @@ use crate::{JournalError, Result};
 const OLDEST_VERSION: i64 = 15;
 
 /// sqlx would ignore any other parameter and log its value, so a misspelling could turn TLS off or show a password.
-const PARAMETERS: &str =
-    "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, application_name, options";
+const PARAMETERS: &str = "sslmode, sslrootcert, sslcert, sslkey, channel_binding, host, hostaddr, port, dbname, user, \
+    password, application_name, options";
 
 /// Each write also leaves a note, for whichever server comes next, of whether it waited for a standby. Even when
 /// that changes no row, it locks the table against a migration, so the format that is read next holds until the commit.
@@ -37,14 +37,30 @@ const SESSION: &str = "
     SET plan_cache_mode = force_generic_plan; SET jit = off; SET max_parallel_workers_per_gather = 0;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off";
 
-/// The cluster's name includes a table's id, because loading a dump gives tables new ids. A server has received log
-/// records only if it was a streaming standby.
+/// Notes what the server says of itself, where it lets us ask: Aurora refuses the functions of the write-ahead log.
+/// A server has received log records only if it was a streaming standby.
+const IDENTIFY: &str = "DO $$ BEGIN
+    BEGIN
+        PERFORM set_config('sendonce.system', system_identifier::text, false) FROM pg_control_system();
+    EXCEPTION WHEN OTHERS THEN PERFORM set_config('sendonce.system', 'unknown', false);
+    END;
+    BEGIN
+        PERFORM set_config('sendonce.timeline', left(pg_walfile_name(pg_current_wal_lsn()), 8), false),
+            set_config('sendonce.was_standby', (pg_last_wal_receive_lsn() IS NOT NULL)::text, false);
+    EXCEPTION WHEN OTHERS THEN
+        PERFORM set_config('sendonce.timeline', 'unknown ' || extract(epoch FROM pg_postmaster_start_time()), false),
+            set_config('sendonce.was_standby', 'false', false);
+    END;
+END $$";
+
+/// The cluster's name includes a table's id, because loading a dump gives tables new ids. Where the timeline is
+/// unknown, every start of the server looks like a failover that may have lost commits.
 const SERVER_CHECK: &str = "
-    SELECT (SELECT system_identifier FROM pg_control_system()) || '/' || 'entries'::regclass::oid AS cluster,
-        left(pg_walfile_name(pg_current_wal_lsn()), 8) AS timeline,
+    SELECT current_setting('sendonce.system') || '/' || 'entries'::regclass::oid AS cluster,
+        current_setting('sendonce.timeline') AS timeline,
         extract(epoch FROM pg_postmaster_start_time())::text AS started,
         cluster AS last_cluster, timeline AS last_timeline, started AS last_started,
-        (waits_for_standby = 1 AND pg_last_wal_receive_lsn() IS NOT NULL)::int AS was_synchronous_standby
+        (waits_for_standby = 1 AND current_setting('sendonce.was_standby')::bool)::int AS was_synchronous_standby
     FROM sendonce";
 
 pub fn options(url: &str) -> Result<PgConnectOptions> {
@@ -55,9 +71,14 @@ pub fn options(url: &str) -> Result<PgConnectOptions> {
     if !url.query_pairs().all(|(name, _)| PARAMETERS.split(", ").any(|known| known == name)) {
         return Err(JournalError::Invalid(format!("the database URL takes only these parameters: {PARAMETERS}")));
     }
-    let options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?;
+    let mut options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?;
+    // sqlx has no channel binding. Checking the server's certificate keeps out a man in the middle as well.
+    if url.query_pairs().any(|(name, value)| name == "channel_binding" && value == "require") {
+        options = options.ssl_mode(PgSslMode::VerifyFull);
+    }
     let name = options.get_application_name().unwrap_or("sendonce").to_owned();
-    Ok(options.application_name(&name).disable_statement_logging())
+    // PgBouncer refuses a client that sets extra_float_digits.
+    Ok(options.application_name(&name).extra_float_digits(None).disable_statement_logging())
 }
 
 /// Opens a session without looking at what the database holds.
@@ -72,6 +93,7 @@ pub async fn connect(options: &PgConnectOptions, access: Access) -> Result<Conne
         return Err(JournalError::Unavailable("the PostgreSQL server is a standby, not the primary".into()));
     }
     connection.script(SESSION).await?;
+    connection.script(IDENTIFY).await?;
     Ok(connection)
 }
 
@@ -134,6 +156,8 @@ impl ServerCheck {
             None
         } else if self.cluster != self.last_cluster {
             Some("the journal was loaded from a dump or into another cluster, and may lack later commits")
+        } else if self.timeline != self.last_timeline && self.timeline.starts_with("unknown") {
+            Some("PostgreSQL started again and does not show whether it failed over, so it may have lost commits")
         } else if self.timeline != self.last_timeline && !self.was_synchronous_standby {
             Some("PostgreSQL failed over or was restored without synchronous replication, and may have lost commits")
         } else {

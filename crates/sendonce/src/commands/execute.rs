@@ -22,6 +22,8 @@ enum Command {
     /// Call a contract: read a view function, or send a transaction
     #[command(visible_alias = "cc")]
     ContractCall(write_flags::ContractCall),
+    /// Deploy a contract
+    Deploy(write_flags::Deploy),
     /// Show an execution, or its retry if it has one
     #[command(visible_alias = "st")]
     Status(look_up::Status),
@@ -46,6 +48,7 @@ pub async fn run(Args { command, org }: Args, mut session: Session) -> Result<()
             send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await
         }
         Command::ContractCall(flags) => send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await,
+        Command::Deploy(flags) => send::run(&flags.request()?, &flags.sending, org.as_deref(), &session).await,
         Command::Status(args) => look_up::status(args, &session).await,
         Command::List(args) => look_up::list(args, &session).await,
         Command::History { id } => look_up::history(&id, &session).await,

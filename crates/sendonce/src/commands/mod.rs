@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod audit;
+pub mod check;
 pub mod decide;
 pub mod demo;
 pub mod dev;

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use futures_util::{StreamExt, stream};
 use sendonce_server::{Config, Server};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -21,7 +22,9 @@ pub struct ConfigFile {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  SENDONCE_KEYSTORE_PASSWORD=… sendonce serve --config /etc/sendonce/sendonce.toml")]
+#[command(
+    after_help = "Example:\n  SENDONCE_KEYSTORE_PASSWORD=… sendonce serve --config /etc/sendonce/sendonce.toml\n\nSIGHUP reloads the configuration."
+)]
 pub struct Args {
     #[command(flatten)]
     file: ConfigFile,
@@ -33,7 +36,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     log_to_stderr(args.log);
     let stop = stop_signal()?;
-    Server::start(Config::load(&args.file.config)?).await?.run(stop).await;
+    let mut hang_ups = signal(SignalKind::hangup())?;
+    let path = args.file.config;
+    let server = Server::start(Config::load(&path)?).await?;
+    let reloads = stream::poll_fn(move |context| hang_ups.poll_recv(context)).map(move |()| Config::load(&path));
+    server.reloading(reloads).run(stop).await;
     Ok(())
 }
 

@@ -62,6 +62,7 @@ pub fn details(execution: &Execution) -> Text {
         ("Status", Some(e.status.clone())),
         ("State", state),
         ("Action", e.action.as_ref().map(action)),
+        ("Contract", e.contract_address.clone()),
         ("Shortfall", e.shortfall.as_ref().map(|missing| format!("the token logged {missing} less than that"))),
         ("Chain", e.network.clone()),
         ("Wallet", e.wallet.clone()),
@@ -148,6 +149,8 @@ pub fn action(action: &ActionSummary) -> String {
     let asset = action.token.as_ref().or(action.symbol.as_ref()).or(action.token_address.as_ref());
     let amount = action.amount.as_ref().map(|amount| asset.map_or(amount.clone(), |asset| format!("{amount} {asset}")));
     match (&action.function, amount) {
+        (_, None) if action.destination().is_none() => "a deployment".into(),
+        (_, Some(amount)) if action.destination().is_none() => format!("a deployment with {amount}"),
         (None, Some(amount)) => format!("{amount} to {}", action.to),
         (Some(function), Some(amount)) => format!("{function} on {} with {amount}", action.to),
         (function, None) => format!("{} on {}", function.as_deref().unwrap_or("a call"), action.to),

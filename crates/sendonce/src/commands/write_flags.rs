@@ -1,12 +1,13 @@
-//! The flags of `ex transfer` and `ex contract-call`, and the requests that they stand for.
+//! The flags of `ex transfer`, `ex contract-call` and `ex deploy`, and the requests that they stand for.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use sendonce_client::Client;
-use sendonce_client::wire::{ContractCallRequest, EmbeddedJson, ExpectedEvent, TransferRequest};
+use sendonce_client::wire::{ContractCallRequest, DeployRequest, EmbeddedJson, ExpectedEvent, TransferRequest};
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::exit::Exit;
 
@@ -82,10 +83,34 @@ pub struct ContractCall {
     pub sending: Sending,
 }
 
-/// What both kinds of request may ask for.
+#[derive(clap::Args)]
+#[command(after_help = r#"Example:
+  sendonce ex deploy --chain base --artifact out/Vault.sol/Vault.json --args '["0xOWNER"]' --wait
+
+Until the command has shown an outcome, running it again picks up the same deployment."#)]
+pub struct Deploy {
+    /// The chain's name or id
+    #[arg(long)]
+    chain: String,
+    /// The compiled contract, as Foundry or Hardhat writes it: JSON with `abi` and `bytecode`
+    #[arg(long, value_name = "FILE")]
+    artifact: PathBuf,
+    /// The constructor's arguments, as a JSON array
+    #[arg(long, value_name = "JSON")]
+    args: Option<String>,
+    /// Coin to give the contract, in whole coins
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    value: Option<String>,
+    #[command(flatten)]
+    terms: SharedFlags,
+    #[command(flatten)]
+    pub sending: Sending,
+}
+
+/// What every kind of request may ask for.
 #[derive(clap::Args)]
 struct SharedFlags {
-    /// The wallet to send from, where several serve the chain
+    /// The wallet to send from, where several serve the chain [default: the default wallet]
     #[arg(long, value_name = "NAME")]
     wallet: Option<String>,
     /// Your own note, kept with the execution
@@ -131,7 +156,7 @@ pub struct Sending {
     pub simulate: bool,
 }
 
-/// Builds a request from its own fields and from the chain and terms, whose fields both kinds name alike.
+/// Builds a request from its own fields and from the chain and terms, whose fields all kinds name alike.
 macro_rules! with_terms {
     ($flags:ident, $request:ident { $($own_fields:tt)* }) => {
         $request {
@@ -195,6 +220,29 @@ impl ContractCall {
                 value: self.value.clone().map(Into::into),
                 guard: self.guard,
                 safe: self.safe.clone(),
+            }
+        ))
+    }
+}
+
+impl Deploy {
+    pub fn request(&self) -> Result<DeployRequest> {
+        let unusable =
+            |why: &dyn std::fmt::Display| Exit::Usage(format!("--artifact {}: {why}", self.artifact.display()));
+        let text = std::fs::read_to_string(&self.artifact).map_err(|error| unusable(&error))?;
+        let artifact: Value = serde_json::from_str(&text).map_err(|error| unusable(&error))?;
+        let bytecode = ["/bytecode", "/bytecode/object"].iter().find_map(|path| artifact.pointer(path)?.as_str());
+        Ok(with_terms!(
+            self,
+            DeployRequest {
+                bytecode: bytecode.ok_or_else(|| unusable(&"it has no `bytecode`"))?.into(),
+                abi: artifact.get("abi").map(|abi| abi.to_string().into()),
+                constructor_args: self
+                    .args
+                    .as_deref()
+                    .map(|arguments| checked_json("--args", arguments))
+                    .transpose()?,
+                value: self.value.clone().map(Into::into),
             }
         ))
     }

@@ -56,6 +56,7 @@ async fn old_and_new_protocol_versions_list_the_same_tools() {
             "execute_check_and_execute",
             ["contract_address", "function_name", "condition", "action", "chain_id", "idempotency_key"]
         ],
+        ["execute_deploy", ["bytecode", "chain_id", "idempotency_key"]],
         ["get_direct_execution_status", ["execution_id"]],
         ["get_direct_execution_by_key", ["idempotency_key"]],
         ["get_wallets", []],

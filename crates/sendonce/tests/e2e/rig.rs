@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::process::Command;
 
-use sendonce_testkit::{Address, Anvil, Contract, Node, Proxy, Server, ServerBuilder, U256, Wallet, ether, recipient};
+use sendonce_testkit::{
+    Address, Anvil, Contract, Node, Proxy, Server, ServerBuilder, U256, Wallet, ether, eventually, recipient,
+};
 use serde_json::{Value, json};
 
 pub const TRANSFER: &str = "/api/execute/transfer";
@@ -103,6 +105,20 @@ pub async fn assert_balances(node: &Node, recipients: Range<usize>, each: U256) 
     let addresses: Vec<Address> = recipients.clone().map(recipient).collect();
     let wrong: Vec<_> = recipients.zip(node.balances(&addresses).await).filter(|(_, held)| *held != each).collect();
     assert!(wrong.is_empty(), "each should hold {each}, but by index: {wrong:?}");
+}
+
+/// Deletes the journal, and unpauses this wallet once it has found that out.
+pub async fn lose_the_journal(server: &Server, wallet: &str) {
+    server.delete_journal().await;
+    server.restart().await;
+    eventually("the pause", async || listed(server, wallet).await["paused"] == true).await;
+    server.cli(&["wallet", "unpause", wallet, "--yes"]).await.success();
+}
+
+/// The wallet's first entry in the list of wallets.
+pub async fn listed(server: &Server, wallet: &str) -> Value {
+    let list = server.get("/api/wallets").await.expect_status(200);
+    list["wallets"].as_array().unwrap().iter().find(|entry| entry["name"] == wallet).cloned().unwrap_or_default()
 }
 
 /// The status of every execution, newest first, as `ex export` gives them.

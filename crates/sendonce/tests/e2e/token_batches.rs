@@ -36,12 +36,17 @@ async fn set_up(server: &Server) {
     Output::of(pay_command(server, "local", "first", sheet(FIRST_ROWS).as_bytes())).await.success();
 }
 
-async fn moody() -> (Rig, Contract) {
+async fn with_batched(contract: &str) -> (Rig, Contract) {
     let rig = Rig::with(&["--slots-in-an-epoch", "1"], "").await;
-    let token = rig.node.deploy("MoodyToken", &[&6]).await;
+    let token = rig.node.deploy(contract, &[&6]).await;
     rig.node.send(&token, "mint", &[&rig.wallet.address, &1_000_000_000u64]).await;
     rig.server.reconfigure(&format!("chains.local.tokens.USDC = {{ address = '{}', batch = true }}", token.address));
     rig.server.restart().await;
+    (rig, token)
+}
+
+async fn moody() -> (Rig, Contract) {
+    let (rig, token) = with_batched("MoodyToken").await;
     set_up(&rig.server).await;
     (rig, token)
 }
@@ -136,6 +141,13 @@ async fn a_token_that_misbehaves_towards_one_row_harms_no_other() {
     assert_eq!(rows.iter().map(|row| row["result"].as_str().unwrap()).collect::<Vec<_>>(), results);
     assert_eq!(rows[5]["shortfall"], "0.0001");
     assert_eq!(rows[0]["transactionHash"], rows[10]["transactionHash"]);
+}
+
+#[tokio::test]
+async fn a_token_with_no_transfer_from_is_paid_one_by_one() {
+    let (rig, token) = with_batched("NoReturnToken").await;
+    assert_eq!(pay(&rig.server, &sheet(0..6)).await.json()["counts"], json!({ "paid": 6 }));
+    assert_eq!(held(&rig, &token, 0..6).await, [UNITS; 6]);
 }
 
 #[tokio::test]

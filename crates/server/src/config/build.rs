@@ -53,6 +53,11 @@ impl Config {
                         self.error(&["wallets", name], format!("has the same address as {} on one chain", twin.wallet))
                     );
                 }
+                let is_rival = |other: &&LaneSetup| other.is_default && other.is_beside(&lane);
+                if let Some(rival) = lanes.iter().find(is_rival).filter(|_| lane.is_default) {
+                    let message = format!("{} is the default on {} already", rival.wallet, rival.chain_name());
+                    return Err(self.error(&["wallets", name, "default"], message));
+                }
                 lanes.push(lane);
             }
         }
@@ -223,10 +228,19 @@ impl Config {
                 notation: info.notation(),
                 token_batches: if table.relay.is_none() { info.token_batches.clone() } else { Default::default() },
             };
-            let id = LaneId { chain: info.identity.clone(), address };
-            let org = table.org.as_deref().unwrap_or(DEFAULT_ORG);
-            let max_queued = built.table.max_queued.map_or(DEFAULT_MAX_QUEUED, u64::from);
-            Ok(LaneSetup::new(id, name.into(), org.into(), built.chain.clone(), signer, rules, max_queued))
+            Ok(LaneSetup {
+                id: LaneId { chain: info.identity.clone(), address },
+                wallet: name.into(),
+                org: table.org.as_deref().unwrap_or(DEFAULT_ORG).into(),
+                is_default: table.default,
+                chain: built.chain.clone(),
+                signer,
+                rules,
+                max_queued: built.table.max_queued.map_or(DEFAULT_MAX_QUEUED, u64::from),
+                bells: Default::default(),
+                mirror: Default::default(),
+                holdings: Default::default(),
+            })
         };
         served.into_iter().map(lane).collect()
     }
@@ -303,11 +317,7 @@ impl Config {
                     address: kms.address,
                     endpoint: kms.endpoint.clone(),
                 };
-                Secret::Signer(
-                    AwsCredentials::from_env()
-                        .and_then(|credentials| Signer::aws_kms(key, credentials))
-                        .map_err(|error| fail(&error))?,
-                )
+                Secret::Signer(Signer::aws_kms(key, AwsCredentials::standard_chain()).map_err(|error| fail(&error))?)
             }
             (.., WalletTable { web3signer: Some(remote), .. }) => Secret::Signer(
                 Signer::web3signer(self.url(&keys, &remote.url)?.expose_secret(), remote.address)

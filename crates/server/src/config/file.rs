@@ -88,6 +88,9 @@ pub struct TokenTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WalletTable {
+    /// It serves the requests that name no wallet.
+    #[serde(default)]
+    pub default: bool,
     pub org: Option<String>,
     /// Lets the wallet move from that organisation to `org`, with the idempotency keys that were used on it.
     pub moved_from_org: Option<String>,

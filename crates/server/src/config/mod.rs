@@ -2,6 +2,7 @@
 
 mod build;
 mod file;
+mod parts;
 mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,8 @@ use sendonce_chain::rpc::Transport;
 use toml::de::DeTable;
 
 pub(crate) use self::file::File;
+pub(crate) use self::parts::{Fixed, Parts};
+pub(crate) use self::tokens::CheckedToken;
 
 /// The newest format that this release reads.
 pub const FORMAT_VERSION: u32 = 1;

@@ -12,25 +12,40 @@ use crate::catalog::Catalog;
 /// The server starts while its providers are down, so it does not wait long for them.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
+/// A named token, and why it is in doubt, if it is.
+pub(crate) struct CheckedToken<'a> {
+    pub chain: &'a str,
+    pub name: &'a str,
+    pub doubt: Option<String>,
+}
+
 impl Config {
+    /// An error means that the providers agree that the token is wrong.
+    pub(crate) async fn compare_tokens<'a>(&self, catalog: &'a Catalog) -> Vec<Result<CheckedToken<'a>, ConfigError>> {
+        let mut checks = Vec::new();
+        for on in catalog.chains() {
+            for token in &on.info().tokens {
+                checks.push(async move {
+                    let (chain, name) = (on.info().listing.id.as_str(), token.name.as_str());
+                    let doubt = match timeout(ANSWER_WITHIN, on.check_token(token)).await {
+                        Ok(Ok(())) => None,
+                        Ok(Err(Problem::Invalid { message, .. })) => {
+                            return Err(self.error(&["chains", chain, "tokens", name], message));
+                        }
+                        Ok(Err(doubt)) => Some(doubt.to_string()),
+                        Err(_) => Some("no provider has answered, so this token is not checked".into()),
+                    };
+                    Ok(CheckedToken { chain, name, doubt })
+                });
+            }
+        }
+        join_all(checks).await
+    }
+
     pub(crate) async fn check_tokens(&self, catalog: &Catalog) -> Result<(), ConfigError> {
-        let named =
-            catalog.chains().iter().flat_map(|chain| chain.info().tokens.iter().map(move |token| (chain, token)));
-        let checks = named.map(|(chain, token)| async move {
-            (
-                chain.info().listing.id.as_str(),
-                token.name.as_str(),
-                timeout(ANSWER_WITHIN, chain.check_token(token)).await,
-            )
-        });
-        for (chain, token, checked) in join_all(checks).await {
-            match checked {
-                Ok(Ok(())) => {}
-                Ok(Err(Problem::Invalid { message, .. })) => {
-                    return Err(self.error(&["chains", chain, "tokens", token], message));
-                }
-                Ok(Err(doubt)) => tracing::warn!(chain, token, %doubt, "check this token's address"),
-                Err(_) => tracing::warn!(chain, token, "no provider has answered, so this token is not checked"),
+        for checked in self.compare_tokens(catalog).await {
+            if let CheckedToken { chain, name, doubt: Some(doubt) } = checked? {
+                tracing::warn!(chain, token = name, doubt, "check this token's address");
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ pub fn review(execution: &Execution, chain: OnChain) -> Markup {
                 (fact("Asked for by", Some(asker)))
                 (fact("Amount", action.amount.as_ref().map(|_| show::action(execution))))
                 (fact("Token", action.token_address.as_ref().map(|token| chain.address(token))))
-                (fact("Recipient", Some(chain.address(&action.to))))
+                (fact("Recipient", Some(action.destination().map_or(html! { "A new contract" }, |to| chain.address(to)))))
                 (fact("Paid before", Some(paid_before(approval))))
                 (fact("Call", approval.call.as_ref().map(|call| decoded(call, chain))))
                 (fact("Simulation", Some(simulation(approval.simulation.as_ref(), chain))))

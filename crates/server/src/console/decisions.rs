@@ -168,7 +168,7 @@ fn taken_along(ExecutionList { executions, next_cursor }: &ExecutionList) -> Mar
                 @for execution in executions.iter().rev() {
                     li {
                         a href=(show::execution_path(&execution.execution_id)) { (show::action(execution)) }
-                        @if let Some(action) = &execution.action { " to " (show::brief(&action.to)) }
+                        @if let Some(to) = execution.destination() { " to " (show::brief(to)) }
                         " " bdi.hint { (show::label(execution)) }
                     }
                 }

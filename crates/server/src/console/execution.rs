@@ -27,7 +27,7 @@ pub fn render(viewer: &Viewer, details: &ExecutionDetails, draft: &Form) -> Page
     let body = html! {
         header #heading .heading {
             h1 { span { (show::action(execution)) } (show::state(execution)) }
-            @if let Some(action) = &execution.action { p #recipient { "To " code { (action.to) } } }
+            @if let Some(to) = execution.destination() { p #recipient { "To " code { (to) } } }
             p.hint #standing { (standing(details)) }
         }
         div #columns .columns {
@@ -116,7 +116,7 @@ fn facts(ExecutionDetails { execution, status, asked_by, .. }: &ExecutionDetails
         section #facts .card {
             header { h2 { "Details" } }
             dl.facts {
-                (fact("To", action.map(|action| chain.address(&action.to))))
+                (fact("To", execution.destination().map(|to| chain.address(to))))
                 (fact("Token", token.map(|token| chain.address(token))))
                 (fact("Function", action.and_then(|action| action.function.as_ref()).map(code)))
                 (fact("Calldata", calldata.map(|data| html! { code.long tabindex="0" { (data) } })))

@@ -79,6 +79,7 @@ fn card(viewer: &Viewer, key: &KeyInfo) -> Markup {
                 (fact("Sends from", codes(&key.wallets)))
                 (fact("Its keys begin with", codes(key.key_prefix.as_slice())))
                 (fact("May call", codes(&key.allow)))
+                (fact("Deployments", key.allow_deploy.then_some("Allowed")))
                 (fact("May pay", codes(&key.allow_recipients)))
             }
         }

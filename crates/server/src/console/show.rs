@@ -84,7 +84,7 @@ pub fn action(execution: &Execution) -> Markup {
     let function = action.function.as_deref().and_then(|signature| signature.split('(').next());
     html! {
         @if !is_transfer {
-            "Call " bdi { (function.unwrap_or("a contract")) }
+            @if action.destination().is_some() { "Call " bdi { (function.unwrap_or("a contract")) } } @else { "Deploy a contract" }
             @if action.amount.is_some() { " · " }
         }
         @match &action.amount {

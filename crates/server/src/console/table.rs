@@ -30,7 +30,7 @@ fn row(viewer: &Viewer, list: &str, execution: &Execution) -> Markup {
                     @if execution.retry_of.is_some() { "Retry " } bdi { (show::label(execution)) }
                 }
             }
-            td { @if let Some(action) = &execution.action { (show::brief(&action.to)) } }
+            td { @if let Some(to) = execution.destination() { (show::brief(to)) } }
             td { (show::state(execution)) span.hint.remark { (remark(execution)) } (advice(execution)) }
             td {
                 (execution.wallet.as_deref().unwrap_or_default())

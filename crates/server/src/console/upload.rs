@@ -174,7 +174,7 @@ fn preview_page(viewer: &Viewer, upload: &Upload, batch: &Batch) -> Page {
         }
     };
     let body = html! {
-        header #heading .heading { h1 { "Preview of " bdi { (batch.batch) } } p.hint { "Nothing has been sent for it yet." } }
+        header #heading .heading { h1 { "Preview of " bdi { (batch.batch) } } p.hint { "A preview sends nothing." } }
         (batch::summary(viewer, batch, offer))
         (batch::rows(viewer, batch))
     };

@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use sendonce_chain::Request;
 use sendonce_client::wire::{
-    self, Attention, CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, Execution, ExecutionList, History,
-    ListQuery, Report, TransferRequest,
+    self, Attention, CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, DeployRequest, Execution,
+    ExecutionList, History, ListQuery, Report, TransferRequest,
 };
 use sendonce_core::Decision;
 
@@ -60,6 +60,17 @@ pub async fn check_and_execute(
     Body(body): Body<Box<CheckAndExecuteRequest>>,
 ) -> Result<Response, Refusal> {
     write(service, caller, headers, Request::CheckAndExecute(body)).await
+}
+
+/// Deploy a contract.
+#[utoipa::path(post, path = "/api/execute/deploy", tag = "execute", request_body = DeployRequest, params(WriteParameters), responses(WriteReplies))]
+pub async fn deploy(
+    service: Shared,
+    caller: Caller,
+    headers: WriteHeaders,
+    Body(body): Body<Box<DeployRequest>>,
+) -> Result<Response, Refusal> {
+    write(service, caller, headers, Request::Deploy(body)).await
 }
 
 /// Read an execution's status.

@@ -1,7 +1,8 @@
 //! The routes outside direct execution that KeeperHub's clients call on their way to it.
 
 use axum::Json;
-use sendonce_client::wire::{AbiQuery, Profile, RegisteredAbi};
+use sendonce_client::wire::{AbiQuery, Profile, RegisteredAbi, WalletBalances};
+use serde_json::{Value, json};
 
 use super::Shared;
 use super::extract::{PathParams, Query};
@@ -30,4 +31,16 @@ pub async fn user(service: Shared, caller: Caller) -> Json<Profile> {
 #[utoipa::path(get, path = "/api/projects", tag = "keys", responses((status = 200, description = "The key is good.", body = Vec<Object>), Refusals))]
 pub async fn projects(_: Caller) -> Json<[(); 0]> {
     Json([])
+}
+
+/// Give the balances of the address that `/api/user` names, as `kh wallet balance` asks for them.
+#[utoipa::path(get, path = "/api/user/wallet/balances", tag = "wallets", responses((status = 200, description = "The balances.", body = WalletBalances), Refusals))]
+pub async fn balances(service: Shared, caller: Caller) -> Result<Json<WalletBalances>, Refusal> {
+    service.profile_balances(&caller).await.map(Json)
+}
+
+/// The same test as `/readyz`, where `kh doctor` looks for it.
+#[utoipa::path(get, path = "/api/health", tag = "health", security(()), responses((status = 200, description = "It is ready.", body = Object), Refusals))]
+pub async fn health(service: Shared) -> Result<Json<Value>, Refusal> {
+    service.readiness().await.map(|()| Json(json!({ "status": "ok" })))
 }

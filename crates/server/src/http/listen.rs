@@ -13,6 +13,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -57,8 +58,8 @@ fn refuse_connection(stream: TcpStream, limit: usize) {
     drop(stream.into_std().and_then(|mut stream| stream.write(reply.as_bytes())));
 }
 
-/// Returns once `stop` is cancelled and the requests in progress have been answered.
-pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToken) {
+/// Returns once `stop` is cancelled and the requests in progress have been answered. Each goes to the newest router.
+pub async fn serve(listener: TcpListener, router: watch::Receiver<Router>, stop: CancellationToken) {
     let limit = connection_limit();
     let limiter = ConnectionLimiter::new(limit);
     let tasks = TaskTracker::new();
@@ -93,15 +94,15 @@ pub async fn serve(listener: TcpListener, router: Router, stop: CancellationToke
 async fn serve_connection(
     mut stream: TcpStream,
     connection: Arc<Connection>,
-    router: Router,
+    router: watch::Receiver<Router>,
     stop: CancellationToken,
     limit: usize,
 ) {
     drop(stream.set_nodelay(true));
-    let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
         connection.mark_busy();
         request.extensions_mut().insert(connection.clone());
+        let router = TowerToHyperService::new(router.borrow().clone());
         router.call(request).inspect(|_| connection.mark_answered())
     });
     let was_closed = {

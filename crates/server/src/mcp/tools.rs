@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 
 use sendonce_chain::Request;
-use sendonce_client::wire::{CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, ListQuery, TransferRequest};
+use sendonce_client::wire::{
+    CheckAndExecuteRequest, ContractCallRequest, DecisionRequest, DeployRequest, ListQuery, TransferRequest,
+};
 use sendonce_core::Decision;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -52,7 +54,7 @@ pub struct Tool {
     listing: Value,
 }
 
-static TOOLS: LazyLock<[Tool; 9]> = LazyLock::new(|| {
+static TOOLS: LazyLock<[Tool; 10]> = LazyLock::new(|| {
     let text = |about: &str| json!({ "type": "string", "description": about });
     let id = text("The executionId that a write returned.");
     [
@@ -77,6 +79,12 @@ static TOOLS: LazyLock<[Tool; 9]> = LazyLock::new(|| {
              answer has executed: false and the key stays unused.",
             Shape::of::<CheckAndExecuteRequest>(),
             |body| parse_object(body).map(Request::CheckAndExecute),
+        ),
+        Tool::write(
+            "execute_deploy",
+            "Deploy a contract from its creation code. Once it is \"completed\", contractAddress is the new address.",
+            Shape::of::<DeployRequest>(),
+            |body| parse_object(body).map(Request::Deploy),
         ),
         Tool::new(
             "get_direct_execution_status",

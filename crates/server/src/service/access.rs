@@ -69,7 +69,7 @@ impl Service {
         Err(batch_not_visible())
     }
 
-    /// The caller's lane on the chain. With several, the request has to choose.
+    /// The caller's lane on the chain. With several and no default, the request has to choose.
     pub(super) fn lane_for(
         &self,
         caller: &Caller,
@@ -82,6 +82,9 @@ impl Service {
         let mut chosen = serving.clone().filter(|lane| wallet.is_none_or(|name| lane.wallet == name));
         if let (Some(lane), None) = (chosen.next(), chosen.next()) {
             return Ok(lane);
+        }
+        if let Some(default) = serving.clone().find(|lane| lane.is_default && wallet.is_none()) {
+            return Ok(default);
         }
         let names: Vec<&str> = serving.map(|lane| lane.wallet.as_str()).collect();
         let whose = if caller.policy.wallets.is_empty() { "organisation" } else { "key" };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use sendonce_chain::NamedToken;
-use sendonce_client::wire::{CoinList, Shortage, TokenBalance};
+use sendonce_client::wire::{ChainBalances, CoinList, Shortage, SymbolBalance, TokenBalance, Wallet, WalletBalances};
 use sendonce_core::rules::SlotKind;
 use sendonce_core::step::{Event, Notice};
 use sendonce_core::{Decimal, NATIVE, Summary};
@@ -138,6 +138,24 @@ impl Service {
             let is_sparing = is_unread || (lane.bells.runs_here.load(Relaxed) && lane.chain.providers().is_limited());
             sleep(if is_sparing { SPARING_PAUSE } else { WATCH_PAUSE }).await;
         }
+    }
+
+    /// Those of the one address that the caller's profile gives.
+    pub async fn profile_balances(&self, caller: &Caller) -> Result<WalletBalances, Refusal> {
+        let wallet_address = self.profile(caller).wallet_address.ok_or_else(|| Refusal::not_found("Default wallet"))?;
+        let of_token = |token: TokenBalance| {
+            Some(SymbolBalance { symbol: token.name.unwrap_or(token.address), balance: token.balance? })
+        };
+        let of_chain = |wallet: Wallet| {
+            Some(ChainBalances {
+                chain_id: wallet.chain_id.filter(|_| wallet.address == wallet_address)?,
+                chain_name: wallet.chain,
+                native_balance: wallet.balance?,
+                tokens: wallet.tokens.into_iter().filter_map(of_token).collect(),
+            })
+        };
+        let balances = self.wallets(caller).await?.wallets.into_iter().filter_map(of_chain).collect();
+        Ok(WalletBalances { wallet_address, balances })
     }
 
     pub async fn coins(&self, caller: &Caller, name: &str) -> Result<CoinList, Refusal> {

@@ -1,5 +1,6 @@
 //! Tells of a lane's notices: by webhook, in the log and in the metrics.
 
+use sendonce_client::wire::WalletEvent;
 use sendonce_core::step::{Event, Notice};
 use sendonce_journal::Delivery;
 use serde_json::{Value, json};
@@ -16,12 +17,12 @@ impl Service {
             let (Notice::Execution(event, _) | Notice::Wallet(event, _)) = notice;
             let data = || match notice {
                 Notice::Execution(_, status) => json!(self.present(status)),
-                Notice::Wallet(_, detail) => json!({
-                    "wallet": lane.wallet,
-                    "chain": lane.chain_name(),
-                    "address": lane.chain.display_address(&lane.id.address),
-                    "detail": detail,
-                    "nextStep": wallet_next_step(*event, &lane.wallet),
+                Notice::Wallet(_, detail) => json!(WalletEvent {
+                    wallet: lane.wallet.clone(),
+                    chain: lane.chain_name().into(),
+                    address: lane.chain.display_address(&lane.id.address),
+                    detail: detail.clone(),
+                    next_step: wallet_next_step(*event, &lane.wallet),
                 }),
             };
             deliveries.extend(self.deliveries_of(&lane.org, *event, data));

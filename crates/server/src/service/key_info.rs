@@ -34,6 +34,7 @@ impl Service {
             approval_above: self.uses(&policy.approval_thresholds, unapproved).await?,
             no_cap: credential.scope.may_pay() && !policy.is_capped(),
             allow,
+            allow_deploy: policy.may_deploy,
             allow_recipients: policy.recipients.clone(),
             wallets: policy.wallets.clone(),
             key_prefix: policy.key_prefix.clone(),

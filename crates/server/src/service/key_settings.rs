@@ -34,6 +34,7 @@ impl Service {
         key.expires_at = expires_at.or(key.expires_at);
         key.rate_limit = update.rate_limit.or(key.rate_limit);
         key.allow_keyless |= update.allow_keyless;
+        key.policy.may_deploy |= update.allow_deploy;
         key.own_work_only &= !update.read_all;
         self.apply_limits(&mut key.policy, update).await?;
         self.apply_lists(&key.org, &mut key.policy, update)?;
@@ -131,7 +132,8 @@ impl Service {
 fn check_ranges(scope: Scope, update: &KeyUpdate) -> Result<(), Refusal> {
     let limits = [&update.daily_caps, &update.tx_caps, &update.fee_budgets, &update.approval_above].map(Vec::len);
     let lists = [&update.allow, &update.allow_recipients, &update.wallets].map(Vec::len);
-    let rules = limits.into_iter().chain(lists).sum::<usize>() + usize::from(update.key_prefix.is_some());
+    let flags = [update.key_prefix.is_some(), update.allow_deploy].map(usize::from);
+    let rules: usize = limits.into_iter().chain(lists).chain(flags).sum();
     let (field, why) = match () {
         () if update.rate_limit == Some(0) => ("rateLimit", "must be at least 1".into()),
         () if update.wait_seconds > Some(MAX_WAIT_SECONDS) => {
@@ -157,6 +159,7 @@ fn clear(key: &mut Credential, setting: KeySetting) {
         KeySetting::FeeBudgets => policy.fee_budgets.clear(),
         KeySetting::ApprovalAbove => policy.approval_thresholds.clear(),
         KeySetting::Allow => policy.contracts.clear(),
+        KeySetting::AllowDeploy => policy.may_deploy = false,
         KeySetting::AllowRecipients => policy.recipients.clear(),
         KeySetting::Wallets => policy.wallets.clear(),
         KeySetting::KeyPrefix => policy.key_prefix = None,

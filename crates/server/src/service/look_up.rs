@@ -1,11 +1,13 @@
 //! Reads: a status, a history, the caller and the chains.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sendonce_client::wire::{self, Execution, History, Latest, Profile, RegisteredAbi};
 use sendonce_core::{ExecutionId, Status, WireStatus, batch};
 
 use super::{Caller, Service};
+use crate::catalog::LaneSetup;
 use crate::clock::now;
 use crate::refusal::Refusal;
 
@@ -83,15 +85,21 @@ impl Service {
     pub fn profile(&self, caller: &Caller) -> Profile {
         let lanes = self.catalog.lanes().iter();
         let on_evm = lanes.filter(|lane| caller.has_wallet(lane) && lane.chain.info().listing.is_evm());
-        let addresses: BTreeSet<String> = on_evm.map(|lane| lane.chain.display_address(&lane.id.address)).collect();
+        let address = |lane: &Arc<LaneSetup>| lane.chain.display_address(&lane.id.address);
+        let addresses: BTreeSet<String> = on_evm.clone().map(address).collect();
+        let defaults: BTreeSet<String> = on_evm.filter(|lane| lane.is_default).map(address).collect();
         Profile {
             id: caller.id.clone(),
             name: caller.name.clone(),
             scope: caller.scope.to_string(),
             organization_id: caller.org.clone(),
             // Naming one of several could have funds sent to the wrong one.
-            wallet_address: addresses.first().filter(|_| addresses.len() == 1).cloned(),
-            wallet_addresses: addresses.into_iter().collect(),
+            wallet_address: [&addresses, &defaults]
+                .into_iter()
+                .find(|set| set.len() == 1)
+                .and_then(BTreeSet::first)
+                .cloned(),
+            wallet_addresses: addresses.iter().cloned().collect(),
         }
     }
 

@@ -9,6 +9,7 @@ mod batches;
 mod commands;
 mod deadlines;
 mod decide;
+mod default_wallet;
 mod deliveries;
 mod explain;
 mod key_info;
@@ -30,6 +31,8 @@ mod set_up;
 mod stranded;
 mod waiters;
 mod wallets;
+
+use std::sync::Arc;
 
 use sendonce_journal::Journal;
 use tokio::sync::watch;
@@ -57,13 +60,13 @@ pub const MAX_TEXT_BYTES: usize = 2_000;
 pub struct Service {
     pub(crate) journal: Journal,
     pub(crate) catalog: Catalog,
-    pub(crate) keyring: Keyring,
+    pub(crate) keyring: Arc<Keyring>,
     pub(crate) webhooks: Webhooks,
     pub(crate) metrics: Metrics,
-    pub(crate) waiters: waiters::Waiters,
+    pub(crate) waiters: Arc<waiters::Waiters>,
     pub(crate) leases: Leases,
     stranded: stranded::StrandedLanes,
-    sheets: batches::Sheets,
+    sheets: Arc<batches::Sheets>,
     /// Changed whenever an execution may have completed or failed, for the work that comes after one.
     pub(crate) outcomes: watch::Sender<()>,
     /// Cancelled when the server begins to stop.
@@ -79,7 +82,25 @@ impl Service {
         metrics: Metrics,
     ) -> Self {
         let (waiters, leases, stranded, sheets, outcomes, stopping) = Default::default();
+        let keyring = Arc::new(keyring);
         Self { journal, catalog, keyring, webhooks, metrics, waiters, leases, stranded, sheets, outcomes, stopping }
+    }
+
+    /// The service for a changed configuration. Requests that are under way here get their outcomes from its lanes.
+    pub(crate) fn successor(&self, catalog: Catalog, webhooks: Webhooks, metrics: Metrics) -> Self {
+        Self {
+            journal: self.journal.clone(),
+            catalog,
+            keyring: self.keyring.clone(),
+            webhooks,
+            metrics,
+            waiters: self.waiters.clone(),
+            leases: Leases::default(),
+            stranded: Default::default(),
+            sheets: self.sheets.clone(),
+            outcomes: self.outcomes.clone(),
+            stopping: self.stopping.clone(),
+        }
     }
 
     /// Whether this instance can take requests. A chain that is down does not count: replays and statuses still work.

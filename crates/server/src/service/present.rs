@@ -83,6 +83,7 @@ impl Service {
                     Route::Transfer => "transfer",
                     Route::ContractCall => "contract-call",
                     Route::CheckAndExecute => "check-and-execute",
+                    Route::Deploy => "deploy",
                 }
                 .into(),
             ),
@@ -93,6 +94,7 @@ impl Service {
             gas_used_wei: receipt.map(|receipt| receipt.fee.to_string()),
             gas_price_wei: receipt.map(|receipt| receipt.price.to_string()),
             result: receipt.and_then(|receipt| receipt.result.as_deref().cloned()),
+            contract_address: receipt.and_then(|receipt| Some(receipt.contract_address()?.into())),
             error: (status.wire == WireStatus::Failed)
                 .then(|| status.detail.clone().unwrap_or_else(|| status.state.to_string())),
             created_at: Some(clock::show(intent.created_at)),

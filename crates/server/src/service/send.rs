@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use sendonce_chain::{Chain, Parsed, Request, Work};
 use sendonce_client::wire::{self, ConditionNotMet, Execution, ReadReply, SharedFields, Simulation};
 use sendonce_core::intent::{Digest, Reading, digest, work_id};
+use sendonce_core::rules::SlotKind;
 use sendonce_core::tags::sheet_row;
 use sendonce_core::{Decimal, ExecutionId, Millis, NATIVE, State, Status, U256, WireStatus};
 use sendonce_journal::JournalError;
@@ -172,7 +173,7 @@ impl Service {
     }
 
     async fn propose<'a>(
-        &self,
+        &'a self,
         caller: &Caller,
         lane: &'a LaneSetup,
         parsed: Box<dyn Parsed>,
@@ -193,7 +194,10 @@ impl Service {
         let Work::Write(action) = deadlines.ask_chain(parsed.resolve(&lane.id.address)).await? else {
             return Err(Refusal::invalid("functionName", "is a view function"));
         };
-        Ok(Proposal {
+        if action.is_deployment() && matches!(lane.rules.slots, SlotKind::Relay { .. }) {
+            return Err(Refusal::invalid("wallet", "sends through a relay, which cannot deploy: name one that signs"));
+        }
+        let mut proposal = Proposal {
             lane,
             credential: caller.clone(),
             key: keyed.key.clone(),
@@ -208,7 +212,11 @@ impl Service {
             retry: None,
             outdated,
             deadlines,
-        })
+        };
+        if shared.wallet.is_none() && lane.is_default {
+            proposal.lane = Box::pin(self.wallet_that_answers_for(&proposal)).await?;
+        }
+        Ok(proposal)
     }
 
     /// A step has to outlast the approval that the one before it waits for, or half of the work would be done.
@@ -236,7 +244,7 @@ impl Service {
         };
         let known = Simulation {
             from: Some(chain.display_address(&lane.id.address)),
-            to: Some(chain.display_address(&action.to)),
+            to: (!action.is_deployment()).then(|| chain.display_address(&action.to)),
             value: Some(action.value.to_string()),
             status: "simulated".into(),
             ..precedents
@@ -274,6 +282,7 @@ impl Service {
             executed: simulated.condition.as_ref().map(|_| true),
             condition_result: simulated.condition.as_ref().map(condition_result),
             estimated_fee: Some(Decimal::from_units(fee, info.decimals).to_string()),
+            reserved_fee: Some(Decimal::from_units(candidate.intent.observed.fee, info.decimals).to_string()),
             balance: balance
                 .zip(decimals)
                 .map(|(balance, decimals)| Decimal::from_units(balance, decimals).to_string()),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sendonce_client::wire::StrandedWork;
+use sendonce_client::wire::{StrandedWork, WalletEvent};
 use sendonce_core::LaneId;
 use sendonce_core::step::Event;
 use sendonce_journal::{Journal, JournalError, KnownWallet};
@@ -82,10 +82,10 @@ impl Service {
         let known = self.stranded.0.lock().clone();
         let mut deliveries = Vec::new();
         for (_, Stranded { org, work }) in found.iter().filter(|(lane, _)| !known.contains_key(lane)) {
-            let StrandedWork { wallet, chain, address, executions, next_step } = work;
+            let StrandedWork { wallet, chain, address, executions, next_step } = work.clone();
             let detail = work.summary();
             tracing::error!(wallet, chain, address, executions, "work is stranded: {detail}. {next_step}");
-            let data = json!({ "wallet": wallet, "chain": chain, "address": address, "detail": detail, "nextStep": next_step });
+            let data = json!(WalletEvent { wallet, chain, address, detail, next_step });
             deliveries.extend(self.deliveries_of(org, Event::Stopped, || data.clone()));
         }
         if !deliveries.is_empty() {

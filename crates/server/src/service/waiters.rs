@@ -56,6 +56,11 @@ impl Drop for Waiter<'_> {
     }
 }
 
+/// A person's approval takes longer than any request waits.
+fn is_worth_waiting_for(status: &Status) -> bool {
+    matches!(status.wire, WireStatus::Pending | WireStatus::Running) && status.state != State::AwaitingApproval
+}
+
 /// Young work is read again sooner, so that the delay adds little to a fast chain's reply.
 fn reread_delay(status: &Status) -> Duration {
     let age = Duration::from_millis(now().saturating_sub(status.intent.created_at));
@@ -74,12 +79,7 @@ impl Service {
         let mut status = Arc::new(status);
         let Some(lane) = self.catalog.lane(&status.intent.lane) else { return status };
         let mut elsewhere = Box::pin(lane.bells.committed_elsewhere.notified());
-        while matches!(status.wire, WireStatus::Pending | WireStatus::Running)
-            // A person takes longer than any request waits.
-&& status.state != State::AwaitingApproval
-&& Instant::now() < deadline
-            && !self.stopping.is_cancelled()
-        {
+        while is_worth_waiting_for(&status) && Instant::now() < deadline && !self.stopping.is_cancelled() {
             tokio::select! {
                 biased;
                 Ok(news) = &mut waiter.news => {

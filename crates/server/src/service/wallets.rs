@@ -206,6 +206,7 @@ fn describe(lane: &LaneSetup, summary: Summary) -> Wallet {
     let holds_coins = matches!(lane.rules.slots, SlotKind::Coins(_));
     Wallet {
         name: lane.wallet.clone(),
+        is_default: lane.is_default,
         chain: lane.chain_name().into(),
         chain_id: info.listing.chain_id,
         deposit_address: holds_coins.then(|| address.clone()),

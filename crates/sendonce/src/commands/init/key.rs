@@ -87,7 +87,7 @@ impl Key {
         match bitcoin {
             Some(network) => {
                 let descriptor = sendonce_bitcoin::generate_descriptor(network)?;
-                sendonce_chain::keystore::write(&path, descriptor.expose_secret().as_bytes(), password)?;
+                sendonce_chain::keystore::write(&path, descriptor.expose_secret().as_bytes(), None, password)?;
             }
             None => LocalKey::generate().write_keystore(&path, password)?,
         }

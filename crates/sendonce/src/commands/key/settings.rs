@@ -25,6 +25,9 @@ pub struct Settings {
     /// A contract that it may call. Caps cannot see what such a call moves (repeatable)
     #[arg(long, value_name = "ADDRESS[:FUNCTION]")]
     allow: Vec<String>,
+    /// Let it deploy contracts, although it has caps or allow-lists
+    #[arg(long)]
+    allow_deploy: bool,
     /// Let it pay only these addresses (repeatable)
     #[arg(long, value_name = "ADDRESS")]
     allow_recipient: Vec<String>,
@@ -60,6 +63,7 @@ impl Settings {
             approval_above: self.approval_above,
             no_cap: self.no_cap,
             allow: self.allow,
+            allow_deploy: self.allow_deploy,
             allow_recipients: self.allow_recipient,
             wallets: self.wallet,
             key_prefix: self.key_prefix,
@@ -74,12 +78,13 @@ impl Settings {
 }
 
 /// The settings that can be removed, by the names of their flags.
-const FLAGS: [(&str, KeySetting); 13] = [
+const FLAGS: [(&str, KeySetting); 14] = [
     ("daily-cap", KeySetting::DailyCaps),
     ("tx-cap", KeySetting::TxCaps),
     ("fee-budget", KeySetting::FeeBudgets),
     ("approval-above", KeySetting::ApprovalAbove),
     ("allow", KeySetting::Allow),
+    ("allow-deploy", KeySetting::AllowDeploy),
     ("allow-recipient", KeySetting::AllowRecipients),
     ("wallet", KeySetting::Wallets),
     ("key-prefix", KeySetting::KeyPrefix),

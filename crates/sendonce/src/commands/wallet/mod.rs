@@ -1,5 +1,6 @@
-//! `wallet list`, `wallet coins`, `wallet pause` and `wallet unpause`.
+//! `wallet list`, `wallet coins`, `wallet pause`, `wallet unpause` and `wallet empty`.
 
+mod empty;
 mod show;
 
 use std::time::{Duration, Instant};
@@ -33,6 +34,8 @@ pub enum Command {
     Pause(Target),
     /// Show what the wallet sent that the journal does not explain, and take work again
     Unpause(Unpause),
+    /// Send all of its named tokens, and then its coin, to one address
+    Empty(empty::Args),
 }
 
 #[derive(clap::Args)]
@@ -89,6 +92,7 @@ pub async fn run(command: Command, session: &Session) -> Result<()> {
             let coins = session.client.coins(&name).await?;
             return session.terminal.show(&coins, || show::coins(&coins));
         }
+        Command::Empty(args) => return empty::run(args, session).await,
         Command::Pause(target) => session.client.pause_wallet(&target.name, &target.decision()).await?,
         Command::Unpause(flags) => unpause(flags, session).await?,
     };

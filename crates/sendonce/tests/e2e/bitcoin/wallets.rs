@@ -37,3 +37,23 @@ async fn two_wallets_on_one_node_read_each_block_once() {
     let reads = reads.lock().unwrap();
     assert!(reads.contains_key(&blocks[0].to_string()) && reads.values().all(|count| *count == 1), "{reads:?}");
 }
+
+#[tokio::test]
+async fn a_wallet_of_many_coins_is_emptied_in_one_transaction() {
+    let rig = Rig::with(&[COIN / 10; 6], NO_BUMPS).await;
+    let coins = async || rig.server.get("/api/wallets/btc/coins").await.json["coins"].as_array().map(Vec::len);
+    eventually("its coins are found", async || coins().await == Some(6)).await;
+    let to = bitcoin_recipient(0);
+    let flags = ["wallet", "empty", "btc", "--to", &to.to_string(), "--yes"];
+    let mining = async {
+        eventually("it is sent", async || !rig.node.mempool().await.is_empty()).await;
+        rig.node.mine(1).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        output = rig.server.cli(&flags) => drop(output.success()),
+        () = mining => {}
+    }
+    let paid = rig.node.utxos(&to.script_pubkey()).await;
+    assert!(paid.len() == 1 && paid[0].sats > COIN * 6 / 10 - 5_000, "{paid:?}");
+}

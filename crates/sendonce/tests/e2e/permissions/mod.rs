@@ -10,7 +10,7 @@ mod lapses;
 mod relays;
 mod scopes;
 mod secrets;
-mod signers;
+pub mod signers;
 
 use std::fmt::Display;
 use std::ops::Deref;

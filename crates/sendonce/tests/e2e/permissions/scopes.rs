@@ -10,13 +10,15 @@ use crate::rig::{AMOUNT, assert_balances};
 /// One character for each caller, in this order: no key, a wrong key, a reader, a writer, the writer whose execution it
 /// is, an operator, an admin, and another organisation's admin. `y` is let through, `1` is 401, `3` is 403, `4` is 404,
 /// and `w` is refused for having no such wallet.
-const ROUTES: [(&str, &str); 41] = [
+const ROUTES: [(&str, &str); 44] = [
     ("GET /healthz", "yyyyyyyy"),
     ("GET /readyz", "yyyyyyyy"),
     ("GET /metrics", "y1yyyyyy"),
     ("GET /api/chains", "yyyyyyyy"),
     ("GET /api/chains/{chain}/abi", "11yyyyyy"),
     ("GET /api/user", "11yyyyyy"),
+    ("GET /api/user/wallet/balances", "11yyyyy4"),
+    ("GET /api/health", "yyyyyyyy"),
     ("GET /api/projects", "11yyyyyy"),
     ("GET /api/wallets", "11yyyyyy"),
     ("GET /api/wallets/{name}/coins", "11wwwww4"),
@@ -34,6 +36,7 @@ const ROUTES: [(&str, &str); 41] = [
     ("POST /api/execute/transfer", "113yy3yw"),
     ("POST /api/execute/contract-call", "113yy3yw"),
     ("POST /api/execute/check-and-execute", "113yy3yw"),
+    ("POST /api/execute/deploy", "113yy3yw"),
     ("POST /api/execute/{id}/cancel", "1133yyy4"),
     ("POST /api/execute/{id}/retry", "1133yyy4"),
     ("POST /api/execute/{id}/close", "1133yyy4"),
@@ -55,10 +58,11 @@ const ROUTES: [(&str, &str); 41] = [
 ];
 
 /// The same, for each tool.
-const TOOLS: [(&str, &str); 9] = [
+const TOOLS: [(&str, &str); 10] = [
     ("execute_transfer", "113yy3yw"),
     ("execute_contract_call", "113yy3yw"),
     ("execute_check_and_execute", "113yy3yw"),
+    ("execute_deploy", "113yy3yw"),
     ("get_direct_execution_status", "11yyyyy4"),
     ("get_direct_execution_by_key", "11yyyyyy"),
     ("get_wallets", "11yyyyyy"),
@@ -100,6 +104,7 @@ async fn every_route_and_tool_with_every_scope() {
         name if name.ends_with("transfer") => admin.transfer_body(recipient(0), AMOUNT),
         name if name.ends_with("contract-call") => call(&token, "transfer", json!([recipient(0), 1])),
         name if name.ends_with("check-and-execute") => conditional_call(&token, "transfer", json!([recipient(0), 1])),
+        name if name.ends_with("deploy") => crate::deployments::counter(),
         name if name.contains("batches") => json!({ "batch": "january", "seen": "nothing" }),
         name if name.ends_with("resolve") => json!({ "outcome": "executed" }),
         name if name.ends_with("keys") => json!({ "name": "new", "scope": "read" }),
@@ -151,8 +156,9 @@ async fn every_route_and_tool_with_every_scope() {
         assert_eq!(verdicts, expected, "{route}");
     }
 
-    // Three callers may send, each by one transfer and two token calls, as routes and as tools. The sheet has one row.
-    eventually("all is mined", async || rig.node.nonce(rig.wallet.address).await >= 20).await;
+    // Three callers may send, each by one transfer, two token calls and a deployment, as routes and as tools.
+    // The sheet has one row.
+    eventually("all is mined", async || rig.node.nonce(rig.wallet.address).await >= 26).await;
     assert_eq!(rig.node.balance(recipient(0)).await, ether("0.006"));
     assert_eq!(rig.node.token_balance(&token, recipient(0)).await.to::<u64>(), 12);
     assert_tables_are_whole(&admin).await;

@@ -61,7 +61,7 @@ async fn no_secret_is_logged_served_or_stored() {
     let server = server.env("SENDONCE_KEYSTORE_PASSWORD", KEYSTORE_PASSWORD).env("RELAY_KEY", RELAY_KEY);
     let server = server.env("SENDONCE_LOG", "debug").config(&wallets).sqlite().prepare().await;
     let stored_key = hex::decode(&stored.private_key).unwrap();
-    sendonce_chain::keystore::write(&server.folder().join("stored.json"), &stored_key, &KEYSTORE_PASSWORD.into())
+    sendonce_chain::keystore::write(&server.folder().join("stored.json"), &stored_key, None, &KEYSTORE_PASSWORD.into())
         .unwrap();
     server.restart().await;
     let agent = Key::create(&server, json!({ "noCap": true })).await;

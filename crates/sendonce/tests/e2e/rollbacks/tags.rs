@@ -8,7 +8,7 @@ use sendonce_sandbox::{ETHER, Profile};
 use sendonce_testkit::{KnownChain, Server, Wallet};
 
 use super::*;
-use crate::rig::{TRANSFER, exported, with};
+use crate::rig::{TRANSFER, exported, lose_the_journal, with};
 
 /// Has each key pay its recipient, and gives the ids in the same order.
 async fn request(api: &Api, requests: &[(String, usize)]) -> Vec<String> {
@@ -17,13 +17,6 @@ async fn request(api: &Api, requests: &[(String, usize)]) -> Vec<String> {
         async move { api.pay_until_accepted(&key, to, AMOUNT).await }
     };
     stream::iter(requests).map(pay).buffered(32).collect().await
-}
-
-async fn lose_the_journal(server: &Server) {
-    server.delete_journal().await;
-    server.restart().await;
-    eventually("the pause", async || server.get("/api/wallets").await.json["wallets"][0]["paused"] == true).await;
-    server.cli(&["wallet", "unpause", "main", "--yes"]).await.success();
 }
 
 /// The hash that each completed key has, through its retry if it has one.
@@ -68,7 +61,7 @@ async fn keys_come_back(server: &Server, chain: &Sandbox, wallet: &Wallet, old: 
 
     // The fee that is set aside for each is under a tenth of the amount.
     chain.set_balance(wallet.address, new as u128 * ether(AMOUNT).to::<u128>() * 11 / 10);
-    lose_the_journal(server).await;
+    lose_the_journal(server, "main").await;
     let mut shuffled = requests.clone();
     fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
     outcomes(server, &request(server, &shuffled).await).await;
@@ -101,7 +94,7 @@ async fn equal_wages_are_paid_once_for_each_month_whichever_is_asked_for_first()
     let stage = Stage::sandbox("").await;
     let month = |name: &str| (0..5).map(|index| (format!("{name} {index}"), index)).collect::<Vec<_>>();
     outcomes(&stage, &request(&stage, &month("january")).await).await;
-    lose_the_journal(&stage).await;
+    lose_the_journal(&stage, "main").await;
     for name in ["february", "january"] {
         let statuses = outcomes(&stage, &request(&stage, &month(name)).await).await;
         assert_eq!(payments(&stage.chain, 5), [2; 5], "after {name}");
@@ -161,7 +154,7 @@ async fn a_sheet_that_was_extended_pays_only_its_new_rows_after_a_loss() {
     pay(&rows[..2]).await.success();
     pay(&rows[..3]).await.success();
     stage.chain.set_balance(stage.wallet.address, 18 * ETHER + ETHER / 100);
-    lose_the_journal(&stage).await;
+    lose_the_journal(&stage, "main").await;
 
     assert_says(&json!(pay(&[(1, "11")]).await.stderr), "the amount changed to 11");
     pay(&rows).await.success();
@@ -175,7 +168,7 @@ async fn a_tag_secret_from_the_environment_marks_transactions_and_a_change_of_it
     let stage = Stage::prepare(sandbox(|_| {}), builder, "wallets.main.tag_secret_env = 'FIRST'").await;
     stage.restart().await;
     stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
-    lose_the_journal(&stage).await;
+    lose_the_journal(&stage, "main").await;
     stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
 
     stage.reconfigure("wallets.main.tag_secret_env = 'SECOND'");
@@ -195,7 +188,7 @@ async fn a_lost_key_comes_back_although_it_has_expired_and_what_it_came_after_is
     let fields = json!({ "after": first, "expiresAt": humantime::format_rfc3339(expires_at).to_string() });
     let body = with(&stage.transfer_body(recipient(1), AMOUNT), fields);
     let paid = stage.write(TRANSFER, "second", &body).await.expect_status(202);
-    lose_the_journal(&stage).await;
+    lose_the_journal(&stage, "main").await;
     eventually("the expiry", async || SystemTime::now() > expires_at).await;
 
     let again = stage.write(TRANSFER, "second", &body).await.expect_status(202);
@@ -214,7 +207,7 @@ async fn payments_from_more_than_a_week_ago_are_found_too() {
         stage.chain.advance_time(Duration::from_hours(1));
         stage.chain.mine(1);
     }
-    lose_the_journal(&stage).await;
+    lose_the_journal(&stage, "main").await;
     stage.wait_for_state(&stage.pay(0).await, "confirmed").await;
     assert_eq!(payments(&stage.chain, 1), [1]);
 }

@@ -66,6 +66,7 @@ impl Submission<'_> {
             return Err(explained(Refused::Paused));
         }
         faults.extend(self.find_lost_payments(lane, &mut payees).await.map_err(explained)?);
+        faults.extend(self.find_payments_of_other_wallets(lane, &payees, &any).await?);
         let rows: Vec<NewRow> = payees.into_iter().flatten().collect();
         faults.extend(rows.iter().filter_map(NewRow::marked_as_paid));
         let seen = name_rows(lane, &rows);

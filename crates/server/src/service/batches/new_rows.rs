@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use sendonce_chain::{Problem, Request, Work};
 use sendonce_client::wire::{Fault, TransferRequest};
 use sendonce_core::intent::Digest;
+use sendonce_core::ledger::LaneState;
 use sendonce_core::outside::{self, RowHistory};
-use sendonce_core::{Action, Millis};
+use sendonce_core::{Action, Millis, TxId};
 use sendonce_sheet::{Plan, PlannedRow, Row};
 
 use super::Submission;
@@ -14,7 +15,7 @@ use crate::catalog::LaneSetup;
 use crate::refusal::Refusal;
 use crate::service::admit::journal_failed;
 use crate::service::bounded_text;
-use crate::service::explain::Refused;
+use crate::service::explain::{Refused, explain};
 use crate::service::send::fingerprint;
 
 pub(super) struct NewRow<'a> {
@@ -82,24 +83,55 @@ impl Submission<'_> {
         Ok(NewRow { row, key, fingerprint, action: *action, history: RowHistory::None })
     }
 
-    /// Finds the rows that transactions which the journal lacks answer for. Half an answer could miss a changed amount,
-    /// so it waits until the chain's past has been read.
+    /// For each payee's rows. Half an answer could miss a changed amount, so it waits until the wallet's past is read.
+    async fn histories(
+        &self,
+        lane: &LaneSetup,
+        payees: &[Vec<NewRow<'_>>],
+    ) -> Result<Vec<(Vec<RowHistory>, Option<TxId>)>, Refused> {
+        let look = |state: &LaneState| {
+            let of_payee = |rows: &Vec<NewRow>| {
+                let works = rows.iter().map(|new| new.work(lane));
+                state.unexplained.history_of_rows(lane.rules.tagging.as_ref(), works)
+            };
+            payees.iter().map(of_payee).collect()
+        };
+        let read = || async {
+            if self.service.is_reading_the_past(lane).await.map_err(journal_failed)? {
+                return Err(Refused::Starting);
+            }
+            self.service.lane_state(lane, look).await.map_err(journal_failed)
+        };
+        self.service.with_retries(lane, read).await
+    }
+
+    /// After a lost journal, only the wallet that paid a row can show that it did.
+    pub(super) async fn find_payments_of_other_wallets(
+        &self,
+        lane: &LaneSetup,
+        payees: &[Vec<NewRow<'_>>],
+        any: &Action,
+    ) -> Result<Option<Fault>, Refusal> {
+        for other in self.service.catalog.lanes().iter().filter(|other| other.is_beside(lane)) {
+            let histories = self.histories(other, payees).await.map_err(|refused| explain(refused, other, any))?;
+            if histories.iter().any(|(rows, left_over)| left_over.is_some() || rows.contains(&RowHistory::Paid)) {
+                let name = if self.caller.has_wallet(other) { &other.wallet } else { "another wallet" };
+                return Ok(Some(Fault::of_sheet(format!(
+                    "{name} may have paid rows of this sheet, in transactions that the journal lacks: run the sheet \
+                     from that wallet, which finds them"
+                ))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Finds the rows that transactions which the journal lacks answer for.
     pub(super) async fn find_lost_payments(
         &self,
         lane: &LaneSetup,
         payees: &mut [Vec<NewRow<'_>>],
     ) -> Result<Vec<Fault>, Refused> {
-        let look = |state: &sendonce_core::ledger::LaneState| {
-            let of_payee = |rows: &Vec<NewRow>| {
-                let works = rows.iter().map(|new| new.work(lane));
-                state.unexplained.history_of_rows(lane.rules.tagging.as_ref(), works)
-            };
-            let has_read_all = state.history_scan.is_none();
-            has_read_all.then(|| payees.iter().map(of_payee).collect::<Vec<_>>())
-        };
-        let read =
-            || async { self.service.lane_state(lane, look).await.map_err(journal_failed)?.ok_or(Refused::Starting) };
-        let histories = self.service.with_retries(lane, read).await?;
+        let histories = self.histories(lane, payees).await?;
         let mut faults = Vec::new();
         for (rows, (histories, left_over)) in payees.iter_mut().zip(histories) {
             for (new, history) in rows.iter_mut().zip(histories) {
@@ -123,8 +155,8 @@ impl NewRow<'_> {
 
     pub fn marked_as_paid(&self) -> Option<Fault> {
         let column = self.row.marked_paid.as_ref().filter(|_| self.history != RowHistory::Paid)?;
-        let why =
-            "says that this row has been paid, and this batch has not paid it: remove the row, or clear that cell";
+        let why = "says that this row has been paid or must not be, and this batch has not paid it: remove the row, or \
+                   clear that cell";
         Some(Fault::at(self.row.line, format!("column {column} {why}")))
     }
 }
