@@ -71,18 +71,7 @@ impl Client {
 
     /// Makes a dry run of the request. Work that would fail is an `Ok` whose `success` is false.
     pub async fn simulate<R: WriteRequest>(&self, request: &R) -> Result<Simulation, Error> {
-        self.dry_run(self.request(Method::POST, &["execute", R::ROUTE])?, request).await
-    }
-
-    /// As [`Self::simulate`], and also says whether work that the journal has lost answers for this key. The key stays
-    /// unused.
-    pub async fn simulate_under_key<R: WriteRequest>(&self, request: &R, key: &str) -> Result<Simulation, Error> {
-        let key = header_value("an idempotency key", key)?;
-        self.dry_run(self.request(Method::POST, &["execute", R::ROUTE])?.header("idempotency-key", key), request).await
-    }
-
-    async fn dry_run<R: WriteRequest>(&self, post: RequestBuilder, request: &R) -> Result<Simulation, Error> {
-        let request = post.json(&request.clone().into_dry_run());
+        let request = self.request(Method::POST, &["execute", R::ROUTE])?.json(&request.clone().into_dry_run());
         let reply = self.exchange(request, Duration::ZERO).await.last?;
         match (reply.status, serde_json::from_slice::<Simulation>(&reply.body)) {
             (200 | 400, Ok(simulation)) if simulation.status == "simulated" => {

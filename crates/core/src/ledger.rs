@@ -234,6 +234,10 @@ impl Ledger {
         self.slots.values().map(AsRef::as_ref)
     }
 
+    pub(crate) fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
     pub fn intents_of(&self, slot: &Slot) -> Vec<Arc<Intent>> {
         self.members(slot).map(|execution| execution.intent.clone()).collect()
     }

@@ -23,6 +23,7 @@ pub mod admission;
 pub mod amount;
 pub mod batch;
 mod booking;
+pub mod compact_json;
 pub mod decision;
 pub mod entry;
 pub mod fees;

@@ -49,8 +49,8 @@ impl Status {
     pub fn shortfall(&self) -> Option<Decimal> {
         let token = self.intent.action.token.as_ref().filter(|token| token.from_wallet)?;
         let decimals = token.decimals.unwrap_or(0);
-        let logged = self.proof.as_ref()?.1.as_ref()?.result.as_ref()?.get(Receipt::LOGGED_AMOUNT)?.as_str()?;
-        let missing = token.amount.saturating_sub(Decimal::parse(logged).ok()?.to_units(decimals).ok()?);
+        let logged = self.proof.as_ref()?.1.as_ref()?.result.as_ref()?.text_at(Receipt::LOGGED_AMOUNT)?;
+        let missing = token.amount.saturating_sub(Decimal::parse(&logged).ok()?.to_units(decimals).ok()?);
         (!missing.is_zero()).then(|| Decimal::from_units(missing, decimals))
     }
 }

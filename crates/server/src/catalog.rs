@@ -28,6 +28,8 @@ pub(crate) struct LaneSetup {
     pub max_queued: u64,
     pub bells: Bells,
     pub mirror: LaneMirror,
+    /// When it was last seen to have no outside transaction left to read.
+    pub had_read_all_at: Mutex<Option<tokio::time::Instant>>,
     /// The last reading of each named token, by its address.
     pub holdings: Mutex<BTreeMap<String, Holding>>,
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use secrecy::ExposeSecret;
 use sendonce_chain::Chain;
 use sendonce_chain::rpc::Provider;
@@ -80,6 +82,31 @@ async fn provider(chain: &dyn Chain, provider: &Provider) -> Finding {
         Err(_) => "no answer in time".into(),
     };
     Finding::new(Grade::Fault, subject, format!("{why}. Check its URL in `rpc`, and that it serves this chain"))
+}
+
+/// Refuses a reload that leaves a chain with no working provider. One that has none now holds up no other change.
+pub(crate) async fn check_providers(config: &Config, old: &Catalog, new: &Catalog) -> Result<(), StartError> {
+    for chain in new.chains() {
+        let Some(fault) = fault_of_all_providers(chain.as_ref()).await else { continue };
+        match old.chain(&chain.info().identity) {
+            Some(before) if fault_of_all_providers(before.as_ref()).await.is_some() => {}
+            _ => return Err(config.error(&["chains", &chain.info().listing.id, "rpc"], fault).into()),
+        }
+    }
+    Ok(())
+}
+
+/// One of their faults, unless some provider works.
+async fn fault_of_all_providers(chain: &dyn Chain) -> Option<String> {
+    let mut tries: FuturesUnordered<_> = chain.providers().list().iter().map(|each| provider(chain, each)).collect();
+    let mut fault = None;
+    while let Some(Finding { grade, subject, detail }) = tries.next().await {
+        if grade == Grade::Ok {
+            return None;
+        }
+        fault = Some(format!("{subject}: {detail}"));
+    }
+    fault
 }
 
 async fn wallet(catalog: &Catalog, lane: &LaneSetup) -> Vec<Finding> {

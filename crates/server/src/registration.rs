@@ -64,7 +64,8 @@ pub(crate) async fn check_removals(
         if !is_paused || journal.count_unsettled(&lane.id).await? > 0 {
             let (wallet, chain) = (&lane.wallet, lane.chain_name());
             let message = format!(
-                "this would take {wallet} off {chain}. First let its work end, and run `sendonce wallet pause {wallet}`"
+                "this would take {wallet} off {chain}. First let its work end, and run \
+                 `sendonce wallet pause {wallet} --chain {chain}`"
             );
             return Err(config.error(&["wallets", wallet], message).into());
         }

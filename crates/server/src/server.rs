@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use crate::check::check_providers;
 use crate::config::{Config, ConfigError, Fixed, Parts};
 use crate::registration::{Registration, check_removals};
 use crate::service::{ADMIN_KEY_VARIABLE, Keyring, Service};
@@ -183,6 +184,7 @@ impl Setup {
         let config = config?;
         config.check_unchanged(fixed)?;
         let Parts { catalog, webhooks, metrics } = config.parts()?;
+        check_providers(&config, &old.catalog, &catalog).await?;
         config.check_tokens(&catalog).await?;
         check_removals(&config, &old.catalog, &catalog, &old.journal).await?;
         // This comes last, since it writes.

@@ -12,6 +12,7 @@ const WELL_KNOWN: [&str; 12] =
 
 /// The same in words, as lower case.
 const IN_WORDS: [&str; 4] = ["tether", "usd coin", "stablecoin", "erc-20"];
+const CURRENCIES: [&str; 6] = ["USD", "EUR", "GBP", "CHF", "dollars", "euros"];
 /// Such a row has an id where others have an amount.
 const NOT_FUNGIBLE: [&str; 3] = ["nft", "erc721", "erc1155"];
 
@@ -143,6 +144,12 @@ impl AssetReader<'_> {
             Some(format!("column {} speaks of {token}", quoted(self.header.cell(column))))
         })
     }
+}
+
+/// Only for titles: a column of values in dollars is usual beside amounts of the coin.
+pub(super) fn currency_spoken_of(cell: &str) -> Option<&str> {
+    let is_currency = |word: &&str| CURRENCIES.iter().any(|currency| currency.eq_ignore_ascii_case(word));
+    cell.split(|letter: char| !letter.is_alphabetic()).find(is_currency)
 }
 
 /// A short symbol counts only in capitals, since Dai is also a person.

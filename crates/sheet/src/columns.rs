@@ -13,8 +13,8 @@ const MAYBE_RECIPIENT: [&str; 6] = ["wallet", "walletaddress", "receiver", "paye
 /// An asset column that went unread would pay coin in place of a token, so any header that holds one of these counts.
 const IN_ASSET: [&str; 6] = ["token", "asset", "currency", "symbol", "ticker", "erc20"];
 /// These count only as the whole header, which "Bitcoin address" and "Unit price" are not.
-const ASSET: [&str; 9] =
-    ["paidin", "payin", "payablein", "coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
+const ASSET: [&str; 10] =
+    ["ccy", "paidin", "payin", "payablein", "coin", "coinname", "cointype", "contractaddress", "crypto", "unit"];
 /// "Contract" can also mean a legal one, so such a column counts only where it holds addresses.
 const MAYBE_ASSET: [&str; 2] = ["contract", "smartcontract"];
 const CHAIN: [&str; 7] = ["chain", "chainid", "chainname", "blockchain", "network", "networkid", "networkname"];

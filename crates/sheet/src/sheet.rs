@@ -2,7 +2,7 @@
 
 use sendonce_client::wire::Chain;
 
-use crate::assets::{AssetReader, token_spoken_of};
+use crate::assets::{AssetReader, currency_spoken_of, token_spoken_of};
 use crate::columns::{self, Columns};
 use crate::numerals::{Readings, is_digits, looks_rounded};
 use crate::record::{Kind, Record, Source, Table, quoted};
@@ -57,7 +57,8 @@ fn read_sheet(bytes: &[u8], chain: &Chain, stated: &Stated) -> Result<Sheet, Fau
         .filter_map(|record| Readings::of(record.cell(columns.amount)).evidence())
         .collect();
     let hint_above = above.iter().chain([&header]).find_map(|title| {
-        let token = title.cells.iter().find_map(|cell| token_spoken_of(cell, chain))?;
+        let currency = |cell| currency_spoken_of(cell).filter(|_| title.line < header.line);
+        let token = title.cells.iter().find_map(|cell| token_spoken_of(cell, chain).or_else(|| currency(cell)))?;
         Some(format!("line {} speaks of {token}", title.line))
     });
     let mut assets =

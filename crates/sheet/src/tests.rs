@@ -85,6 +85,8 @@ fn what_could_be_misread_is_a_fault_on_its_line() {
         ("to,amount,note\n@A,1,500", "line 2: the amount may be \"1,500\""),
         ("token_type,token_address,receiver,value,id\nnft,@T,@A,1,7", "line 2: the row is for an nft"),
         ("to,amount,note\n@A,5,5USDC", "speaks of USDC"),
+        ("All amounts in US dollars\nto,amount\n@A,5", "line 1 speaks of dollars"),
+        ("to,amount,Ccy\n@A,5,USD", "line 2: the token \"USD\""),
         ("Paid in Tether\nto,amount\n@A,5", "speaks of tether"),
         ("to,amount,\n@A,1,5", "line 2: the amount may be"),
         ("to,amount\n@A,1,@T", "line 2: the row has more cells"),

@@ -46,7 +46,7 @@ pub struct LastPayment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DecodedCall {
-    /// The contract that is called.
+    /// The contract that is called. Empty for a deployment.
     pub contract: String,
     /// The function's signature. Absent for calldata that no known ABI describes.
     #[serde(skip_serializing_if = "Option::is_none")]

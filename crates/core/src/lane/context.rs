@@ -202,6 +202,13 @@ impl Context {
         })
     }
 
+    /// The soonest that a timer which goes through every slot should fire. In a large burst it would otherwise take
+    /// much of the time that the payments need.
+    pub fn after_rest_from_slots(&self) -> Instant {
+        const SLOTS_FOR_A_MILLISECOND: usize = 30;
+        self.after((self.ledger.slot_count() / SLOTS_FOR_A_MILLISECOND) as Millis)
+    }
+
     pub fn outdate_wallet_facts(&mut self) {
         let outside_use = self.model.source(Topic::OutsideUse);
         self.chain.outdate(|topic| *topic == outside_use || matches!(topic, Topic::Balance(_) | Topic::Blocks));

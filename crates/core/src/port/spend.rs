@@ -2,11 +2,12 @@
 
 use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::history_scan::Envelope;
 use super::transaction::Outpoint;
 use crate::amount::{U256, units};
+use crate::compact_json::CompactJson;
 use crate::intent::Digest;
 use crate::states::Outcome;
 use crate::tx_id::TxId;
@@ -62,7 +63,7 @@ pub struct Receipt {
     pub fee: U256,
     /// What the caller is shown: decoded events, the amount that a token logged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub result: Option<Box<Value>>,
+    pub result: Option<CompactJson>,
     /// The rows of a token batch for which the token logged another amount than was asked for, with that amount.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logged: Vec<(usize, String)>,
@@ -80,8 +81,8 @@ impl Receipt {
     /// The field of `result` that has a deployed contract's address.
     pub const CONTRACT_ADDRESS: &str = "contractAddress";
 
-    pub fn contract_address(&self) -> Option<&str> {
-        self.result.as_ref()?.get(Self::CONTRACT_ADDRESS)?.as_str()
+    pub fn contract_address(&self) -> Option<String> {
+        self.result.as_ref()?.text_at(Self::CONTRACT_ADDRESS)
     }
 
     pub fn verdict_of(&self, index: usize) -> &Verdict {
@@ -95,7 +96,7 @@ impl Receipt {
             let (_, token) = action.token_paid().filter(|_| verdict == Verdict::Success)?;
             let asked = || Decimal::from_units(token.amount, token.decimals.unwrap_or(0)).to_string();
             let logged = self.logged.iter().find(|(place, _)| *place == index).map(|(_, amount)| amount.clone());
-            Some(Box::new(json!({ Self::LOGGED_AMOUNT: logged.unwrap_or_else(asked) })))
+            Some(json!({ Self::LOGGED_AMOUNT: logged.unwrap_or_else(asked) }).into())
         };
         let result = self.result.clone().or_else(row_result);
         Self { verdict, exceptions: Vec::new(), result, logged: Vec::new(), ..*self }

@@ -131,6 +131,7 @@ pub fn spend(receipt: &Receipt, outcome: (Verdict, Option<Box<Value>>), provider
 
 fn verified(receipt: &Receipt, (verdict, result): (Verdict, Option<Box<Value>>)) -> port::Receipt {
     let (units, price) = (receipt.gas_used, receipt.effective_gas_price.unwrap_or_default().saturating_to());
+    let result = result.map(|value| (*value).into());
     port::Receipt { verdict, exceptions: Vec::new(), units, price, fee: receipt.fee(), result, logged: Vec::new() }
 }
 

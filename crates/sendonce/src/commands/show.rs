@@ -116,6 +116,9 @@ fn approval(approval: &Approval) -> [(&'static str, Option<String>); 5] {
     let call = approval.call.as_ref().map(|call| {
         let arguments: Vec<String> = call.arguments.iter().map(plain).chain(call.data.clone()).collect();
         let coin = call.value.as_ref().map(|value| format!(", and {value} of the coin")).unwrap_or_default();
+        if call.contract.is_empty() {
+            return format!("deploys code that --json shows{coin}");
+        }
         let function = call.function.as_deref().unwrap_or("an unknown function");
         format!("{function} on {} with [{}]{coin}", call.contract, arguments.join(", "))
     });

@@ -47,6 +47,8 @@ async fn await_health(api: &Api) {
 async fn init_then_serve_then_pay() {
     let (folder, node, port) = (TempDir::new().unwrap(), Anvil::start().await, Port::reserve());
     let made = Output::of(sendonce(folder.path(), &["init", "--json"])).await.success().json();
+    let keystore: Value = serde_json::from_slice(&fs::read(folder.path().join("keystore.json")).unwrap()).unwrap();
+    assert_eq!(keystore["address"], text(&made["address"])[2..].to_lowercase(), "geth needs it in this form");
     let files = ["journal.db", "keystore.json", "keystore.password", "sendonce.toml"];
     assert_eq!(names_in(folder.path()), files);
     for name in files {

@@ -52,7 +52,10 @@ async fn a_bad_file_changes_nothing() {
     let path = rig.server.folder().join("sendonce.toml");
     let good = std::fs::read_to_string(&path).unwrap();
     let no_token = format!("chains.local.tokens.USDC.address = '{}'", recipient(9));
+    let other_node = Anvil::with_args(&["--chain-id", "777"]).await;
+    let wrong_chain = format!("chains.local.rpc = ['{}']", other_node.url());
     let faults = [
+        (wrong_chain.as_str(), "chains.local.rpc"),
         ("chains.local.confirmation = 3", "unknown field"),
         ("wallets.second.private_key_env = 'UNSET'", "wallets.second.private_key_env"),
         ("listen = '127.0.0.1:1'", "only with a restart"),

@@ -30,6 +30,20 @@ async fn a_lost_key_finds_its_payment_in_the_wallet_that_was_the_default_then() 
 }
 
 #[tokio::test]
+async fn a_key_for_one_wallet_does_not_pay_what_a_lost_journal_paid_from_another() {
+    let (rig, _) = two_wallets().await;
+    rig.server.wait_for_state(&rig.pay(0).await, "confirmed").await;
+    lose_the_journal(&rig.server, "main").await;
+    let create = ["key", "create", "--name", "shop", "--scope", "write", "--no-cap", "--wallet", "second", "--json"];
+    let shop = rig.server.with_credential(rig.server.cli(&create).await.success().json()["key"].as_str().unwrap());
+
+    let repeated = shop.transfer(&key(0), recipient(0), AMOUNT).await;
+    shop.wait_for_state(&shop.pay_until_accepted(&key(1), recipient(1), AMOUNT).await, "confirmed").await;
+    rig.assert_paid_once(0..2).await;
+    assert_eq!(repeated.expect_status(409)["code"], "idempotency_conflict");
+}
+
+#[tokio::test]
 async fn a_sheet_that_a_lost_journal_had_paid_is_not_paid_again_from_another_wallet() {
     let (rig, _) = two_wallets().await;
     std::fs::write(rig.server.folder().join("sheet.csv"), format!("to,amount\n{},{AMOUNT}", recipient(0))).unwrap();
@@ -41,7 +55,7 @@ async fn a_sheet_that_a_lost_journal_had_paid_is_not_paid_again_from_another_wal
 
     let refused = pay("second").await;
     rig.assert_paid_once(0..1).await;
-    assert!(refused.stderr.contains("main may have paid rows"), "{refused:?}");
+    assert!(refused.stderr.contains("line 2: wallet main may have paid this row"), "{refused:?}");
     rig.server.cli(&["wallet", "unpause", "main", "--yes"]).await.success();
     pay("main").await.success();
     pay("second").await.success();
@@ -77,17 +91,18 @@ async fn a_wallet_is_emptied_and_retired_and_its_keys_stay_bound() {
     server.reconfigure(&format!("{SWITCH}\nchains.local.tokens.USDC.address = '{}'", token.address));
     server.restart().await;
     eventually("the balance", async || listed(server, "main").await["tokens"][0]["balance"].is_string()).await;
+    rig.node.send(&token, "mint", &[&rig.wallet.address, &7]).await;
     let held = rig.node.balance(rig.wallet.address).await;
 
     server.cli(&["wallet", "empty", "main", "--to", &recipient(7).to_string(), "--yes"]).await.success();
-    assert_eq!(rig.node.token_balance(&token, recipient(7)).await, 1_000_000_000);
+    assert_eq!(rig.node.token_balance(&token, recipient(7)).await, 1_000_000_007);
     assert!(held - rig.node.balance(recipient(7)).await < ether("0.001"));
 
     let path = server.folder().join("sendonce.toml");
     let text = std::fs::read_to_string(&path).unwrap();
     let (before, rest) = text.split_once("[wallets.main]").unwrap();
     std::fs::write(path, format!("{before}{}", &rest[rest.find("[wallets.second]").unwrap()..])).unwrap();
-    assert!(server.reload().await.contains("sendonce wallet pause main"));
+    assert!(server.reload().await.contains("sendonce wallet pause main --chain local"));
     server.cli(&["wallet", "pause", "main"]).await.success();
     assert!(server.reload().await.contains("was reloaded"));
     assert!(listed(server, "main").await.is_null());

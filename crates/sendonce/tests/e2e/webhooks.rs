@@ -148,6 +148,15 @@ async fn every_kind_of_event_is_delivered_signed_and_only_to_those_who_may_and_w
         .filter(|event| ![Event::Stopped, Event::Duplicate, Event::OverBudget, Event::AwaitingApproval].contains(event))
         .count();
     assert_eq!([kinds(&all).len(), kinds(&few).len(), kinds(&others).len()], [expected, 1, 0]);
+
+    let openapi = server.get("/openapi.json").await.json;
+    for body in all.taken().values() {
+        let described = &openapi["webhooks"][body["type"].as_str().unwrap()]["post"]["requestBody"]["content"];
+        let reference = described["application/json"]["schema"]["properties"]["data"]["$ref"].as_str().unwrap();
+        let schema = openapi.pointer(&reference[1..]).unwrap();
+        let has_field = |name: &String| schema["properties"].get(name).is_some();
+        assert!(body["data"].as_object().unwrap().keys().all(has_field), "{reference} does not describe {body}");
+    }
 }
 
 #[tokio::test]

@@ -239,6 +239,7 @@ impl Config {
                 max_queued: built.table.max_queued.map_or(DEFAULT_MAX_QUEUED, u64::from),
                 bells: Default::default(),
                 mirror: Default::default(),
+                had_read_all_at: Default::default(),
                 holdings: Default::default(),
             })
         };

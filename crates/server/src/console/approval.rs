@@ -19,7 +19,7 @@ pub fn review(execution: &Execution, chain: OnChain) -> Markup {
                 (fact("Amount", action.amount.as_ref().map(|_| show::action(execution))))
                 (fact("Token", action.token_address.as_ref().map(|token| chain.address(token))))
                 (fact("Recipient", Some(action.destination().map_or(html! { "A new contract" }, |to| chain.address(to)))))
-                (fact("Paid before", Some(paid_before(approval))))
+                (fact("Paid before", action.destination().map(|_| paid_before(approval))))
                 (fact("Call", approval.call.as_ref().map(|call| decoded(call, chain))))
                 (fact("Simulation", Some(simulation(approval.simulation.as_ref(), chain))))
                 (fact("Expires", execution.expires_at.as_deref().map(show::time)))
@@ -44,7 +44,11 @@ fn paid_before(approval: &Approval) -> Markup {
 
 fn decoded(call: &DecodedCall, chain: OnChain) -> Markup {
     html! {
-        code { bdi { (call.function.as_deref().unwrap_or("Unknown function")) } } " on " (chain.address(&call.contract))
+        @if call.contract.is_empty() {
+            "Deploys this code"
+        } @else {
+            code { bdi { (call.function.as_deref().unwrap_or("Unknown function")) } } " on " (chain.address(&call.contract))
+        }
         @if let Some(value) = &call.value { " with " (show::amount(value, chain.symbol())) }
         ol {
             @for argument in &call.arguments {

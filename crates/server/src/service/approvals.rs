@@ -65,6 +65,9 @@ impl Service {
         let Some(approval) = execution.approval.as_mut().filter(|_| *state == State::AwaitingApproval) else {
             return Ok(());
         };
+        if intent.action.is_deployment() {
+            return Ok(());
+        }
         let filter = Filter {
             recipient: Some(intent.action.recipient().into()),
             state: Some(State::Confirmed),

@@ -93,8 +93,8 @@ impl Service {
             receipts: receipts.into_iter().collect(),
             gas_used_wei: receipt.map(|receipt| receipt.fee.to_string()),
             gas_price_wei: receipt.map(|receipt| receipt.price.to_string()),
-            result: receipt.and_then(|receipt| receipt.result.as_deref().cloned()),
-            contract_address: receipt.and_then(|receipt| Some(receipt.contract_address()?.into())),
+            result: receipt.and_then(|receipt| Some(receipt.result.as_ref()?.value())),
+            contract_address: receipt.and_then(|receipt| receipt.contract_address()),
             error: (status.wire == WireStatus::Failed)
                 .then(|| status.detail.clone().unwrap_or_else(|| status.state.to_string())),
             created_at: Some(clock::show(intent.created_at)),

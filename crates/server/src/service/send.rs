@@ -213,7 +213,7 @@ impl Service {
             outdated,
             deadlines,
         };
-        if shared.wallet.is_none() && lane.is_default {
+        if shared.wallet.is_none() {
             proposal.lane = Box::pin(self.wallet_that_answers_for(&proposal)).await?;
         }
         Ok(proposal)

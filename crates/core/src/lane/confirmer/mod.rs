@@ -230,7 +230,8 @@ impl Confirmer {
         let has_guards = || !proofs::uncertain_guarded(&cx.ledger).is_empty();
         let is_disputed = cx.ledger.lane.dispute.is_some();
         if is_disputed || cx.ledger.slots().any(|slot| self.needs_polling(cx, slot)) || has_guards() {
-            out.wake_by(Timer::Confirm, cx.after(cx.pace().back_off(cx.since(self.quiet_since))));
+            let due = cx.after(cx.pace().back_off(cx.since(self.quiet_since)));
+            out.wake_by(Timer::Confirm, due.max(cx.after_rest_from_slots()));
         }
     }
 

@@ -57,7 +57,7 @@ impl Claims {
             (None, Some(Claim::Once | Claim::Pooled { .. })) => self.probe(next),
             // The probe has taken the claimed position, which hides the claim and does not yet refute it.
             (None, Some(Claim::Minority { .. }))
-                if self.is_probing(cx) && cx.ledger.slots().any(|slot| super::awaits_mining(cx, slot)) =>
+                if self.is_probing(cx) && cx.ledger.slots().any(|slot| super::gate::awaits_mining(cx, slot)) =>
             {
                 self.standing = before;
             }
@@ -102,7 +102,7 @@ impl Claims {
     /// Whether a minority's claim has stood for a while with no slot to test it, as in a wallet that has nothing to send.
     pub fn is_untested(&self, cx: &Context) -> bool {
         let is_old = matches!(self.standing, Some(Claim::Minority { since }) if cx.since(since) >= 2 * TIME_TO_SPREAD);
-        is_old && self.is_probing(cx) && !cx.ledger.slots().any(|slot| super::awaits_mining(cx, slot))
+        is_old && self.is_probing(cx) && !cx.ledger.slots().any(|slot| super::gate::awaits_mining(cx, slot))
     }
 
     /// Whether the account is worth reading again, even if no work waits. A transaction can stay in a pool for days.

@@ -3,7 +3,7 @@
 //! It owns how far the comparison at the start has come. [`claims`] weighs nonces that no transaction backs yet,
 //! [`history_scan`] reads the transactions, [`outside_txs`] journals and announces them, [`paid_before`] matches them
 //! with work, [`read_blocks`] watches their blocks, and [`gaps`] deals with those that vanish. [`trial`] guards the
-//! first slot after a start.
+//! first slot after a start. [`gate`] and [`giving_up`] draw the conclusions: may work be bound, and may it fail?
 //!
 //! The lane calls
 //! `on_account` with each reading of the account, `after_answer` after every answer, `on_fact` for every fact, `gate`
@@ -12,6 +12,8 @@
 
 mod claims;
 mod gaps;
+mod gate;
+mod giving_up;
 mod held_cancels;
 mod history_scan;
 mod outside_txs;
@@ -21,6 +23,8 @@ mod trial;
 
 use self::claims::Claims;
 use self::gaps::Gaps;
+pub(super) use self::gate::{Gate, Permit};
+pub(super) use self::giving_up::GivenUp;
 use self::history_scan::HistoryScanRun;
 pub(super) use self::history_scan::{runnable_history_scan, scan_history_back_to};
 pub(super) use self::outside_txs::{accept_tag_secret, announce, note_lost_work, note_spender, pause_behind_chain};
@@ -30,14 +34,12 @@ pub(super) use self::paid_before::{
 use self::read_blocks::ReadBlocks;
 pub(super) use self::read_blocks::may_yet_be_paid;
 use self::trial::Trial;
-use super::chain_view::Readiness;
-use super::context::{Context, GiveUp, Output};
+use super::context::{Context, Output};
 use super::timers::Timer;
 use crate::Position;
 use crate::entry::{ExecutionFact, Fact, LaneFact, SlotFact};
 use crate::impossible::Impossible;
-use crate::intent::NATIVE;
-use crate::model::{Binding, Claimed, Delivery, OutsideUse, Standing};
+use crate::model::{Claimed, OutsideUse, Standing};
 use crate::port::{BlocksQuery, Finding, HistoryScan, HistoryScanRound, ProviderTip, Rejection, Spend, Topic, Vouch};
 use crate::rules::DAY;
 use crate::slot::Slot;
@@ -83,60 +85,6 @@ enum Comparison {
     },
 }
 
-/// Shows that the journal explained the chain a moment ago.
-#[derive(Debug)]
-pub(super) struct Permit {
-    next: Position,
-    height: u64,
-    is_probe: bool,
-}
-
-#[derive(Debug)]
-pub(super) enum Gate {
-    Open(Permit),
-    /// The facts that binding needs are being read.
-    Reading,
-    Closed(Wait),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum GivenUp {
-    Yes,
-    /// It is uncertain instead.
-    MayHaveBeenPaid,
-    /// "Unsent" is not yet known to mean "not paid", so calling it failed would be a guess.
-    NotYet,
-}
-
-impl Permit {
-    /// How many of this many intents it is for.
-    pub fn limit(&self, room: usize) -> usize {
-        if self.is_probe { room.min(1) } else { room }
-    }
-
-    pub fn is_probe(&self) -> bool {
-        self.is_probe
-    }
-
-    pub fn is_for(&self, position: Position) -> bool {
-        self.next == position
-    }
-
-    pub fn bind(&mut self, Binding { intents, inputs, shares }: Binding, out: &mut Output) {
-        out.record_slot(self.next, SlotFact::Bound { intents, inputs, height: self.height });
-        if !shares.is_empty() {
-            out.record_slot(self.next, SlotFact::Reserved { shares });
-        }
-        self.next = self.next.saturating_add(1);
-    }
-}
-
-impl Gate {
-    pub fn wait(&self) -> Option<Wait> {
-        if let Self::Closed(wait) = self { Some(wait.clone()) } else { None }
-    }
-}
-
 impl Reconciler {
     pub fn new(now: Instant) -> Self {
         Self {
@@ -166,50 +114,6 @@ impl Reconciler {
     pub fn awaits_first_reading(&self, cx: &Context) -> bool {
         let is_unread = cx.chain.account.is_none() || (!self.has_compared() && self.claims.awaits_second_reading());
         (is_unread && !cx.chain.is_failing(&Topic::Account)) || self.comparison == Comparison::AwaitingSpenders
-    }
-
-    /// `other` is a reason of the lane's own not to bind, which saves reading anything.
-    pub fn gate(&self, cx: &Context, other: Option<Wait>, waiting_since: Option<Instant>, out: &mut Output) -> Gate {
-        let lane = &cx.ledger.lane;
-        if lane.pause.is_some() {
-            return Gate::Closed(Wait::Unpause);
-        }
-        if self.awaits_first_reading(cx) {
-            return Gate::Reading;
-        }
-        let closed = match () {
-            () if cx.chain.account.is_none() => Some(Wait::Provider),
-            () if self.is_chain_behind(cx) => Some(Wait::ChainBehindJournal),
-            () if self.comparison == Comparison::SearchingAgain => Some(Wait::Provider),
-            () if lane.history_scan.is_some() => Some(Wait::HistoryScan),
-            () if other.is_none() && self.has_contested_slot(cx) => Some(Wait::Provider),
-            () => other.or_else(|| gaps::wait(cx)).or_else(|| self.claims.wait(cx)),
-        };
-        if let Some(wait) = closed {
-            if matches!(wait, Wait::Gap { .. } | Wait::OutsidePending { .. }) && self.held_since.is_none() {
-                out.wake_by(Timer::Reconcile, cx.after(cx.pace().retry));
-            }
-            return Gate::Closed(wait);
-        }
-        let is_probing = self.claims.is_probing(cx) || self.trial.awaits_a_block(cx);
-        if self.trial.is_out(cx) {
-            return Gate::Reading;
-        }
-        if (is_probing || self.trial.is_unanswered()) && cx.ledger.slots().any(|slot| awaits_mining(cx, slot)) {
-            return Gate::Closed(Wait::FirstSlot);
-        }
-        let is_probe = is_probing || self.trial.is_due();
-        let topics = [Topic::OutsideUse, Topic::Fees, Topic::Balance(NATIVE.into()), Topic::Blocks];
-        let needed = if lane.read_blocks.is_empty() { &topics[..3] } else { &topics[..] };
-        match cx.require(needed, waiting_since, out) {
-            Readiness::Ready if self.read_blocks.are_in_doubt(cx) => {
-                out.wake_by(Timer::Reconcile, cx.after(cx.pace().recheck));
-                Gate::Closed(Wait::Provider)
-            }
-            Readiness::Ready => Gate::Open(Permit { next: lane.next_position, height: binding_height(cx), is_probe }),
-            Readiness::Reading => Gate::Reading,
-            Readiness::Failing => Gate::Closed(Wait::Provider),
-        }
     }
 
     pub fn stall(&self, cx: &Context) -> Option<Wait> {
@@ -521,27 +425,6 @@ impl Reconciler {
         !self.has_compared() || cx.ledger.lane.history_scan.is_some() || is_claimed
     }
 
-    /// Abandons work that has no slot, and races a cancel against work that has one.
-    pub fn give_up(&self, cx: &Context, GiveUp { id, reason, detail, by }: GiveUp, out: &mut Output) -> GivenUp {
-        match cx.ledger.execution(id).and_then(|execution| execution.position) {
-            Some(position) => out.record_slot(position, SlotFact::CancelWanted { reason, detail, by }),
-            None if !self.has_compared() || cx.ledger.lane.history_scan.is_some() => return GivenUp::NotYet,
-            None if self.claims.is_open(cx) || self.claims.pooled().is_some() => return self.put_off(cx, out),
-            None if check_if_paid_before(cx, id, out) => return GivenUp::MayHaveBeenPaid,
-            None if self.may_be_unread(cx) || cx.ledger.execution(id).is_some_and(|one| may_yet_be_paid(cx, one)) => {
-                if by.is_none() {
-                    self.test_claim(cx, id, out);
-                    return self.put_off(cx, out);
-                }
-                // This can last, and work that someone has cancelled must not be sent meanwhile.
-                held_cancels::hold(id, out);
-                return GivenUp::MayHaveBeenPaid;
-            }
-            None => out.record_execution(id, ExecutionFact::Abandoned { reason, detail, by }),
-        }
-        GivenUp::Yes
-    }
-
     /// Whether there is a sign of a transaction that cannot be read yet.
     pub fn may_be_unread(&self, cx: &Context) -> bool {
         let is_racing = |slot: &Slot| slot.intents.is_empty() && slot.spend.is_none() && !slot.is_final;
@@ -551,42 +434,12 @@ impl Reconciler {
             || self.read_blocks.are_in_doubt(cx)
             || cx.ledger.slots().any(is_racing)
     }
-
-    /// Work cannot fail while a claim stands, and only a mined slot refutes one. So a no-op goes in that work's place.
-    fn test_claim(&self, cx: &Context, id: crate::ExecutionId, out: &mut Output) {
-        let Some(execution) = cx.ledger.execution(id).filter(|_| self.claims.is_untested(cx)) else { return };
-        // A no-op that the wallet cannot pay for would outlast the claim.
-        let can_pay = cx.chain.balances.get(NATIVE).is_none_or(|held| held >= execution.observed().1.fee);
-        match can_pay.then(|| self.gate(cx, None, None, out)) {
-            Some(Gate::Open(mut permit)) => permit.bind(Binding::default(), out),
-            None if execution.waiting.is_none() => out.note_wait(execution, Wait::Nonce),
-            _ => {}
-        }
-    }
-
-    fn put_off(&self, cx: &Context, out: &mut Output) -> GivenUp {
-        if self.held_since.is_none() {
-            out.wake_by(Timer::Reconcile, cx.after(cx.pace().recheck));
-        }
-        GivenUp::NotYet
-    }
-}
-
-/// A relay's transaction counts only above this height, so it has to be one that the providers have agreed on.
-fn binding_height(cx: &Context) -> u64 {
-    let agreed = cx.chain.account.as_ref().filter(|_| cx.model.delivery() != Delivery::Signer);
-    agreed.map_or(cx.chain.head, |(_, height)| *height)
 }
 
 fn has_waiting_work(cx: &Context) -> bool {
     cx.ledger
         .executions()
         .any(|execution| execution.is_unsent() || execution.open_match().is_some() || held_cancels::is_held(execution))
-}
-
-/// One that has long looked spent by something unknown holds nothing up.
-fn awaits_mining(cx: &Context, slot: &Slot) -> bool {
-    slot.spend.is_none() && !slot.is_final && (cx.is_free(slot) || slot.seen_spent.is_none())
 }
 
 fn is_spent_by_unknown(cx: &Context, slot: &Slot) -> bool {

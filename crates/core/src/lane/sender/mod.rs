@@ -181,7 +181,7 @@ impl Strategy for Sender {
             out.need(Topic::Account);
         }
         if let Some(at) = next {
-            out.wake_by(Timer::Deliver, at);
+            out.wake_by(Timer::Deliver, at.max(cx.after_rest_from_slots()));
         }
     }
 

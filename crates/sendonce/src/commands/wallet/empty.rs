@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use sendonce_client::wire::{CoinState, TransferRequest, Wallet};
+use sendonce_client::wire::{CoinState, TokenBalance, TransferRequest, Wallet};
 use sendonce_core::{Decimal, U256};
 
 use super::Target;
@@ -15,6 +15,8 @@ use crate::terminal::text::Text;
 
 /// For the dry run that gives the fee. It is over Bitcoin's dust limit.
 const TRIAL_AMOUNT: &str = "0.00001";
+/// A server lists token balances that are up to two seconds old.
+const BALANCE_LAG: Duration = Duration::from_millis(2_100);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -34,13 +36,13 @@ pub struct Args {
 }
 
 pub async fn run(Args { target, to, timeout }: Args, session: &Session) -> Result<()> {
-    let wallet = match <[Wallet; 1]>::try_from(target.compared_wallets(session).await?) {
-        Ok([wallet]) => wallet,
-        Err(_) => bail!(Exit::Usage(format!("{} serves several chains: name one with --chain", target.name))),
-    };
+    let wallet = read(&target, session).await?;
     let Wallet { name, chain, symbol, .. } = &wallet;
     if wallet.awaiting_approval + wallet.queued + wallet.in_flight + wallet.uncertain > 0 {
         bail!("{name} has work that has not ended. Wait for it or cancel it, and run this again");
+    }
+    if to.trim().eq_ignore_ascii_case(&wallet.address) {
+        bail!(Exit::Usage(format!("--to is {name}'s own address")));
     }
     let transfer = |amount: &str, token_address| TransferRequest {
         network: Some(chain.as_str().into()),
@@ -51,28 +53,55 @@ pub async fn run(Args { target, to, timeout }: Args, session: &Session) -> Resul
         reference: Some(target.note.clone().unwrap_or_else(|| format!("emptying {name}"))),
         ..Default::default()
     };
-    let (mut transfers, mut preview) = (Vec::new(), Text::default());
-    for token in &wallet.tokens {
-        let token_name = token.name.as_ref().unwrap_or(&token.address);
-        let balance = token.balance.as_ref().with_context(|| format!("the balance of {token_name} cannot be read"))?;
-        if !Decimal::parse(balance)?.is_zero() {
-            preview = preview.line(format!("{balance} {token_name}"));
-            transfers.push(transfer(balance, Some(token.address.clone())));
-        }
-    }
+    let preview = tokens_held(&wallet)?
+        .into_iter()
+        .fold(Text::default(), |text, (token, balance)| text.line(format!("{balance} {}", name_of(token))));
     session.terminal.preview(&preview.line(format!("All of its {symbol}, less fees")))?;
     session.terminal.confirm(&format!("Send this from {name} to {to} on {chain}?"))?;
 
     // An earlier run's transfer has ended, or the wallet would have work, so what is left now is new work.
     let sending = Sending { wait: true, timeout, idempotency_key: None, new: true, simulate: false };
-    for transfer in &transfers {
-        send::run(transfer, &sending, None, session).await?;
+    if !wallet.tokens.is_empty() {
+        let read_afresh = async || {
+            tokio::time::sleep(BALANCE_LAG).await;
+            read(&target, session).await
+        };
+        for (token, balance) in tokens_held(&read_afresh().await?)? {
+            session.terminal.note(&format!("Sending {balance} {}.", name_of(token)));
+            send::run(&transfer(balance, Some(token.address.clone())), &sending, None, session).await?;
+        }
+        if let Some((token, balance)) = tokens_held(&read_afresh().await?)?.first() {
+            bail!("{name} still holds {balance} {}, so its {symbol} stays for the fee. Run this again", name_of(token));
+        }
     }
     match coin_to_send(&wallet, &transfer(TRIAL_AMOUNT, None), session).await? {
         Some(amount) => send::run(&transfer(&amount, None), &sending, None, session).await?,
         None => session.terminal.note(&format!("What is left of its {symbol} would not cover a fee.")),
     }
     Ok(())
+}
+
+async fn read(target: &Target, session: &Session) -> Result<Wallet> {
+    match <[Wallet; 1]>::try_from(target.compared_wallets(session).await?) {
+        Ok([wallet]) => Ok(wallet),
+        Err(_) => bail!(Exit::Usage(format!("{} serves several chains: name one with --chain", target.name))),
+    }
+}
+
+fn name_of(token: &TokenBalance) -> &str {
+    token.name.as_ref().unwrap_or(&token.address)
+}
+
+fn tokens_held(wallet: &Wallet) -> Result<Vec<(&TokenBalance, &str)>> {
+    let mut held = Vec::new();
+    for token in &wallet.tokens {
+        let balance = token.balance.as_deref();
+        let balance = balance.with_context(|| format!("the balance of {} cannot be read", name_of(token)))?;
+        if !Decimal::parse(balance)?.is_zero() {
+            held.push((token, balance));
+        }
+    }
+    Ok(held)
 }
 
 /// The balance, less twice what the fee needs now, so that a rising price does not leave the transfer short.

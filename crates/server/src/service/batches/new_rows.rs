@@ -16,6 +16,7 @@ use crate::refusal::Refusal;
 use crate::service::admit::journal_failed;
 use crate::service::bounded_text;
 use crate::service::explain::{Refused, explain};
+use crate::service::other_wallets::{name_of, still_reading};
 use crate::service::send::fingerprint;
 
 pub(super) struct NewRow<'a> {
@@ -111,18 +112,25 @@ impl Submission<'_> {
         lane: &LaneSetup,
         payees: &[Vec<NewRow<'_>>],
         any: &Action,
-    ) -> Result<Option<Fault>, Refusal> {
+    ) -> Result<Vec<Fault>, Refusal> {
+        let mut faults = Vec::new();
         for other in self.service.catalog.lanes().iter().filter(|other| other.is_beside(lane)) {
-            let histories = self.histories(other, payees).await.map_err(|refused| explain(refused, other, any))?;
-            if histories.iter().any(|(rows, left_over)| left_over.is_some() || rows.contains(&RowHistory::Paid)) {
-                let name = if self.caller.has_wallet(other) { &other.wallet } else { "another wallet" };
-                return Ok(Some(Fault::of_sheet(format!(
-                    "{name} may have paid rows of this sheet, in transactions that the journal lacks: run the sheet \
-                     from that wallet, which finds them"
-                ))));
+            let histories = self.histories(other, payees).await.map_err(|refused| match refused {
+                Refused::Starting => still_reading(self.caller, other),
+                refused => explain(refused, lane, any),
+            })?;
+            let why = format!(
+                "{} may have paid this row, in a transaction that the journal lacks: first run it from there, in a \
+                 sheet without the rows that other wallets paid",
+                name_of(self.caller, other)
+            );
+            for (rows, (histories, left_over)) in payees.iter().zip(histories) {
+                let paid =
+                    rows.iter().zip(histories).filter(|(_, one)| left_over.is_some() || *one == RowHistory::Paid);
+                faults.extend(paid.map(|(new, _)| Fault::at(new.row.line, &why)));
             }
         }
-        Ok(None)
+        Ok(faults)
     }
 
     /// Finds the rows that transactions which the journal lacks answer for.
