@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sendonce_testkit::{Method, Postgres, Reply, Server, eventually, recipient};
+use sendonce_testkit::{Postgres, Server, eventually, recipient};
 use serde_json::json;
 
 use crate::meter::{self, median, per_second, percentile, ratio, timed};
@@ -138,7 +138,7 @@ impl Burst {
                 })
             }
             Interface::Mcp => tokio::task::spawn_blocking(move || {
-                block_on(for_each(indices, async |index| call_tool(&api, index).await))
+                block_on(for_each(indices, async |index| pay_over_mcp(&api, index).await))
             }),
             Interface::Sheet => {
                 server.cli(&["pay", "sheet.csv", "--chain", "local", "--batch", "bench", "--yes"]).await.success();
@@ -165,15 +165,10 @@ fn block_on(work: impl Future<Output = ()>) {
     tokio::runtime::Handle::current().block_on(work);
 }
 
-async fn call_tool(api: &sendonce_testkit::Api, index: usize) {
+async fn pay_over_mcp(api: &sendonce_testkit::Api, index: usize) {
     let arguments = json!({ "chain_id": "local", "to_address": recipient(index), "amount": AMOUNT, "idempotency_key": work::key(index) });
-    let call = json!({ "jsonrpc": "2.0", "id": index, "method": "tools/call", "params": { "name": "execute_transfer", "arguments": arguments } });
-    let request = api
-        .request(Method::POST, "/mcp")
-        .header("Accept", "application/json, text/event-stream")
-        .header("Prefer", "respond-async");
-    let reply = Reply::to(request.json(&call)).await.unwrap();
-    assert!(reply.text.contains("executionId"), "{}", reply.text);
+    let reply = work::call_tool(api, "execute_transfer", arguments, "respond-async").await;
+    assert!(reply.contains("executionId"), "{reply}");
 }
 
 /// Peak memory with this many signed and in the node's pool at once, and then mined in blocks of 30M gas.

@@ -6,6 +6,7 @@
 mod bitcoin;
 mod burst;
 mod ceiling;
+mod features;
 mod hosted;
 mod latency;
 mod lone;
@@ -32,7 +33,7 @@ struct Args {
     /// The parts to run [default: all but idle, lone, size and soak, which are long]
     parts: Vec<Part>,
     /// Payments in each burst
-    #[arg(long, default_value_t = 10_000)]
+    #[arg(long, default_value_t = 40_000)]
     payments: usize,
     /// Rows in the large sheet of `sheets`
     #[arg(long, default_value_t = 50_000)]
@@ -67,6 +68,7 @@ enum Part {
     Bitcoin,
     Hosted,
     Sheets,
+    Features,
     Idle,
     Lone,
     Size,
@@ -121,6 +123,7 @@ async fn run(part: Part, args: &Args) {
         Part::Bitcoin => bitcoin::one_batch().await,
         Part::Hosted => hosted::report().await,
         Part::Sheets => sheets::report(rows).await,
+        Part::Features => features::report().await,
         Part::Idle => latency::idle().await,
         Part::Lone => lone::report(finality.map(Duration::from_secs)).await,
         Part::Size => size::grow().await,

@@ -140,7 +140,7 @@ async fn filter(server: &Server, size: usize) {
     }
 }
 
-async fn sign_in(server: &Server) -> String {
+pub async fn sign_in(server: &Server) -> String {
     let form = server
         .request(Method::POST, "/sign-in")
         .header("Origin", server.url())

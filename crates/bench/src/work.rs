@@ -98,6 +98,14 @@ pub async fn submit(api: &Api, path: &str, index: usize, body: &Value) -> Reply 
     reply
 }
 
+pub async fn call_tool(api: &Api, name: &str, arguments: Value, prefer: &str) -> String {
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": name, "arguments": arguments } });
+    let request = api.request(Method::POST, "/mcp").header("Accept", "application/json, text/event-stream");
+    let reply = Reply::to(request.header("Prefer", prefer).json(&call)).await.unwrap();
+    assert!(reply.json["result"].is_object() && reply.json["result"]["isError"] != true, "{}", reply.text);
+    reply.text
+}
+
 pub async fn for_each(indices: Range<usize>, send: impl AsyncFn(usize)) {
     stream::iter(indices).for_each_concurrent(CLIENTS, |index| send(index)).await;
 }
