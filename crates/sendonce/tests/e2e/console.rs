@@ -18,7 +18,7 @@ pub async fn in_chromium(rig: &Rig, scenario: &str, given: Value) {
 }
 
 pub async fn run_scenario(file: &str, scenario: &str, given: Value) {
-    let chromium = tools::on_path("chromium").expect("chromium is on PATH: run scripts/install-tools");
+    let chromium = tools::on_path("chromium-headless-shell").expect("Chromium is on PATH: run scripts/install-tools");
     let given = with(&given, json!({ "chromium": chromium }));
     let mut node = Command::new("node");
     node.arg(tools::checkout().join("crates/sendonce/tests/e2e").join(file)).args([scenario, &given.to_string()]);
